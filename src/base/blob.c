@@ -1,0 +1,79 @@
+#include "base/blob.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+static atomic_int_least64_t live_bytes, peak_bytes;
+
+static void count_bytes(int64_t change) {
+  int64_t now = atomic_fetch_add_explicit(&live_bytes, change, memory_order_relaxed) + change;
+  int64_t peak = atomic_load_explicit(&peak_bytes, memory_order_relaxed);
+  while (now > peak && !atomic_compare_exchange_weak(&peak_bytes, &peak, now)) {
+  }
+}
+
+Status blob_create(size_t size, Blob **blob) {
+  Blob *created = size < SIZE_MAX / 2 ? malloc(sizeof(Blob) + BLOB_ALIGNMENT + size) : NULL;
+  if (!created) return status_error(STATUS_EXHAUSTED, "out of memory while allocating %zu bytes", size);
+  char *start = (char *)(created + 1);
+  *created = (Blob){.data = start + (-(uintptr_t)start & (BLOB_ALIGNMENT - 1)), .size = size, .references = 1};
+  count_bytes((int64_t)size);
+  *blob = created;
+  return OK;
+}
+
+Status blob_create_copy(const void *data, size_t size, Blob **blob) {
+  TRY(blob_create(size, blob));
+  if (size) memcpy((*blob)->data, data, size);
+  return OK;
+}
+
+Status blob_borrow(const void *data, size_t size, void (*give_back)(void *), void *owner, Blob **blob) {
+  Blob *created = malloc(sizeof *created);
+  if (!created) return status_out_of_memory();
+  *created = (Blob){data ? (void *)data : created, size, 1, give_back, owner};
+  *blob = created;
+  return OK;
+}
+
+Blob *blob_retain(Blob *blob) {
+  if (blob) atomic_fetch_add_explicit(&blob->references, 1, memory_order_relaxed);
+  return blob;
+}
+
+void blob_release(Blob *blob) {
+  if (!blob || atomic_fetch_sub_explicit(&blob->references, 1, memory_order_acq_rel) != 1) return;
+  if (blob->give_back) {
+    blob->give_back(blob->owner);
+  } else {
+    count_bytes(-(int64_t)blob->size);
+  }
+  free(blob);
+}
+
+bool blob_is_writable(const Blob *blob) {
+  return !blob->give_back && atomic_load_explicit(&blob->references, memory_order_acquire) == 1;
+}
+
+static void release_deferred(void *blob) {
+  blob_release(blob);
+}
+
+Blob *blob_give_to_arena(Arena *arena, Blob *blob) {
+  arena_defer(arena, release_deferred, blob);
+  return blob;
+}
+
+Blob *blob_in_arena(Arena *arena, size_t size) {
+  Blob *blob = NULL;
+  Status status = blob_create(size, &blob);
+  if (status) {
+    status_destroy(status);
+    arena_out_of_memory();
+  }
+  return blob_give_to_arena(arena, blob);
+}
+
+BlobUsage blob_usage(void) {
+  return (BlobUsage){atomic_load(&live_bytes), atomic_load(&peak_bytes)};
+}

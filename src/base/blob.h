@@ -1,0 +1,46 @@
+/* Reference-counted bytes: the storage of every array, from a constant to a PJRT buffer. Counts are thread-safe. */
+#pragma once
+
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "base/arena.h"
+
+enum { BLOB_ALIGNMENT = 64 };
+
+typedef struct {
+  void *data; /* never NULL, even when empty */
+  size_t size;
+  atomic_int references;
+  void (*give_back)(void *owner); /* set when the bytes are borrowed; their owner may change them between calls */
+  void *owner;
+} Blob;
+
+/* Uninitialised, aligned bytes with one reference. */
+MUST_USE Status blob_create(size_t size, Blob **blob);
+MUST_USE Status blob_create_copy(const void *data, size_t size, Blob **blob);
+
+/* Wraps bytes that are never written through the blob. The last release calls `give_back(owner)`; a failure does not.
+ */
+MUST_USE Status blob_borrow(const void *data, size_t size, void (*give_back)(void *owner), void *owner, Blob **blob);
+
+/* Both accept NULL. */
+Blob *blob_retain(Blob *blob);
+void blob_release(Blob *blob);
+
+/* Whether the caller holds the only reference to bytes of our own, and so may overwrite them. */
+bool blob_is_writable(const Blob *blob);
+
+/* Hands the caller's reference to `arena`, and returns `blob`. */
+Blob *blob_give_to_arena(Arena *arena, Blob *blob);
+
+/* Uninitialised bytes that `arena` holds a reference to. Fails as arena allocation does. */
+Blob *blob_in_arena(Arena *arena, size_t size);
+
+/* The bytes in all live blobs of our own, and the most there have been. */
+typedef struct {
+  int64_t bytes, peak_bytes;
+} BlobUsage;
+BlobUsage blob_usage(void);

@@ -1,0 +1,24 @@
+/* Messages for the user. Process-wide, and safe from any thread. */
+#pragma once
+
+#include <stdbool.h>
+
+#include "base/macros.h"
+
+typedef enum { LOG_ERROR, LOG_WARNING, LOG_INFO, LOG_DEBUG } LogLevel;
+
+void log_set_level(LogLevel level);
+bool log_is_on(LogLevel level);
+
+/* Writes one line to standard error, if `level` is on. */
+void log_printf(LogLevel level, const char *format, ...) PRINTF_LIKE(2);
+
+/* Tells the user something that they should act on. With no handler, it goes to the log. */
+void log_warn(const char *format, ...) PRINTF_LIKE(1);
+
+/* From now on, warnings wait for log_deliver_warnings(), which passes them to `handler`. NULL undoes that. */
+typedef void (*WarningHandler)(const char *message);
+void log_set_warning_handler(WarningHandler handler);
+
+/* Call it while holding no lock, since the handler may run Python. Nearly free when nothing waits. */
+void log_deliver_warnings(void);

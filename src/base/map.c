@@ -1,0 +1,40 @@
+#include "base/map.h"
+
+#include <stdbool.h>
+
+enum { FIRST_CAPACITY = 16 };
+
+typedef struct MapEntry {
+  uint64_t key;
+  const void *pointer;
+  bool is_used;
+} MapEntry;
+
+static MapEntry *probe(const Map *map, uint64_t key) {
+  size_t mask = map->capacity - 1;
+  size_t i = hash_mix(0, key) & mask;
+  while (map->entries[i].is_used && map->entries[i].key != key) i = (i + 1) & mask;
+  return &map->entries[i];
+}
+
+const void *map_get(const Map *map, uint64_t key) {
+  return map->capacity ? probe(map, key)->pointer : NULL;
+}
+
+static void grow(Arena *arena, Map *map) {
+  size_t capacity = MAX(2 * map->capacity, (size_t)FIRST_CAPACITY);
+  Map larger = {NEW_ARRAY(arena, MapEntry, capacity), map->count, capacity};
+  for (size_t i = 0; i < map->capacity; i++) {
+    if (map->entries[i].is_used) *probe(&larger, map->entries[i].key) = map->entries[i];
+  }
+  *map = larger;
+}
+
+const void **map_slot(Arena *arena, Map *map, uint64_t key) {
+  if (2 * map->count >= map->capacity) grow(arena, map);
+  MapEntry *entry = probe(map, key);
+  map->count += !entry->is_used;
+  entry->is_used = true;
+  entry->key = key;
+  return &entry->pointer;
+}

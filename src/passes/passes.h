@@ -1,0 +1,29 @@
+/* The passes that prepare a program for placement. Each returns a new region in `arena`, which may share parts of the
+ * old one, with the same parameters and results, and works inside loops and branches too. Each takes linear time.
+ *
+ * Large constants are never computed here. A transposed or scaled weight stays a small subgraph of constant values,
+ * which is evaluated once, when its bytes are needed. */
+#pragma once
+
+#include "ir/graph.h"
+
+/* Replaces each parameter whose entry in `blobs` is not NULL with that constant. The parameter stays, unused. The
+ * blobs must outlive the result. */
+const Region *freeze(Arena *arena, const Region *region, Blob *const *blobs);
+
+/* Moves what loops do not change out of their state, copies constants into the loops and branches that read them, and
+ * unrolls counted loops with matmuls or convolutions that are short enough to become one graph. */
+const Region *unroll(Arena *arena, const Region *region);
+
+/* Folds small constants, merges equal nodes, and brings data movement into one canonical form. Exact: no result
+ * changes by a bit. Afterwards no node but a constant has an empty result, unless it has other results or effects. */
+const Region *simplify(Arena *arena, const Region *region);
+
+/* Finds softmaxes, attention, norms, means and activations in a simplified region, whatever their spelling. */
+const Region *raise_ops(Arena *arena, const Region *region);
+
+/* Folds constant scales and shifts, such as a batch norm, into the constant weights and biases next to them. */
+const Region *fold_weights(Arena *arena, const Region *region);
+
+/* Replaces each raised op with its decomposition. */
+const Region *expand_raised(Arena *arena, const Region *region);

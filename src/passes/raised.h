@@ -1,0 +1,50 @@
+/* The raised ops. Each constructor builds the node together with its decomposition, which defines it. All float
+ * operands of one op share an element type. An optional operand is NULL when absent. */
+#pragma once
+
+#include "ir/build.h"
+
+/* What a softmax is taken of: where(mask, x * scale + bias, fill). `bias` and the bool `mask` have the rank of x, and
+ * each of their axes is either x's or 1. `fill` is hugely negative: at most -1e4, or -inf.
+ * As attributes: SCALE, FILL, HAS_BIAS, HAS_MASK. As operands: the bias, then the mask, after the op's own. */
+typedef struct {
+  double scale;
+  const Value *bias, *mask;
+  double fill;
+} Logits;
+
+/* Operands: x, logits. Attributes: AXIS, logits. */
+const Value *build_softmax(Builder *b, const Value *x, int axis, Logits logits);
+
+/* Operand: x. Attribute: AXIS. */
+const Value *build_log_softmax(Builder *b, const Value *x, int axis);
+
+/* softmax(logits of q . k) . v, where q is [batch, queries, heads, depth], k is [batch, keys, kv_heads, depth], v is
+ * [batch, keys, kv_heads, value_depth], the logits are [batch, heads, queries, keys], and the result is
+ * [batch, queries, heads, value_depth]. Head h reads the keys and values of h / (heads / kv_heads).
+ * Operands: q, k, v, logits. Attributes: logits. */
+const Value *build_attention(Builder *b, const Value *q, const Value *k, const Value *v, Logits logits);
+
+/* The logits of a softmax or attention node. */
+Logits node_logits(const Node *node);
+
+/* Normalises over the ascending `axes`, then applies `scale` and `bias`, whose shape is that of those axes. Group and
+ * instance norms are layer norms over other axes than the last. Only a layer norm has a bias.
+ * Operands: x, scale, bias. Attributes: AXES, EPSILON, HAS_SCALE, HAS_BIAS. */
+typedef struct {
+  Ints axes;
+  double epsilon;
+  const Value *scale, *bias;
+} Norm;
+
+const Value *build_layer_norm(Builder *b, const Value *x, Norm norm);
+const Value *build_rms_norm(Builder *b, const Value *x, Norm norm);
+Norm node_norm(const Node *node);
+
+/* Drops the ascending `axes`. Attribute: AXES. */
+const Value *build_mean(Builder *b, const Value *x, Ints axes);
+
+/* Attribute: IS_APPROXIMATE, for the tanh form. */
+const Value *build_gelu(Builder *b, const Value *x, bool is_approximate);
+const Value *build_silu(Builder *b, const Value *x);
+const Value *build_hard_swish(Builder *b, const Value *x);

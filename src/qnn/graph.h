@@ -1,0 +1,41 @@
+/* A QNN graph as plain data, built in an arena. Ops and parameters go by the names in Qualcomm's op definitions. */
+#pragma once
+
+#include "base/blob.h"
+#include "base/ints.h"
+
+typedef enum { QNN_FLOAT32, QNN_FLOAT16, QNN_INT32, QNN_UINT32, QNN_BOOL } QnnType;
+typedef enum { QNN_INTERNAL, QNN_INPUT, QNN_OUTPUT, QNN_STATIC } QnnRole;
+
+/* A position in QnnGraph.tensors. */
+typedef int QnnTensorId;
+
+typedef struct {
+  QnnRole role; /* an output may feed other nodes too */
+  QnnType type;
+  Ints shape;
+  const Blob *data; /* of a static tensor; outlives the graph */
+} QnnTensor;
+
+typedef struct {
+  const char *name;
+  QnnType type;
+  double scalar;      /* when `tensor` is negative */
+  QnnTensorId tensor; /* a static one */
+} QnnParam;
+
+typedef struct {
+  const char *op;
+  LIST(QnnTensorId) inputs, outputs;
+  LIST(QnnParam) params;
+  int origin; /* the builder's own tag, reported when QNN refuses the node */
+} QnnNode;
+
+/* An execution takes the input tensors, and fills the output tensors, in the order of their ids. */
+typedef struct {
+  LIST(QnnTensor) tensors;
+  LIST(QnnNode) nodes; /* each after the nodes that make its inputs */
+} QnnGraph;
+
+size_t qnn_type_size(QnnType type);
+size_t qnn_tensor_bytes(const QnnTensor *tensor);

@@ -1,0 +1,21 @@
+/* A compiled graph, loaded on the NPU or its simulator. */
+#pragma once
+
+#include "qnn/compile.h"
+
+typedef struct QnnSession QnnSession;
+
+typedef struct {
+  const char *version; /* QAIRT's build id */
+  bool is_simulator;
+} QnnLibraryInfo;
+
+/* Checks that the backend's library can be used. The failure says what was tried and how to fix it. */
+MUST_USE Status qnn_library_probe(Backend backend, QnnLibraryInfo *info);
+
+/* `binary` comes from qnn_compile() for the same target, and is not needed afterwards. */
+MUST_USE Status qnn_session_load(QnnTarget target, const Blob *binary, QnnSession **session);
+void qnn_session_destroy(QnnSession *session);
+
+/* One launch. The pointers are to dense tensors, ordered as qnn/graph.h says. Safe from any thread. */
+MUST_USE Status qnn_session_execute(QnnSession *session, const void *const *inputs, void *const *outputs);

@@ -1,0 +1,45 @@
+/* Every option, as plain data. One table in options.c defines their names, values and defaults. */
+#pragma once
+
+#include <stdint.h>
+
+#include "base/status.h"
+#include "target/chips.h"
+
+typedef enum { BACKEND_HTP, BACKEND_GPU, BACKEND_CPU } Backend;
+typedef enum { PLACEMENT_AUTO, PLACEMENT_ALL, PLACEMENT_STRICT, PLACEMENT_HOST } Placement;
+typedef enum { VERIFY_FIRST, VERIFY_ALWAYS, VERIFY_OFF } Verify;
+typedef enum { TUNE_QUICK, TUNE_FULL, TUNE_OFF } Tune;
+typedef enum {
+  POWER_BURST,
+  POWER_SUSTAINED_HIGH_PERFORMANCE,
+  POWER_HIGH_PERFORMANCE,
+  POWER_BALANCED,
+  POWER_LOW_BALANCED,
+  POWER_HIGH_POWER_SAVER,
+  POWER_POWER_SAVER,
+  POWER_LOW_POWER_SAVER,
+  POWER_EXTREME_POWER_SAVER,
+  POWER_DEFAULT,
+} Power;
+
+/* The options of one function. */
+typedef struct {
+  Backend backend;
+  const Chip *chip;
+  Placement placement;
+  Verify verify;
+  Tune tune;
+  Power power;
+  int vtcm_mb; /* 0 for the chip's size */
+  /* NULL to guess which arguments are weights; otherwise '1' (freeze) or '0' for each argument of the program that is
+   * not jax.const. Owned by the options. */
+  char *frozen;
+} Options;
+
+void options_destroy(Options *options);
+
+/* The options of the process, read from the environment and the client's options. Each is NULL when off or not found.
+ * The strings stay valid until the process ends. */
+const char *options_library_dir(void);
+const char *options_cache_dir(void);

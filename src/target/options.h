@@ -37,9 +37,23 @@ typedef struct {
   char *frozen;
 } Options;
 
+/* One option as the user gave it. The name has no prefix. */
+typedef struct {
+  const char *name, *value;
+} Setting;
+
+/* Reads the defaults, then each JAX_QNN_NAME of the environment, then `settings`. A setting of a per-process option
+ * holds for the rest of the process. A failure names the option, and lists what is valid. */
+MUST_USE Status options_read(const Setting *settings, int count, Options *options);
 void options_destroy(Options *options);
+
+/* The name of each option that users may set; NULL past the last. */
+const char *option_name(int index);
 
 /* The options of the process, read from the environment and the client's options. Each is NULL when off or not found.
  * The strings stay valid until the process ends. */
 const char *options_library_dir(void);
 const char *options_cache_dir(void);
+
+/* Names the folder to take the libraries from when neither an option nor QNN_SDK_ROOT gives one. */
+MUST_USE Status options_set_fallback_library_dir(const char *folder);

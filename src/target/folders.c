@@ -1,0 +1,34 @@
+#include "target/folders.h"
+
+#include <stdlib.h>
+#include <unistd.h>
+
+#ifdef _WIN32
+static const char SYSTEM_LIBRARY[] = "QnnSystem.dll";
+static const char *const SDK_FOLDERS[] = {"lib/arm64x-windows-msvc", "lib/x86_64-windows-msvc", "."};
+static const char CACHE_VARIABLE[] = "LOCALAPPDATA";
+#else
+static const char SYSTEM_LIBRARY[] = "libQnnSystem.so";
+#ifdef __aarch64__
+static const char *const SDK_FOLDERS[] = {"lib/aarch64-oe-linux-gcc11.2", "lib/aarch64-ubuntu-gcc9.4",
+                                          "lib/aarch64-oe-linux-gcc9.3", "."};
+#else
+static const char *const SDK_FOLDERS[] = {"lib/x86_64-linux-clang", "."};
+#endif
+static const char CACHE_VARIABLE[] = "XDG_CACHE_HOME";
+#endif
+
+const char *sdk_library_folder(Arena *arena, const char *root) {
+  for (int i = 0; root && *root && i < COUNT_OF(SDK_FOLDERS); i++) {
+    const char *folder = arena_printf(arena, "%s/%s", root, SDK_FOLDERS[i]);
+    if (access(arena_printf(arena, "%s/%s", folder, SYSTEM_LIBRARY), R_OK) == 0) return folder;
+  }
+  return NULL;
+}
+
+const char *user_cache_folder(Arena *arena) {
+  const char *cache = getenv(CACHE_VARIABLE);
+  if (cache && *cache) return arena_printf(arena, "%s/jax_qnn", cache);
+  const char *home = getenv("HOME");
+  return home && *home ? arena_printf(arena, "%s/.cache/jax_qnn", home) : NULL;
+}

@@ -1,0 +1,10 @@
+/* Where this operating system and processor keep things. Each result is in `arena`, or NULL if there is none. */
+#pragma once
+
+#include "base/arena.h"
+
+/* The folder of a QNN SDK that has the libraries for this machine. `root` may be NULL, or hold anything. */
+const char *sdk_library_folder(Arena *arena, const char *root);
+
+/* Our folder in the user's cache. It may not exist yet. */
+const char *user_cache_folder(Arena *arena);

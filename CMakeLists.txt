@@ -43,6 +43,15 @@ function(ship target)
   endif()
 endfunction()
 
+# The plugin looks for the worker in its own folder, and so does each C test.
+add_executable(jax-qnn-worker tools/worker.c)
+target_link_libraries(jax-qnn-worker PRIVATE core)
+ship(jax-qnn-worker)
+if(JAX_QNN_TESTS AND JAX_QNN_INPLACE)
+  add_custom_command(TARGET jax-qnn-worker POST_BUILD
+                     COMMAND ${CMAKE_COMMAND} -E copy $<TARGET_FILE:jax-qnn-worker> ${PROJECT_BINARY_DIR})
+endif()
+
 if(JAX_QNN_TESTS)
   enable_testing()
   file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS tests/*_test.c)

@@ -7,6 +7,8 @@
 typedef enum { QNN_FLOAT32, QNN_FLOAT16, QNN_INT32, QNN_UINT32, QNN_BOOL } QnnType;
 typedef enum { QNN_INTERNAL, QNN_INPUT, QNN_OUTPUT, QNN_STATIC } QnnRole;
 
+enum { QNN_MAX_RANK = 5 };
+
 /* A position in QnnGraph.tensors. */
 typedef int QnnTensorId;
 
@@ -39,3 +41,8 @@ typedef struct {
 
 size_t qnn_type_size(QnnType type);
 size_t qnn_tensor_bytes(const QnnTensor *tensor);
+
+/* Refuses what is malformed, and the tensors that QNN cannot take or would crash on: rank 0, a rank above QNN_MAX_RANK,
+ * no elements, or 4 GiB and more. `node` gets the position of the node at fault, or -1. An input may go unused, and so
+ * may a node. */
+MUST_USE Status qnn_graph_check(const QnnGraph *graph, int *node);

@@ -1,0 +1,38 @@
+/* What qnn_compile() hands to qnn_session_load(): a header, a port for each input and then each output, and QNN's own
+ * context binary, which holds one graph. */
+#pragma once
+
+#include "qnn/abi.h"
+#include "qnn/graph.h"
+
+#define QNN_GRAPH_NAME "main"
+
+enum { QNN_BINARY_MAGIC = 0x314E514A };
+
+typedef struct {
+  uint32_t magic, input_count, output_count, unused;
+  uint64_t context_size;
+} QnnBinaryHeader;
+
+/* A tensor as QNN knows it. */
+typedef struct {
+  uint32_t id, role, type, size;
+  uint32_t rank; /* 0 for an input that the graph never reads, and so does not have */
+  uint32_t shape[QNN_MAX_RANK];
+} QnnPort;
+
+static inline size_t qnn_context_offset(const QnnBinaryHeader *header) {
+  size_t end = sizeof *header + (((size_t)header->input_count + header->output_count) * sizeof(QnnPort));
+  return (end + BLOB_ALIGNMENT - 1) / BLOB_ALIGNMENT * BLOB_ALIGNMENT;
+}
+
+/* The result points into `port`, and has no name or data yet. */
+static inline AbiTensor qnn_port_tensor(const QnnPort *port) {
+  return (AbiTensor){.version = 1,
+                     .id = port->id,
+                     .role = port->role,
+                     .type = port->type,
+                     .quantization = {ABI_UNDEFINED, ABI_UNDEFINED},
+                     .rank = port->rank,
+                     .shape = port->shape};
+}

@@ -1,0 +1,236 @@
+#include "qnn/finalize.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "qnn/binary.h"
+#include "qnn/quiet.h"
+
+#define NODE_PREFIX "node_"
+
+enum { BEST_OPTIMIZATION = 3 };
+
+static const uint32_t ABI_TYPES[] = {[QNN_FLOAT32] = ABI_FLOAT32,
+                                     [QNN_FLOAT16] = ABI_FLOAT16,
+                                     [QNN_INT32] = ABI_INT32,
+                                     [QNN_UINT32] = ABI_UINT32,
+                                     [QNN_BOOL] = ABI_BOOL};
+static const uint32_t ABI_ROLES[] = {[QNN_INTERNAL] = ABI_TENSOR_INTERNAL,
+                                     [QNN_INPUT] = ABI_TENSOR_INPUT,
+                                     [QNN_OUTPUT] = ABI_TENSOR_OUTPUT,
+                                     [QNN_STATIC] = ABI_TENSOR_STATIC};
+
+typedef struct {
+  const QnnLibrary *library;
+  const AbiFunctions *api;
+  QnnTarget target;
+  QnnWeightSource weights;
+  QnnJob *job;
+
+  Arena arena;
+  AbiHandle context, graph, profile;
+  bool *node_is_live, *tensor_is_live;
+  QnnPort *ports; /* this and the next have an entry for each tensor */
+  AbiTensor *tensors;
+} Build;
+
+/* QNN gets only what an output depends on: it fails on loose tensors, and drops the inputs of dead nodes. */
+static void mark_live(Build *build) {
+  const QnnGraph *graph = build->job->graph;
+  bool *live = build->tensor_is_live = NEW_ARRAY(&build->arena, bool, graph->tensors.count);
+  build->node_is_live = NEW_ARRAY(&build->arena, bool, graph->nodes.count);
+  FOR_EACH (tensor, graph->tensors) live[tensor_index] = tensor.role == QNN_OUTPUT;
+  for (int i = graph->nodes.count - 1; i >= 0; i--) {
+    const QnnNode *node = &graph->nodes.at[i];
+    FOR_EACH (id, node->outputs) build->node_is_live[i] |= live[id];
+    if (!build->node_is_live[i]) continue;
+    FOR_EACH (id, node->outputs) live[id] = true;
+    FOR_EACH (id, node->inputs) live[id] = true;
+    FOR_EACH (param, node->params) {
+      if (param.tensor >= 0) live[param.tensor] = true;
+    }
+  }
+}
+
+static Status create_graph(Build *build) {
+  AbiHandle device = NULL;
+  TRY(qnn_library_device(build->library, build->target.chip, &device));
+  TRY(qnn_check(build->api->context_create(build->library->backend, device, NULL, &build->context),
+                "create a context"));
+  int vtcm_mb = build->target.vtcm_mb ? build->target.vtcm_mb : build->target.chip->vtcm_mb;
+  const AbiHtpGraphSetting level = {ABI_HTP_OPTIMIZATION, ABI_HTP_OPTIMIZATION_LEVEL, BEST_OPTIMIZATION};
+  const AbiHtpGraphSetting memory = {ABI_HTP_VTCM_MB, (uint32_t)vtcm_mb};
+  const AbiHtpGraphSetting precision = {ABI_HTP_PRECISION, ABI_PRECISION_FLOAT16};
+  const AbiConfig entries[] = {{.setting = &level}, {.setting = &memory}, {.setting = &precision}};
+  const AbiConfig *htp_config[] = {&entries[0], &entries[1], build->target.chip->has_floats ? &entries[2] : NULL, NULL};
+  const AbiConfig **config = build->target.backend == BACKEND_HTP ? htp_config : NULL;
+  return qnn_check(build->api->graph_create(build->context, QNN_GRAPH_NAME, config, &build->graph), "create a graph");
+}
+
+static Status add_tensor(Build *build, QnnTensorId id) {
+  const QnnTensor *tensor = &build->job->graph->tensors.at[id];
+  QnnPort *port = &build->ports[id];
+  *port = (QnnPort){.role = ABI_ROLES[tensor->role],
+                    .type = ABI_TYPES[tensor->type],
+                    .size = (uint32_t)qnn_tensor_bytes(tensor),
+                    .rank = (uint32_t)tensor->shape.count};
+  FOR_EACH (extent, tensor->shape) port->shape[extent_index] = (uint32_t)extent;
+  AbiTensor *made = &build->tensors[id];
+  *made = qnn_port_tensor(port);
+  made->name = arena_printf(&build->arena, "tensor_%d", id);
+  if (tensor->role == QNN_STATIC) {
+    const void *data = tensor->data ? tensor->data->data : NULL;
+    if (!data) TRY(build->weights.fetch(build->weights.context, id, &data));
+    made->data = (void *)data;
+    made->size = port->size;
+  }
+  TRY(qnn_check(build->api->tensor_create(build->graph, made), "create a tensor"));
+  port->id = made->id;
+  if (!tensor->data) made->data = NULL; /* QNN has its copy, and the fetched bytes will go */
+  return OK;
+}
+
+static AbiParam abi_param(const Build *build, QnnParam param) {
+  if (param.tensor >= 0) return (AbiParam){ABI_PARAM_TENSOR, param.name, .tensor = build->tensors[param.tensor]};
+  AbiParam made = {ABI_PARAM_SCALAR, param.name};
+  made.scalar.type = ABI_TYPES[param.type == QNN_FLOAT16 ? QNN_FLOAT32 : param.type];
+  switch (param.type) {
+    case QNN_INT32: made.scalar.integer = (int32_t)param.scalar; break;
+    case QNN_UINT32: made.scalar.natural = (uint32_t)(int64_t)param.scalar; break;
+    case QNN_BOOL: made.scalar.truth = param.scalar != 0; break;
+    default: made.scalar.real = (float)param.scalar;
+  }
+  return made;
+}
+
+static Status add_node(Build *build, int position) {
+  const QnnNode *node = &build->job->graph->nodes.at[position];
+  Arena *arena = &build->arena;
+  AbiNode made = {.version = 1,
+                  .name = arena_printf(arena, NODE_PREFIX "%d", position),
+                  .package = "qti.aisw",
+                  .op = node->op,
+                  .params = NEW_ARRAY(arena, AbiParam, node->params.count),
+                  .inputs = NEW_ARRAY(arena, AbiTensor, node->inputs.count),
+                  .outputs = NEW_ARRAY(arena, AbiTensor, node->outputs.count)};
+  FOR_EACH (param, node->params) made.params[made.param_count++] = abi_param(build, param);
+  FOR_EACH (id, node->inputs) made.inputs[made.input_count++] = build->tensors[id];
+  FOR_EACH (id, node->outputs) made.outputs[made.output_count++] = build->tensors[id];
+  const char *action = arena_printf(arena, "add %s", node->op);
+  /* Adding a node checks nothing, and the compiler may crash on one that is not valid. */
+  Status status = qnn_check(build->api->backend_validate_node(build->library->backend, made), action);
+  if (!status) status = qnn_check(build->api->graph_add_node(build->graph, made), action);
+  if (status) build->job->refused_node = position;
+  return status;
+}
+
+static void add_up_cost(const AbiFunctions *api, const uint64_t *events, uint32_t count, QnnCost *cost) {
+  for (uint32_t i = 0; i < count; i++) {
+    AbiEvent event = {0};
+    if (api->profile_get_event(events[i], &event)) continue;
+    int64_t value = (int64_t)event.value;
+    switch (event.kind) {
+      case ABI_EVENT_CYCLES: cost->cycles += value; break;
+      case ABI_EVENT_CYCLES_LOW: cost->cycles_low += value; break;
+      case ABI_EVENT_CYCLES_HIGH: cost->cycles_high += value; break;
+      case ABI_EVENT_INPUT_BYTES: cost->read_bytes += value; break;
+      case ABI_EVENT_OUTPUT_BYTES: cost->write_bytes += value; break;
+      case ABI_EVENT_FILL_BYTES: cost->fill_bytes += value; break;
+      case ABI_EVENT_SPILL_BYTES: cost->spill_bytes += value; break;
+      case ABI_EVENT_UNCOSTED_KERNELS: cost->uncosted_kernels += value; break;
+      default: break;
+    }
+    const uint64_t *children = NULL;
+    uint32_t child_count = 0;
+    if (!api->profile_get_sub_events(events[i], &children, &child_count)) add_up_cost(api, children, child_count, cost);
+  }
+}
+
+/* The first of our nodes that QNN's log lines mention, or -1. */
+static int node_named_in(const char *message, int node_count) {
+  for (const char *at = strstr(message, NODE_PREFIX); at; at = strstr(at + 1, NODE_PREFIX)) {
+    const char *digits = at + strlen(NODE_PREFIX);
+    char *end = NULL;
+    long position = strtol(digits, &end, 10);
+    if (end != digits && position >= 0 && position < node_count) return (int)position;
+  }
+  return -1;
+}
+
+static Status finalize_and_price(Build *build) {
+  const AbiFunctions *api = build->api;
+  QnnJob *job = build->job;
+  if (build->target.backend == BACKEND_HTP) {
+    TRY(qnn_check(api->profile_create(build->library->backend, ABI_PROFILE_BASIC, &build->profile), "start a profile"));
+  }
+  Status status = qnn_check(api->graph_finalize(build->graph, build->profile, NULL), "compile the graph");
+  if (status) {
+    job->refused_node = node_named_in(status_message(status), job->graph->nodes.count);
+    return status;
+  }
+  if (!build->profile) return OK;
+  const uint64_t *events = NULL;
+  uint32_t count = 0;
+  TRY(qnn_check(api->profile_get_events(build->profile, &events, &count), "report the cost"));
+  add_up_cost(api, events, count, &job->cost);
+  return OK;
+}
+
+/* Returns how many tensors have `role`, and copies their ports if `ports` is not NULL. */
+static uint32_t list_ports(const Build *build, QnnRole role, QnnPort *ports) {
+  uint32_t count = 0;
+  FOR_EACH (tensor, build->job->graph->tensors) {
+    if (tensor.role != role) continue;
+    if (ports) ports[count] = build->ports[tensor_index];
+    count++;
+  }
+  return count;
+}
+
+static Status save(Build *build) {
+  QnnBinaryHeader header = {QNN_BINARY_MAGIC, list_ports(build, QNN_INPUT, NULL), list_ports(build, QNN_OUTPUT, NULL)};
+  uint64_t capacity = 0;
+  TRY(qnn_check(build->api->context_get_binary_size(build->context, &capacity), "measure the context binary"));
+  size_t offset = qnn_context_offset(&header);
+  Blob *binary = blob_in_arena(&build->arena, offset + capacity);
+  char *bytes = binary->data;
+  TRY(qnn_check(build->api->context_get_binary(build->context, bytes + offset, capacity, &header.context_size),
+                "save the context binary"));
+  memset(bytes + offset + header.context_size, 0, capacity - header.context_size);
+  memset(bytes, 0, offset);
+  memcpy(bytes, &header, sizeof header);
+  QnnPort *ports = (QnnPort *)(bytes + sizeof header);
+  list_ports(build, QNN_INPUT, ports);
+  list_ports(build, QNN_OUTPUT, ports + header.input_count);
+  build->job->binary = blob_retain(binary);
+  return OK;
+}
+
+static Status run(void *context) {
+  Build *build = context;
+  const QnnGraph *graph = build->job->graph;
+  build->ports = NEW_ARRAY(&build->arena, QnnPort, graph->tensors.count);
+  build->tensors = NEW_ARRAY(&build->arena, AbiTensor, graph->tensors.count);
+  mark_live(build);
+  TRY(create_graph(build));
+  for (QnnTensorId id = 0; id < graph->tensors.count; id++) {
+    if (build->tensor_is_live[id]) TRY(add_tensor(build, id));
+  }
+  for (int i = 0; i < graph->nodes.count; i++) {
+    if (build->node_is_live[i]) TRY(add_node(build, i));
+  }
+  TRY(finalize_and_price(build));
+  return build->job->wants_binary ? save(build) : OK;
+}
+
+void qnn_finalize(const QnnLibrary *library, QnnTarget target, QnnWeightSource weights, QnnJob *job) {
+  Build build = {library, library->api, target, weights, job};
+  qnn_enter();
+  quiet_begin();
+  job->status = arena_guard(run, &build);
+  if (build.context) build.api->context_free(build.context, NULL);
+  if (build.profile) build.api->profile_free(build.profile);
+  quiet_end();
+  qnn_leave();
+  arena_clear(&build.arena);
+}

@@ -1,0 +1,29 @@
+/* Qualcomm's backend libraries: finding, loading and calling them, and turning their errors into ours. */
+#pragma once
+
+#include "qnn/abi.h"
+#include "qnn/compile.h"
+
+/* A loaded library with its backend. It lasts until the process ends. */
+typedef struct {
+  Backend kind;
+  char *folder; /* the absolute one that holds the file */
+  const char *version;
+  const AbiFunctions *api;
+  AbiHandle log, backend;
+} QnnLibrary;
+
+/* Loads the backend's library from `root`, which may be NULL: the folder that holds it, a wheel's package, or an SDK.
+ * The first success for a backend answers every later call. Safe from any thread. */
+MUST_USE Status qnn_library_open(const char *root, Backend backend, const QnnLibrary **library);
+
+/* Every call into a library, and of the functions below, is made between these two. They let one thread in at a time,
+ * and gather the errors that QNN logs meanwhile. */
+void qnn_enter(void);
+void qnn_leave(void);
+
+/* OK for 0. Otherwise "QNN could not <action>", with the code and the errors logged since the previous check. */
+MUST_USE Status qnn_check(AbiResult result, const char *action);
+
+/* The device that stands for `chip`, or NULL for a backend without devices. It lasts until the process ends. */
+MUST_USE Status qnn_library_device(const QnnLibrary *library, const Chip *chip, AbiHandle *device);

@@ -1,0 +1,39 @@
+/* Starting a worker process and exchanging bytes with it. All that depends on the operating system is here. */
+#pragma once
+
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stddef.h>
+
+#include "base/status.h"
+
+enum { PEER_LAST_WORDS = 512 };
+
+/* The process at the other end of a channel. Zero-initialised, it stands for none. One thread at a time. */
+typedef struct {
+  int pid;
+  int channel;
+  int printing;                 /* a child's standard output and error, which go to the debug log; or -1 */
+  const atomic_bool *cancelled; /* may be NULL; once true, sending and receiving fail */
+  char last_words[PEER_LAST_WORDS];
+} Peer;
+
+/* Starts the program `name`, which stands in the same folder as the binary that holds this code. The child is out of
+ * reach of the terminal's signals, and dies with the calling thread. */
+MUST_USE Status peer_start(const char *name, Peer *child);
+
+/* For that program: prepares the process, and returns its parent. */
+Peer peer_parent(void);
+
+/* Each moves exactly `size` bytes, or fails. */
+MUST_USE Status peer_send(Peer *peer, const void *data, size_t size);
+MUST_USE Status peer_receive(Peer *peer, void *data, size_t size);
+
+/* Ends the child, and returns how it ended, with the last that it printed. */
+MUST_USE Status peer_stop(Peer *child);
+
+/* How many cores this process may run on. */
+int process_core_count(void);
+
+/* Returns freed memory to the system. */
+void process_trim_memory(void);

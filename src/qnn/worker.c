@@ -1,0 +1,204 @@
+/* For each job, the parent knocks with one byte and the worker greets it. The parent then sends a Request, the
+ * library's folder, the encoded graph and the small static tensors. The worker answers with a Reply for each large
+ * tensor that it wants, which the parent sends straight from its blob, and at last with a Reply that is followed by the
+ * failure's message or the binary. */
+#include "qnn/worker.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/log.h"
+#include "qnn/encode.h"
+#include "qnn/finalize.h"
+
+#define WORKER_PROGRAM "jax-qnn-worker"
+
+/* QNN may read a node's parameters when the node is added, so small tensors stay for the whole job. */
+enum { SMALL_TENSOR_BYTES = 1 << 16 };
+
+static const char GREETING[] = "jax-qnn worker, protocol 1";
+
+typedef struct {
+  int64_t backend, soc, vtcm_mb, wants_binary, logs_debug;
+  int64_t folder_size, word_count;
+} Request;
+
+typedef struct {
+  int64_t wanted_tensor; /* -1 in the last reply, which alone has the other fields */
+  int64_t failure_code, refused_node, payload_size;
+  QnnCost cost;
+} Reply;
+
+static bool is_sent_up_front(const QnnTensor *tensor) {
+  return tensor->role == QNN_STATIC && qnn_tensor_bytes(tensor) <= SMALL_TENSOR_BYTES;
+}
+
+/* ---- The parent's side ---- */
+
+typedef struct {
+  Peer *worker;
+  const QnnLibrary *library;
+  QnnTarget target;
+  QnnJob *job;
+  Arena arena;
+} Asking;
+
+/* Stops a worker that does not return the greeting. */
+static Status greet(Peer *worker) {
+  char answer[sizeof GREETING];
+  Status status = peer_send(worker, GREETING, 1);
+  if (!status) status = peer_receive(worker, answer, sizeof answer);
+  if (!status && !memcmp(answer, GREETING, sizeof answer)) return OK;
+  status_destroy(status);
+  return status_context(peer_stop(worker), WORKER_PROGRAM " did not answer");
+}
+
+Status worker_summon(Peer *worker) {
+  if (worker->pid) status_destroy(greet(worker));
+  if (worker->pid) return OK;
+  TRY(peer_start(WORKER_PROGRAM, worker));
+  return greet(worker);
+}
+
+static Status send_request(Asking *asking) {
+  const QnnGraph *graph = asking->job->graph;
+  QnnTarget target = asking->target;
+  Ints words = qnn_graph_encode(&asking->arena, graph);
+  const char *folder = asking->library->folder;
+  Request request = {.backend = target.backend,
+                     .soc = target.chip->id,
+                     .vtcm_mb = target.vtcm_mb,
+                     .wants_binary = asking->job->wants_binary,
+                     .logs_debug = log_is_on(LOG_DEBUG),
+                     .folder_size = (int64_t)strlen(folder) + 1,
+                     .word_count = words.count};
+  TRY(peer_send(asking->worker, &request, sizeof request));
+  TRY(peer_send(asking->worker, folder, (size_t)request.folder_size));
+  TRY(peer_send(asking->worker, words.at, (size_t)words.count * sizeof *words.at));
+  FOR_EACH (tensor, graph->tensors) {
+    if (is_sent_up_front(&tensor)) TRY(peer_send(asking->worker, tensor.data->data, qnn_tensor_bytes(&tensor)));
+  }
+  return OK;
+}
+
+static Status ask(void *context) {
+  Asking *asking = context;
+  QnnJob *job = asking->job;
+  TRY(send_request(asking));
+  Reply reply;
+  TRY(peer_receive(asking->worker, &reply, sizeof reply));
+  while (reply.wanted_tensor >= 0 && reply.wanted_tensor < job->graph->tensors.count) {
+    const QnnTensor *tensor = &job->graph->tensors.at[reply.wanted_tensor];
+    TRY(peer_send(asking->worker, tensor->data->data, qnn_tensor_bytes(tensor)));
+    TRY(peer_receive(asking->worker, &reply, sizeof reply));
+  }
+  Blob *payload = blob_in_arena(&asking->arena, (size_t)reply.payload_size);
+  TRY(peer_receive(asking->worker, payload->data, payload->size));
+  job->refused_node = (int)reply.refused_node;
+  job->cost = reply.cost;
+  if (reply.failure_code) {
+    job->status = status_error((StatusCode)reply.failure_code, "%.*s", (int)payload->size, (char *)payload->data);
+  } else if (job->wants_binary) {
+    job->binary = blob_retain(payload);
+  }
+  return OK;
+}
+
+void worker_compile(Peer *worker, const QnnLibrary *library, QnnTarget target, QnnJob *job,
+                    const atomic_bool *cancelled) {
+  Asking asking = {worker, library, target, job};
+  worker->cancelled = cancelled;
+  *worker->last_words = '\0';
+  Status broken = arena_guard(ask, &asking);
+  worker->cancelled = NULL;
+  arena_clear(&asking.arena);
+  if (!broken) return;
+  Status ending = status_context(peer_stop(worker), "the process of Qualcomm's compiler");
+  bool has_died = status_code(broken) == STATUS_UNAVAILABLE;
+  job->status = has_died ? ending : broken;
+  status_destroy(has_died ? broken : ending);
+}
+
+/* ---- The worker's side ---- */
+
+typedef struct {
+  Peer *parent;
+  Request request;
+  Arena arena;
+  QnnGraph graph;
+  Blob *weight; /* the large tensor that was fetched last */
+} Serving;
+
+static Status fetch_weight(void *context, QnnTensorId id, const void **data) {
+  Serving *serving = context;
+  blob_release(serving->weight);
+  serving->weight = NULL;
+  TRY(blob_create(qnn_tensor_bytes(&serving->graph.tensors.at[id]), &serving->weight));
+  *data = serving->weight->data;
+  TRY(peer_send(serving->parent, &(Reply){.wanted_tensor = id}, sizeof(Reply)));
+  return peer_receive(serving->parent, serving->weight->data, serving->weight->size);
+}
+
+static Status receive_graph(Serving *serving) {
+  int64_t *words = NEW_ARRAY(&serving->arena, int64_t, serving->request.word_count);
+  TRY(peer_receive(serving->parent, words, (size_t)serving->request.word_count * sizeof *words));
+  serving->graph = qnn_graph_decode(&serving->arena, words);
+  FOR_EACH (tensor, serving->graph.tensors) {
+    if (!is_sent_up_front(&tensor)) continue;
+    Blob *data = blob_in_arena(&serving->arena, qnn_tensor_bytes(&tensor));
+    TRY(peer_receive(serving->parent, data->data, data->size));
+    serving->graph.tensors.at[tensor_index].data = data;
+  }
+  return OK;
+}
+
+/* Consumes the job's results. */
+static Status send_results(Peer *parent, QnnJob *job) {
+  Reply reply = {.wanted_tensor = -1, .refused_node = job->refused_node, .cost = job->cost};
+  const void *payload = NULL;
+  if (job->status) {
+    payload = status_message(job->status);
+    reply.failure_code = status_code(job->status);
+    reply.payload_size = (int64_t)strlen(payload);
+  } else if (job->binary) {
+    payload = job->binary->data;
+    reply.payload_size = (int64_t)job->binary->size;
+    process_trim_memory(); /* before the parent makes room for its copy */
+  }
+  Status status = peer_send(parent, &reply, sizeof reply);
+  if (!status) status = peer_send(parent, payload, (size_t)reply.payload_size);
+  status_destroy(job->status);
+  blob_release(job->binary);
+  return status;
+}
+
+static Status serve_job(void *context) {
+  Serving *serving = context;
+  const Request *request = &serving->request;
+  char *folder = NEW_ARRAY(&serving->arena, char, request->folder_size);
+  TRY(peer_receive(serving->parent, folder, (size_t)request->folder_size));
+  TRY(receive_graph(serving));
+  log_set_level(request->logs_debug ? LOG_DEBUG : LOG_ERROR);
+  QnnTarget target = {(Backend)request->backend, .vtcm_mb = (int)request->vtcm_mb};
+  TRY(chip_find(arena_printf(&serving->arena, "%d", (int)request->soc), &target.chip));
+  QnnJob job = {&serving->graph, request->wants_binary, .refused_node = -1};
+  const QnnLibrary *library = NULL;
+  job.status = qnn_library_open(folder, target.backend, &library);
+  if (!job.status) qnn_finalize(library, target, (QnnWeightSource){fetch_weight, serving}, &job);
+  blob_release(serving->weight);
+  return send_results(serving->parent, &job);
+}
+
+Status worker_serve(void) {
+  Peer parent = peer_parent();
+  for (;;) {
+    Serving serving = {&parent};
+    TRY(peer_receive(&parent, &(char){0}, 1));
+    TRY(peer_send(&parent, GREETING, sizeof GREETING));
+    TRY(peer_receive(&parent, &serving.request, sizeof serving.request));
+    Status status = arena_guard(serve_job, &serving);
+    arena_clear(&serving.arena);
+    TRY(status);
+    if (serving.request.wants_binary) process_trim_memory();
+  }
+}

@@ -1,0 +1,16 @@
+/* Both ends of the conversation with a worker, the process in which Qualcomm's compiler runs. */
+#pragma once
+
+#include "qnn/library.h"
+#include "qnn/process.h"
+
+/* Readies `worker` for one job. Starts a new one if there is none, or if it has died since its last job. */
+MUST_USE Status worker_summon(Peer *worker);
+
+/* Has the worker fill in the results of `job`, whose graph has passed qnn_graph_check(). If the worker dies or
+ * `cancelled` (may be NULL) turns true, the job fails and the worker is stopped. */
+void worker_compile(Peer *worker, const QnnLibrary *library, QnnTarget target, QnnJob *job,
+                    const atomic_bool *cancelled);
+
+/* The worker's side: serves jobs for as long as it can, and returns why it stopped. */
+MUST_USE Status worker_serve(void);

@@ -34,6 +34,11 @@ bool dtype_is_integer(DType dtype) {
   return dtype_kind(dtype) == KIND_SIGNED || dtype_kind(dtype) == KIND_UNSIGNED;
 }
 
+DType dtype_real_part(DType dtype) {
+  if (dtype == DT_C64) return DT_F32;
+  return dtype == DT_C128 ? DT_F64 : dtype;
+}
+
 int64_t type_elements(Type type) {
   return ints_product(type.shape);
 }

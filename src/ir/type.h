@@ -19,6 +19,7 @@ int dtype_bits(DType dtype);
 size_t dtype_size(DType dtype);
 bool dtype_is_float(DType dtype);
 bool dtype_is_integer(DType dtype); /* signed or unsigned, not bool */
+DType dtype_real_part(DType dtype); /* of a complex type; any other is its own */
 
 typedef struct {
   DType dtype;

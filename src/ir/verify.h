@@ -5,3 +5,6 @@
 
 /* The failure names the op, the rule and the source line. Call it inside an arena guard. */
 MUST_USE Status region_verify(const Region *region);
+
+/* Checks that the rank is at most MAX_RANK, and that no product of sizes overflows, even as bytes. */
+MUST_USE Status type_verify(Type type);

@@ -1,0 +1,1 @@
+"""Measures the plugin beside ONNX Runtime: `python -m bench`."""

@@ -64,8 +64,12 @@ static Warning *reversed(Warning *list) {
   return result;
 }
 
+bool log_has_warnings(void) {
+  return atomic_load_explicit(&newest_warning, memory_order_relaxed) != NULL;
+}
+
 void log_deliver_warnings(void) {
-  if (!atomic_load_explicit(&newest_warning, memory_order_relaxed)) return;
+  if (!log_has_warnings()) return;
   for (Warning *warning = reversed(atomic_exchange(&newest_warning, NULL)), *next = NULL; warning; warning = next) {
     WarningHandler handler = current_handler;
     if (handler) {

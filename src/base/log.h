@@ -22,3 +22,4 @@ void log_set_warning_handler(WarningHandler handler);
 
 /* Call it while holding no lock, since the handler may run Python. Nearly free when nothing waits. */
 void log_deliver_warnings(void);
+bool log_has_warnings(void);

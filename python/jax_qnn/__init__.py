@@ -1,0 +1,35 @@
+"""Run JAX on Qualcomm's Hexagon NPU. Importing this package registers the `qnn` platform with JAX."""
+
+from jax_qnn import _plugin
+from jax_qnn._environment import (
+    get_backend_name,
+    get_qnn_sdk_root,
+    get_target_device_info,
+    is_native_available,
+    is_qnn_sdk_available,
+    set_qnn_sdk_root,
+)
+from jax_qnn._explain import explain
+from jax_qnn._jit import jit
+from jax_qnn._report import Graph, Layer, Report
+from jax_qnn._warnings import QnnWarning, sync
+
+__version__ = "0.2.0"
+
+__all__ = [
+    "Graph",
+    "Layer",
+    "QnnWarning",
+    "Report",
+    "explain",
+    "get_backend_name",
+    "get_qnn_sdk_root",
+    "get_target_device_info",
+    "is_native_available",
+    "is_qnn_sdk_available",
+    "jit",
+    "set_qnn_sdk_root",
+    "sync",
+]
+
+_plugin.register()

@@ -1,0 +1,29 @@
+"""Our entry in JAX's table of backends."""
+
+from pathlib import Path
+from typing import NoReturn
+
+from jax._src import xla_bridge
+
+PLATFORM = "qnn"
+
+
+def register(plugin: Path, priority: int) -> None:
+    xla_bridge.register_plugin(PLATFORM, priority=priority, library_path=str(plugin))
+    # By default JAX warns of a plugin at each start, and fails altogether if the plugin does.
+    registration = xla_bridge._backend_factories[PLATFORM]
+    registration.experimental = False
+    registration.fail_quietly = True
+
+
+def register_failure(message: str, priority: int) -> None:
+    """Registers a backend that says `message` to whoever asks for it."""
+
+    def fail() -> NoReturn:
+        raise RuntimeError(message)
+
+    xla_bridge.register_backend_factory(PLATFORM, fail, priority=priority, fail_quietly=True)
+
+
+def set_priority(priority: int) -> None:
+    xla_bridge._backend_factories[PLATFORM].priority = priority

@@ -1,0 +1,123 @@
+"""The plugin's own extension of the PJRT API, through ctypes. It mirrors src/pjrt/extension.h."""
+
+import contextlib
+import ctypes
+import functools
+import itertools
+import os
+import sys
+from collections.abc import Iterator, Mapping
+from ctypes import CFUNCTYPE, POINTER, c_bool, c_char_p, c_int, c_size_t, c_void_p
+from pathlib import Path
+
+PLUGIN_PATH = Path(__file__).parent / "lib" / f"jax_qnn_plugin.{'dll' if sys.platform == 'win32' else 'so'}"
+
+_EXTENSION_VERSION = 1
+_POLL_MILLISECONDS = 100
+_Status = c_void_p
+
+
+class CallbackCall(ctypes.Structure):
+    """One call from a running program into Python; see src/pjrt/callback.h."""
+
+    _fields_ = (
+        ("key", c_char_p),
+        ("inputs", POINTER(c_void_p)),
+        ("outputs", POINTER(c_void_p)),
+        ("has_succeeded", c_bool),
+        ("error", c_void_p),
+        ("error_capacity", c_size_t),
+    )
+
+
+class _Setting(ctypes.Structure):
+    _fields_ = (("name", c_char_p), ("value", c_char_p))
+
+
+WarningHandler = CFUNCTYPE(None, c_char_p)
+CallbackHandler = CFUNCTYPE(None, POINTER(CallbackCall))
+
+
+class Extension(ctypes.Structure):
+    _fields_ = (
+        ("base", c_void_p * 3),
+        ("version", c_int),
+        ("status_message", CFUNCTYPE(c_char_p, _Status)),
+        ("status_destroy", CFUNCTYPE(None, _Status)),
+        ("set_fallback_library_dir", CFUNCTYPE(_Status, c_char_p)),
+        ("set_blas_library", CFUNCTYPE(_Status, c_char_p)),
+        ("library_dir", CFUNCTYPE(c_char_p)),
+        ("option_name", CFUNCTYPE(c_char_p, c_int)),
+        ("apply_settings", CFUNCTYPE(_Status, POINTER(_Setting), c_int)),
+        ("has_hardware", CFUNCTYPE(c_bool)),
+        ("stop", CFUNCTYPE(None)),
+        ("set_warning_handler", CFUNCTYPE(None, c_void_p)),
+        ("deliver_warnings", CFUNCTYPE(None)),
+        ("set_callback_handler", CFUNCTYPE(None, c_void_p)),
+        ("all_work", CFUNCTYPE(_Status, POINTER(c_void_p))),
+        ("divert_to_report", CFUNCTYPE(None)),
+        ("take_report", CFUNCTYPE(c_void_p)),
+        ("wait_for", CFUNCTYPE(c_bool, c_void_p, c_int)),
+        ("read", CFUNCTYPE(_Status, c_void_p, POINTER(c_char_p))),
+        ("release", CFUNCTYPE(None, c_void_p)),
+    )
+
+
+class _Api(ctypes.Structure):
+    _fields_ = (("struct_size", c_size_t), ("extension", POINTER(Extension)))
+
+
+@functools.cache
+def extension() -> Extension:
+    """Loads the plugin. Raises OSError if it is missing, or belongs to another version of this package."""
+    get_api = ctypes.CDLL(str(PLUGIN_PATH)).GetPjrtApi
+    get_api.restype = POINTER(_Api)
+    found: Extension = get_api().contents.extension.contents
+    if found.version != _EXTENSION_VERSION:
+        raise OSError(f"{PLUGIN_PATH} was built for another version of jax_qnn; build or install it again")
+    return found
+
+
+def check(status: int | None, error_type: type[Exception] = RuntimeError) -> None:
+    """Consumes a Status of the plugin, and raises if it is a failure."""
+    if status:
+        message = extension().status_message(status).decode(errors="replace")
+        extension().status_destroy(status)
+        raise error_type(message)
+
+
+def option_names() -> list[str]:
+    names = map(extension().option_name, itertools.count())
+    return [name.decode() for name in itertools.takewhile(bool, names)]
+
+
+def apply_settings(options: Mapping[str, str]) -> None:
+    """Raises ValueError for a bad option. Those that are per process take effect."""
+    settings = [_Setting(name.encode(), os.fsencode(value)) for name, value in options.items()]
+    check(extension().apply_settings((_Setting * len(settings))(*settings), len(settings)), ValueError)
+
+
+@contextlib.contextmanager
+def _finished(work: int | None) -> Iterator[None]:
+    """Waits for `work` in a way that Ctrl+C can interrupt, and releases it afterwards."""
+    try:
+        while not extension().wait_for(work, _POLL_MILLISECONDS):
+            pass
+        yield
+    finally:
+        extension().release(work)
+
+
+def wait_for_all_work() -> None:
+    work = c_void_p()
+    check(extension().all_work(work))
+    with _finished(work.value):
+        extension().deliver_warnings()
+
+
+def read_report(report: int, error_type: type[Exception]) -> str:
+    """Consumes what `take_report` gave."""
+    with _finished(report):
+        json = c_char_p()
+        check(extension().read(report, json), error_type)
+        return (json.value or b"").decode(errors="replace")

@@ -1,0 +1,78 @@
+"""Registers the plugin with JAX, and tells it where its libraries are."""
+
+import atexit
+import ctypes
+import functools
+import importlib.util
+import os
+import sys
+import sysconfig
+from pathlib import Path
+
+import jax
+
+from jax_qnn import _internals, _native, _warnings
+from jax_qnn._internals import backends
+
+# JAX's default backend is the one of the highest priority. The CPU has 0, and other accelerators 400 at most.
+_PRIORITY_OF_SIMULATOR = -100
+_PRIORITY_OF_HARDWARE = 500
+
+
+def _package_folder(name: str) -> Path | None:
+    """Finds an installed package without importing it."""
+    spec = importlib.util.find_spec(name)
+    return Path(spec.origin).parent if spec and spec.origin else None
+
+
+def _wheel_library_folder() -> Path | None:
+    folder = _package_folder("onnxruntime_qnn")
+    if folder and sys.platform == "win32" and sysconfig.get_platform() == "win-amd64":
+        is_emulated = "qualcomm" in os.environ.get("PROCESSOR_IDENTIFIER", "").lower()
+        return folder / "libs" / ("arm64ec" if is_emulated else "amd64")
+    return folder
+
+
+def _openblas_library() -> Path | None:
+    folder = _package_folder("scipy_openblas32")
+    found = sorted(folder.glob("lib/libscipy_openblas*")) if folder else []
+    return next((path for path in found if path.suffix in {".so", ".dll"}), None)
+
+
+def _stop_work_at_exit(extension: _native.Extension) -> None:
+    """Py_AtExit runs after the user's own exit handlers, which may read results, and before QNN's libraries unload."""
+    if ctypes.pythonapi.Py_AtExit(extension.stop) != 0:
+        atexit.register(extension.stop)
+
+
+@functools.cache
+def register() -> None:
+    """Makes the platform known to JAX. It loads no QNN library, and never raises: asking for the device does."""
+    try:
+        extension = _native.extension()
+    except OSError as error:
+        backends.register_failure(f"jax_qnn cannot load its plugin: {error}", _PRIORITY_OF_SIMULATOR)
+        return
+    if folder := _wheel_library_folder():
+        _native.check(extension.set_fallback_library_dir(os.fsencode(folder)))
+    if library := _openblas_library():
+        _native.check(extension.set_blas_library(os.fsencode(library)))
+    _warnings.install_handler()
+    _stop_work_at_exit(extension)
+    backends.register(_native.PLUGIN_PATH, _PRIORITY_OF_SIMULATOR)
+    _internals.install_features()
+
+
+def is_loaded() -> bool:
+    try:
+        _native.extension()
+    except OSError:
+        return False
+    return True
+
+
+def initialize() -> None:
+    """Runs just before JAX starts its backends, which is late enough to see the user's options."""
+    register()
+    if is_loaded() and not jax.config.values["jax_platforms"] and _native.extension().has_hardware():
+        backends.set_priority(_PRIORITY_OF_HARDWARE)

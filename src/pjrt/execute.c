@@ -1,0 +1,234 @@
+#include "pjrt/execute.h"
+
+#include <stdlib.h>
+
+#include "base/log.h"
+#include "pjrt/array.h"
+#include "pjrt/callback.h"
+#include "pjrt/executable.h"
+#include "runtime/queue.h"
+
+/* Below these, a run takes about as long as handing it to the worker and hearing back. */
+static const double SMALL_FLOPS = 4e5, SMALL_BYTES = 1e6;
+
+/* One call of an executable. It holds a reference to everything that it names. */
+typedef struct {
+  Task task;
+  Executable *executable;
+  size_t input_count, output_count;
+  Buffer **inputs, **outputs;
+  Blob **arguments, **results;
+  void *storage[];
+} Run;
+
+typedef struct {
+  Header header;
+  void *send_and_receive[4];
+  int launch_id;
+  const int64_t *kept_inputs; /* not to be donated in this call */
+  size_t kept_count;
+} ExecuteOptions;
+static_assert(offsetof(ExecuteOptions, kept_inputs) == 56, "PJRT_ExecuteOptions");
+
+typedef struct {
+  Header header;
+  Executable *executable;
+  const ExecuteOptions *options;
+  Array *const *const *inputs; /* these three have an entry for each device */
+  size_t device_count, input_count;
+  Array **const *outputs;
+  Event **done; /* may be NULL */
+  Device *device;
+} ExecuteArgs;
+
+static _Thread_local struct {
+  bool is_wanted;
+  Buffer *json;
+} report;
+
+static Status run_create(Executable *executable, size_t output_count, Run **run) {
+  size_t input_count = executable->parameters.count;
+  Run *created = calloc(1, sizeof *created + 2 * (input_count + output_count) * sizeof(void *));
+  if (!created) return status_out_of_memory();
+  created->executable = executable_retain(executable);
+  created->input_count = input_count;
+  created->output_count = output_count;
+  created->inputs = (Buffer **)created->storage;
+  created->outputs = created->inputs + input_count;
+  created->arguments = (Blob **)(created->outputs + output_count);
+  created->results = created->arguments + input_count;
+  *run = created;
+  return OK;
+}
+
+/* Leaves the task's event to its owner. */
+static void run_destroy(Run *run) {
+  for (size_t i = 0; i < run->input_count; i++) buffer_release(run->inputs[i]);
+  for (size_t i = 0; i < run->output_count; i++) buffer_release(run->outputs[i]);
+  executable_release(run->executable);
+  free(run);
+}
+
+/* A failed input fails the run, and so everything that depends on it. */
+static Status take_arguments(Run *run, const atomic_bool *cancelled) {
+  if (cancelled && *cancelled) return status_error(STATUS_CANCELLED, "the process is exiting");
+  for (size_t i = 0; i < run->input_count; i++) TRY(event_await(run->inputs[i]->ready));
+  for (size_t i = 0; i < run->input_count; i++) {
+    run->arguments[i] = buffer_into_blob(run->inputs[i]);
+    run->inputs[i] = NULL;
+  }
+  return OK;
+}
+
+static Status run_program(Task *task, const atomic_bool *cancelled) {
+  Run *run = (Run *)task;
+  HostContext context = {.callback = callback_run, .cancelled = cancelled};
+  Status status = take_arguments(run, cancelled);
+  if (!status) status = program_run(run->executable->program, &context, run->arguments, run->results);
+  for (size_t i = 0; !status && i < run->output_count; i++) run->outputs[i]->blob = run->results[i];
+  run_destroy(run);
+  return status;
+}
+
+typedef struct {
+  Run *run;
+  Arena arena;
+} Reporting;
+
+static Status report_guarded(void *context) {
+  Reporting *reporting = context;
+  Run *run = reporting->run;
+  Text json = {&reporting->arena};
+  TRY(program_report(run->executable->program, run->arguments, &json));
+  return blob_create_copy(text_string(&json), json.length + 1, &run->outputs[0]->blob);
+}
+
+static Status run_report(Task *task, const atomic_bool *cancelled) {
+  Reporting reporting = {(Run *)task};
+  Status status = take_arguments(reporting.run, cancelled);
+  if (!status) status = arena_guard(report_guarded, &reporting);
+  arena_clear(&reporting.arena);
+  for (size_t i = 0; i < reporting.run->input_count; i++) blob_release(reporting.run->arguments[i]);
+  run_destroy(reporting.run);
+  return status;
+}
+
+static Status acquire_inputs(Run *run, Array *const *arrays) {
+  Values params = program_module(run->executable->program)->main->params;
+  for (size_t i = 0; i < run->input_count; i++) {
+    Type type = params.at[i]->type;
+    if (type.dtype != DT_TOKEN && !type_equal(arrays[i]->type, type)) {
+      return status_error(STATUS_INVALID, "argument %zu has another shape or type than the one compiled for", i);
+    }
+    TRY(status_context(array_acquire(arrays[i], &run->inputs[i]), "argument %zu", i));
+  }
+  return OK;
+}
+
+/* A callback runs on the caller's thread, as on JAX's CPU backend: it may then call JAX and wait for the worker. */
+static bool belongs_on_this_thread(const Run *run) {
+  const Workload *workload = &run->executable->workload;
+  if (workload->has_callbacks) return true;
+  if (workload->has_loops || workload->flops > SMALL_FLOPS || workload->bytes_accessed > SMALL_BYTES) return false;
+  for (size_t i = 0; i < run->input_count; i++) {
+    if (!event_is_ready(run->inputs[i]->ready)) return false;
+  }
+  return !program_may_use_npu(run->executable->program);
+}
+
+static void destroy_arrays(Array **arrays, size_t count) {
+  for (size_t i = 0; i < count; i++) array_destroy(arrays[i]);
+}
+
+static Status create_outputs(Run *run, Array **arrays) {
+  Executable *executable = run->executable;
+  Values results = program_module(executable->program)->main->results;
+  for (size_t i = 0; i < run->output_count; i++) {
+    Memory *memory = &executable->device->memories[executable->results.memory_kinds[i]];
+    Status status = buffer_create(run->task.done, &run->outputs[i]);
+    if (!status) status = array_create(results.at[i]->type, memory, buffer_retain(run->outputs[i]), &arrays[i]);
+    if (status) {
+      destroy_arrays(arrays, i);
+      return status;
+    }
+  }
+  return OK;
+}
+
+/* Afterwards the run holds the only reference, unless numpy or an earlier run still looks at the bytes. */
+static void donate_inputs(const ExecuteArgs *args) {
+  const Argument *arguments = program_module(args->executable->program)->arguments;
+  Ints kept = args->options ? (Ints){(int)args->options->kept_count, args->options->kept_inputs} : NO_INTS;
+  for (size_t i = 0; i < args->input_count; i++) {
+    if (arguments[i].is_donated && !ints_contain(kept, (int64_t)i)) array_delete(args->inputs[0][i]);
+  }
+}
+
+/* Each of these two consumes `run`. */
+static Status start_program(Run *run, const ExecuteArgs *args) {
+  bool runs_here = belongs_on_this_thread(run);
+  Event *done = event_done();
+  Status status = runs_here ? OK : event_create(&done);
+  run->task = (Task){run_program, done};
+  if (!status) status = create_outputs(run, args->outputs[0]);
+  if (status) {
+    event_release(done);
+    run_destroy(run);
+    return status;
+  }
+  donate_inputs(args);
+  if (args->done) args->done[0] = event_retain(done);
+  if (!runs_here) {
+    queue_submit(&run->task);
+    return OK;
+  }
+  status = run_program(&run->task, NULL);
+  if (status) destroy_arrays(args->outputs[0], args->executable->results.count);
+  return status;
+}
+
+static Status start_report(Run *run) {
+  report.is_wanted = false;
+  run->task.run = run_report;
+  Status status = event_create(&run->task.done);
+  if (!status) status = buffer_create(run->task.done, &run->outputs[0]);
+  if (status) {
+    event_release(run->task.done);
+    run_destroy(run);
+    return status;
+  }
+  report.json = buffer_retain(run->outputs[0]);
+  queue_submit(&run->task);
+  return status_error(STATUS_CANCELLED, "the call made a report instead of running");
+}
+
+ENTRY(loaded_executable_execute, ExecuteArgs, 80) {
+  TRY(check_not_forked());
+  Executable *executable = args->executable;
+  if (executable->is_deleted) return status_error(STATUS_INVALID, "the executable has been deleted");
+  if (args->device_count != 1 || args->input_count != executable->parameters.count) {
+    return status_error(STATUS_INVALID, "the executable takes %zu arguments on one device, not %zu on %zu",
+                        executable->parameters.count, args->input_count, args->device_count);
+  }
+  Run *run = NULL;
+  TRY(run_create(executable, report.is_wanted ? 1 : executable->results.count, &run));
+  Status status = acquire_inputs(run, args->inputs[0]);
+  if (status) {
+    run_destroy(run);
+    return status;
+  }
+  status = report.is_wanted ? start_report(run) : start_program(run, args);
+  log_deliver_warnings();
+  return status;
+}
+
+void execute_divert_to_report(void) {
+  report.is_wanted = true;
+}
+
+Buffer *execute_take_report(void) {
+  Buffer *json = report.json;
+  report.json = NULL;
+  report.is_wanted = false;
+  return json;
+}

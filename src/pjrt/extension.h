@@ -1,0 +1,44 @@
+/* Our own extension of the API, first in its list, which python/jax_qnn/_native.py mirrors and calls through ctypes.
+ * Every function is safe from any thread. */
+#pragma once
+
+#include "base/log.h"
+#include "pjrt/abi.h"
+#include "pjrt/callback.h"
+#include "runtime/buffer.h"
+#include "target/options.h"
+
+/* Changes whenever the struct below does. */
+enum { JAX_QNN_EXTENSION_VERSION = 1 };
+
+typedef struct {
+  Extension base;
+  int version;
+
+  const char *(*status_message)(Status failure);
+  void (*status_destroy)(Status status);
+
+  /* The process. */
+  Status (*set_fallback_library_dir)(const char *folder);
+  Status (*set_blas_library)(const char *path);
+  const char *(*library_dir)(void);
+  const char *(*option_name)(int index);
+  Status (*apply_settings)(const Setting *settings, int count); /* checks all, and fixes the per-process ones */
+  bool (*has_hardware)(void);
+  void (*stop)(void); /* cancels all work; call it as the process exits */
+
+  /* Calls into Python. */
+  void (*set_warning_handler)(WarningHandler handler);
+  void (*deliver_warnings)(void);
+  void (*set_callback_handler)(CallbackHandler handler);
+
+  /* Work in progress is a buffer, which Python polls so that Ctrl+C gets through, and then releases. */
+  Status (*all_work)(Buffer **work);
+  void (*divert_to_report)(void);
+  Buffer *(*take_report)(void);
+  bool (*wait_for)(Buffer *work, int milliseconds);
+  Status (*read)(Buffer *report, const char **json);
+  void (*release)(Buffer *work);
+} JaxQnnExtension;
+
+extern const JaxQnnExtension JAX_QNN_EXTENSION;

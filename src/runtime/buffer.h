@@ -1,0 +1,37 @@
+/* The bytes of an array, which a queued run may still have to make. Reference-counted, and safe from any thread. */
+#pragma once
+
+#include "base/blob.h"
+#include "ir/type.h"
+#include "runtime/event.h"
+
+typedef struct {
+  atomic_int references;
+  Event *ready;
+  Blob *blob; /* set by its maker before `ready` succeeds, and not to be read until then */
+} Buffer;
+
+/* A buffer with one reference and no blob yet. Retains `ready`. */
+MUST_USE Status buffer_create(Event *ready, Buffer **buffer);
+
+/* A buffer that is ready. Consumes the reference to `blob`, even on failure. */
+MUST_USE Status buffer_from_blob(Blob *blob, Buffer **buffer);
+
+Buffer *buffer_retain(Buffer *buffer);
+void buffer_release(Buffer *buffer); /* accepts NULL */
+
+/* Trades a reference to a buffer that has succeeded for one to its blob. If nothing else holds either, that blob is
+ * writable, which is all there is to donation. */
+Blob *buffer_into_blob(Buffer *buffer);
+
+/* An array in the caller's memory. Strides are in bytes and may be negative or zero; none means row-major. */
+typedef struct {
+  Type type;
+  const void *data;
+  Ints strides;
+} HostArray;
+
+/* Whether the array's memory is already laid out as a blob's would be. */
+bool host_array_is_dense(HostArray array);
+
+MUST_USE Status host_array_copy(HostArray array, Blob **blob);

@@ -162,6 +162,10 @@ const Value *build_binary(Builder *b, Op op, const Value *x, const Value *y) {
   return build_op(b, op, VALUES(x, y), NO_ATTRS, x->type);
 }
 
+const Value *build_with_number(Builder *b, Op op, const Value *x, double number) {
+  return build_binary(b, op, x, build_splat(b, x->type, number));
+}
+
 const Value *build_compare(Builder *b, Direction direction, const Value *x, const Value *y) {
   return build_op(b, OP_COMPARE, VALUES(x, y), ATTRS(INT_ATTR(DIRECTION, direction), INT_ATTR(TOTAL_ORDER, false)),
                   (Type){DT_BOOL, shape_of(x)});

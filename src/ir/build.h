@@ -51,6 +51,7 @@ const Value *build_splat(Builder *b, Type type, double number);
 
 const Value *build_unary(Builder *b, Op op, const Value *x);
 const Value *build_binary(Builder *b, Op op, const Value *x, const Value *y);
+const Value *build_with_number(Builder *b, Op op, const Value *x, double number); /* x op number */
 const Value *build_compare(Builder *b, Direction direction, const Value *x, const Value *y);
 const Value *build_select(Builder *b, const Value *condition, const Value *if_true, const Value *if_false);
 

@@ -19,6 +19,9 @@ const Region *unroll(Arena *arena, const Region *region);
  * changes by a bit. Afterwards no node but a constant has an empty result, unless it has other results or effects. */
 const Region *simplify(Arena *arena, const Region *region);
 
+/* The same, for a region that will run many times: it keeps the updates that can happen in place. */
+const Region *simplify_loop_region(Arena *arena, const Region *region);
+
 /* Finds softmaxes, attention, norms, means and activations in a simplified region, whatever their spelling. */
 const Region *raise_ops(Arena *arena, const Region *region);
 

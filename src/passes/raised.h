@@ -1,16 +1,20 @@
 /* The raised ops. Each constructor builds the node together with its decomposition, which defines it. All float
- * operands of one op share an element type. An optional operand is NULL when absent. */
+ * operands of one op share an element type. An optional operand is NULL when absent. Decompositions compute
+ * 16-bit types in float32. An activation that raise_ops() found keeps the program's own spelling as its decomposition.
+ */
 #pragma once
 
 #include "ir/build.h"
 
 /* What a softmax is taken of: where(mask, x * scale + bias, fill). `bias` and the bool `mask` have the rank of x, and
  * each of their axes is either x's or 1. `fill` is hugely negative: at most -1e4, or -inf.
- * As attributes: SCALE, FILL, HAS_BIAS, HAS_MASK. As operands: the bias, then the mask, after the op's own. */
+ * As attributes: SCALE, FILL, HAS_BIAS, HAS_MASK, SKIPS_MAX.
+ * As operands: the bias, then the mask, after the op's own. */
 typedef struct {
   double scale;
   const Value *bias, *mask;
   double fill;
+  bool skips_max; /* the program did not subtract the largest logit, so its exponentials can overflow */
 } Logits;
 
 /* Operands: x, logits. Attributes: AXIS, logits. */

@@ -1,0 +1,100 @@
+#include "passes/match.h"
+
+#include <math.h>
+#include <string.h>
+
+static double from_float16(uint16_t bits) {
+  int exponent = (int)(bits >> 10U & 31U);
+  int fraction = (int)(bits & 1023U);
+  double magnitude = exponent ? ldexp(1024 + fraction, exponent - 25) : ldexp(fraction, -24);
+  if (exponent == 31) magnitude = fraction ? NAN : INFINITY;
+  return bits >> 15U ? -magnitude : magnitude;
+}
+
+static double from_bfloat16(uint16_t bits) {
+  uint32_t widened = (uint32_t)bits << 16U;
+  float number = 0;
+  memcpy(&number, &widened, sizeof number);
+  return number;
+}
+
+bool constant_element(const Node *constant, int64_t index, double *number) {
+  const void *data = node_constant(constant)->data;
+  switch (dtype_of(result(constant, 0))) {
+    case DT_BOOL:
+    case DT_U8: *number = ((const uint8_t *)data)[index]; return true;
+    case DT_U16: *number = ((const uint16_t *)data)[index]; return true;
+    case DT_U32: *number = ((const uint32_t *)data)[index]; return true;
+    case DT_U64: *number = (double)((const uint64_t *)data)[index]; return true;
+    case DT_I8: *number = ((const int8_t *)data)[index]; return true;
+    case DT_I16: *number = ((const int16_t *)data)[index]; return true;
+    case DT_I32: *number = ((const int32_t *)data)[index]; return true;
+    case DT_I64: *number = (double)((const int64_t *)data)[index]; return true;
+    case DT_F16: *number = from_float16(((const uint16_t *)data)[index]); return true;
+    case DT_BF16: *number = from_bfloat16(((const uint16_t *)data)[index]); return true;
+    case DT_F32: *number = ((const float *)data)[index]; return true;
+    case DT_F64: *number = ((const double *)data)[index]; return true;
+    default: return false;
+  }
+}
+
+static bool survives_convert(double number, DType dtype) {
+  if (is_model_float(dtype) || dtype == DT_F64) return true;
+  if (dtype == DT_BOOL) return number == 0 || number == 1;
+  double limit = ldexp(1, dtype_bits(dtype) - 1);
+  double lowest = dtype_kind(dtype) == KIND_SIGNED ? -limit : 0;
+  return dtype_is_integer(dtype) && number == trunc(number) && number >= lowest && number < limit;
+}
+
+bool match_splat(const Value *value, double *number) {
+  if (!value->is_constant) return false;
+  const Value *scalar = strip_moves(value);
+  if (!made_by(scalar, OP_CONSTANT) || elements_of(scalar) != 1 || !constant_element(scalar->node, 0, number)) {
+    return false;
+  }
+  for (; value != scalar; value = operand(value->node, 0)) {
+    if (made_by(value, OP_CONVERT) && !survives_convert(*number, dtype_of(value))) return false;
+  }
+  return true;
+}
+
+bool is_splat_of(const Value *value, double number) {
+  double found = 0;
+  return match_splat(value, &found) && found == number;
+}
+
+const Value *strip_broadcasts(const Value *value) {
+  while (made_by(value, OP_BROADCAST) || made_by(value, OP_RESHAPE)) value = operand(value->node, 0);
+  return value;
+}
+
+const Value *strip_moves(const Value *value) {
+  value = strip_broadcasts(value);
+  while (made_by(value, OP_TRANSPOSE) || made_by(value, OP_CONVERT)) value = strip_broadcasts(operand(value->node, 0));
+  return value;
+}
+
+bool compare_holds(Direction direction, double x, double y) {
+  switch (direction) {
+    case COMPARE_EQ: return x == y;
+    case COMPARE_NE: return x != y;
+    case COMPARE_GE: return x >= y;
+    case COMPARE_GT: return x > y;
+    case COMPARE_LE: return x <= y;
+    case COMPARE_LT: return x < y;
+  }
+  return false;
+}
+
+bool is_product(const Node *node) {
+  return node && (node->op == OP_DOT || node->op == OP_CONVOLUTION);
+}
+
+bool is_model_float(DType dtype) {
+  return dtype == DT_F32 || dtype == DT_F16 || dtype == DT_BF16;
+}
+
+double rounding_slack(DType dtype) {
+  if (dtype == DT_BF16) return 0x1p-8;
+  return dtype == DT_F16 ? 0x1p-10 : 0x1p-19;
+}

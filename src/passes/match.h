@@ -1,0 +1,29 @@
+/* Small questions about values, for passes and lowerings. */
+#pragma once
+
+#include "ir/graph.h"
+
+/* Element `index` of an OP_CONSTANT. False for complex numbers, and for types narrower than int8 or float16. */
+bool constant_element(const Node *constant, int64_t index, double *number);
+
+/* The number in every element of `value`, if it is one scalar constant seen through broadcasts, reshapes and converts.
+ * A convert to a float type is not rounded; simplify() folds those. */
+bool match_splat(const Value *value, double *number);
+bool is_splat_of(const Value *value, double number);
+
+/* `value` before the broadcasts and reshapes that made it. */
+const Value *strip_broadcasts(const Value *value);
+
+/* `value` before the broadcasts, reshapes, transposes and converts that made it. */
+const Value *strip_moves(const Value *value);
+
+bool compare_holds(Direction direction, double x, double y);
+
+/* Whether `node` is a dot or a convolution. */
+bool is_product(const Node *node);
+
+/* Whether `dtype` is float16, bfloat16 or float32: the types that ops are raised in. */
+bool is_model_float(DType dtype);
+
+/* How far, relatively, a few roundings to one of those types may move a number. */
+double rounding_slack(DType dtype);

@@ -1,0 +1,187 @@
+/* Finds activations by their values. Their spellings are endless, and exact GELU alone arrives as a different
+ * 60-op polynomial from each JAX release, so a curve is compared with each known function: on a fine grid, at every
+ * magnitude, at the infinities and NaN, and around each number in the curve, since that is where it can branch. */
+#include <float.h>
+#include <math.h>
+
+#include "passes/match.h"
+#include "passes/raise/curve.h"
+#include "passes/raise/rules.h"
+
+/* How many times a curve is extended: 1 / (1 + exp(-x)) takes 4, and a convert one more. */
+enum { MOST_EXTENSIONS = 5 };
+
+enum { GRID_REACH = 12, GRID_STEPS = 128 };
+
+typedef struct Activation {
+  double (*at)(double x, double parameter);
+  const Value *(*build)(Builder *b, const struct Activation *self, const Curve *curve, const Value *x);
+  Op op;            /* the raised op, if there is one */
+  Op telltale;      /* an op that the curve must have */
+  double parameter; /* unless `gauge` is set */
+  float gauge;      /* the x at which the curve's value is minus the parameter */
+} Activation;
+
+/* ---- The functions */
+
+static double logistic(double x, double sign) {
+  return 1 / (1 + exp(-sign * x));
+}
+
+static double silu(double x, double unused) {
+  (void)unused;
+  return x * logistic(x, 1);
+}
+
+static double gelu(double x, double is_approximate) {
+  if (is_approximate != 0) return 0.5 * x * (1 + tanh(sqrt(2 / M_PI) * (x + 0.044715 * x * x * x)));
+  return 0.5 * x * erfc(-x * M_SQRT1_2);
+}
+
+static double hard_swish(double x, double unused) {
+  (void)unused;
+  return x * fmin(fmax(x + 3, 0), 6) / 6;
+}
+
+static double softplus(double x, double unused) {
+  (void)unused;
+  return fmax(x, 0) + log1p(exp(-fabs(x)));
+}
+
+static double elu(double x, double alpha) {
+  return x > 0 ? x : alpha * expm1(x);
+}
+
+static double leaky_relu(double x, double slope) {
+  return x > slope * x ? x : slope * x;
+}
+
+/* ---- What replaces them */
+
+static double parameter_of(const Activation *activation, const Curve *curve) {
+  return activation->gauge != 0 ? -curve_at(curve, activation->gauge) : activation->parameter;
+}
+
+/* The curve is its decomposition, so the host still gives the program's own bits. */
+static const Value *build_raised(Builder *b, const Activation *self, const Curve *curve, const Value *x) {
+  Attr form = INT_ATTR(IS_APPROXIMATE, self->parameter != 0);
+  Attrs attrs = {self->op == OP_GELU, &form};
+  return result(build_node(b, self->op, VALUES(x), attrs, REGIONS(curve_region(b->arena, curve)), TYPES(x->type)), 0);
+}
+
+static const Value *build_logistic(Builder *b, const Activation *self, const Curve *curve, const Value *x) {
+  (void)curve;
+  return build_unary(b, OP_LOGISTIC, self->parameter < 0 ? build_unary(b, OP_NEGATE, x) : x);
+}
+
+/* max(x, 0) + log1p(exp(-|x|)) */
+static const Value *build_softplus(Builder *b, const Activation *self, const Curve *curve, const Value *x) {
+  (void)self, (void)curve;
+  const Value *tail = build_unary(b, OP_EXP, build_unary(b, OP_NEGATE, build_unary(b, OP_ABS, x)));
+  const Value *ramp = build_with_number(b, OP_MAX, x, 0);
+  return build_binary(b, OP_ADD, ramp, build_unary(b, OP_LOG1P, tail));
+}
+
+/* max(x, 0) + alpha * expm1(min(x, 0)) */
+static const Value *build_elu(Builder *b, const Activation *self, const Curve *curve, const Value *x) {
+  const Value *tail = build_unary(b, OP_EXPM1, build_with_number(b, OP_MIN, x, 0));
+  const Value *ramp = build_with_number(b, OP_MAX, x, 0);
+  return build_binary(b, OP_ADD, ramp, build_with_number(b, OP_MULTIPLY, tail, parameter_of(self, curve)));
+}
+
+/* max(x, slope * x) */
+static const Value *build_leaky_relu(Builder *b, const Activation *self, const Curve *curve, const Value *x) {
+  return build_binary(b, OP_MAX, x, build_with_number(b, OP_MULTIPLY, x, parameter_of(self, curve)));
+}
+
+/* In 16 bits the two GELUs are within rounding of each other, and the tanh tells them apart. */
+static const Activation ACTIVATIONS[] = {
+    {logistic, build_logistic, OP_COUNT, OP_EXP, 1},
+    {logistic, build_logistic, OP_COUNT, OP_EXP, -1},
+    {silu, build_raised, OP_SILU, OP_COUNT},
+    {gelu, build_raised, OP_GELU, OP_TANH, 1},
+    {gelu, build_raised, OP_GELU, OP_COUNT, 0},
+    {hard_swish, build_raised, OP_HARD_SWISH, OP_COUNT},
+    {softplus, build_softplus, OP_COUNT, OP_SELECT},
+    {elu, build_elu, OP_COUNT, OP_SELECT, .gauge = -INFINITY},
+    {leaky_relu, build_leaky_relu, OP_COUNT, OP_SELECT, .gauge = -1},
+};
+
+/* ---- Comparing */
+
+typedef struct {
+  const Curve *curve;
+  const Activation *activation;
+  double parameter, slack;
+} Trial;
+
+/* Spellings of a raised op cancel in its negative tail, which leaves an error in proportion to x. The others replace
+ * the curve on the host too, so they must agree to the last bits even where they are tiny. */
+static bool agrees_at(const Trial *trial, float x) {
+  double expected = trial->activation->at(x, trial->parameter);
+  double found = curve_at(trial->curve, x);
+  if (!isfinite((float)expected) || isnan(found)) return isnan(expected) ? isnan(found) : (float)expected == found;
+  double size = fabs(expected);
+  if (trial->activation->op != OP_COUNT && fabsf(x) <= GRID_REACH) size = fmax(size, fmin(fabsf(x), 1) / 2);
+  return fabs(found - expected) <= trial->slack * size + FLT_MIN;
+}
+
+static bool agrees_either_side(const Trial *trial, float x) {
+  return agrees_at(trial, x) && agrees_at(trial, -x);
+}
+
+static bool agrees(const Trial *trial) {
+  if (!agrees_either_side(trial, 2) || !agrees_either_side(trial, INFINITY) || !agrees_at(trial, NAN)) return false;
+  for (int i = 0; i <= GRID_REACH * GRID_STEPS; i++) {
+    if (!agrees_either_side(trial, (float)i / GRID_STEPS)) return false;
+  }
+  for (int exponent = -100; exponent <= 120; exponent++) {
+    if (!agrees_either_side(trial, ldexpf(1, exponent))) return false;
+  }
+  FOR_EACH (step, *trial->curve) {
+    if (step.is_number && fabsf(step.number) < 0x1p120F &&
+        !(agrees_either_side(trial, step.number) && agrees_either_side(trial, nextafterf(step.number, 0)) &&
+          agrees_either_side(trial, nextafterf(step.number, 2 * step.number)))) {
+      return false;
+    }
+  }
+  return true;
+}
+
+static const Activation *identify(const Curve *curve) {
+  double slack = 0; /* the curve's numbers were rounded to their types */
+  FOR_EACH (step, *curve) {
+    if (step.is_number) slack = fmax(slack, 2 * rounding_slack(dtype_of(step.value)));
+  }
+  for (int i = 0; i < COUNT_OF(ACTIVATIONS); i++) {
+    const Activation *activation = &ACTIVATIONS[i];
+    if (activation->telltale != OP_COUNT && !curve_has(curve, activation->telltale)) continue;
+    Trial trial = {curve, activation, parameter_of(activation, curve), rounding_slack(DT_F32)};
+    if (activation->op != OP_COUNT) trial.slack = fmax(trial.slack, slack);
+    if (agrees(&trial)) return activation;
+  }
+  return NULL;
+}
+
+/* Whether a step has been raised to `op` already, so that the rest of the curve changes it by less than rounding. */
+static bool is_raised_earlier(const Rewriter *rewriter, const Curve *curve, Op op) {
+  for (int i = 1; i < curve->count; i++) {
+    if (made_by(rewritten(rewriter, curve->at[i].value), op)) return true;
+  }
+  return false;
+}
+
+bool raise_activation(Rewriter *rewriter, const Node *node) {
+  if (node->op != OP_MULTIPLY && node->op != OP_DIVIDE && node->op != OP_SELECT && node->op != OP_ADD) return false;
+  const Value *root = result(node, 0);
+  Curve curve;
+  curve_begin(&curve, root);
+  for (int i = 0; i < MOST_EXTENSIONS && curve_extend(&curve); i++) {
+    const Activation *found = dtype_of(curve.input) == dtype_of(root) ? identify(&curve) : NULL;
+    if (!found) continue;
+    if (is_raised_earlier(rewriter, &curve, found->op)) return false;
+    const Value *x = rewritten(rewriter, curve.input);
+    return rewrite_replace(rewriter, root, found->build(&rewriter->builder, found, &curve, x));
+  }
+  return false;
+}

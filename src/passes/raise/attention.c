@@ -1,0 +1,341 @@
+/* Finds dot(softmax(dot(q, k)), v) in any axis order.
+ *
+ * Everything is seen from the softmax's index space, cut into atoms: digits so fine that each array has one stride
+ * along each. What an atom means follows from which of q, k and v move along it. */
+#include "passes/match.h"
+#include "passes/raise/rules.h"
+#include "passes/raised.h"
+
+typedef enum { ROLE_BATCH, ROLE_HEAD, ROLE_GROUP, ROLE_QUERY, ROLE_KEY, ROLE_COUNT } Role;
+
+typedef struct {
+  Digit digit; /* its stride is in the softmax */
+  Role role;
+} Atom;
+
+/* The index space of q, k and v is the softmax's, followed by their own depth. */
+typedef struct {
+  View view;
+  int64_t depth;
+} Input;
+
+typedef struct {
+  const Node *softmax;
+  Logits logits;
+  Input q, k, v;
+  Access out; /* from v's index space to the result of the second dot */
+  struct {
+    int count;
+    Atom at[MAX_DIGITS];
+  } atoms;
+} Attention;
+
+/* ---- The two dots */
+
+typedef struct {
+  const Value *value;
+  Ints batch, contracting;
+  Dims free;
+  int first_free; /* where the free axes start in the result */
+} Side;
+
+static Side side_of(const Node *dot, int index) {
+  Side side = {operand(dot, index), node_ints(dot, index ? ATTR_RHS_BATCH : ATTR_LHS_BATCH),
+               node_ints(dot, index ? ATTR_RHS_CONTRACTING : ATTR_LHS_CONTRACTING)};
+  Dims bound = dims_from(side.batch);
+  dims_append(&bound, side.contracting);
+  side.free = dims_other_axes(rank_of(side.value), VIEW(bound));
+  side.first_free = index ? rank_of(result(dot, 0)) - side.free.count : side.batch.count;
+  return side;
+}
+
+static Dims result_axes(const Side *side) {
+  Dims axes = dims_iota(side->batch.count);
+  for (int i = 0; i < side->free.count; i++) dims_push(&axes, side->first_free + i);
+  return axes;
+}
+
+static Dims operand_axes(const Side *side) {
+  Dims axes = dims_from(side->batch);
+  dims_append(&axes, VIEW(side->free));
+  return axes;
+}
+
+/* Follows `access`, which reads `from`, into `to`, where from_axes[i] is to_axes[i] and the other axes stand still.
+ * Then walks the `depth` axes of `to`. */
+static bool carry_over(Access access, const Value *from, Ints from_axes, const Value *to, Ints to_axes, Ints depth,
+                       Access *carried) {
+  Dims places = dims_strides(shape_of(to));
+  Dims strides = dims_filled(rank_of(from), 0);
+  for (int i = 0; i < from_axes.count; i++) strides.at[from_axes.at[i]] = places.at[to_axes.at[i]];
+  Access inner;
+  return access_strided(shape_of(from), VIEW(strides), &inner) && access_compose(&access, &inner, carried) &&
+         access_push_axes(carried, shape_of(to), depth);
+}
+
+static bool is_plain_dot(const Node *dot) {
+  return dot && dot->op == OP_DOT && node_int(dot, ATTR_PRECISION) != PRECISION_HIGHEST &&
+         is_model_float(dtype_of(operand(dot, 0))) && is_model_float(dtype_of(operand(dot, 1)));
+}
+
+static Input input_of(const View *user, const Value *value, const Access *access, const Attention *a) {
+  return (Input){view_through(user, value, access), access_points(access) / elements_of(result(a->softmax, 0))};
+}
+
+static bool match_scores_operand(const View *scores, int index, const Attention *a, Input *input) {
+  Side side = side_of(scores->value->node, index);
+  Dims from = result_axes(&side);
+  Dims to = operand_axes(&side);
+  Access access;
+  if (!carry_over(scores->access, scores->value, VIEW(from), side.value, VIEW(to), side.contracting, &access)) {
+    return false;
+  }
+  *input = input_of(scores, side.value, &access, a);
+  return true;
+}
+
+/* Scores that anything else uses stay as they are, since raising would compute them twice. */
+static bool match_scores(const View *weights, Attention *a) {
+  Access in_order = access_in_order(elements_of(weights->value));
+  View scores = view_through(weights, operand(a->softmax, 0), &in_order);
+  return !scores.is_shared && is_plain_dot(scores.value->node) && !access_repeats(&scores.access) &&
+         match_scores_operand(&scores, 0, a, &a->q) && match_scores_operand(&scores, 1, a, &a->k);
+}
+
+/* Whether the dot contracts the softmax's axis, and nothing else. */
+static bool contracts_keys(const View *weights, const Side *side) {
+  Access keys = {0};
+  Access contracted = {0};
+  return access_push_axes(&keys, shape_of(weights->value), INTS(node_int(weights->value->node, ATTR_AXIS))) &&
+         access_push_axes(&contracted, shape_of(side->value), side->contracting) &&
+         access_compose(&contracted, &weights->access, &contracted) && access_equal(&keys, &contracted);
+}
+
+/* Operand `index` of the root is the softmax, and the other is v. */
+static bool match_mix(const View *root, int index, Attention *a) {
+  const Node *dot = root->value->node;
+  Side own = side_of(dot, index);
+  Side other = side_of(dot, 1 - index);
+  Access access = access_in_order(elements_of(own.value));
+  View weights = view_through(root, own.value, &access);
+  a->softmax = made_by(weights.value, OP_SOFTMAX);
+  Access back;
+  if (!a->softmax || !contracts_keys(&weights, &own) || !access_invert(&weights.access, &back)) return false;
+  Dims own_bound = dims_from(own.batch);
+  Dims other_bound = dims_from(other.batch);
+  dims_append(&own_bound, own.contracting);
+  dims_append(&other_bound, other.contracting);
+  if (!carry_over(back, own.value, VIEW(own_bound), other.value, VIEW(other_bound), VIEW(other.free), &access)) {
+    return false;
+  }
+  a->v = input_of(root, other.value, &access, a);
+  Dims from = operand_axes(&own);
+  Dims to = result_axes(&own);
+  Dims depth = dims_other_axes(rank_of(root->value), VIEW(to));
+  return carry_over(back, own.value, VIEW(from), root->value, VIEW(to), VIEW(depth), &a->out) &&
+         match_scores(&weights, a);
+}
+
+/* ---- Atoms and their roles */
+
+/* How far `access` moves along an atom, where each point of the softmax stands for `depth` of its own. */
+static int64_t stride_along(const Access *access, int64_t depth, Digit atom) {
+  Access part = {0};
+  access_push_through(&part, (Digit){atom.size, atom.stride * depth}, access);
+  return part.count ? part.at[0].stride : 0;
+}
+
+static int64_t stride_in(const Input *input, Digit atom) {
+  return stride_along(&input->view.access, input->depth, atom);
+}
+
+/* Splits the atom that has the place value `place` inside it. */
+static bool cut_at(Attention *a, int64_t place) {
+  for (int i = 0; i < a->atoms.count; i++) {
+    Digit digit = a->atoms.at[i].digit;
+    int64_t end = digit.size * digit.stride;
+    if (place <= digit.stride || place >= end) continue;
+    if (place % digit.stride || end % place || a->atoms.count == MAX_DIGITS) return false;
+    a->atoms.at[i].digit = (Digit){end / place, place};
+    a->atoms.at[a->atoms.count++].digit = (Digit){place / digit.stride, digit.stride};
+  }
+  return true;
+}
+
+static bool cut_for(Attention *a, const Access *access, int64_t depth) {
+  int64_t place = access_points(access);
+  FOR_EACH (digit, *access) {
+    place /= digit.size;
+    if (place > depth && (place % depth || !cut_at(a, place / depth))) return false;
+  }
+  return true;
+}
+
+static bool cut_into_atoms(Attention *a) {
+  const Value *weights = result(a->softmax, 0);
+  a->atoms.count = 1;
+  a->atoms.at[0].digit = (Digit){elements_of(weights), 1};
+  Dims places = dims_strides(shape_of(weights));
+  FOR_EACH (place, places) {
+    if (!cut_at(a, place)) return false;
+  }
+  return cut_for(a, &a->q.view.access, a->q.depth) && cut_for(a, &a->k.view.access, a->k.depth) &&
+         cut_for(a, &a->v.view.access, a->v.depth) && cut_for(a, &a->out, a->v.depth);
+}
+
+static int axis_of(const Attention *a, Digit atom) {
+  Dims places = dims_strides(shape_of(result(a->softmax, 0)));
+  int axis = 0;
+  while (places.at[axis] > atom.stride) axis++;
+  return axis;
+}
+
+static bool moves_along_keys(const Attention *a, const Input *input) {
+  FOR_EACH (atom, a->atoms) {
+    if (atom.role == ROLE_KEY && stride_in(input, atom.digit)) return true;
+  }
+  return false;
+}
+
+/* Keys in the softmax's order, and the others as q stores them, so that q needs no transpose if it can be helped. */
+static void sort_atoms(Attention *a) {
+  for (int i = 1; i < a->atoms.count; i++) {
+    for (int j = i; j > 0; j--) {
+      Atom before = a->atoms.at[j - 1];
+      Atom after = a->atoms.at[j];
+      int64_t lead = stride_in(&a->q, before.digit) - stride_in(&a->q, after.digit);
+      if (lead > 0 || (lead == 0 && before.digit.stride > after.digit.stride)) break;
+      a->atoms.at[j - 1] = after;
+      a->atoms.at[j] = before;
+    }
+  }
+}
+
+/* Queries and the heads of a group both share their keys and values, so either reading is right. Programs put the
+ * queries on the last axis of the scores that is not a key's or a batch's. */
+static void choose_queries(Attention *a) {
+  Dims taken = {0};
+  FOR_EACH (atom, a->atoms) {
+    if (atom.role != ROLE_GROUP) dims_push(&taken, axis_of(a, atom.digit));
+  }
+  Dims others = dims_other_axes(rank_of(result(a->softmax, 0)), VIEW(taken));
+  for (int i = 0; i < a->atoms.count && others.count; i++) {
+    if (axis_of(a, a->atoms.at[i].digit) == others.at[others.count - 1]) a->atoms.at[i].role = ROLE_QUERY;
+  }
+}
+
+static bool is_outermost(const Input *input, Digit atom) {
+  return stride_in(input, atom) * atom.size == elements_of(input->view.value);
+}
+
+/* Likewise for heads and batches. The heads are the innermost, unless that leads q, k and v, as a batch does. */
+static void choose_heads(Attention *a) {
+  for (int i = a->atoms.count - 1; i >= 0; i--) {
+    Atom *atom = &a->atoms.at[i];
+    if (atom->role != ROLE_BATCH) continue;
+    bool is_batch = is_outermost(&a->q, atom->digit) && is_outermost(&a->k, atom->digit) &&
+                    is_outermost(&a->v, atom->digit) && axis_of(a, atom->digit) == 0;
+    if (!is_batch) atom->role = ROLE_HEAD;
+    return;
+  }
+}
+
+static bool assign_roles(Attention *a) {
+  for (int i = 0; i < a->atoms.count; i++) {
+    bool is_key = axis_of(a, a->atoms.at[i].digit) == node_int(a->softmax, ATTR_AXIS);
+    a->atoms.at[i].role = is_key ? ROLE_KEY : ROLE_BATCH;
+  }
+  if (moves_along_keys(a, &a->q)) {
+    Input keys = a->q;
+    a->q = a->k;
+    a->k = keys;
+  }
+  if (moves_along_keys(a, &a->q)) return false;
+  for (int i = 0; i < a->atoms.count; i++) {
+    Atom *atom = &a->atoms.at[i];
+    bool shares_keys = !stride_in(&a->k, atom->digit) && !stride_in(&a->v, atom->digit);
+    if (atom->role == ROLE_BATCH && shares_keys) atom->role = ROLE_GROUP;
+  }
+  sort_atoms(a);
+  choose_queries(a);
+  choose_heads(a);
+  return true;
+}
+
+/* ---- The canonical layout */
+
+/* Rewrites `access` for an index space that walks the atoms of each of `roles` in turn, and then the depth. */
+static bool arrange(const Attention *a, Ints roles, int64_t depth, Access *access) {
+  Access order = {0};
+  FOR_EACH (role, roles) {
+    FOR_EACH (atom, a->atoms) {
+      if (atom.role == role && !access_push(&order, (Digit){atom.digit.size, atom.digit.stride * depth})) return false;
+    }
+  }
+  return access_push(&order, (Digit){depth, 1}) && access_compose(&order, access, access);
+}
+
+static bool arrange_input(const Attention *a, Ints roles, Input *input) {
+  input->view.whole = NULL;
+  return arrange(a, roles, input->depth, &input->view.access);
+}
+
+/* A bias or a mask, if there is one, as [batch, heads, queries, keys]. */
+static bool arrange_term(const Attention *a, const View *root, const Value *term, View *view) {
+  *view = (View){0};
+  if (!term) return true;
+  Dims strides = dims_strides(shape_of(term));
+  for (int axis = 0; axis < strides.count; axis++) strides.at[axis] *= shape_of(term).at[axis] != 1;
+  Access access;
+  if (!access_strided(shape_of(result(a->softmax, 0)), VIEW(strides), &access) ||
+      !arrange(a, INTS(ROLE_BATCH, ROLE_HEAD, ROLE_GROUP, ROLE_QUERY, ROLE_KEY), 1, &access)) {
+    return false;
+  }
+  *view = view_through(root, term, &access);
+  return true;
+}
+
+static bool arrange_all(Attention *a) {
+  Ints by_query = INTS(ROLE_BATCH, ROLE_QUERY, ROLE_HEAD, ROLE_GROUP);
+  Ints by_key = INTS(ROLE_BATCH, ROLE_KEY, ROLE_HEAD);
+  Access out = a->out;
+  return arrange_input(a, by_query, &a->q) && arrange_input(a, by_key, &a->k) && arrange_input(a, by_key, &a->v) &&
+         arrange(a, by_query, a->v.depth, &out) && access_invert(&out, &a->out);
+}
+
+static const Value *build_canonical(Rewriter *rewriter, Attention *a, const View *bias, const View *mask, DType dtype) {
+  int64_t sizes[ROLE_COUNT] = {1, 1, 1, 1, 1};
+  FOR_EACH (atom, a->atoms) sizes[atom.role] *= atom.digit.size;
+  int64_t batch = sizes[ROLE_BATCH];
+  int64_t heads = sizes[ROLE_HEAD] * sizes[ROLE_GROUP];
+  const Value *q = build_view(rewriter, &a->q.view, (Type){dtype, INTS(batch, sizes[ROLE_QUERY], heads, a->q.depth)});
+  const Value *k =
+      build_view(rewriter, &a->k.view, (Type){dtype, INTS(batch, sizes[ROLE_KEY], sizes[ROLE_HEAD], a->k.depth)});
+  const Value *v =
+      build_view(rewriter, &a->v.view, (Type){dtype, INTS(batch, sizes[ROLE_KEY], sizes[ROLE_HEAD], a->v.depth)});
+  Ints scores = INTS(batch, heads, sizes[ROLE_QUERY], sizes[ROLE_KEY]);
+  if (bias->value) a->logits.bias = build_compact_view(rewriter, bias, (Type){dtype, scores});
+  if (mask->value) a->logits.mask = build_compact_view(rewriter, mask, (Type){DT_BOOL, scores});
+  return build_attention(&rewriter->builder, q, k, v, a->logits);
+}
+
+bool raise_attention(Rewriter *rewriter, const Node *node) {
+  if (!is_plain_dot(node)) return false;
+  const Value *root = result(node, 0);
+  View view = view_root(rewriter, root);
+  Attention a;
+  if (!match_mix(&view, 0, &a) && !match_mix(&view, 1, &a)) return false;
+  a.logits = node_logits(a.softmax);
+  while (peel_scale(&a.q.view, &a.logits.scale) || peel_scale(&a.k.view, &a.logits.scale)) {
+  }
+  View bias;
+  View mask;
+  if (!cut_into_atoms(&a) || !assign_roles(&a) || !arrange_term(&a, &view, a.logits.bias, &bias) ||
+      !arrange_term(&a, &view, a.logits.mask, &mask) || !arrange_all(&a)) {
+    return false;
+  }
+  DType dtype = wider_float(wider_float(dtype_of(root), a.q.view.dtype), wider_float(a.k.view.dtype, a.v.view.dtype));
+  if (bias.value) dtype = wider_float(dtype, bias.dtype);
+  const Value *y = build_canonical(rewriter, &a, &bias, &mask, dtype);
+  return replace_root(rewriter, root, build_access(&rewriter->builder, y, &a.out, shape_of(root)));
+}

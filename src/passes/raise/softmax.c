@@ -1,0 +1,223 @@
+/* Finds softmax and log-softmax, with the scales, biases and masks that lead into a softmax. */
+#include <math.h>
+
+#include "passes/match.h"
+#include "passes/raise/rules.h"
+#include "passes/raised.h"
+
+enum { MAX_TERMS = 4, FARTHEST_SCORES = 6 };
+
+/* A fill this low gets no weight beside any ordinary logit. */
+static const double HIGHEST_FILL = -1e4;
+
+/* Biases, each with its factor, or masks, each with 1 if it keeps where it is true and 0 if where it is false. */
+typedef struct {
+  int count;
+  struct {
+    View view;
+    double factor;
+  } at[MAX_TERMS];
+} Terms;
+
+typedef struct {
+  View input;
+  Access within;
+  Logits logits;
+  Terms biases, masks;
+} Softmax;
+
+/* ---- The softmax itself */
+
+/* x - max(x)  ->  x */
+static bool match_shift(const View *shifted, const Access *within, View *x) {
+  View peak;
+  View terms;
+  Access over;
+  return match_binary(shifted, OP_SUBTRACT, x, &peak) && match_reduction(&peak, OP_MAX, &terms, &over) &&
+         view_equal(&terms, x) && access_equal(&over, within);
+}
+
+/* where(mask, x, number) */
+static bool match_masked(const View *view, double number, View *mask, View *x) {
+  return made_by(view->value, OP_SELECT) && is_splat_of(operand(view->value->node, 2), number) &&
+         match_binary(view, OP_SELECT, mask, x);
+}
+
+/* Whether `terms` is exp(shifted). With `where=`, JAX zeroes once more the terms whose logits it has set to -inf. */
+static bool is_exp_of(const View *terms, const View *shifted, const Access *within) {
+  View exp = *terms;
+  View mask;
+  if (match_masked(terms, 0, &mask, &exp)) {
+    View x;
+    View earlier;
+    if (!match_shift(shifted, within, &x) || !match_masked(&x, -INFINITY, &earlier, &x) ||
+        !view_equal(&mask, &earlier)) {
+      return false;
+    }
+  }
+  return match_unary(&exp, OP_EXP, &exp) && view_equal(&exp, shifted);
+}
+
+static bool match_sum_of_exp(const View *total, const View *shifted, Access *within) {
+  View terms;
+  return match_reduction(total, OP_ADD, &terms, within) && is_exp_of(&terms, shifted, within);
+}
+
+/* exp(x - max(x)) / sum(exp(x - max(x))), or the same without the max */
+static bool match_softmax(const View *root, Softmax *found) {
+  Product product;
+  if (!match_product(root, NULL, &product) || product.count != 2 || product.coefficient != 1 ||
+      product.at[0].divides == product.at[1].divides) {
+    return false;
+  }
+  int total = product.at[0].divides ? 0 : 1;
+  View shifted;
+  if (!match_unary(&product.at[1 - total].view, OP_EXP, &shifted) ||
+      !match_sum_of_exp(&product.at[total].view, &shifted, &found->within)) {
+    return false;
+  }
+  found->logits.skips_max = !match_shift(&shifted, &found->within, &found->input);
+  if (found->logits.skips_max) found->input = shifted;
+  return true;
+}
+
+/* A shape in which the reduction has one axis. Fails if other axes lie between its digits. */
+static bool choose_axis(const Access *within, Ints natural, Dims *shape, int *axis) {
+  Dims axes;
+  *shape = shape_for_reduction(within, natural, &axes);
+  if (axes.count > 1) *shape = shape_for_reduction(within, INTS(1, access_points(within)), &axes);
+  *axis = (int)axes.at[0];
+  return axes.count == 1;
+}
+
+/* ---- What leads into it */
+
+bool peel_scale(View *x, double *scale) {
+  View inner;
+  double number = 0;
+  bool divides = made_by(x->value, OP_DIVIDE);
+  if (!match_with_number(x, divides ? OP_DIVIDE : OP_MULTIPLY, &inner, &number)) return false;
+  double total = divides ? *scale / number : *scale * number;
+  if (number <= 0 || !isnormal((float)total)) return false;
+  *scale = total;
+  *x = inner;
+  return true;
+}
+
+/* Whether `x` comes from a product of two activations, by scales, sums and selects alone. */
+static bool leads_to_scores(const View *x, int depth) {
+  const Node *node = x->value->node;
+  if (!node || depth == FARTHEST_SCORES || access_repeats(&x->access)) return false;
+  if (node->op == OP_DOT) return !operand(node, 0)->is_constant && !operand(node, 1)->is_constant;
+  View inner = *x;
+  double scale = 1;
+  if (peel_scale(&inner, &scale)) return leads_to_scores(&inner, depth + 1);
+  if (node->op != OP_ADD && node->op != OP_SUBTRACT && node->op != OP_SELECT) return false;
+  FOR_EACH (value, node->operands) {
+    inner = view_through(x, value, &x->access);
+    if (leads_to_scores(&inner, depth + 1)) return true;
+  }
+  return false;
+}
+
+static bool add_term(Terms *terms, View view, double factor) {
+  if (terms->count == MAX_TERMS) return false;
+  terms->at[terms->count].view = view;
+  terms->at[terms->count++].factor = factor;
+  return true;
+}
+
+/* The bias of a dense layer is better left with its product, so a constant one is taken only from attention scores. */
+static bool is_bias_of(const View *bias, const View *x) {
+  if (leads_to_scores(x, 0)) return true;
+  return access_repeats(&bias->access) && !access_repeats(&x->access) &&
+         !(bias->value->is_constant && is_product(x->value->node));
+}
+
+/* x + bias, bias + x or x - bias  ->  x */
+static bool peel_bias(Softmax *s) {
+  View left;
+  View right;
+  bool subtracts = made_by(s->input.value, OP_SUBTRACT);
+  if (!match_binary(&s->input, subtracts ? OP_SUBTRACT : OP_ADD, &left, &right)) return false;
+  bool is_right = is_bias_of(&right, &left);
+  if (!is_right && (subtracts || !is_bias_of(&left, &right))) return false;
+  if (!add_term(&s->biases, is_right ? right : left, subtracts ? -s->logits.scale : s->logits.scale)) return false;
+  s->input = is_right ? left : right;
+  return true;
+}
+
+/* where(mask, x, fill) or where(mask, fill, x)  ->  x. A bias added after the mask would have moved the fill. */
+static bool peel_mask(Softmax *s) {
+  const Node *select = made_by(s->input.value, OP_SELECT);
+  if (!select || s->biases.count) return false;
+  double fill = 0;
+  bool keeps_if_true = match_splat(operand(select, 2), &fill);
+  if (!keeps_if_true && !match_splat(operand(select, 1), &fill)) return false;
+  fill = (float)(fill * s->logits.scale);
+  if (!(fill <= HIGHEST_FILL) || (s->masks.count && fill != s->logits.fill)) return false;
+  if (!add_term(&s->masks, view_operand(&s->input, 0), keeps_if_true)) return false;
+  s->logits.fill = fill;
+  s->input = view_operand(&s->input, keeps_if_true ? 1 : 2);
+  return true;
+}
+
+/* ---- Building */
+
+/* Combines two terms at the smallest shape that holds both. The first may be NULL. */
+static const Value *combine(Builder *b, Op op, const Value *x, const Value *y) {
+  if (!x) return y;
+  Dims all = dims_iota(rank_of(x));
+  Dims shape = dims_from(shape_of(x));
+  FOR_EACH (axis, all) shape.at[axis] = MAX(shape.at[axis], shape_of(y).at[axis]);
+  x = build_broadcast(b, x, VIEW(all), VIEW(shape));
+  return build_binary(b, op, x, build_broadcast(b, y, VIEW(all), VIEW(shape)));
+}
+
+static void build_terms(Rewriter *rewriter, Softmax *s, Type type) {
+  Builder *b = &rewriter->builder;
+  FOR_EACH (term, s->biases) {
+    const Value *bias = build_with_number(b, OP_MULTIPLY, build_compact_view(rewriter, &term.view, type), term.factor);
+    s->logits.bias = combine(b, OP_ADD, s->logits.bias, bias);
+  }
+  FOR_EACH (term, s->masks) {
+    const Value *mask = build_compact_view(rewriter, &term.view, (Type){DT_BOOL, type.shape});
+    s->logits.mask = combine(b, OP_AND, s->logits.mask, term.factor != 0 ? mask : build_unary(b, OP_NOT, mask));
+  }
+}
+
+bool raise_softmax(Rewriter *rewriter, const Node *node) {
+  if (node->op != OP_DIVIDE && node->op != OP_MULTIPLY) return false;
+  const Value *root = result(node, 0);
+  View view = view_root(rewriter, root);
+  Softmax s = {.logits.scale = 1};
+  Dims shape;
+  int axis = 0;
+  if (!match_softmax(&view, &s) || !choose_axis(&s.within, shape_of(root), &shape, &axis)) return false;
+  while (peel_mask(&s) || peel_bias(&s) || peel_scale(&s.input, &s.logits.scale)) {
+  }
+  Type type = {wider_float(dtype_of(root), s.input.dtype), VIEW(shape)};
+  FOR_EACH (term, s.biases) type.dtype = wider_float(type.dtype, term.view.dtype);
+  const Value *x = build_view(rewriter, &s.input, type);
+  build_terms(rewriter, &s, type);
+  return replace_root(rewriter, root, build_softmax(&rewriter->builder, x, axis, s.logits));
+}
+
+/* x - max(x) - log(sum(exp(x - max(x)))) */
+bool raise_log_softmax(Rewriter *rewriter, const Node *node) {
+  const Value *root = result(node, 0);
+  View view = view_root(rewriter, root);
+  View shifted;
+  View total;
+  View x;
+  Access within;
+  Dims shape;
+  int axis = 0;
+  if (!match_binary(&view, OP_SUBTRACT, &shifted, &total) || !match_unary(&total, OP_LOG, &total) ||
+      !match_sum_of_exp(&total, &shifted, &within) || !match_shift(&shifted, &within, &x) ||
+      !choose_axis(&within, shape_of(root), &shape, &axis)) {
+    return false;
+  }
+  const Value *input = build_view(rewriter, &x, (Type){wider_float(dtype_of(root), x.dtype), VIEW(shape)});
+  return replace_root(rewriter, root, build_log_softmax(&rewriter->builder, input, axis));
+}

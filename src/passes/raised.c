@@ -1,0 +1,219 @@
+#include "passes/raised.h"
+
+#include <math.h>
+
+#include "ir/rewrite.h"
+#include "passes/passes.h"
+
+/* ---- The frame of a decomposition */
+
+typedef struct {
+  Builder *outer;
+  Builder b;
+  Values operands;
+} Definition;
+
+static Definition define(Builder *outer) {
+  return (Definition){outer, build_begin(outer->arena, outer->location)};
+}
+
+/* Adds `value` to the operands, unless it is NULL, and returns what stands for it inside. */
+static const Value *take(Definition *d, const Value *value) {
+  if (!value) return NULL;
+  PUSH(d->b.arena, d->operands, value);
+  const Value *param = build_param(&d->b, value->type);
+  return dtype_is_float(dtype_of(value)) && dtype_bits(dtype_of(value)) < 32 ? build_convert(&d->b, param, DT_F32)
+                                                                             : param;
+}
+
+static const Value *finish(Definition *d, Op op, Attrs attrs, const Value *y) {
+  y = build_convert(&d->b, y, dtype_of(d->operands.at[0]));
+  const Region *region = build_end(&d->b, VALUES(y));
+  return result(build_node(d->outer, op, d->operands, attrs, REGIONS(region), TYPES(y->type)), 0);
+}
+
+/* Applies `op` to `x` and to `reduced`, which lacks its `axes`. */
+static const Value *with_reduced(Builder *b, Op op, const Value *x, const Value *reduced, Ints axes) {
+  Dims kept = dims_other_axes(rank_of(x), axes);
+  return build_binary(b, op, x, build_broadcast(b, reduced, VIEW(kept), shape_of(x)));
+}
+
+/* ---- Softmax and attention */
+
+static Logits take_logits(Definition *d, Logits logits) {
+  logits.bias = take(d, logits.bias);
+  logits.mask = take(d, logits.mask);
+  return logits;
+}
+
+#define LOGITS_ATTRS(logits)                                                                \
+  FLOAT_ATTR(SCALE, (logits).scale), FLOAT_ATTR(FILL, (logits).mask ? (logits).fill : 0),   \
+      INT_ATTR(HAS_BIAS, (logits).bias != NULL), INT_ATTR(HAS_MASK, (logits).mask != NULL), \
+      INT_ATTR(SKIPS_MAX, (logits).skips_max)
+
+Logits node_logits(const Node *node) {
+  Logits logits = {node_float(node, ATTR_SCALE), .fill = node_float(node, ATTR_FILL),
+                   .skips_max = node_int(node, ATTR_SKIPS_MAX)};
+  int next = node->op == OP_ATTENTION ? 3 : 1;
+  if (node_int(node, ATTR_HAS_BIAS)) logits.bias = operand(node, next++);
+  if (node_int(node, ATTR_HAS_MASK)) logits.mask = operand(node, next);
+  return logits;
+}
+
+static const Value *minus_max(Builder *b, const Value *x, int axis) {
+  return with_reduced(b, OP_SUBTRACT, x, build_reduce(b, OP_MAX, x, INTS(axis), -INFINITY), INTS(axis));
+}
+
+static const Value *spell_softmax(Builder *b, const Value *x, int axis, Logits logits) {
+  Dims all = dims_iota(rank_of(x));
+  if (logits.scale != 1) x = build_with_number(b, OP_MULTIPLY, x, logits.scale);
+  if (logits.bias) x = build_binary(b, OP_ADD, x, build_broadcast(b, logits.bias, VIEW(all), shape_of(x)));
+  if (logits.mask) {
+    const Value *mask = build_broadcast(b, logits.mask, VIEW(all), shape_of(x));
+    x = build_select(b, mask, x, build_splat(b, x->type, logits.fill));
+  }
+  const Value *weights = build_unary(b, OP_EXP, logits.skips_max ? x : minus_max(b, x, axis));
+  return with_reduced(b, OP_DIVIDE, weights, build_reduce(b, OP_ADD, weights, INTS(axis), 0), INTS(axis));
+}
+
+const Value *build_softmax(Builder *b, const Value *x, int axis, Logits logits) {
+  Definition d = define(b);
+  x = take(&d, x);
+  const Value *y = spell_softmax(&d.b, x, axis, take_logits(&d, logits));
+  return finish(&d, OP_SOFTMAX, ATTRS(INT_ATTR(AXIS, axis), LOGITS_ATTRS(logits)), y);
+}
+
+const Value *build_log_softmax(Builder *b, const Value *x, int axis) {
+  Definition d = define(b);
+  const Value *shifted = minus_max(&d.b, take(&d, x), axis);
+  const Value *total = build_reduce(&d.b, OP_ADD, build_unary(&d.b, OP_EXP, shifted), INTS(axis), 0);
+  const Value *y = with_reduced(&d.b, OP_SUBTRACT, shifted, build_unary(&d.b, OP_LOG, total), INTS(axis));
+  return finish(&d, OP_LOG_SOFTMAX, ATTRS(INT_ATTR(AXIS, axis)), y);
+}
+
+/* Contracts the last axis of `x`, [batch, kv_heads, rows, inner], with `axis` of `y`, [batch, keys, kv_heads, depth].
+ */
+static const Value *dot_by_head(Builder *b, const Value *x, const Value *y, int axis) {
+  Dims shape = dims_from(shape_of(x));
+  shape.at[3] = shape_of(y).at[axis == 1 ? 3 : 1];
+  return build_op(
+      b, OP_DOT, VALUES(x, y),
+      ATTRS(INTS_ATTR(LHS_BATCH, INTS(0, 1)), INTS_ATTR(RHS_BATCH, INTS(0, 2)), INTS_ATTR(LHS_CONTRACTING, INTS(3)),
+            INTS_ATTR(RHS_CONTRACTING, INTS(axis)), INT_ATTR(PRECISION, PRECISION_DEFAULT)),
+      (Type){dtype_of(x), VIEW(shape)});
+}
+
+static const Value *spell_attention(Builder *b, const Value *q, const Value *k, const Value *v, Logits logits) {
+  int64_t batch = shape_of(q).at[0];
+  int64_t queries = shape_of(q).at[1];
+  int64_t heads = shape_of(q).at[2];
+  int64_t keys = shape_of(k).at[1];
+  int64_t kv_heads = shape_of(k).at[2];
+  int64_t rows = heads / kv_heads * queries;
+  q = build_reshape(b, build_transpose(b, q, INTS(0, 2, 1, 3)), INTS(batch, kv_heads, rows, shape_of(q).at[3]));
+  const Value *scores = build_reshape(b, dot_by_head(b, q, k, 3), INTS(batch, heads, queries, keys));
+  const Value *weights = build_reshape(b, spell_softmax(b, scores, 3, logits), INTS(batch, kv_heads, rows, keys));
+  const Value *mixed = build_reshape(b, dot_by_head(b, weights, v, 1), INTS(batch, heads, queries, shape_of(v).at[3]));
+  return build_transpose(b, mixed, INTS(0, 2, 1, 3));
+}
+
+const Value *build_attention(Builder *b, const Value *q, const Value *k, const Value *v, Logits logits) {
+  Definition d = define(b);
+  q = take(&d, q);
+  k = take(&d, k);
+  v = take(&d, v);
+  const Value *y = spell_attention(&d.b, q, k, v, take_logits(&d, logits));
+  return finish(&d, OP_ATTENTION, ATTRS(LOGITS_ATTRS(logits)), y);
+}
+
+/* ---- Means and norms */
+
+static const Value *spell_mean(Builder *b, const Value *x, Ints axes) {
+  Dims sizes = dims_pick(shape_of(x), axes);
+  return build_with_number(b, OP_DIVIDE, build_reduce(b, OP_ADD, x, axes, 0), (double)ints_product(VIEW(sizes)));
+}
+
+const Value *build_mean(Builder *b, const Value *x, Ints axes) {
+  Definition d = define(b);
+  const Value *y = spell_mean(&d.b, take(&d, x), axes);
+  return finish(&d, OP_MEAN, ATTRS(INTS_ATTR(AXES, axes)), y);
+}
+
+static const Value *build_norm(Builder *outer, Op op, const Value *x, Norm norm) {
+  Definition d = define(outer);
+  Builder *b = &d.b;
+  x = take(&d, x);
+  const Value *scale = take(&d, norm.scale);
+  const Value *bias = take(&d, norm.bias);
+  if (op == OP_LAYER_NORM) x = with_reduced(b, OP_SUBTRACT, x, spell_mean(b, x, norm.axes), norm.axes);
+  const Value *variance = spell_mean(b, build_binary(b, OP_MULTIPLY, x, x), norm.axes);
+  const Value *factor = build_unary(b, OP_RSQRT, build_with_number(b, OP_ADD, variance, norm.epsilon));
+  x = with_reduced(b, OP_MULTIPLY, x, factor, norm.axes);
+  if (scale) x = build_binary(b, OP_MULTIPLY, x, build_broadcast(b, scale, norm.axes, shape_of(x)));
+  if (bias) x = build_binary(b, OP_ADD, x, build_broadcast(b, bias, norm.axes, shape_of(x)));
+  return finish(&d, op,
+                ATTRS(INTS_ATTR(AXES, norm.axes), FLOAT_ATTR(EPSILON, norm.epsilon), INT_ATTR(HAS_SCALE, scale != NULL),
+                      INT_ATTR(HAS_BIAS, bias != NULL)),
+                x);
+}
+
+const Value *build_layer_norm(Builder *b, const Value *x, Norm norm) {
+  return build_norm(b, OP_LAYER_NORM, x, norm);
+}
+
+const Value *build_rms_norm(Builder *b, const Value *x, Norm norm) {
+  return build_norm(b, OP_RMS_NORM, x, norm);
+}
+
+Norm node_norm(const Node *node) {
+  Norm norm = {node_ints(node, ATTR_AXES), node_float(node, ATTR_EPSILON)};
+  int next = 1;
+  if (node_int(node, ATTR_HAS_SCALE)) norm.scale = operand(node, next++);
+  if (node_int(node, ATTR_HAS_BIAS)) norm.bias = operand(node, next);
+  return norm;
+}
+
+/* ---- Activations */
+
+/* tanh(sqrt(2 / pi) * (x + 0.044715 x^3)) */
+static const Value *spell_gelu_tanh(Builder *b, const Value *x) {
+  const Value *cube = build_binary(b, OP_MULTIPLY, build_binary(b, OP_MULTIPLY, x, x), x);
+  const Value *sum = build_binary(b, OP_ADD, x, build_with_number(b, OP_MULTIPLY, cube, 0.044715));
+  return build_unary(b, OP_TANH, build_with_number(b, OP_MULTIPLY, sum, sqrt(2 / M_PI)));
+}
+
+const Value *build_gelu(Builder *b, const Value *x, bool is_approximate) {
+  Definition d = define(b);
+  x = take(&d, x);
+  const Value *step = is_approximate ? spell_gelu_tanh(&d.b, x)
+                                     : build_unary(&d.b, OP_ERF, build_with_number(&d.b, OP_MULTIPLY, x, M_SQRT1_2));
+  const Value *gate = build_with_number(&d.b, OP_MULTIPLY, build_with_number(&d.b, OP_ADD, step, 1), 0.5);
+  return finish(&d, OP_GELU, ATTRS(INT_ATTR(IS_APPROXIMATE, is_approximate)), build_binary(&d.b, OP_MULTIPLY, x, gate));
+}
+
+const Value *build_silu(Builder *b, const Value *x) {
+  Definition d = define(b);
+  x = take(&d, x);
+  return finish(&d, OP_SILU, NO_ATTRS, build_binary(&d.b, OP_MULTIPLY, x, build_unary(&d.b, OP_LOGISTIC, x)));
+}
+
+const Value *build_hard_swish(Builder *b, const Value *x) {
+  Definition d = define(b);
+  x = take(&d, x);
+  const Value *ramp =
+      build_with_number(&d.b, OP_MIN, build_with_number(&d.b, OP_MAX, build_with_number(&d.b, OP_ADD, x, 3), 0), 6);
+  return finish(&d, OP_HARD_SWISH, NO_ATTRS,
+                build_binary(&d.b, OP_MULTIPLY, x, build_with_number(&d.b, OP_DIVIDE, ramp, 6)));
+}
+
+/* ---- And back */
+
+static bool expand(Rewriter *rewriter, const Node *node) {
+  if (!op_is(node->op, OP_RAISED)) return false;
+  Values results = build_inline(&rewriter->builder, node->regions.at[0], rewritten_all(rewriter, node->operands));
+  return rewrite_replace_all(rewriter, node->results, results);
+}
+
+const Region *expand_raised(Arena *arena, const Region *region) {
+  return rewrite_region(arena, region, expand, NULL);
+}

@@ -1,0 +1,105 @@
+/* Rules for indexing whose indices turn out to be constant. */
+#include "passes/match.h"
+#include "passes/simplify/rules.h"
+
+/* A start index is clamped, so that the whole window lies inside the array. */
+static int64_t clamp_start(double start, int64_t room) {
+  if (start <= 0) return 0;
+  return start >= (double)room ? room : (int64_t)start;
+}
+
+/* The window of `sizes` in operand 0 that the operands from `first_index` on choose, if they leave no doubt. */
+static bool match_window(const Node *node, int first_index, Ints sizes, Box *box) {
+  *box = box_of_whole(sizes);
+  for (int axis = 0; axis < sizes.count; axis++) {
+    int64_t room = shape_of(operand(node, 0)).at[axis] - sizes.at[axis];
+    double start = 0;
+    if (room && !match_splat(operand(node, first_index + axis), &start)) return false;
+    box->starts.at[axis] = clamp_start(start, room);
+  }
+  return true;
+}
+
+const Value *simplify_dynamic_slice(Builder *b, const Node *node) {
+  Box box;
+  return match_window(node, 1, shape_of(result(node, 0)), &box) ? build_box(b, operand(node, 0), &box) : NULL;
+}
+
+/* Surrounds `update` with the rest of `x`, one axis after another. */
+const Value *simplify_dynamic_update(Builder *b, const Node *node) {
+  const Value *x = operand(node, 0);
+  const Value *update = operand(node, 1);
+  if (elements_of(update) == 0) return x;
+  Box box;
+  if (!match_window(node, 2, shape_of(update), &box)) return NULL;
+  for (int axis = rank_of(x) - 1; axis >= 0; axis--) {
+    int64_t start = box.starts.at[axis];
+    int64_t limit = start + box.sizes.at[axis];
+    int64_t size = shape_of(x).at[axis];
+    box.starts.at[axis] = 0;
+    box.sizes.at[axis] = size;
+    if (limit - start == size) continue;
+    const Value *band = build_box(b, x, &box);
+    const Value *before = build_slice(b, band, axis, 0, start);
+    update = build_concatenate(b, VALUES(before, update, build_slice(b, band, axis, limit, size)), axis);
+  }
+  return update;
+}
+
+/* The clamped start that element `position` of a gather's indices gives for `axis`. */
+static bool match_start(const Node *gather, int64_t position, int64_t axis, int64_t *start) {
+  const Value *indices = operand(gather, 1);
+  double number = 0;
+  bool is_known = made_by(indices, OP_CONSTANT) ? constant_element(indices->node, position, &number)
+                                                : match_splat(indices, &number);
+  *start = clamp_start(number, shape_of(operand(gather, 0)).at[axis] - node_ints(gather, ATTR_SLICE_SIZES).at[axis]);
+  return is_known;
+}
+
+/* A gather of one window  ->  a slice */
+static const Value *gather_one(Builder *b, const Node *node, Box *box) {
+  Ints index_map = node_ints(node, ATTR_INDEX_MAP);
+  for (int i = 0; i < index_map.count; i++) {
+    if (!match_start(node, i, index_map.at[i], &box->starts.at[index_map.at[i]])) return NULL;
+  }
+  return build_reshape(b, build_box(b, operand(node, 0), box), shape_of(result(node, 0)));
+}
+
+/* A gather of evenly spaced rows along `axis`  ->  a strided slice, with that axis moved to where the indices' go */
+static const Value *gather_rows(Builder *b, const Node *node, int64_t axis, Box *box) {
+  int64_t count = elements_of(operand(node, 1));
+  int64_t first = 0;
+  int64_t start = 0;
+  if (!match_start(node, 0, axis, &first) || !match_start(node, 1, axis, &start) || start <= first) return NULL;
+  int64_t step = start - first;
+  for (int64_t i = 2; i < count; i++) {
+    if (!match_start(node, i, axis, &start) || start != first + i * step) return NULL;
+  }
+  box->starts.at[axis] = first;
+  box->sizes.at[axis] = count;
+  box->strides.at[axis] = step;
+  const Value *y = result(node, 0);
+  Dims others = dims_other_axes(box->sizes.count, INTS(axis));
+  Dims rows_first = dims_from(INTS(axis));
+  dims_append(&rows_first, VIEW(others));
+  Dims order = dims_other_axes(rank_of(y), node_ints(node, ATTR_WINDOW_AXES));
+  dims_append(&order, node_ints(node, ATTR_WINDOW_AXES));
+  Dims shape = dims_pick(shape_of(y), VIEW(order));
+  Dims permutation = dims_inverse(VIEW(order));
+  const Value *rows = build_transpose(b, build_box(b, operand(node, 0), box), VIEW(rows_first));
+  return build_transpose(b, build_reshape(b, rows, VIEW(shape)), VIEW(permutation));
+}
+
+const Value *simplify_gather(Builder *b, const Node *node) {
+  const Value *indices = operand(node, 1);
+  if (!indices->is_constant || elements_of(indices) > LARGEST_FOLDED || node_ints(node, ATTR_OPERAND_BATCH).count) {
+    return NULL;
+  }
+  Box box = box_of_whole(node_ints(node, ATTR_SLICE_SIZES));
+  int64_t window = ints_product(VIEW(box.sizes));
+  if (window == 0) return NULL;
+  if (window == elements_of(result(node, 0))) return gather_one(b, node, &box);
+  Ints index_map = node_ints(node, ATTR_INDEX_MAP);
+  return index_map.count == 1 && box.sizes.at[index_map.at[0]] == 1 ? gather_rows(b, node, index_map.at[0], &box)
+                                                                    : NULL;
+}

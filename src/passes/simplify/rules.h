@@ -1,0 +1,44 @@
+/* The rules of simplify(). Each is given a node with one result, which is not empty, and operands that are already
+ * simplified. It returns a value with the same bits, or NULL. Whatever it builds is simplified in turn, so a rule need
+ * take only one step, but must never undo another's. */
+#pragma once
+
+#include "ir/build.h"
+
+typedef const Value *(*Rule)(Builder *b, const Node *node);
+
+/* A constant with more elements than this is never read or computed. */
+enum { LARGEST_FOLDED = 4096 };
+
+/* constants.c */
+const Value *simplify_constant(Builder *b, const Node *node);
+const Value *simplify_iota(Builder *b, const Node *node);
+const Value *fold_constants(Builder *b, const Node *node);
+
+/* arithmetic.c */
+const Value *simplify_elementwise(Builder *b, const Node *node);
+const Value *simplify_product(Builder *b, const Node *node);
+
+/* layout.c */
+const Value *simplify_reshape(Builder *b, const Node *node);
+const Value *simplify_transpose(Builder *b, const Node *node);
+const Value *simplify_broadcast(Builder *b, const Node *node);
+const Value *simplify_reverse(Builder *b, const Node *node);
+
+/* slices.c */
+const Value *simplify_slice(Builder *b, const Node *node);
+const Value *simplify_concatenate(Builder *b, const Node *node);
+const Value *simplify_pad(Builder *b, const Node *node);
+
+/* indexing.c */
+const Value *simplify_dynamic_slice(Builder *b, const Node *node);
+const Value *simplify_dynamic_update(Builder *b, const Node *node);
+const Value *simplify_gather(Builder *b, const Node *node);
+
+/* The elements that a slice takes: along each axis, `sizes` of them, `strides` apart. */
+typedef struct {
+  Dims starts, sizes, strides;
+} Box;
+
+Box box_of_whole(Ints shape);
+const Value *build_box(Builder *b, const Value *x, const Box *box);

@@ -126,7 +126,7 @@ Values import_constant(Import *import), import_compare(Import *import), import_w
     import_convolution(Import *import), import_reduce(Import *import), import_reduce_window(Import *import),
     import_select_and_scatter(Import *import), import_unbatched(Import *import), import_sort(Import *import),
     import_without_shape(Import *import), import_broadcast(Import *import), import_dimension_size(Import *import),
-    import_map(Import *import);
+    import_map(Import *import), import_widened(Import *import);
 
 /* ---- control.c */
 

@@ -259,7 +259,19 @@ Values import_sort(Import *import) {
   return import_plain(import);
 }
 
-/* ---- Products */
+/* ---- Products and solvers */
+
+/* LAPACK has nothing narrower than float32. */
+Values import_widened(Import *import) {
+  Type type;
+  if (!expect_one_result(import, &type)) return NO_VALUES;
+  if (!dtype_is_float(type.dtype) || dtype_bits(type.dtype) >= 32) return import_plain(import);
+  Builder *b = import->builder;
+  FOR_EACH (value, import->operands) import->operands.at[value_index] = build_convert(b, value, DT_F32);
+  Attrs attrs = {import->attrs.count, import->attrs.at};
+  const Value *wide = build_op(b, import->rule->op, import->operands, attrs, (Type){DT_F32, type.shape});
+  return just(import, build_convert(b, wide, type.dtype));
+}
 
 static Values import_product(Import *import, int precision_property, int64_t precision) {
   const SourceAttr *list = attribute_expect(import->file, import->properties[precision_property], SOURCE_ARRAY);

@@ -72,7 +72,6 @@ static const OpRule VHLO_RULES[] = {
     WITH_ACCURACY("tanh", TANH),
 
     WITH("broadcast_in_dim_v1", BROADCAST, A(AXES)),
-    WITH("cholesky_v1", CHOLESKY, A(LOWER)),
     WITH("concatenate_v1", CONCATENATE, A(AXIS)),
     WITH("fft_v1", FFT, A(FFT_LENGTHS), A(FFT_TYPE)),
     WITH("gather_v2", GATHER, A(COLLAPSED_AXES), A(INDEX_VECTOR_AXIS), 0, A(WINDOW_AXES), A(OPERAND_BATCH),
@@ -86,9 +85,9 @@ static const OpRule VHLO_RULES[] = {
          A(INDEX_BATCH), 0, A(WINDOW_AXES)),
     WITH("slice_v1", SLICE, A(LIMITS), A(STARTS), A(STRIDES)),
     WITH("transpose_v1", TRANSPOSE, A(PERMUTATION)),
-    WITH("triangular_solve_v1", TRIANGULAR_SOLVE, A(LEFT_SIDE), A(LOWER), A(TRANSPOSE), A(UNIT_DIAGONAL)),
 
     {"broadcast_v1", import_broadcast, OP_BROADCAST},
+    {"cholesky_v1", import_widened, OP_CHOLESKY, LISTING(A(LOWER))},
     {"clamp_v1", import_with_scalars, OP_CLAMP},
     {"compare_v1", import_compare, OP_COMPARE, LISTING(0, A(DIRECTION))},
     {"constant_v1", import_constant, OP_CONSTANT, 1},
@@ -113,6 +112,8 @@ static const OpRule VHLO_RULES[] = {
     {"select_and_scatter_v1", import_select_and_scatter, OP_SELECT_AND_SCATTER, 3},
     {"select_v1", import_with_scalars, OP_SELECT},
     {"sort_v1", import_sort, OP_SORT, 1},
+    {"triangular_solve_v1", import_widened, OP_TRIANGULAR_SOLVE,
+     LISTING(A(LEFT_SIDE), A(LOWER), A(TRANSPOSE), A(UNIT_DIAGONAL))},
 
     {"call_v1", import_call, .property_count = 1},
     {"case_v1", import_case},

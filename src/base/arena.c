@@ -103,6 +103,16 @@ void arena_defer(Arena *arena, void (*cleanup)(void *), void *object) {
   arena->cleanups = entry;
 }
 
+static void clear_child(void *child) {
+  arena_clear(child);
+}
+
+Arena *arena_child(Arena *parent) {
+  Arena *child = NEW(parent, Arena);
+  arena_defer(parent, clear_child, child);
+  return child;
+}
+
 void *arena_make_room(Arena *arena, void *items, int count, size_t size) {
   if (!items) return arena_alloc(arena, FIRST_CAPACITY, size);
   if (count < FIRST_CAPACITY || (count & (count - 1))) return items;

@@ -32,6 +32,9 @@ char *arena_printf(Arena *arena, const char *format, ...) PRINTF_LIKE(2) __attri
 /* Calls `cleanup(object)` when the arena is cleared, or at once if there is no memory to record that. */
 void arena_defer(Arena *arena, void (*cleanup)(void *object), void *object);
 
+/* A new arena that `parent` clears, unless the caller does so sooner. */
+Arena *arena_child(Arena *parent);
+
 #define NEW(arena, type) ((type *)arena_alloc(arena, 1, sizeof(type)))
 #define NEW_ARRAY(arena, type, count) ((type *)arena_alloc(arena, (size_t)(count), sizeof(type)))
 

@@ -19,6 +19,10 @@ int op_operand_count(Op op) {
   return OPS[op].operand_count;
 }
 
-bool op_is(Op op, OpTrait trait) {
-  return OPS[op].traits & trait;
+bool op_is(Op op, unsigned traits) {
+  return OPS[op].traits & traits;
+}
+
+bool op_is_view(Op op) {
+  return op == OP_RESHAPE || op == OP_TRANSPOSE || op == OP_BROADCAST;
 }

@@ -22,7 +22,10 @@ enum { ANY_OPERAND_COUNT = -1 };
 
 const char *op_name(Op op);
 int op_operand_count(Op op);
-bool op_is(Op op, OpTrait trait);
+bool op_is(Op op, unsigned traits); /* whether it has any of them */
+
+/* Reshape, transpose and broadcast: the ops that only change how elements are indexed. */
+bool op_is_view(Op op);
 
 typedef enum { COMPARE_EQ, COMPARE_NE, COMPARE_GE, COMPARE_GT, COMPARE_LE, COMPARE_LT } Direction;
 typedef enum { FFT_FORWARD, FFT_INVERSE, FFT_REAL_FORWARD, FFT_REAL_INVERSE } FftType;

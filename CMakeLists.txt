@@ -34,6 +34,13 @@ add_library(core STATIC ${core_sources})
 target_include_directories(core PUBLIC src)
 target_link_libraries(core PUBLIC Threads::Threads ${CMAKE_DL_LIBS} m)
 
+# Kernels vectorize, yet round exactly as they are written.
+file(GLOB_RECURSE kernel_sources CONFIGURE_DEPENDS src/host/elementwise/*.c src/host/gemm.c src/host/walk.c
+     src/host/ops/reduce.c src/host/ops/convolution.c src/host/ops/random.c src/base/half.c)
+set_source_files_properties(${kernel_sources} PROPERTIES COMPILE_OPTIONS
+  "-fopenmp-simd;-fno-math-errno;-fno-trapping-math;$<IF:$<C_COMPILER_ID:GNU>,-fvect-cost-model=dynamic,-Wno-pass-failed>")
+target_compile_options(core PRIVATE -ffp-contract=off)
+
 # Places a binary inside the Python package.
 function(ship target)
   install(TARGETS ${target} LIBRARY DESTINATION jax_qnn/lib RUNTIME DESTINATION jax_qnn/lib)

@@ -1,0 +1,158 @@
+/* Finds the extreme of each row, and then the first position that holds it. */
+#include "host/ops/argmax.h"
+
+#include "base/parallel.h"
+#include "host/ops/sweep.h"
+#include "ir/build.h"
+
+enum { SHORTEST_ROW = 16 };
+
+static bool is_compare(const Value *value, Direction direction, const Value *x, const Value *y) {
+  const Node *node = made_by(value, OP_COMPARE);
+  return node && node_int(node, ATTR_DIRECTION) == direction && !node_int(node, ATTR_TOTAL_ORDER) &&
+         operand(node, 0) == x && operand(node, 1) == y;
+}
+
+/* `x > y` or `x < y`, or else that `x` is NaN. */
+static bool is_better(const Value *value, const Value *x, const Value *y, Op *extreme) {
+  const Node *either = made_by(value, OP_OR);
+  if (either) {
+    int nan_test = is_compare(operand(either, 1), COMPARE_NE, x, x);
+    if (!is_compare(operand(either, nan_test), COMPARE_NE, x, x)) return false;
+    value = operand(either, 1 - nan_test);
+  } else if (dtype_is_float(dtype_of(x))) {
+    return false;
+  }
+  *extreme = is_compare(value, COMPARE_GT, x, y) ? OP_MAX : OP_MIN;
+  return is_compare(value, *extreme == OP_MAX ? COMPARE_GT : COMPARE_LT, x, y);
+}
+
+/* x == y && i < j, where the parameters are x, i, y, j. */
+static bool is_earlier_tie(const Value *value, const Value *const *params) {
+  const Node *both = made_by(value, OP_AND);
+  if (!both) return false;
+  int order_test = is_compare(operand(both, 1), COMPARE_LT, params[1], params[3]);
+  return is_compare(operand(both, order_test), COMPARE_LT, params[1], params[3]) &&
+         is_compare(operand(both, 1 - order_test), COMPARE_EQ, params[0], params[2]);
+}
+
+/* The condition of `select(condition, x, y)`, or NULL. */
+static const Value *choice_between(const Value *value, const Value *x, const Value *y) {
+  const Node *select = made_by(value, OP_SELECT);
+  return select && operand(select, 1) == x && operand(select, 2) == y ? operand(select, 0) : NULL;
+}
+
+/* (x, i, y, j) -> (better ? x : y, better || earlier tie ? i : j) */
+static bool is_argmax_body(const Region *body, Op *extreme) {
+  const Value *const *params = body->params.at;
+  const Value *better = choice_between(body->results.at[0], params[0], params[2]);
+  const Value *keep = choice_between(body->results.at[1], params[1], params[3]);
+  const Node *either = keep ? made_by(keep, OP_OR) : NULL;
+  if (!better || !either || !is_better(better, params[0], params[2], extreme)) return false;
+  int tie = operand(either, 0) == better;
+  return operand(either, 1 - tie) == better && is_earlier_tie(operand(either, tie), params);
+}
+
+static bool counts_along(const Value *value, int64_t axis) {
+  const Node *broadcast = made_by(value, OP_BROADCAST);
+  if (broadcast) {
+    int inner = ints_find(node_ints(broadcast, ATTR_AXES), axis);
+    return inner >= 0 && shape_of(operand(broadcast, 0)).at[inner] > 1 && counts_along(operand(broadcast, 0), inner);
+  }
+  if (made_by(value, OP_IOTA)) return node_int(value->node, ATTR_AXIS) == axis;
+  if (!made_by(value, OP_CONSTANT) || dtype_of(value) != DT_I32 || elements_of(value) != shape_of(value).at[axis])
+    return false;
+  const int32_t *numbers = node_constant(value->node)->data;
+  for (int64_t i = 0; i < elements_of(value); i++) {
+    if (numbers[i] != i) return false;
+  }
+  return true;
+}
+
+bool is_argmax(const Planner *p, const Node *node, Op *extreme) {
+  static const int64_t ZERO = 0;
+  Ints axes = node_ints(node, ATTR_AXES);
+  if (node->results.count != 2 || axes.count != 1 || p->values[result(node, 0)->id].uses > 0) return false;
+  const Value *positions = operand(node, 1);
+  int64_t length = shape_of(positions).at[axes.at[0]];
+  const void *initial = constant_data(p, array_of(p, operand(node, 3)));
+  DType dtype = dtype_of(result(node, 1));
+  return length >= SHORTEST_ROW && length <= INT32_MAX && (dtype == DT_I32 || dtype == DT_I64) &&
+         dtype_of(positions) == dtype && initial && memcmp(initial, &ZERO, dtype_size(dtype)) == 0 &&
+         dtype_kind(dtype_of(result(node, 0))) != KIND_COMPLEX && counts_along(positions, axes.at[0]) &&
+         is_argmax_body(node->regions.at[0], extreme);
+}
+
+typedef struct {
+  const LaneTable *lanes;
+  int64_t rows, length, size;
+} Search;
+
+typedef struct {
+  const Search *search;
+  const char *x, *extremes, *initial;
+  int32_t *positions;
+} SearchRun;
+
+static int32_t first_position(const SearchRun *run, const char *row, const char *extreme) {
+  const Search *search = run->search;
+  alignas(64) char wanted[BLOCK * sizeof(double)];
+  uint8_t matches[BLOCK];
+  search->lanes->equal(1, &matches[0], extreme, run->initial, NULL, 0);
+  search->lanes->unequal(1, &matches[1], run->initial, run->initial, NULL, 0);
+  if (matches[0] || matches[1]) return 0; /* the initial value wins, and its position is 0 */
+  bool is_nan = false;
+  search->lanes->unequal(1, &is_nan, extreme, extreme, NULL, 0);
+  fill_row(wanted, extreme, MIN(search->length, BLOCK), search->size);
+  for (int64_t start = 0; start < search->length; start += BLOCK) {
+    int64_t n = MIN(search->length - start, BLOCK);
+    const char *block = row + start * search->size;
+    (is_nan ? search->lanes->unequal : search->lanes->equal)(n, matches, block, is_nan ? block : wanted, NULL, 0);
+    const uint8_t *found = memchr(matches, 1, (size_t)n);
+    if (found) return (int32_t)(start + (found - matches));
+  }
+  return 0;
+}
+
+static Status search_rows(const void *context, int64_t start, int64_t stop) {
+  const SearchRun *run = context;
+  int64_t size = run->search->size;
+  for (int64_t row = start; row < stop; row++) {
+    run->positions[row] = first_position(run, run->x + row * run->search->length * size, run->extremes + row * size);
+  }
+  return OK;
+}
+
+static Status run_search(const void *plan, void *const *inputs, void *const *outputs) {
+  const Search *search = plan;
+  SearchRun run = {search, inputs[0], inputs[1], inputs[2], outputs[0]};
+  return parallel_for(search->rows, 30000 + search->length * 100, search_rows, &run);
+}
+
+static const Region *extreme_region(Arena *arena, Op extreme, DType dtype) {
+  Builder b = build_begin(arena, (Location){0});
+  const Value *x = build_param(&b, (Type){dtype});
+  const Value *y = build_param(&b, (Type){dtype});
+  return build_end(&b, VALUES(build_binary(&b, extreme, x, y)));
+}
+
+Status plan_argmax(Planner *p, const Node *node, Op extreme) {
+  int64_t axis = node_ints(node, ATTR_AXES).at[0];
+  int rank = rank_of(operand(node, 0));
+  DType dtype = native_dtype(dtype_of(result(node, 0)));
+  Dims order = dims_other_axes(rank, INTS(axis));
+  dims_push(&order, axis);
+  Array x = array_dense(p, array_convert(p, array_transpose(p, reduction_input(p, node, 0), VIEW(order)), dtype));
+  Array initial = array_convert(p, reduction_initial(p, node, 0), dtype);
+  Body *body = NEW(p->arena, Body);
+  TRY(body_compile(p->arena, extreme_region(p->arena, extreme, dtype), body));
+  Array extremes = array_reduce(p, body, x, INTS(rank - 1), initial);
+
+  const Value *out = result(node, 1);
+  Search *search = NEW(p->arena, Search);
+  *search = (Search){lane_table(dtype), elements_of(out), x.type.shape.at[rank - 1], (int64_t)dtype_size(dtype)};
+  Array positions =
+      step_compute(p, run_search, search, 3, (Array[]){x, extremes, initial}, (Type){DT_I32, shape_of(out)});
+  define(p, out, array_convert(p, positions, dtype_of(out)));
+  return OK;
+}

@@ -1,0 +1,320 @@
+/* Reading and writing at positions that are known only at run time. */
+#include "base/parallel.h"
+#include "host/body.h"
+#include "host/ops/ops.h"
+
+static int64_t read_index(const void *indices, int64_t position, DType dtype) {
+  switch (dtype) {
+    case DT_I32: return ((const int32_t *)indices)[position];
+    case DT_U32: return ((const uint32_t *)indices)[position];
+    case DT_U64: return (int64_t)MIN(((const uint64_t *)indices)[position], INT64_MAX);
+    default: return ((const int64_t *)indices)[position];
+  }
+}
+
+/* In one of the types that read_index() knows. */
+static Array as_indices(Planner *p, Array array) {
+  return dtype_size(array.type.dtype) < sizeof(int32_t) ? array_convert(p, array, DT_I32) : array;
+}
+
+/* An axis along which an index picks the start of a window. */
+typedef struct {
+  int64_t last_start;
+  int64_t pitch; /* in bytes */
+} IndexedAxis;
+
+typedef struct {
+  DType dtype;
+  LIST(IndexedAxis) axes;
+} Indexing;
+
+static void add_indexed_axis(Planner *p, Indexing *indexing, Array array, int64_t axis, int64_t window) {
+  int64_t pitch = array.strides.at[axis] * (int64_t)dtype_size(array.type.dtype);
+  PUSH(p->arena, indexing->axes, (IndexedAxis){array.type.shape.at[axis] - window, pitch});
+}
+
+static int64_t clamped_offset(IndexedAxis axis, int64_t start) {
+  return MAX(MIN(start, axis.last_start), 0) * axis.pitch;
+}
+
+/* ---- Dynamic slices */
+
+enum { SMALLEST_WINDOW = 256 }; /* bytes; a smaller slice is quicker to copy than to point at */
+
+typedef struct {
+  Indexing indexing;
+  Walk walk;
+} DynamicSlice;
+
+/* Notes the starts that can matter, and returns them. `first` is the position of the first among the node's operands.
+ */
+static Array *plan_starts(Planner *p, Indexing *indexing, Array array, Ints window, int first) {
+  Array *starts = NEW_ARRAY(p->arena, Array, window.count);
+  FOR_EACH (size, window) {
+    if (size == array.type.shape.at[size_index]) continue;
+    Array start = as_indices(p, array_of(p, operand(p->node, first + size_index)));
+    indexing->dtype = start.type.dtype;
+    starts[indexing->axes.count] = start;
+    add_indexed_axis(p, indexing, array, size_index, size);
+  }
+  return starts;
+}
+
+static int64_t window_offset(const Indexing *indexing, void *const *starts) {
+  int64_t offset = 0;
+  FOR_EACH (axis, indexing->axes) offset += clamped_offset(axis, read_index(starts[axis_index], 0, indexing->dtype));
+  return offset;
+}
+
+static Status run_dynamic_slice(const void *plan, void *const *inputs, void *const *outputs) {
+  const DynamicSlice *slice = plan;
+  walk_copy(&slice->walk, outputs[0], (char *)inputs[0] + window_offset(&slice->indexing, inputs + 1));
+  return OK;
+}
+
+/* Points the output into the operand, which it keeps alive. This is how a scan reads stacked weights. */
+static Status run_window(const Step *step, Frame *frame) {
+  const DynamicSlice *slice = step->plan;
+  FOR_EACH (input, step->inputs) frame->pointers[input_index] = frame_data(frame, input);
+  const Slot *source = &frame->slots[step->inputs.at[0].slot];
+  Slot *window = &frame->slots[step->outputs.at[0].slot];
+  slot_borrow(window, source);
+  if (source->owns_blob) slot_adopt(window, blob_retain(source->blob));
+  window->data = (char *)frame->pointers[0] + window_offset(&slice->indexing, frame->pointers + 1);
+  return OK;
+}
+
+Status plan_dynamic_slice(Planner *p, const Node *node) {
+  Array x = array_of(p, operand(node, 0));
+  Type type = result(node, 0)->type;
+  DynamicSlice *slice = NEW(p->arena, DynamicSlice);
+  const Array *starts = plan_starts(p, &slice->indexing, x, type.shape, 1);
+  Step *step = step_add(p, NULL, slice);
+  step_read(p, step, x);
+  for (int i = 0; i < slice->indexing.axes.count; i++) step_read(p, step, starts[i]);
+  Array out = step_write(p, step, type);
+  if (type_bytes(type) < SMALLEST_WINDOW || p->values[operand(node, 0)->id].is_updated) {
+    step->kernel = run_dynamic_slice;
+    slice->walk = walk_plan_copy(p->arena, type.shape, x.strides, NO_INTS, dtype_size(type.dtype));
+  } else {
+    step->control = run_window;
+    p->slots.at[out.slot].is_window = true;
+    out.strides = x.strides;
+  }
+  define(p, result(node, 0), out);
+  return OK;
+}
+
+static Status run_dynamic_update(const void *plan, void *const *inputs, void *const *outputs) {
+  const DynamicSlice *slice = plan;
+  walk_copy(&slice->walk, (char *)outputs[0] + window_offset(&slice->indexing, inputs + 2), inputs[1]);
+  return OK;
+}
+
+Status plan_dynamic_update_slice(Planner *p, const Node *node) {
+  Array update = array_of(p, operand(node, 1));
+  if (type_elements(update.type) == 0) {
+    define(p, result(node, 0), array_of(p, operand(node, 0)));
+    return OK;
+  }
+  Array x = dense_of(p, operand(node, 0));
+  DynamicSlice *slice = NEW(p->arena, DynamicSlice);
+  const Array *starts = plan_starts(p, &slice->indexing, x, update.type.shape, 2);
+  slice->walk = walk_plan_copy(p->arena, update.type.shape, update.strides, x.strides, dtype_size(x.type.dtype));
+  Step *step = step_add(p, run_dynamic_update, slice);
+  define(p, result(node, 0), step_update(p, step, x));
+  step_read(p, step, update);
+  for (int i = 0; i < slice->indexing.axes.count; i++) step_read(p, step, starts[i]);
+  return OK;
+}
+
+/* ---- What gather and scatter share. Each index vector places a window in the operand, and pairs it with one in the
+ * other array: gather's result, or scatter's updates. The walks are in elements, `from` the operand `to` the other. */
+
+typedef struct {
+  Indexing indexing;
+  Walk batch, window;
+} Windows;
+
+/* Dense, with the index vectors last. */
+static Array index_vectors(Planner *p, const Value *value) {
+  Array indices = array_of(p, value);
+  int64_t axis = node_int(p->node, ATTR_INDEX_VECTOR_AXIS);
+  if (axis < rank_of(value)) {
+    Dims order = dims_other_axes(rank_of(value), INTS(axis));
+    dims_push(&order, axis);
+    indices = array_transpose(p, indices, VIEW(order));
+  }
+  return array_dense(p, as_indices(p, indices));
+}
+
+/* `other` is the shape of a dense array. Offsets come out in units of `size`. */
+static Windows plan_windows(Planner *p, Array x, Ints other, DType index_dtype, size_t size) {
+  const Node *node = p->node;
+  Dims other_strides = dims_strides(other);
+  Ints window_axes = node_ints(node, ATTR_WINDOW_AXES);
+  Dims dropped = dims_from(node_ints(node, ATTR_COLLAPSED_AXES));
+  dims_append(&dropped, node_ints(node, ATTR_OPERAND_BATCH));
+  Dims spanned = dims_other_axes(x.type.shape.count, VIEW(dropped));
+  Dims shape = dims_pick(other, window_axes);
+  Dims from = dims_pick(x.strides, VIEW(spanned));
+  Dims to = dims_pick(VIEW(other_strides), window_axes);
+  Windows windows = {{index_dtype}, .window = walk_plan(p->arena, VIEW(shape), VIEW(from), VIEW(to), size)};
+  FOR_EACH (axis, node_ints(node, ATTR_INDEX_MAP)) {
+    int position = ints_find(VIEW(spanned), axis);
+    int64_t last_start = x.type.shape.at[axis] - (position < 0 ? 1 : shape.at[position]);
+    PUSH(p->arena, windows.indexing.axes, (IndexedAxis){last_start, x.strides.at[axis] * (int64_t)size});
+  }
+
+  Dims batch_axes = dims_other_axes(other.count, window_axes);
+  shape = dims_pick(other, VIEW(batch_axes));
+  to = dims_pick(VIEW(other_strides), VIEW(batch_axes));
+  from = dims_filled(shape.count, 0);
+  FOR_EACH (axis, node_ints(node, ATTR_INDEX_BATCH)) {
+    int64_t position = axis - (axis > node_int(node, ATTR_INDEX_VECTOR_AXIS));
+    from.at[position] = x.strides.at[node_ints(node, ATTR_OPERAND_BATCH).at[axis_index]];
+  }
+  windows.batch = walk_plan(p->arena, VIEW(shape), VIEW(from), VIEW(to), size);
+  return windows;
+}
+
+/* ---- Gather */
+
+typedef struct {
+  const Windows *windows;
+  const char *x;
+  const void *indices;
+  char *out;
+} GatherRun;
+
+static Status gather_windows(const void *context, int64_t start, int64_t stop) {
+  const GatherRun *run = context;
+  const Indexing *indexing = &run->windows->indexing;
+  const Walk *window = &run->windows->window;
+  for (int64_t i = start; i < stop; i++) {
+    Offsets at = walk_offsets(&run->windows->batch, i);
+    FOR_EACH (axis, indexing->axes) {
+      at.from += clamped_offset(axis, read_index(run->indices, i * indexing->axes.count + axis_index, indexing->dtype));
+    }
+    if (window->count == 1) {
+      copy_element(run->out + at.to, run->x + at.from, window->element_size);
+    } else {
+      walk_copy(window, run->out + at.to, run->x + at.from);
+    }
+  }
+  return OK;
+}
+
+static Status run_gather(const void *plan, void *const *inputs, void *const *outputs) {
+  const Windows *windows = plan;
+  int64_t cost = 3000 + windows->window.count * 300;
+  return parallel_for(windows->batch.count, cost, gather_windows,
+                      &(GatherRun){windows, inputs[0], inputs[1], outputs[0]});
+}
+
+static Status run_zeros(const void *bytes, void *const *inputs, void *const *outputs) {
+  (void)inputs;
+  memset(outputs[0], 0, *(const size_t *)bytes);
+  return OK;
+}
+
+Status plan_gather(Planner *p, const Node *node) {
+  Type type = result(node, 0)->type;
+  Array x = array_of(p, operand(node, 0));
+  if (type_elements(x.type) == 0) { /* there is nothing to read, and the result is unspecified */
+    size_t bytes = type_bytes(type);
+    step_write_results(p, step_add(p, run_zeros, arena_copy(p->arena, &bytes, 1, sizeof bytes)));
+    return OK;
+  }
+  Array indices = index_vectors(p, operand(node, 1));
+  Windows *windows = NEW(p->arena, Windows);
+  *windows = plan_windows(p, x, type.shape, indices.type.dtype, dtype_size(type.dtype));
+  define(p, result(node, 0), step_compute(p, run_gather, windows, 2, (Array[]){x, indices}, type));
+  return OK;
+}
+
+/* ---- Scatter. Its inputs are the operands, the indices and the updates. Windows are applied in order. */
+
+typedef struct {
+  Windows windows; /* in elements, since the operands may differ in type */
+  Body body;
+  bool replaces; /* the body just returns the updates */
+  LIST(int64_t) sizes;
+} Scatter;
+
+/* Moves `at` to the `i`th window, and says whether all of that lies in the operand. */
+static bool place_window(const Indexing *indexing, const void *indices, int64_t i, Offsets *at) {
+  FOR_EACH (axis, indexing->axes) {
+    int64_t start = read_index(indices, i * indexing->axes.count + axis_index, indexing->dtype);
+    if (start < 0 || start > axis.last_start) return false;
+    at->from += start * axis.pitch;
+  }
+  return true;
+}
+
+typedef struct {
+  const Scatter *scatter;
+  void *const *updates, *const *outputs;
+  void **arguments;
+  BodyRun *body;
+} ScatterRun;
+
+static void scatter_row(const ScatterRun *run, Offsets at, int64_t n) {
+  const Scatter *scatter = run->scatter;
+  int count = scatter->sizes.count;
+  FOR_EACH (size, scatter->sizes) {
+    void *target = run->arguments[size_index] = (char *)run->outputs[size_index] + at.from * size;
+    void *update = run->arguments[count + size_index] = (char *)run->updates[size_index] + at.to * size;
+    if (scatter->replaces) memcpy(target, update, (size_t)(n * size));
+  }
+  if (!scatter->replaces) body_apply(run->body, n, run->arguments, run->arguments);
+}
+
+static void scatter_window(const ScatterRun *run, Offsets start) {
+  const Walk *window = &run->scatter->windows.window;
+  WalkAxis last = window->axes[window->rank - 1];
+  int64_t row = last.from == 1 && last.to == 1 ? last.size : 1;
+  for (int64_t first = 0; first < window->count; first += row) {
+    Offsets at = walk_offsets(window, first);
+    for (int64_t done = 0; done < row; done += BLOCK) {
+      scatter_row(run, (Offsets){start.from + at.from + done, start.to + at.to + done}, MIN(row - done, BLOCK));
+    }
+  }
+}
+
+static Status run_scatter(const void *plan, void *const *inputs, void *const *outputs) {
+  const Scatter *scatter = plan;
+  const Windows *windows = &scatter->windows;
+  int count = scatter->sizes.count;
+  BodyRun body;
+  TRY(body_open(&body, &scatter->body, MIN(windows->window.count, BLOCK)));
+  ScatterRun run = {scatter, inputs + count + 1, outputs, body.pointers, &body};
+  for (int64_t i = 0; i < windows->batch.count; i++) {
+    Offsets at = walk_offsets(&windows->batch, i);
+    if (place_window(&windows->indexing, inputs[count], i, &at)) scatter_window(&run, at);
+  }
+  return body_close(&body);
+}
+
+Status plan_scatter(Planner *p, const Node *node) {
+  int count = node->results.count;
+  const Region *region = node->regions.at[0];
+  Scatter *scatter = NEW(p->arena, Scatter);
+  TRY(body_compile(p->arena, region, &scatter->body));
+  scatter->replaces = true;
+  Array *arrays = NEW_ARRAY(p->arena, Array, 2 * count);
+  FOR_EACH (value, region->results) {
+    int i = value_index;
+    scatter->replaces &= value == region->params.at[count + i];
+    PUSH(p->arena, scatter->sizes, (int64_t)dtype_size(dtype_of(value)));
+    arrays[i] = array_convert(p, dense_of(p, operand(node, i)), dtype_of(value));
+    arrays[count + i] = array_convert(p, dense_of(p, operand(node, count + 1 + i)), dtype_of(value));
+  }
+  Array indices = index_vectors(p, operand(node, count));
+  scatter->windows = plan_windows(p, arrays[0], arrays[count].type.shape, indices.type.dtype, 1);
+  Step *step = step_add(p, run_scatter, scatter);
+  FOR_EACH (value, node->results) define(p, value, step_update(p, step, arrays[value_index]));
+  step_read(p, step, indices);
+  for (int i = 0; i < count; i++) step_read(p, step, arrays[count + i]);
+  return OK;
+}

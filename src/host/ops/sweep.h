@@ -1,0 +1,13 @@
+/* The general way to reduce: take a block of results, and feed the body their first elements, then their second, and
+ * so on. It keeps the order, so it suits any body, and it is quick when there are many results. */
+#pragma once
+
+#include "host/planner.h"
+
+/* Each of `inputs` has the axes of the node's results, and then the axes to reduce. The initial values
+ * are the node's. If there is a `mask`, a bool array of the same shape, elements where it is false are skipped. */
+MUST_USE Status plan_sweep(Planner *p, const Node *node, const Array *inputs, const Array *mask);
+
+/* The node's `index`th initial value, and operand, in the type of its body. */
+Array reduction_initial(Planner *p, const Node *node, int index);
+Array reduction_input(Planner *p, const Node *node, int index);

@@ -1,0 +1,106 @@
+#include "host/routine.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+Status frame_open(Frame *frame, const Routine *routine, const HostContext *context) {
+  size_t bytes = (size_t)routine->slot_count * sizeof(Slot) + (size_t)routine->widest_step * sizeof(void *);
+  frame->routine = routine;
+  frame->context = context;
+  frame->slots = bytes <= sizeof frame->room ? frame->room : malloc(bytes);
+  if (!frame->slots) return status_out_of_memory();
+  frame->pointers = (void **)(frame->slots + routine->slot_count);
+  for (int i = 0; i < routine->slot_count; i++) frame->slots[i].owns_blob = false;
+  FOR_EACH (constant, routine->constants) {
+    frame->slots[constant.slot].data = constant.blob->data;
+    frame->slots[constant.slot].blob = constant.blob;
+  }
+  return OK;
+}
+
+void frame_close(Frame *frame) {
+  if (!frame->slots) return;
+  for (int i = 0; i < frame->routine->slot_count; i++) slot_release(&frame->slots[i]);
+  if (frame->slots != frame->room) free(frame->slots);
+}
+
+static void slot_make_inline(Slot *slot) {
+  slot->data = slot->inline_bytes;
+  slot->blob = NULL;
+  slot->owns_blob = false;
+}
+
+/* A new reference to the slot's blob, which is the slot's own if it has no more use for it. */
+static Blob *take_blob(Slot *slot, bool is_last) {
+  if (!is_last || !slot->owns_blob) return blob_retain(slot->blob);
+  slot->owns_blob = false;
+  return slot->blob;
+}
+
+void slot_receive(Slot *slot, Slot *slots, Input input) {
+  Slot *from = &slots[input.slot];
+  if (from->blob) {
+    slot_adopt(slot, take_blob(from, input.is_last));
+    return;
+  }
+  slot_make_inline(slot);
+  if (from->data == from->inline_bytes) {
+    memcpy(slot->inline_bytes, from->inline_bytes, INLINE_BYTES);
+  } else {
+    memcpy(slot->inline_bytes, from->data, input.bytes);
+  }
+}
+
+Status frame_export(Frame *frame, Input input, Blob **blob) {
+  Slot *slot = &frame->slots[input.slot];
+  if (!slot->blob) return blob_create_copy(slot->data, input.bytes, blob);
+  *blob = take_blob(slot, input.is_last);
+  return OK;
+}
+
+static bool reuse_input(const Step *step, Slot *slots, const Output *output) {
+  FOR_EACH (index, output->reusable) {
+    Slot *from = &slots[step->inputs.at[index].slot];
+    if (step->inputs.at[index].is_last && from->owns_blob && blob_is_writable(from->blob)) {
+      slot_adopt(&slots[output->slot], take_blob(from, /*is_last=*/true));
+      return true;
+    }
+  }
+  return false;
+}
+
+static Status allocate(const Step *step, Frame *frame, const Output *output) {
+  Slot *slot = &frame->slots[output->slot];
+  if (reuse_input(step, frame->slots, output)) return OK;
+  if (output->bytes <= INLINE_BYTES) {
+    slot_make_inline(slot);
+  } else {
+    Blob *blob = NULL;
+    TRY(blob_create(output->bytes, &blob));
+    slot_adopt(slot, blob);
+  }
+  if (output->is_update) memcpy(slot->data, frame->pointers[output->reusable.at[0]], output->bytes);
+  return OK;
+}
+
+static Status run_kernel(const Step *step, Frame *frame) {
+  void **outputs = frame->pointers + step->inputs.count;
+  for (int i = 0; i < step->inputs.count; i++) frame->pointers[i] = frame_data(frame, step->inputs.at[i]);
+  for (int i = 0; i < step->outputs.count; i++) {
+    TRY(allocate(step, frame, &step->outputs.at[i]));
+    outputs[i] = frame->slots[step->outputs.at[i].slot].data;
+  }
+  return step->kernel(step->plan, frame->pointers, outputs);
+}
+
+Status frame_run(Frame *frame) {
+  const Routine *routine = frame->routine;
+  FOR_EACH (slot, routine->unused_params) slot_release(&frame->slots[slot]);
+  for (int i = 0; i < routine->steps.count; i++) {
+    const Step *step = routine->steps.at[i];
+    Status status = step->kernel ? run_kernel(step, frame) : step->control(step, frame);
+    if (status) return step->kernel ? status_at(step->node, status) : status;
+    FOR_EACH (slot, step->dying) slot_release(&frame->slots[slot]);
+  }
+  return OK;
+}

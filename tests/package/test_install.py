@@ -1,0 +1,64 @@
+"""The demo runs, quietly, from the checkout and from a clean environment outside it."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import jax
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
+DEMO = ROOT / "examples" / "dense.py"
+
+
+def check_demo_output(result):
+    devices, answer = result.stdout.splitlines()
+    assert devices == "[QnnDevice(id=0)]"
+    assert answer.startswith("(128, 512) ")
+    assert float(answer.split()[-1]) == pytest.approx(512, abs=0.5)
+    warning, _source_line = result.stderr.splitlines()
+    assert "DeprecationWarning: backend and device argument on jit is deprecated" in warning
+
+
+def test_the_demo_takes_one_launch(run_python, npu):
+    with npu.watch() as seen:
+        check_demo_output(run_python(DEMO.read_text()))
+    assert seen.launches == 1
+
+
+@pytest.fixture
+def run(tmp_path):
+    """Runs a command outside the checkout, with none of our variables."""
+    environment = {n: v for n, v in os.environ.items() if not n.startswith(("JAX_", "QNN_", "PYTHONPATH"))}
+    environment["XDG_CACHE_HOME"] = str(tmp_path / "cache")
+
+    def run(*command):
+        result = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
+        assert result.returncode == 0, result.stdout + result.stderr
+        return result
+
+    return run
+
+
+def install_and_run_demo(run, folder, requirement):
+    python = folder / "venv" / "bin" / "python"
+    run(sys.executable, "-m", "venv", folder / "venv")
+    run(python, "-m", "pip", "install", "--no-compile", requirement, f"jax=={jax.__version__}")
+    check_demo_output(run(python, shutil.copy(DEMO, folder)))
+    found_by_jax_alone = run(python, "-c", "import jax; print(jax.default_backend(), jax.devices('qnn'))")
+    assert (found_by_jax_alone.stdout, found_by_jax_alone.stderr) == ("cpu [QnnDevice(id=0)]\n", "")
+
+
+@pytest.mark.install
+def test_a_wheel_built_from_the_source_archive_installs(run, tmp_path):
+    run(sys.executable, "-m", "build", "--outdir", tmp_path, ROOT)
+    [wheel] = tmp_path.glob("jax_qnn-*-py3-none-*.whl")
+    assert not wheel.name.endswith("-any.whl")
+    install_and_run_demo(run, tmp_path, wheel)
+
+
+@pytest.mark.install
+def test_a_git_url_installs(run, tmp_path):
+    install_and_run_demo(run, tmp_path, f"git+{ROOT.as_uri()}")

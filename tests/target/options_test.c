@@ -1,0 +1,81 @@
+#include "target/options.h"
+
+#include <stdlib.h>
+
+#include "base/log.h"
+#include "check.h"
+
+#define READ(options, ...) options_read((const Setting[]){__VA_ARGS__}, COUNT_OF(((const Setting[]){__VA_ARGS__})), options)
+
+static Status defaults_are_the_first_values(void *arena) {
+  (void)arena;
+  Options options;
+  TRY(options_read(NULL, 0, &options));
+  CHECK(options.backend == BACKEND_HTP && options.chip == chip_default() && options.placement == PLACEMENT_AUTO);
+  CHECK(options.verify == VERIFY_FIRST && options.tune == TUNE_QUICK && options.power == POWER_BURST);
+  CHECK(options.vtcm_mb == 0 && !options.frozen && log_is_on(LOG_WARNING) && !log_is_on(LOG_INFO));
+  return OK;
+}
+
+static Status values_ignore_case_and_outer_spaces(void *arena) {
+  (void)arena;
+  Options options;
+  TRY(READ(&options, {"placement", " Strict\t"}, {"power", "DEFAULT"}, {"soc", " sm8650 "}, {"vtcm_mb", " 4 "}));
+  CHECK(options.placement == PLACEMENT_STRICT && options.power == POWER_DEFAULT);
+  CHECK(options.chip->id == 57 && options.vtcm_mb == 4);
+  return OK;
+}
+
+static Status a_setting_overrides_the_environment(void *arena) {
+  (void)arena;
+  Options options;
+  setenv("JAX_QNN_VERIFY", "off", 1);
+  setenv("JAX_QNN_TUNE", "full", 1);
+  TRY(READ(&options, {"verify", "always"}));
+  CHECK(options.verify == VERIFY_ALWAYS && options.tune == TUNE_FULL);
+  unsetenv("JAX_QNN_VERIFY");
+  setenv("JAX_QNN_TUNE", "", 1);
+  TRY(options_read(NULL, 0, &options));
+  CHECK(options.verify == VERIFY_FIRST && options.tune == TUNE_QUICK);
+  return OK;
+}
+
+static Status errors_list_what_is_valid(void *arena) {
+  (void)arena;
+  Options options;
+  CHECK_FAILS(READ(&options, {"plcement", "all"}), "'plcement'; the valid ones are backend, soc, placement");
+  CHECK_FAILS(READ(&options, {"tune", "fast"}), "'fast'; the valid ones are quick, full, off");
+  CHECK_FAILS(READ(&options, {"soc", "pentium"}), "SM8650");
+  CHECK_FAILS(READ(&options, {"soc", "SM8650"}, {"vtcm_mb", "9"}), "from 1 to 8");
+  CHECK_FAILS(READ(&options, {"vtcm_mb", "4 MB"}), "whole numbers");
+  setenv("JAX_QNN_CHIP", "57", 1);
+  CHECK_FAILS(options_read(NULL, 0, &options), "JAX_QNN_CHIP; the valid ones are JAX_QNN_BACKEND, JAX_QNN_SOC");
+  unsetenv("JAX_QNN_CHIP");
+  return OK;
+}
+
+static Status folders_fall_back_in_order(void *arena) {
+  (void)arena;
+  Options options;
+  unsetenv("JAX_QNN_LIBRARY_DIR");
+  setenv("QNN_SDK_ROOT", "/no/such/sdk", 1);
+  CHECK(!options_library_dir());
+  TRY(options_set_fallback_library_dir("/wheel"));
+  CHECK(strcmp(options_library_dir(), "/wheel") == 0);
+  setenv("JAX_QNN_LIBRARY_DIR", "/Variable", 1);
+  CHECK(strcmp(options_library_dir(), "/Variable") == 0);
+  TRY(READ(&options, {"library_dir", "/setting"}));
+  CHECK(strcmp(options_library_dir(), "/setting") == 0);
+
+  setenv("XDG_CACHE_HOME", "/cache", 1);
+  CHECK(strcmp(options_cache_dir(), "/cache/jax_qnn") == 0);
+  setenv("JAX_QNN_CACHE_DIR", " OFF", 1);
+  CHECK(!options_cache_dir());
+  return OK;
+}
+
+int main(void) {
+  return RUN_TESTS(TEST(defaults_are_the_first_values), TEST(values_ignore_case_and_outer_spaces),
+                   TEST(a_setting_overrides_the_environment), TEST(errors_list_what_is_valid),
+                   TEST(folders_fall_back_in_order));
+}

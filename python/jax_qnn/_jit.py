@@ -13,7 +13,7 @@ import jax
 from jax_qnn import _native
 from jax_qnn._frozen import FrozenArguments
 from jax_qnn._internals import jitted as jit_internals
-from jax_qnn._internals.backends import PLATFORM
+from jax_qnn._internals.backends import PLATFORM, start_without_library
 
 _PREFIX = "qnn_"
 _JAX_KEYWORDS = frozenset(inspect.signature(jax.jit).parameters) - {"fun"}
@@ -48,6 +48,7 @@ class QnnFunction:
         self._frozen_argnums = frozen_argnums
         self._jax_keywords, self._options = _split_keywords(keywords)
         _native.apply_settings(self._options)
+        self._may_lack_library = self._options.get("placement", "").strip().lower() == "host"
         self._by_frozen_marks: dict[str, Any] = {}
         self._jitted = self._jit(self._options)
         self._frozen = None if frozen_argnums is None else FrozenArguments(fun, frozen_argnums, self._jax_keywords)
@@ -64,6 +65,9 @@ class QnnFunction:
 
     def specialize(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         """The jitted function that serves these arguments."""
+        if self._may_lack_library:
+            start_without_library()
+            self._may_lack_library = False
         # A transformation changes the arguments of the program, so under one the plugin guesses what to freeze.
         if self._frozen is None or jit_internals.is_tracing():
             return self._jitted

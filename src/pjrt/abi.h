@@ -42,6 +42,10 @@ static inline Chars chars_of(const char *string) {
   return (Chars){string, strlen(string)};
 }
 
+static inline bool chars_equal(Chars chars, const char *string) {
+  return chars.count == strlen(string) && memcmp(chars.at, string, chars.count) == 0;
+}
+
 typedef struct {
   const void *at;
   size_t count;

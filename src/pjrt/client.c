@@ -12,16 +12,16 @@ typedef struct {
   QnnLibraryInfo library; /* without a version when placement=host needs none */
 } Platform;
 
-static Status find_platform(Platform *platform) {
+static Status find_platform(bool is_host_only, Platform *platform) {
   *platform = (Platform){0};
   TRY(options_read(NULL, 0, &platform->options));
-  if (platform->options.placement == PLACEMENT_HOST) return OK;
+  if (is_host_only || platform->options.placement == PLACEMENT_HOST) return OK;
   return qnn_library_probe(platform->options.backend, &platform->library);
 }
 
 bool client_would_have_hardware(void) {
   Platform platform;
-  Status status = find_platform(&platform);
+  Status status = find_platform(/*is_host_only=*/false, &platform);
   bool has_hardware = !status && platform.library.version && !platform.library.is_simulator;
   status_destroy(status);
   return has_hardware;
@@ -42,14 +42,23 @@ static void describe_device(const Platform *platform, char *kind, size_t size) {
 
 typedef struct {
   Header header;
-  Span options; /* JAX gives every plugin the same ones, so none are ours */
+  const NamedValue *options;
+  size_t option_count;
   void *key_value_store[4];
   Client *client;
 } CreateArgs;
 
+/* JAX gives every plugin the same options, so those that are not ours are no error. */
+static bool asks_for_host_only(const CreateArgs *args) {
+  for (size_t i = 0; i < args->option_count; i++) {
+    if (chars_equal(args->options[i].name, "qnn_host_only")) return true;
+  }
+  return false;
+}
+
 ENTRY(client_create, CreateArgs, 72) {
   Platform platform;
-  TRY(find_platform(&platform));
+  TRY(find_platform(asks_for_host_only(args), &platform));
   TRY(queue_start());
   Client *client = calloc(1, sizeof *client);
   if (!client) return status_out_of_memory();

@@ -144,7 +144,7 @@ typedef QUERY(const SourceProgram *program; Chars options; Executable * executab
 
 ENTRY(client_compile, CompileArgs, 56) {
   Chars format = args->program->format;
-  if (format.count != 4 || memcmp(format.at, "mlir", 4) != 0) {
+  if (!chars_equal(format, "mlir")) {
     return status_error(STATUS_UNIMPLEMENTED, "the qnn plugin compiles StableHLO, not the format '%.*s'",
                         (int)format.count, format.at);
   }

@@ -78,7 +78,9 @@ def diffrax_solves():
         term = diffrax.ODETerm(lambda t, y, _: jnp.array([y[1], rate * (1 - y[0] ** 2) * y[1] - y[0]]))
         controller = diffrax.PIDController(rtol=1e-5, atol=1e-6)
         times = diffrax.SaveAt(ts=jnp.linspace(0, 2, 5))
-        return diffrax.diffeqsolve(term, solver, 0, 2, 0.1, jnp.ones(2), saveat=times, stepsize_controller=controller).ys
+        return diffrax.diffeqsolve(
+            term, solver, 0, 2, 0.1, jnp.ones(2), saveat=times, stepsize_controller=controller
+        ).ys
 
     return solve(0.5, diffrax.Kvaerno3()), jax.value_and_grad(lambda rate: solve(rate, diffrax.Tsit5()).sum())(0.5)
 

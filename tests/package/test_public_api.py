@@ -39,7 +39,15 @@ def test_the_names_and_signatures():
 
 
 def test_the_fields_of_a_report():
-    assert public_names(jax_qnn.Report) >= {"graphs", "host_ops", "cycles", "spill_bytes", "layers", "frozen", "changes"}
+    assert public_names(jax_qnn.Report) >= {
+        "graphs",
+        "host_ops",
+        "cycles",
+        "spill_bytes",
+        "layers",
+        "frozen",
+        "changes",
+    }
     assert public_names(jax_qnn.Layer) >= {"op", "file", "line", "source", "reason", "graph", "qnn_ops"}
 
 
@@ -72,7 +80,11 @@ def test_the_functions_of_the_earlier_package(monkeypatch, tmp_path):
     assert jax_qnn.get_qnn_sdk_root() is None
     jax_qnn.set_qnn_sdk_root(tmp_path / "absent")
     assert jax_qnn.get_qnn_sdk_root() == str(tmp_path / "absent")
-    assert (jax_qnn.get_backend_name(), jax_qnn.is_native_available(), jax_qnn.is_qnn_sdk_available()) == ("qnn", True, True)
+    assert (jax_qnn.get_backend_name(), jax_qnn.is_native_available(), jax_qnn.is_qnn_sdk_available()) == (
+        "qnn",
+        True,
+        True,
+    )
     expected = {"platform": "qnn", "has_qnn_sdk": True, "qnn_sdk_root": str(tmp_path / "absent")}
     assert jax_qnn.get_target_device_info().items() >= expected.items()
 

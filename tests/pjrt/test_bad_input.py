@@ -78,3 +78,6 @@ def test_host_placement_needs_no_libraries(run_python, tmp_path):
     code = "import jax; x = jax.numpy.ones((2, 2)); print((x @ x).sum(), x.device.platform)"
     result = run_python(code, JAX_QNN_LIBRARY_DIR=tmp_path, JAX_QNN_PLACEMENT="host", JAX_PLATFORMS="qnn,cpu")
     assert (result.stdout, result.stderr) == ("8.0 qnn\n", "")
+    code = "import jax_qnn; y = jax_qnn.jit(lambda x: x * 2, placement='host')(4.0); print(y, y.device.platform)"
+    result = run_python(code, JAX_QNN_LIBRARY_DIR=tmp_path)
+    assert (result.stdout, result.stderr) == ("8.0 qnn\n", "")

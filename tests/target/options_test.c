@@ -5,7 +5,8 @@
 #include "base/log.h"
 #include "check.h"
 
-#define READ(options, ...) options_read((const Setting[]){__VA_ARGS__}, COUNT_OF(((const Setting[]){__VA_ARGS__})), options)
+#define READ(options, ...) \
+  options_read((const Setting[]){__VA_ARGS__}, COUNT_OF(((const Setting[]){__VA_ARGS__})), options)
 
 static Status defaults_are_the_first_values(void *arena) {
   (void)arena;

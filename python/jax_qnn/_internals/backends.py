@@ -25,5 +25,14 @@ def register_failure(message: str, priority: int) -> None:
     xla_bridge.register_backend_factory(PLATFORM, fail, priority=priority, fail_quietly=True)
 
 
+def start_without_library() -> None:
+    """If the backend could not start, starts it for the host executor alone."""
+    if PLATFORM not in xla_bridge.backends():
+        with xla_bridge._backend_lock:
+            if PLATFORM in xla_bridge._backend_errors:
+                xla_bridge._backends[PLATFORM] = xla_bridge.make_pjrt_c_api_client(PLATFORM, {"qnn_host_only": True})
+                del xla_bridge._backend_errors[PLATFORM]
+
+
 def set_priority(priority: int) -> None:
     xla_bridge._backend_factories[PLATFORM].priority = priority

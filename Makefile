@@ -68,7 +68,7 @@ lint: build $(call needs,lint)
 	"$(VENV)/bin/ruff" check
 	"$(VENV)/bin/mypy"
 	$(RUN) .ci/check_includes.py
-	@echo clang-tidy; echo $(filter %.c,$(C_FILES)) | xargs -n 4 -P $(JOBS) "$(VENV)/bin/clang-tidy" -p build/plugin \
+	@echo clang-tidy; echo $(filter %.c,$(C_FILES)) | xargs -n 1 -P $(JOBS) "$(VENV)/bin/clang-tidy" -p build/plugin \
 	  --quiet --extra-arg=-fno-caret-diagnostics --extra-arg=-Wno-unknown-warning-option
 
 format: $(call needs,lint)

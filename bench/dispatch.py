@@ -50,9 +50,8 @@ def _microseconds(*calls: Callable[[], None]) -> list[float]:
 def main() -> None:
     cpu, qnn = jax.devices("cpu")[0], jax.devices("qnn")[0]
     columns = _cases(cpu, jax.jit), _cases(qnn, jax.jit), _cases(qnn, jax_qnn.jit)
-    print(
-        f"{'us a call, JAX ' + jax.__version__:24}{'XLA:CPU':>10}{'jax.jit':>10}{'ratio':>7}{'jax_qnn.jit':>13}{'ratio':>7}"
-    )
+    print(f"Microseconds a call, with JAX {jax.__version__}")
+    print(f"{'':24}{'XLA:CPU':>10}{'jax.jit':>10}{'ratio':>7}{'jax_qnn.jit':>13}{'ratio':>7}")
     for name in columns[0]:
         xla, plain, ours = _microseconds(*(column[name] for column in columns))
         print(f"{name:24}{xla:10.1f}{plain:10.1f}{plain / xla:7.2f}{ours:13.1f}{ours / xla:7.2f}")

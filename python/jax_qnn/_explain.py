@@ -19,7 +19,7 @@ def explain(f: Callable[..., Any], /, *args: Any, **options: Any) -> Report:
     report of a function from `jax_qnn.jit` includes what its calls so far have changed.
     """
     if isinstance(f, types.MethodType) and (isinstance(f.__func__, QnnFunction) or is_jitted(f.__func__)):
-        f, args = f.__func__, (f.__self__, *args)
+        args, f = (f.__self__, *args), f.__func__
     extension = _native.extension()
     with jax.disable_jit(False):
         jitted = as_qnn_function(f, options).specialize(args, {})

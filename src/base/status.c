@@ -5,6 +5,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+#undef status_error
+#undef status_out_of_memory
+
 struct Failure {
   StatusCode code;
   const char *message;

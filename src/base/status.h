@@ -41,3 +41,13 @@ void status_destroy(Status status);
 
 StatusCode status_code(Status failure);
 const char *status_message(Status failure);
+
+/* Clang's analyzer ignores returns_nonnull, and would follow paths on which a failure is OK. */
+#ifdef __clang_analyzer__
+static inline Status status_known_to_fail(Status status) {
+  if (!status) __builtin_unreachable();
+  return status;
+}
+#define status_error(...) status_known_to_fail(status_error(__VA_ARGS__))
+#define status_out_of_memory() status_known_to_fail(status_out_of_memory())
+#endif

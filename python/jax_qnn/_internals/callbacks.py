@@ -8,7 +8,7 @@ from typing import Any
 
 from jax._src import callback, checkify, debugging
 from jax._src.interpreters import mlir
-from jax._src.lib.mlir import ir
+from jaxlib.mlir import ir
 
 from jax_qnn import _callbacks
 from jax_qnn._internals.backends import PLATFORM

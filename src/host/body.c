@@ -16,11 +16,9 @@ static void build_formula(Arena *arena, Body *body) {
   int *registers = NEW_ARRAY(arena, int, region->value_count);
   FOR_EACH (param, region->params) registers[param->id] = formula_input(f, dtype_of(param));
   FOR_EACH (node, region->nodes) {
-    int operands[3] = {0};
-    FOR_EACH (value, node->operands) operands[value_index] = registers[value->id];
     if (node->op == OP_CONSTANT) PUSH(arena, body->constants, node_constant(node)->data);
-    registers[result(node, 0)->id] =
-        node->op == OP_CONSTANT ? formula_input(f, dtype_of(result(node, 0))) : formula_apply(f, node, operands);
+    registers[result(node, 0)->id] = node->op == OP_CONSTANT ? formula_input(f, dtype_of(result(node, 0)))
+                                                             : formula_apply_mapped(f, node, registers);
   }
   FOR_EACH (value, region->results) formula_output(f, registers[value->id]);
   formula_finish(f);
@@ -36,7 +34,7 @@ Status body_compile(Arena *arena, const Region *region, Body *body) {
   if (body->kernel) return OK;
   if (fits_formula(region)) {
     build_formula(arena, body);
-    if (!body->formula.is_unsupported) return OK;
+    if (!body->formula.unsupported) return OK;
   }
   return routine_compile(arena, region, &body->routine);
 }

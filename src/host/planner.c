@@ -21,7 +21,13 @@ static Status (*const PLANNERS[OP_COUNT])(Planner *p, const Node *node) = {
     [OP_DOT] = plan_dot,
     [OP_CONVOLUTION] = plan_convolution,
     [OP_REDUCE] = plan_reduce,
+    [OP_REDUCE_WINDOW] = plan_reduce_window,
     [OP_SCATTER] = plan_scatter,
+    [OP_SELECT_AND_SCATTER] = plan_select_and_scatter,
+    [OP_SORT] = plan_sort,
+    [OP_TOP_K] = plan_top_k,
+    [OP_RNG_BIT_GENERATOR] = plan_rng_bit_generator,
+    [OP_RNG] = plan_rng,
     [OP_CHOLESKY] = plan_library_call,
     [OP_FFT] = plan_library_call,
     [OP_TRIANGULAR_SOLVE] = plan_library_call,
@@ -76,10 +82,14 @@ static Status run_nothing(const void *plan, void *const *inputs, void *const *ou
   return OK;
 }
 
+void plan_nothing(Planner *p) {
+  step_write_results(p, step_add(p, run_nothing, NULL));
+}
+
 static Status plan_node(Planner *p, const Node *node) {
   p->node = node;
   if (computes_nothing(node)) {
-    step_write_results(p, step_add(p, run_nothing, NULL));
+    plan_nothing(p);
     return OK;
   }
   if (is_fusible(node)) return plan_elementwise(p, node);

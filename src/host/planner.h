@@ -58,6 +58,9 @@ Array step_compute(Planner *p, Kernel kernel, const void *plan, int input_count,
 /* Adds the node's results as outputs. */
 void step_write_results(Planner *p, Step *step);
 
+/* Defines the node's results, which are all empty. */
+void plan_nothing(Planner *p);
+
 Input input_of(Array array);
 Array new_array(Planner *p, Type type);
 
@@ -89,6 +92,11 @@ Array array_reshape(Planner *p, Array array, Ints shape);
 Array array_convert(Planner *p, Array array, DType dtype);
 Array array_pad(Planner *p, Array array, Array filler, Ints low, Ints high, Ints interior);
 Array array_constant(Planner *p, Type type, Blob *blob);
+
+Array array_iota(Planner *p, DType dtype, int64_t length);
+
+/* Repeats a vector to fill `shape`, in which it lies along `axis`. */
+Array array_along(Planner *p, Array vector, Ints shape, int64_t axis);
 
 /* Whether `axes` of the array can be walked in order with one stride, and that stride. */
 bool array_merges(Array array, Ints axes, int64_t *stride);

@@ -31,7 +31,6 @@ static int emit(Formula *f, Instruction instruction, DType dtype) {
   instruction.out = new_register(f, dtype);
   f->registers.at[instruction.out].written_at = f->code.count;
   for (int i = 0; i < COUNT_OF(instruction.in); i++) f->registers.at[instruction.in[i]].last_read_at = f->code.count;
-  f->is_unsupported |= !instruction.kernel;
   PUSH(f->arena, f->code, instruction);
   return instruction.out;
 }
@@ -167,7 +166,15 @@ int formula_apply(Formula *f, const Node *node, const int *operands) {
   }
   int in[3] = {0};
   for (int i = 0; i < COUNT_OF(in); i++) in[i] = i < node->operands.count ? widen(f, operands[i]) : in[0];
-  return narrow(f, apply_native(f, node, in, native_dtype(dtype)), dtype);
+  int reg = apply_native(f, node, in, native_dtype(dtype));
+  if (!f->code.at[f->code.count - 1].kernel) f->unsupported = node;
+  return narrow(f, reg, dtype);
+}
+
+int formula_apply_mapped(Formula *f, const Node *node, const int *registers) {
+  int operands[3] = {0};
+  FOR_EACH (value, node->operands) operands[value_index] = registers[value->id];
+  return formula_apply(f, node, operands);
 }
 
 void formula_output(Formula *f, int reg) {

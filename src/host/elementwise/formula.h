@@ -30,7 +30,7 @@ typedef struct {
   LIST(int) inputs;
   LIST(int) outputs;
   int64_t bytes_per_lane;
-  bool is_unsupported; /* some op has no kernel for its type */
+  const Node *unsupported; /* an op that has no kernel for its type, if any */
 } Formula;
 
 /* Each of these returns a register. Only an input may be neither written nor computed by a new instruction. */
@@ -39,6 +39,9 @@ int formula_convert(Formula *f, int x, DType dtype);
 
 /* `node` is elementwise, or a bitcast within one width. */
 int formula_apply(Formula *f, const Node *node, const int *operands);
+
+/* The same, with the operands' registers looked up by value id. */
+int formula_apply_mapped(Formula *f, const Node *node, const int *registers);
 
 void formula_output(Formula *f, int reg);
 

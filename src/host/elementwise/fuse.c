@@ -2,6 +2,7 @@
 
 #include "base/parallel.h"
 #include "host/elementwise/formula.h"
+#include "ir/rewrite.h"
 
 enum {
   LONGEST_CHAIN = 200, /* bounds the recursion, and how long inputs are kept alive */
@@ -166,6 +167,40 @@ Array array_convert(Planner *p, Array array, DType dtype) {
   return converted;
 }
 
+static Status group_finish(const Group *group) {
+  formula_finish(&group->fusion->formula);
+  const Node *node = group->fusion->formula.unsupported;
+  if (!node) return OK;
+  return status_at(node, status_error(STATUS_UNIMPLEMENTED, "%s is not defined for %s", op_name(node->op),
+                                      dtype_name(dtype_of(operand(node, 0)))));
+}
+
+Status array_map(Planner *p, const Region *region, const Array *arguments, Array *mapped) {
+  region = region_prune(p->arena, region);
+  Ints shape = arguments[0].type.shape;
+  Dims still = dims_filled(shape.count, 0);
+  Group group = group_begin(p, shape);
+  Formula *f = &group.fusion->formula;
+  const int *uses = region_count_uses(p->arena, region);
+  int *registers = NEW_ARRAY(p->arena, int, region->value_count);
+  FOR_EACH (param, region->params) {
+    if (uses[param->id]) registers[param->id] = add_input(&group, arguments[param_index]);
+  }
+  FOR_EACH (node, region->nodes) {
+    const Value *value = result(node, 0);
+    if (node->op != OP_CONSTANT) {
+      registers[value->id] = formula_apply_mapped(f, node, registers);
+      continue;
+    }
+    Array scalar = array_constant(p, value->type, node_constant(node));
+    registers[value->id] = add_input(&group, array_view(p, scalar, shape, VIEW(still)));
+  }
+  const Value *out = region->results.at[0];
+  int reg = formula_convert(f, registers[out->id], dtype_of(out)); /* a copy, in case it is an input */
+  *mapped = add_output(&group, group_step(&group), reg, (Type){dtype_of(out), shape});
+  return group_finish(&group);
+}
+
 static Status store(Planner *p, const Value *root) {
   Group group = group_begin(p, shape_of(root));
   add_value(&group, root);
@@ -174,11 +209,7 @@ static Status store(Planner *p, const Value *root) {
     const ValueInfo *info = &p->values[member->id];
     if (info->uses > 0) define(p, member, add_output(&group, step, info->reg, member->type));
   }
-  formula_finish(&group.fusion->formula);
-  if (!group.fusion->formula.is_unsupported) return OK;
-  return status_at(root->node,
-                   status_error(STATUS_UNIMPLEMENTED, "%s, or an op that feeds it, is not defined for its type",
-                                op_name(root->node->op)));
+  return group_finish(&group);
 }
 
 bool is_fusible(const Node *node) {

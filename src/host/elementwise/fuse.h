@@ -8,3 +8,7 @@
 bool is_fusible(const Node *node);
 
 MUST_USE Status plan_elementwise(Planner *p, const Node *node);
+
+/* Applies a scalar region of constants and fusible ops, with one result, to arrays of one shape. The result is dense.
+ */
+MUST_USE Status array_map(Planner *p, const Region *region, const Array *arguments, Array *mapped);

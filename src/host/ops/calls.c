@@ -62,5 +62,6 @@ Status plan_library_call(Planner *p, const Node *node) {
 
 Status plan_custom_call(Planner *p, const Node *node) {
   const char *target = node_string(node, ATTR_TARGET);
-  return strcmp(target, "jax_qnn_python_callback") == 0 ? plan_launch(p, node) : plan_library_call(p, node);
+  if (strcmp(target, "jax_qnn_python_callback") == 0) return plan_launch(p, node);
+  return strcmp(target, "ApproxTopK") == 0 ? plan_approx_top_k(p, node) : plan_library_call(p, node);
 }

@@ -24,16 +24,23 @@ static Status run_short_count(const void *count, void *const *inputs, void *cons
   return OK;
 }
 
+Array array_iota(Planner *p, DType dtype, int64_t length) {
+  Ints shape = ints_copy(p->arena, INTS(length));
+  bool is_short = length <= INT32_MAX && dtype_size(dtype) <= sizeof(int32_t);
+  Type counted = {is_short ? DT_I32 : DT_I64, shape};
+  return array_convert(p, step_compute(p, is_short ? run_short_count : run_count, shape.at, 0, NULL, counted), dtype);
+}
+
+Array array_along(Planner *p, Array vector, Ints shape, int64_t axis) {
+  Dims strides = dims_filled(shape.count, 0);
+  strides.at[axis] = vector.strides.at[0];
+  return array_view(p, vector, shape, VIEW(strides));
+}
+
 Status plan_iota(Planner *p, const Node *node) {
   Type type = result(node, 0)->type;
-  int axis = (int)node_int(node, ATTR_AXIS);
-  Ints length = ints_range(type.shape, axis, axis + 1);
-  bool is_short = length.at[0] <= INT32_MAX && dtype_size(type.dtype) <= sizeof(int32_t);
-  Array numbers = step_compute(p, is_short ? run_short_count : run_count, length.at, 0, NULL,
-                               (Type){is_short ? DT_I32 : DT_I64, length});
-  Dims strides = dims_filled(type.shape.count, 0);
-  strides.at[axis] = 1;
-  return define_result(p, array_view(p, array_convert(p, numbers, type.dtype), type.shape, VIEW(strides)));
+  int64_t axis = node_int(node, ATTR_AXIS);
+  return define_result(p, array_along(p, array_iota(p, type.dtype, type.shape.at[axis]), type.shape, axis));
 }
 
 /* A bitcast to or from a type that leaves part of its byte unused. The first element takes the lowest bits. */

@@ -3,10 +3,6 @@
 #include "base/parallel.h"
 #include "host/body.h"
 
-typedef struct {
-  Walk results, elements;
-} Swept;
-
 /* The step's inputs are the arrays, the mask if any, and then the initial values. */
 typedef struct {
   Body body;
@@ -21,10 +17,13 @@ typedef struct {
 
 enum { ROOM_BYTES = 16 * BLOCK };
 
-static const void *read_swept(const SweepRun *run, int i, int64_t element, int64_t start, int64_t n, char *rooms) {
-  const Swept *array = &run->sweep->arrays.at[i];
-  const char *first = (const char *)run->inputs[i] + walk_offsets(&array->elements, element).from;
-  return walk_read(&array->results, first, start, n, rooms + (ptrdiff_t)i * ROOM_BYTES);
+const void *swept_read(const Swept *swept, const void *data, int64_t element, int64_t start, int64_t n, void *room) {
+  const char *first = (const char *)data + walk_offsets(&swept->elements, element).from;
+  return walk_read(&swept->results, first, start, n, room);
+}
+
+static const void *read_input(const SweepRun *run, int i, int64_t element, int64_t start, int64_t n, char *rooms) {
+  return swept_read(&run->sweep->arrays.at[i], run->inputs[i], element, start, n, rooms + (ptrdiff_t)i * ROOM_BYTES);
 }
 
 static void sweep_block(const SweepRun *run, BodyRun *body, char *rooms, int64_t start, int64_t n) {
@@ -38,7 +37,7 @@ static void sweep_block(const SweepRun *run, BodyRun *body, char *rooms, int64_t
     fill_row(totals[i], run->inputs[sweep->arrays.count + i], n, size);
   }
   for (int64_t element = 0; element < sweep->arrays.at[0].elements.count; element++) {
-    for (int i = 0; i < count; i++) elements[i] = (void *)read_swept(run, i, element, start, n, rooms);
+    for (int i = 0; i < count; i++) elements[i] = (void *)read_input(run, i, element, start, n, rooms);
     if (sweep->arrays.count == count) {
       body_apply(body, n, totals, totals);
       continue;
@@ -46,7 +45,7 @@ static void sweep_block(const SweepRun *run, BodyRun *body, char *rooms, int64_t
     void **candidates = elements + count;
     for (int i = 0; i < count; i++) candidates[i] = rooms + (ptrdiff_t)i * ROOM_BYTES;
     body_apply(body, n, totals, candidates);
-    const void *mask = read_swept(run, count, element, start, n, rooms);
+    const void *mask = read_input(run, count, element, start, n, rooms);
     for (int i = 0; i < count; i++) {
       select_lanes((size_t)sweep->arrays.at[i].results.element_size)(n, totals[i], mask, candidates[i], totals[i], 0);
     }
@@ -74,7 +73,7 @@ static Status run_sweep(const void *plan, void *const *inputs, void *const *outp
                       sweep_blocks, &(SweepRun){sweep, inputs, outputs});
 }
 
-static Swept split_axes(Planner *p, Array array, int rank) {
+Swept swept_plan(Planner *p, Array array, int rank) {
   Ints shape = array.type.shape;
   size_t size = dtype_size(array.type.dtype);
   return (Swept){walk_plan(p->arena, ints_range(shape, 0, rank), ints_range(array.strides, 0, rank), NO_INTS, size),
@@ -99,7 +98,7 @@ Status plan_sweep(Planner *p, const Node *node, const Array *inputs, const Array
   Step *step = step_add(p, run_sweep, sweep);
   for (int i = 0; i < sweep->count + (mask != NULL); i++) {
     Array array = i < sweep->count ? inputs[i] : *mask;
-    PUSH(p->arena, sweep->arrays, split_axes(p, array, rank_of(result(node, 0))));
+    PUSH(p->arena, sweep->arrays, swept_plan(p, array, rank_of(result(node, 0))));
     step_read(p, step, array);
   }
   for (int i = 0; i < sweep->count; i++) step_read(p, step, initials[i]);

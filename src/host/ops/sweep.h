@@ -11,3 +11,13 @@ MUST_USE Status plan_sweep(Planner *p, const Node *node, const Array *inputs, co
 /* The node's `index`th initial value, and operand, in the type of its body. */
 Array reduction_initial(Planner *p, const Node *node, int index);
 Array reduction_input(Planner *p, const Node *node, int index);
+
+/* An array whose first `rank` axes pick a result, and whose others pick one of the elements that make it. */
+typedef struct {
+  Walk results, elements;
+} Swept;
+
+Swept swept_plan(Planner *p, Array array, int rank);
+
+/* As walk_read(): one element for each of `n` results. */
+const void *swept_read(const Swept *swept, const void *data, int64_t element, int64_t start, int64_t n, void *room);

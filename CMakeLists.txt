@@ -30,7 +30,11 @@ find_package(Threads REQUIRED)
 # Everything below the C API. Each binary links only the parts that it calls.
 file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS src/*.c)
 list(FILTER core_sources EXCLUDE REGEX "/src/pjrt/")
-add_library(core STATIC ${core_sources})
+file(GLOB_RECURSE all_sources CONFIGURE_DEPENDS src/*.c src/*.h src/*.def)
+add_custom_command(OUTPUT build_id.c DEPENDS ${all_sources} cmake/build_id.cmake VERBATIM
+                   COMMAND ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR} -DOUTPUT=${PROJECT_BINARY_DIR}/build_id.c
+                           -P ${PROJECT_SOURCE_DIR}/cmake/build_id.cmake)
+add_library(core STATIC ${core_sources} ${PROJECT_BINARY_DIR}/build_id.c)
 target_include_directories(core PUBLIC src)
 target_link_libraries(core PUBLIC Threads::Threads ${CMAKE_DL_LIBS} m)
 

@@ -10,33 +10,23 @@
 #include <unistd.h>
 
 #include "qnn/graphs.h"
-
-static void remove_path(void *path) {
-  (void)remove(path);
-}
-
-/* The arena removes the path. */
-static char *scratch_path(Arena *arena, const char *folder, const char *name) {
-  char *path = arena_printf(arena, "%s/%s", folder, name);
-  arena_defer(arena, remove_path, path);
-  return path;
-}
+#include "scratch.h"
 
 static Status a_missing_library_says_what_was_tried_and_how_to_fix_it(void *arena) {
   const QnnLibrary *library = NULL;
   CHECK_FAILS(qnn_library_open(NULL, BACKEND_HTP, &library), "pip install onnxruntime-qnn");
-  char *root = mkdtemp(scratch_path(arena, P_tmpdir, "sdk-XXXXXX"));
-  CHECK(root);
+  const char *root = scratch_folder(arena);
   CHECK_FAILS(qnn_library_open(root, BACKEND_HTP, &library), arena_printf(arena, "tried %s/libQnnHtp.so, ", root));
-  CHECK(!close(creat(scratch_path(arena, root, "libQnnHtp.so"), S_IRWXU)));
+  CHECK(!close(creat(arena_printf(arena, "%s/libQnnHtp.so", root), S_IRWXU)));
   CHECK_FAILS(qnn_library_open(root, BACKEND_HTP, &library), "file too short");
   return OK;
 }
 
 static Status load_from_sdk(Arena *arena) {
-  char *root = mkdtemp(scratch_path(arena, P_tmpdir, "sdk-XXXXXX"));
-  CHECK(root && !mkdir(scratch_path(arena, root, "lib"), S_IRWXU));
-  CHECK(options_library_dir() && !symlink(options_library_dir(), scratch_path(arena, root, "lib/x86_64-linux-clang")));
+  const char *root = scratch_folder(arena);
+  CHECK(!mkdir(arena_printf(arena, "%s/lib", root), S_IRWXU));
+  CHECK(options_library_dir() &&
+        !symlink(options_library_dir(), arena_printf(arena, "%s/lib/x86_64-linux-clang", root)));
   const QnnLibrary *library = NULL;
   return qnn_library_open(root, BACKEND_HTP, &library);
 }

@@ -1,0 +1,87 @@
+#include "compiler/cached_graph.h"
+
+#include <string.h>
+
+#include "base/log.h"
+#include "qnn/encode.h"
+
+Status hash_qnn_target(Hasher *hasher, QnnTarget target) {
+  QnnLibraryInfo library;
+  TRY(qnn_library_probe(target.backend, &library));
+  hasher_add_string(hasher, library.version);
+  hasher_add_int(hasher, target.backend);
+  hasher_add_int(hasher, target.chip->id);
+  hasher_add_int(hasher, target.vtcm_mb ? target.vtcm_mb : target.chip->vtcm_mb);
+  return OK;
+}
+
+typedef struct {
+  const QnnGraph *graph;
+  Hasher hasher;
+  Arena arena;
+} Hashing;
+
+static Status hash_graph(void *context) {
+  Hashing *hashing = context;
+  Ints words = qnn_graph_encode(&hashing->arena, hashing->graph);
+  hasher_add(&hashing->hasher, words.at, (size_t)words.count * sizeof *words.at);
+  FOR_EACH (tensor, hashing->graph->tensors) {
+    if (tensor.data) hasher_add(&hashing->hasher, tensor.data->data, MIN(tensor.data->size, qnn_tensor_bytes(&tensor)));
+  }
+  return OK;
+}
+
+Status qnn_graph_key(QnnTarget target, const QnnGraph *graph, Digest *key) {
+  Hashing hashing = {graph};
+  TRY(hash_qnn_target(&hashing.hasher, target));
+  Status status = arena_guard(hash_graph, &hashing);
+  arena_clear(&hashing.arena);
+  *key = hasher_digest(&hashing.hasher);
+  return status;
+}
+
+/* The cost has an entry of its own, so that the binary is never copied. */
+static Digest cost_key(Digest key) {
+  return digest_of(&key, sizeof key);
+}
+
+/* Leaves `session` NULL on a miss. */
+static void load_stored(Cache cache, Digest key, QnnTarget target, QnnJob *job, QnnSession **session) {
+  Blob *cost = cache_get(cache, cost_key(key));
+  job->binary = cost && cost->size == sizeof job->cost ? cache_get(cache, key) : NULL;
+  if (job->binary) {
+    memcpy(&job->cost, cost->data, sizeof job->cost);
+    Status status = qnn_session_load(target, job->binary, session);
+    if (status) log_printf(LOG_INFO, "ignoring a cached graph: %s", status_message(status));
+    status_destroy(status);
+  }
+  blob_release(cost);
+}
+
+static Status compile_and_store(Cache cache, Digest key, QnnTarget target, QnnJob *job, const atomic_bool *cancelled,
+                                QnnSession **session) {
+  blob_release(job->binary);
+  TRY(qnn_compile(target, job, 1, cancelled));
+  if (!job->status) job->status = qnn_session_load(target, job->binary, session);
+  if (job->status) return OK;
+  cache_put(cache, key, job->binary->data, job->binary->size);
+  cache_put(cache, cost_key(key), &job->cost, sizeof job->cost);
+  return OK;
+}
+
+Status cached_graph_load(Cache cache, QnnTarget target, QnnJob *job, const atomic_bool *cancelled,
+                         QnnSession **session) {
+  bool wants_binary = job->wants_binary;
+  *job = (QnnJob){job->graph, .wants_binary = true, .refused_node = -1};
+  *session = NULL;
+  Digest key = {0};
+  Status status = cache.folder ? qnn_graph_key(target, job->graph, &key) : OK;
+  if (!status) load_stored(cache, key, target, job, session);
+  if (!status && !*session) status = compile_and_store(cache, key, target, job, cancelled, session);
+  job->wants_binary = wants_binary;
+  if (!wants_binary || !*session) {
+    blob_release(job->binary);
+    job->binary = NULL;
+  }
+  return status;
+}

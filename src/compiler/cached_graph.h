@@ -1,0 +1,17 @@
+/* Compiled QNN graphs in the compile cache. */
+#pragma once
+
+#include "compiler/cache.h"
+#include "qnn/session.h"
+
+/* Adds the target, and the version of its library. Fails if there is no usable library. */
+MUST_USE Status hash_qnn_target(Hasher *hasher, QnnTarget target);
+
+/* Equal for two graphs when Qualcomm's compiler would be given the same: structure, weights, target and version. */
+MUST_USE Status qnn_graph_key(QnnTarget target, const QnnGraph *graph, Digest *key);
+
+/* As qnn_compile() of one job followed by qnn_session_load(), except that the binary and its cost come from the cache
+ * when they can, and go into it otherwise. An entry that QNN will not load is compiled again. `session` is NULL unless
+ * both the call and the job succeed. The job keeps its binary only if it `wants_binary`. */
+MUST_USE Status cached_graph_load(Cache cache, QnnTarget target, QnnJob *job, const atomic_bool *cancelled,
+                                  QnnSession **session);

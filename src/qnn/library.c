@@ -1,6 +1,5 @@
 #include "qnn/library.h"
 
-#include <dlfcn.h>
 #include <limits.h>
 #include <pthread.h>
 #include <stdio.h>
@@ -8,27 +7,15 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/dynamic.h"
 #include "base/log.h"
 #include "qnn/quiet.h"
+#include "target/folders.h"
 
 enum { LONGEST_LINE = 512, LONGEST_ERRORS = 1536 };
 
 static const char *const FILE_NAMES[] = {
     [BACKEND_HTP] = "libQnnHtp.so", [BACKEND_GPU] = "libQnnGpu.so", [BACKEND_CPU] = "libQnnCpu.so"};
-
-/* A library may be in the root itself, or in one of the SDK's folders for this machine, with or without "lib/". */
-static const char *const SDK_TARGETS[] = {
-#if defined(__ANDROID__)
-    "aarch64-android",
-#elif defined(__aarch64__)
-    "aarch64-oe-linux-gcc11.2",
-    "aarch64-ubuntu-gcc9.4",
-    "aarch64-oe-linux-gcc9.3",
-    "aarch64-oe-linux-gcc8.2",
-#else
-    "x86_64-linux-clang",
-#endif
-};
 
 static const char HOW_TO_FIX[] =
     "Install Qualcomm's libraries with `pip install onnxruntime-qnn`, or set QNN_SDK_ROOT to a QAIRT SDK, or "
@@ -92,28 +79,27 @@ Status qnn_check(AbiResult result, const char *action) {
   return status;
 }
 
-/* Sets `folder` to the one under `root` that holds `file`. The caller frees it. */
-static Status find_folder(const char *root, const char *file, char **folder) {
-  if (!root) return status_error(STATUS_NOT_FOUND, "neither an SDK nor the onnxruntime-qnn package was found");
-  char tried[LONGEST_ERRORS] = "";
-  for (int i = 0; i < 2 * (COUNT_OF(SDK_TARGETS) + 1); i++) {
-    const char *target = i < 2 ? NULL : SDK_TARGETS[(i / 2) - 1];
-    char path[PATH_MAX];
-    (void)snprintf(path, sizeof path, "%s%s%s%s/%s", root, i % 2 ? "/lib" : "", target ? "/" : "", target ? target : "",
-                   file);
-    if (!access(path, F_OK)) {
-      *strrchr(path, '/') = '\0';
-      *folder = realpath(path, NULL);
-      return *folder ? OK : status_out_of_memory();
-    }
-    size_t used = strlen(tried);
-    if (snprintf(tried + used, sizeof tried - used, "%s%s", i ? ", " : "", path) < 0) break;
+typedef struct {
+  const char *root, *file;
+  char *folder; /* the result, which the caller frees */
+  Arena arena;
+} Search;
+
+static Status find_folder(void *context) {
+  Search *search = context;
+  if (!search->root) return status_error(STATUS_NOT_FOUND, "neither an SDK nor the onnxruntime-qnn package was found");
+  const char *const folders[] = {search->root, sdk_library_folder(&search->arena, search->root)};
+  for (int i = 0; i < COUNT_OF(folders) && folders[i]; i++) {
+    if (access(arena_printf(&search->arena, "%s/%s", folders[i], search->file), F_OK)) continue;
+    search->folder = realpath(folders[i], NULL);
+    return search->folder ? OK : status_out_of_memory();
   }
-  return status_error(STATUS_NOT_FOUND, "tried %s", tried);
+  return status_error(STATUS_NOT_FOUND, "tried %s/%s, and the folders that an SDK there has for this machine",
+                      search->root, search->file);
 }
 
-static Status find_functions(void *module, const AbiFunctions **api) {
-  AbiGetProviders get_providers = (AbiGetProviders)dlsym(module, ABI_ENTRY_POINT);
+static Status find_functions(DynamicLibrary *module, const AbiFunctions **api) {
+  AbiGetProviders get_providers = (AbiGetProviders)dynamic_find(module, ABI_ENTRY_POINT);
   if (!get_providers) return status_error(STATUS_INVALID, "it has no " ABI_ENTRY_POINT);
   const AbiProvider **providers = NULL;
   uint32_t count = 0;
@@ -139,11 +125,15 @@ static Status start_backend(QnnLibrary *library) {
 /* A library is never unloaded, even after a failure: it may have started threads or registered exit handlers. */
 static Status load(const char *root, QnnLibrary *library) {
   const char *file = FILE_NAMES[library->kind];
-  TRY(find_folder(root, file, &library->folder));
+  Search search = {root, file};
+  Status missing = arena_guard(find_folder, &search);
+  arena_clear(&search.arena);
+  TRY(missing);
+  library->folder = search.folder;
   char path[PATH_MAX];
   (void)snprintf(path, sizeof path, "%s/%s", library->folder, file);
-  void *module = dlopen(path, RTLD_LAZY | RTLD_LOCAL);
-  if (!module) return status_error(STATUS_UNAVAILABLE, "%s", dlerror());
+  DynamicLibrary *module = NULL;
+  TRY(dynamic_open(path, &module));
   TRY(status_context(find_functions(module, &library->api), "%s", path));
   return status_context(start_backend(library), "%s", path);
 }

@@ -9,9 +9,11 @@ static const char *const SDK_FOLDERS[] = {"lib/arm64x-windows-msvc", "lib/x86_64
 static const char CACHE_VARIABLE[] = "LOCALAPPDATA";
 #else
 static const char SYSTEM_LIBRARY[] = "libQnnSystem.so";
-#ifdef __aarch64__
+#if defined(__ANDROID__)
+static const char *const SDK_FOLDERS[] = {"lib/aarch64-android", "."};
+#elif defined(__aarch64__)
 static const char *const SDK_FOLDERS[] = {"lib/aarch64-oe-linux-gcc11.2", "lib/aarch64-ubuntu-gcc9.4",
-                                          "lib/aarch64-oe-linux-gcc9.3", "."};
+                                          "lib/aarch64-oe-linux-gcc9.3", "lib/aarch64-oe-linux-gcc8.2", "."};
 #else
 static const char *const SDK_FOLDERS[] = {"lib/x86_64-linux-clang", "."};
 #endif

@@ -93,8 +93,27 @@ static const Value *slice_of_pad(Builder *b, const Node *pad, Box *box) {
   return is_inside ? build_box(b, x, box) : NULL;
 }
 
+/* Applies when the slice takes a run of whole rows, both before the reshape and after it. */
+static const Value *slice_of_reshape(Builder *b, const Node *reshape, const Box *box) {
+  const Value *x = operand(reshape, 0);
+  Ints shape = shape_of(result(reshape, 0));
+  if (rank_of(x) == 0 || !ints_all_are(VIEW(box->strides), 1)) return NULL;
+  Dims places = dims_strides(shape);
+  int64_t first = 0;
+  int64_t last = 0;
+  for (int axis = 0; axis < shape.count; axis++) {
+    first += box->starts.at[axis] * places.at[axis];
+    last += box_last(box, axis) * places.at[axis];
+  }
+  int64_t count = ints_product(VIEW(box->sizes));
+  int64_t row = elements_of(x) / shape_of(x).at[0];
+  if (last + 1 - first != count || first % row || count % row) return NULL;
+  return build_reshape(b, build_slice(b, x, 0, first / row, (first + count) / row), VIEW(box->sizes));
+}
+
 /* A constant is computed anew for each use, so one layer's slice of converted or transposed weights is cut first. */
 static const Value *slice_of_computed_constant(Builder *b, const Node *maker, const Box *box) {
+  if (maker->op == OP_RESHAPE) return slice_of_reshape(b, maker, box);
   if (maker->op == OP_TRANSPOSE) {
     Ints permutation = node_ints(maker, ATTR_PERMUTATION);
     Dims inverse = dims_inverse(permutation);

@@ -1,0 +1,111 @@
+/* Runs passes on a program, for the Python tests.
+ *
+ *   run_passes FOLDER FROZEN PASS...
+ *
+ * FOLDER holds `program`, as bytecode, and `arguments`, their bytes one after another. The first FROZEN arguments are
+ * frozen. It verifies the IR after each pass, and prints the last. Then it writes the host's results for the first IR
+ * to `before`, and for the last to `after`. */
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "bytecode/read.h"
+#include "host/host.h"
+#include "ir/print.h"
+#include "ir/verify.h"
+#include "passes/passes.h"
+
+static const struct {
+  const char *name;
+  const Region *(*run)(Arena *arena, const Region *region);
+} PASSES[] = {
+    {"simplify", simplify},           {"unroll", unroll}, {"raise_ops", raise_ops}, {"fold_weights", fold_weights},
+    {"expand_raised", expand_raised},
+};
+
+typedef struct {
+  Arena arena;
+  Module *module;
+  const char *folder;
+  long frozen;
+  char **passes;
+} Job;
+
+static FILE *open_file(Job *job, const char *name, const char *mode) {
+  return fopen(arena_printf(&job->arena, "%s/%s", job->folder, name), mode);
+}
+
+/* Fills each of `blobs` in turn from the file. */
+static Status read_file(Job *job, const char *name, Blob **blobs, int count) {
+  FILE *file = open_file(job, name, "rb");
+  if (!file) return status_error(STATUS_NOT_FOUND, "cannot open %s", name);
+  int filled = 0;
+  while (filled < count && fread(blobs[filled]->data, 1, blobs[filled]->size, file) == blobs[filled]->size) filled++;
+  (void)fclose(file);
+  return filled == count ? OK : status_error(STATUS_INVALID, "%s is too short", name);
+}
+
+static Status read_program(Job *job) {
+  struct stat about = {0};
+  (void)stat(arena_printf(&job->arena, "%s/program", job->folder), &about);
+  Blob *bytes = blob_in_arena(&job->arena, (size_t)about.st_size);
+  TRY(read_file(job, "program", &bytes, 1));
+  return bytecode_read(bytes->data, bytes->size, &job->module);
+}
+
+static Status write_results(Job *job, const Region *region, Blob *const *arguments, const char *name) {
+  Blob **inputs = NEW_ARRAY(&job->arena, Blob *, region->params.count);
+  Blob **results = NEW_ARRAY(&job->arena, Blob *, region->results.count);
+  HostProgram *program = NULL;
+  TRY(host_compile(region, &program));
+  for (int i = 0; i < region->params.count; i++) inputs[i] = blob_retain(arguments[i]);
+  Status status = host_run(program, NULL, inputs, results);
+  host_program_destroy(program);
+  TRY(status);
+  FILE *file = open_file(job, name, "wb");
+  for (int i = 0; i < region->results.count; i++) {
+    if (file) (void)fwrite(results[i]->data, 1, type_bytes(region->results.at[i]->type), file);
+    blob_release(results[i]);
+  }
+  return file && fclose(file) == 0 ? OK : status_error(STATUS_UNKNOWN, "cannot write %s", name);
+}
+
+static Status apply(Arena *arena, const char *name, const Region **region) {
+  for (int i = 0; i < COUNT_OF(PASSES); i++) {
+    if (strcmp(PASSES[i].name, name) != 0) continue;
+    *region = PASSES[i].run(arena, *region);
+    return status_context(region_verify(*region), "after %s", name);
+  }
+  return status_error(STATUS_INVALID, "no pass is named %s", name);
+}
+
+static Status run(void *context) {
+  Job *job = context;
+  TRY(read_program(job));
+  const Region *original = job->module->main;
+  Blob **arguments = NEW_ARRAY(&job->arena, Blob *, original->params.count);
+  FOR_EACH (param, original->params) arguments[param->index] = blob_in_arena(&job->arena, type_bytes(param->type));
+  TRY(read_file(job, "arguments", arguments, original->params.count));
+  Blob **frozen = NEW_ARRAY(&job->arena, Blob *, original->params.count);
+  for (int i = 0; i < job->frozen; i++) frozen[i] = arguments[i];
+  const Region *region = freeze(&job->arena, original, frozen);
+  for (char **name = job->passes; *name; name++) TRY(apply(&job->arena, *name, &region));
+  Text text = {&job->arena};
+  print_region(&text, region);
+  (void)fputs(text_string(&text), stdout);
+  TRY(write_results(job, original, arguments, "before"));
+  return write_results(job, region, arguments, "after");
+}
+
+int main(int count, char **words) {
+  if (count < 3) return 2;
+  Job job = {.folder = words[1], .frozen = strtol(words[2], NULL, 10), .passes = words + 3};
+  Status status = arena_guard(run, &job);
+  if (status) (void)fprintf(stderr, "%s\n", status_message(status));
+  int code = status != OK;
+  status_destroy(status);
+  arena_clear(&job.arena);
+  module_destroy(job.module);
+  return code;
+}

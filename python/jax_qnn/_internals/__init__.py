@@ -7,7 +7,7 @@ JAX grants some features only to the platforms on its own lists. Each module in 
 import importlib
 import logging
 
-FEATURES = ("donation", "persistent_cache", "nested_options", "callbacks")
+FEATURES = ("donation", "persistent_cache", "nested_options", "callbacks", "linalg")
 
 # Each feature that could not be installed, and why.
 failures: dict[str, Exception] = {}

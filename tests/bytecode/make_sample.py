@@ -1,0 +1,12 @@
+"""Serializes sample.mlir into sample.mlirbc, as jaxlib does before it calls a plugin."""
+
+from pathlib import Path
+
+from jaxlib import _jax
+
+VERSION = "1.17.0"  # that of the oldest jaxlib that we support
+
+if __name__ == "__main__":
+    source = Path(__file__).with_name("sample.mlir")
+    bytecode = _jax.mlir.serialize_portable_artifact(source.read_text(), VERSION, use_mixed_serialization=True)
+    source.with_suffix(".mlirbc").write_bytes(bytecode)

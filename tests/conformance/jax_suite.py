@@ -1,0 +1,88 @@
+"""Runs JAX's own tests on the qnn platform, and prints a table of the outcomes.
+
+    python tests/conformance/jax_suite.py PATH_OF_A_JAX_CHECKOUT [lax_test fft_test ...]
+
+The checkout must be at the tag of the installed JAX. Only its tests/ folder is used.
+"""
+
+import argparse
+import os
+import subprocess
+import sys
+import tempfile
+from collections import Counter
+from pathlib import Path
+from xml.etree import ElementTree
+
+SUITES = (
+    "lax_test",
+    "lax_control_flow_test",
+    "lax_numpy_indexing_test",
+    "lax_autodiff_test",
+    "lax_vmap_test",
+    "lax_numpy_test",
+    "lax_numpy_reducers_test",
+    "nn_test",
+    "random_test",
+    "linalg_test",
+    "fft_test",
+    "python_callback_test",
+)
+LEAST_PASS_RATE = 0.99
+
+
+def outcome(case):
+    if case.find("failure") is not None or case.find("error") is not None:
+        return "failed"
+    return "passed" if case.find("skipped") is None else "skipped"
+
+
+def run_suite(checkout, suite, environment, logs):
+    """The outcome of each test, by its name. Pytest runs outside the checkout, so that the installed JAX is imported."""
+    report = logs / f"{suite}.xml"
+    report.unlink(missing_ok=True)
+    tests = checkout / "tests"
+    options = ["-q", "--tb=short", "-c", os.devnull, "--noconftest", "-p", "no:cacheprovider", f"--junitxml={report}"]
+    with (logs / f"{suite}.log").open("w") as log:
+        command = [sys.executable, "-m", "pytest", *options, f"--rootdir={tests}", tests / f"{suite}.py"]
+        subprocess.run(command, cwd=logs, env=environment, stdout=log, stderr=subprocess.STDOUT, check=False)
+    if not report.exists():
+        return {f"{suite} crashed": "failed"}
+    return {f"{case.get('classname')}.{case.get('name')}": outcome(case) for case in ElementTree.parse(report).iter("testcase")}
+
+
+def parse_arguments():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("checkout", type=Path)
+    parser.add_argument("suites", nargs="*", default=SUITES)
+    parser.add_argument("--cases", default="10", help="JAX_NUM_GENERATED_CASES: samples of each parameterized test")
+    parser.add_argument("--placement", default="auto")
+    parser.add_argument("--logs", type=Path, help="a folder for pytest's output; by default a new temporary one")
+    return parser.parse_args()
+
+
+def main():
+    arguments = parse_arguments()
+    logs = (arguments.logs or Path(tempfile.mkdtemp(prefix="jax_suite_"))).resolve()
+    logs.mkdir(parents=True, exist_ok=True)
+    environment = os.environ | {
+        "JAX_PLATFORMS": "qnn,cpu",
+        "JAX_NUM_GENERATED_CASES": arguments.cases,
+        "JAX_QNN_PLACEMENT": arguments.placement,
+        "PYTHONPATH": str(Path(__file__).resolve().parents[2] / "python"),
+    }
+    print("| File | Passed | Failed | Skipped | Pass rate |\n|---|--:|--:|--:|--:|")
+    failures, lowest_rate = [], 1.0
+    for suite in arguments.suites:
+        outcomes = run_suite(arguments.checkout.resolve(), suite, environment, logs)
+        counts = Counter(outcomes.values())
+        rate = counts["passed"] / max(counts["passed"] + counts["failed"], 1)
+        print(f"| {suite} | {counts['passed']} | {counts['failed']} | {counts['skipped']} | {rate:.1%} |", flush=True)
+        failures += [name for name, result in outcomes.items() if result == "failed"]
+        lowest_rate = min(lowest_rate, rate)
+    print("", *(f"FAILED {name}" for name in failures), f"Logs: {logs}", sep="\n")
+    return int(lowest_rate < LEAST_PASS_RATE)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

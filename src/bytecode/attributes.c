@@ -1,5 +1,7 @@
 #include "bytecode/attributes.h"
 
+#include "bytecode/limits.h"
+
 enum {
   BUILTIN_ARRAY = 0,
   BUILTIN_DICTIONARY = 1,
@@ -37,6 +39,14 @@ static SourceAttr read_children(File *file, Cursor *cursor, SourceKind kind, int
   return attr;
 }
 
+static SourceAttr read_dictionary(File *file, Cursor *cursor) {
+  int count = cursor_count(cursor);
+  if (count > MAX_DICTIONARY_ENTRIES) {
+    FAIL(file, STATUS_INVALID, "an attribute has more than %d entries", MAX_DICTIONARY_ENTRIES);
+  }
+  return read_children(file, cursor, SOURCE_DICTIONARY, file->failure ? 0 : 2 * count);
+}
+
 /* A range lists up to four numbers, of which the first is the line. */
 static SourceAttr read_file_location(File *file, Cursor *cursor, bool is_range) {
   SourceAttr attr = read_children(file, cursor, SOURCE_FILE_LOCATION, 1);
@@ -47,7 +57,7 @@ static SourceAttr read_file_location(File *file, Cursor *cursor, bool is_range) 
 static SourceAttr decode_builtin(File *file, Cursor *cursor) {
   switch (cursor_varint(cursor)) {
     case BUILTIN_ARRAY: return read_children(file, cursor, SOURCE_ARRAY, cursor_count(cursor));
-    case BUILTIN_DICTIONARY: return read_children(file, cursor, SOURCE_DICTIONARY, 2 * cursor_count(cursor));
+    case BUILTIN_DICTIONARY: return read_dictionary(file, cursor);
     case BUILTIN_STRING: return (SourceAttr){SOURCE_STRING, .bytes = file_string(file, cursor)};
     case BUILTIN_CALL_LOCATION: return read_children(file, cursor, SOURCE_LOCATION_LIST, 2);
     case BUILTIN_FUSED_LOCATION:
@@ -92,7 +102,7 @@ static SourceAttr read_tensor(File *file, Cursor *cursor) {
 static SourceAttr decode_vhlo(File *file, Cursor *cursor) {
   switch (cursor_varint(cursor)) {
     case VHLO_ARRAY: return read_children(file, cursor, SOURCE_ARRAY, cursor_count(cursor));
-    case VHLO_DICTIONARY: return read_children(file, cursor, SOURCE_DICTIONARY, 2 * cursor_count(cursor));
+    case VHLO_DICTIONARY: return read_dictionary(file, cursor);
     case VHLO_STRING: return (SourceAttr){SOURCE_STRING, .bytes = file_string(file, cursor)};
     case VHLO_TYPE: return (SourceAttr){SOURCE_TYPE, .type = read_type(file, cursor)};
     case VHLO_TENSOR: return read_tensor(file, cursor);

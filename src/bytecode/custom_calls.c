@@ -78,7 +78,7 @@ static bool convert(Importer *importer, int index, int depth, Datum *datum) {
     case SOURCE_DICTIONARY: *datum = (Datum){IS_DICT, .dict = convert_entries(importer, attr, depth)}; return true;
     case SOURCE_TENSOR:
       *datum = (Datum){IS_TENSOR, .tensor = tensor_import_whole(file, index, MAX_CONFIG_SPLAT)};
-      return importer_spend(importer, (int)MIN(type_elements(datum->tensor.type), MAX_CONFIG_SPLAT));
+      return importer_spend(importer, MIN(type_elements(datum->tensor.type), MAX_CONFIG_SPLAT));
     default: return false;
   }
 }
@@ -109,7 +109,8 @@ static Values import_approximate_top_k(Import *import, Dict config, Regions comp
   if (!expect_operands(import, 2 * types.count)) return NO_VALUES;
   Values inputs = {types.count, import->operands.at};
   bool is_valid = axis && axis->kind == IS_INT && axis->integer >= 0;
-  FOR_EACH (input, inputs) is_valid = is_valid && axis->integer < MIN(rank_of(input), types.at[input_index].shape.count);
+  FOR_EACH (input, inputs)
+    is_valid = is_valid && axis->integer < MIN(rank_of(input), types.at[input_index].shape.count);
   if (!is_valid) {
     FAIL(import->file, STATUS_INVALID, "ApproxTopK needs an axis of its inputs");
     return NO_VALUES;

@@ -76,7 +76,7 @@ const OpRule *rule_find(OpName name);
 /* ---- regions.c */
 
 /* Counts `amount` against MAX_IMPORT_WORK, and returns whether all is still well. */
-bool importer_spend(Importer *importer, int amount);
+bool importer_spend(Importer *importer, int64_t amount);
 
 void read_properties(File *file, const SourceOp *op, int count, int *properties);
 

@@ -6,7 +6,7 @@
 
 enum { FUNCTION_NAME = 3, FUNCTION_PROPERTY_COUNT = 5 };
 
-bool importer_spend(Importer *importer, int amount) {
+bool importer_spend(Importer *importer, int64_t amount) {
   importer->work += amount;
   if (importer->work > MAX_IMPORT_WORK && !importer->file->failure) {
     FAIL(importer->file, STATUS_EXHAUSTED, "with its calls inlined, the program has more than about %d ops",
@@ -26,6 +26,7 @@ static Bytes name_of(File *file, const Function *function) {
 
 /* Where the function called `name` is kept. Names with the same hash take the keys that follow it. */
 static const void **function_slot(Importer *importer, Bytes name) {
+  importer_spend(importer, (int64_t)name.size / CHARACTERS_A_UNIT_OF_WORK);
   uint64_t key = 0;
   for (size_t i = 0; i < name.size; i++) key = hash_mix(key, name.at[i]);
   for (;; key++) {
@@ -130,6 +131,8 @@ static void import_op(Importer *importer, Scope *scope, const SourceOp *op, Orig
   File *file = importer->file;
   Origin origin = origin_inlined(file, origin_decode(file, op->location), call);
   Import import = {importer, file, scope, &scope->builder, op, .origin = origin, .call = call};
+  const char *scope_name = origin.location.scope ? origin.location.scope : "";
+  importer_spend(importer, (int64_t)strnlen(scope_name, MAX_SCOPE_LENGTH) / CHARACTERS_A_UNIT_OF_WORK);
   apply_rule(&import);
   if (file->failure && !importer->failure_is_located) {
     file->failure = status_context(file->failure, "%s", location_text(origin.location).text);

@@ -72,7 +72,7 @@ static SourceType decode_tuple(File *file, Cursor *cursor, int depth) {
     const SourceType *member = read_inner(file, cursor, depth);
     if (member->form == FORM_UNSUPPORTED) return *member;
     if (member->form == FORM_ELEMENT) return unsupported("a tuple of bare numbers");
-    if (leaves.count + member->leaves.count > MAX_TUPLE_LEAVES) return unsupported("so large a tuple");
+    if (MAX(leaves.count + member->leaves.count, left) > MAX_TUPLE_SIZE) return unsupported("so large a tuple");
     PUSH(file->scratch, tuple.members, member);
     FOR_EACH (leaf, member->leaves) PUSH(file->scratch, leaves, leaf);
   }

@@ -88,7 +88,7 @@ static Status isolates_regions_and_shares_constants(void *arena) {
   const Node *inner_bias = operand(find(loop->regions.at[1], OP_ADD), 1)->node;
   CHECK(node_constant(outer_bias) == node_constant(inner_bias));
   const Node *branch = find(module->main, OP_CASE);
-  CHECK(branch->operands.count == 3 && !find(branch->regions.at[0], OP_ERF) && find(branch->regions.at[1], OP_ERF));
+  CHECK(branch->operands.count == 4 && !find(branch->regions.at[0], OP_ERF) && find(branch->regions.at[1], OP_ERF));
   CHECK(!find(module->main, OP_SIN));
   return OK;
 }
@@ -139,7 +139,8 @@ static Status survives_every_flipped_byte(void *arena) {
 }
 
 int main(void) {
-  return RUN_TESTS(TEST(describes_arguments_and_results), TEST(gives_inlined_ops_their_call_site_unless_they_have_a_line),
+  return RUN_TESTS(TEST(describes_arguments_and_results),
+                   TEST(gives_inlined_ops_their_call_site_unless_they_have_a_line),
                    TEST(isolates_regions_and_shares_constants), TEST(decodes_constants_and_attributes),
                    TEST(refuses_every_truncation), TEST(survives_every_flipped_byte));
 }

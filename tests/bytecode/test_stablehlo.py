@@ -134,7 +134,9 @@ REFUSED = {
     r'"main" calls itself': main(f"%y = call @main(%x) : ({T}) -> {T}"),
     r"more than 256 deep": chain_of_calls(depth=300, calls=1),
     r"with its calls inlined, the program has more than": chain_of_calls(depth=40, calls=2),
-    r"a dynamic shape is not supported": main(f"%y = stablehlo.custom_call @f(%x) : ({T}) -> tensor<?xf32>", "tensor<?xf32>"),
+    r"a dynamic shape is not supported": main(
+        f"%y = stablehlo.custom_call @f(%x) : ({T}) -> tensor<?xf32>", "tensor<?xf32>"
+    ),
     r"too large to address": main(
         "%y = stablehlo.iota dim = 0 : tensor<1073741824x1073741824xf32>", "tensor<1073741824x1073741824xf32>"
     ),

@@ -29,6 +29,16 @@ SUITES = (
     "python_callback_test",
 )
 LEAST_PASS_RATE = 0.99
+HERE = Path(__file__).resolve().parent
+
+
+def pytest_configure():
+    """Run by pytest, which loads this file as a plugin. Many tests skip on a platform that they do not know, so we let
+    them take ours for another. That selects tests and tolerances, and moves no computation."""
+    import jax
+    import jax._src.test_util  # defines the flag
+
+    jax.config.update("jax_test_dut", os.environ["DEVICE_UNDER_TEST"])
 
 
 def outcome(case):
@@ -38,17 +48,29 @@ def outcome(case):
 
 
 def run_suite(checkout, suite, environment, logs):
-    """The outcome of each test, by its name. Pytest runs outside the checkout, so that the installed JAX is imported."""
+    """The outcome of each test, by its name. Pytest runs outside the checkout, to import the installed JAX."""
     report = logs / f"{suite}.xml"
     report.unlink(missing_ok=True)
     tests = checkout / "tests"
     options = ["-q", "--tb=short", "-c", os.devnull, "--noconftest", "-p", "no:cacheprovider", f"--junitxml={report}"]
     with (logs / f"{suite}.log").open("w") as log:
-        command = [sys.executable, "-m", "pytest", *options, f"--rootdir={tests}", tests / f"{suite}.py"]
+        command = [
+            sys.executable,
+            "-m",
+            "pytest",
+            "-p",
+            Path(__file__).stem,
+            *options,
+            f"--rootdir={tests}",
+            tests / f"{suite}.py",
+        ]
         subprocess.run(command, cwd=logs, env=environment, stdout=log, stderr=subprocess.STDOUT, check=False)
     if not report.exists():
         return {f"{suite} crashed": "failed"}
-    return {f"{case.get('classname')}.{case.get('name')}": outcome(case) for case in ElementTree.parse(report).iter("testcase")}
+    return {
+        f"{case.get('classname')}.{case.get('name')}": outcome(case)
+        for case in ElementTree.parse(report).iter("testcase")
+    }
 
 
 def parse_arguments():
@@ -57,6 +79,9 @@ def parse_arguments():
     parser.add_argument("suites", nargs="*", default=SUITES)
     parser.add_argument("--cases", default="10", help="JAX_NUM_GENERATED_CASES: samples of each parameterized test")
     parser.add_argument("--placement", default="auto")
+    parser.add_argument(
+        "--selection", choices=("cpu", "qnn"), default="cpu", help="run the tests meant for this platform"
+    )
     parser.add_argument("--logs", type=Path, help="a folder for pytest's output; by default a new temporary one")
     return parser.parse_args()
 
@@ -69,7 +94,8 @@ def main():
         "JAX_PLATFORMS": "qnn,cpu",
         "JAX_NUM_GENERATED_CASES": arguments.cases,
         "JAX_QNN_PLACEMENT": arguments.placement,
-        "PYTHONPATH": str(Path(__file__).resolve().parents[2] / "python"),
+        "DEVICE_UNDER_TEST": arguments.selection,
+        "PYTHONPATH": os.pathsep.join(map(str, [HERE, HERE.parents[1] / "python"])),
     }
     print("| File | Passed | Failed | Skipped | Pass rate |\n|---|--:|--:|--:|--:|")
     failures, lowest_rate = [], 1.0

@@ -12,7 +12,8 @@
 static Status verify_with(Arena *arena, Op op, Types operands, Attrs attrs, Regions regions, Type result_type) {
   Builder b = build_begin(arena, (Location){"model.py", 7});
   FOR_EACH (type, operands) build_param(&b, type);
-  return region_verify(build_end(&b, build_node(&b, op, b.region->params, attrs, regions, TYPES(result_type))->results));
+  return region_verify(
+      build_end(&b, build_node(&b, op, b.region->params, attrs, regions, TYPES(result_type))->results));
 }
 
 static Status verify(Arena *arena, Op op, Types operands, Attrs attrs, Type result_type) {
@@ -57,7 +58,8 @@ static Status keeps_moves_inside_their_operands(void *arena) {
   Attrs slice = ATTRS(LISTED(STARTS, 1), LISTED(LIMITS, 6), LISTED(STRIDES, 2));
   TRY(verify(arena, OP_SLICE, TYPES(F32(6)), slice, F32(3)));
   CHECK_FAILS(verify(arena, OP_SLICE, TYPES(F32(5)), slice, F32(3)), "bounds");
-  CHECK_FAILS(verify(arena, OP_TRANSPOSE, TYPES(F32(2, 2)), ATTRS(LISTED(PERMUTATION, 1, 1)), F32(2, 2)), "permutation");
+  CHECK_FAILS(verify(arena, OP_TRANSPOSE, TYPES(F32(2, 2)), ATTRS(LISTED(PERMUTATION, 1, 1)), F32(2, 2)),
+              "permutation");
   CHECK_FAILS(verify(arena, OP_BROADCAST, TYPES(F32(2)), ATTRS(LISTED(AXES, 0)), F32(3)), "another shape");
   CHECK_FAILS(verify(arena, OP_DYNAMIC_SLICE, TYPES(F32(2), SCALAR(I32)), NO_ATTRS, F32(3)), "fits");
   Attrs rows = ATTRS(LISTED(WINDOW_AXES, 1), LISTED(COLLAPSED_AXES, 0), EMPTY(OPERAND_BATCH), EMPTY(INDEX_BATCH),
@@ -77,7 +79,8 @@ static Status checks_products_and_bodies(void *arena) {
   Types reduced = TYPES(F32(2, 3), SCALAR(F32));
   Attrs axes = ATTRS(LISTED(AXES, 1));
   TRY(verify_with(arena, OP_REDUCE, reduced, axes, REGIONS(first_of(arena, TYPES(SCALAR(F32), SCALAR(F32)))), F32(2)));
-  CHECK_FAILS(verify_with(arena, OP_REDUCE, reduced, axes, REGIONS(first_of(arena, TYPES(SCALAR(F32)))), F32(2)), "a body");
+  CHECK_FAILS(verify_with(arena, OP_REDUCE, reduced, axes, REGIONS(first_of(arena, TYPES(SCALAR(F32)))), F32(2)),
+              "a body");
   const Region *same = first_of(arena, TYPES(F32(2)));
   CHECK_FAILS(verify_with(arena, OP_WHILE, TYPES(F32(2)), NO_ATTRS, REGIONS(same, same), F32(2)), "boolean condition");
   return OK;

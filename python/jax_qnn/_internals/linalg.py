@@ -15,4 +15,6 @@ def install() -> None:
     import jax.lax.linalg  # noqa: F401  (registers the CPU's rules)
 
     rules = mlir._platform_specific_lowerings
-    rules[PLATFORM].update({primitive: rule for primitive, rule in rules["cpu"].items() if primitive.name in PRIMITIVES})
+    rules[PLATFORM].update(
+        {primitive: rule for primitive, rule in rules["cpu"].items() if primitive.name in PRIMITIVES}
+    )

@@ -101,29 +101,6 @@ static const Region *import_computation(Import *import, int name) {
   return build_end(&scope.builder, inline_function(importer, &scope, function, params, import->origin));
 }
 
-/* The exact answer is the best approximation: a sort by the call's comparator, then a slice. The operands after the
- * inputs are only initial values. */
-static Values import_approximate_top_k(Import *import, Dict config, Regions comparators) {
-  Types types = result_types(import);
-  const Datum *axis = dict_find(config, "reduction_dim");
-  if (!expect_operands(import, 2 * types.count)) return NO_VALUES;
-  Values inputs = {types.count, import->operands.at};
-  bool is_valid = axis && axis->kind == IS_INT && axis->integer >= 0;
-  FOR_EACH (input, inputs)
-    is_valid = is_valid && axis->integer < MIN(rank_of(input), types.at[input_index].shape.count);
-  if (!is_valid) {
-    FAIL(import->file, STATUS_INVALID, "ApproxTopK needs an axis of its inputs");
-    return NO_VALUES;
-  }
-  const Node *sort = build_node(import->builder, OP_SORT, inputs, ATTRS(INT_ATTR(AXIS, axis->integer)), comparators,
-                                types_of(import->file->scratch, inputs));
-  FOR_EACH (sorted, sort->results) {
-    int64_t k = types.at[sorted_index].shape.at[axis->integer];
-    inputs.at[sorted_index] = build_slice(import->builder, sorted, (int)axis->integer, 0, k);
-  }
-  return inputs;
-}
-
 Values import_custom_call(Import *import) {
   File *file = import->file;
   String target = attribute_string(file, import->properties[TARGET_NAME]);
@@ -131,14 +108,12 @@ Values import_custom_call(Import *import) {
     if (strcmp(target.chars, RESOLVED_TARGETS[i].name) == 0) return RESOLVED_TARGETS[i].import(import);
   }
   add_attr(import, (Attr){ATTR_TARGET, {IS_STRING, .string = target}});
-  Dict config = import_config(import);
-  add_attr(import, (Attr){ATTR_CONFIG, {IS_DICT, .dict = config}});
+  add_attr(import, (Attr){ATTR_CONFIG, {IS_DICT, .dict = import_config(import)}});
   add_attr(import, INT_ATTR(HAS_EFFECT, attribute_integer(file, import->properties[HAS_SIDE_EFFECT]) != 0));
   Regions regions = {0};
   const SourceAttr *names = attribute_expect(file, import->properties[CALLED_COMPUTATIONS], SOURCE_ARRAY);
   FOR_EACH (name, names->children) {
     if (importer_spend(import->importer, WORK_OF_AN_OP)) PUSH(file->scratch, regions, import_computation(import, name));
   }
-  if (strcmp(target.chars, "ApproxTopK") == 0) return import_approximate_top_k(import, config, regions);
   return build_with_regions(import, OP_CUSTOM_CALL, regions);
 }

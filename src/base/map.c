@@ -38,3 +38,13 @@ const void **map_slot(Arena *arena, Map *map, uint64_t key) {
   entry->key = key;
   return &entry->pointer;
 }
+
+uint64_t hash_ints(uint64_t hash, Ints ints) {
+  FOR_EACH (value, ints) hash = hash_mix(hash, (uint64_t)value);
+  return hash_mix(hash, (uint64_t)ints.count);
+}
+
+uint64_t hash_string(uint64_t hash, const char *string) {
+  for (const char *c = string; *c; c++) hash = hash_mix(hash, (uint64_t)*c);
+  return hash;
+}

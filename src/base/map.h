@@ -3,7 +3,7 @@
 
 #include <stdint.h>
 
-#include "base/arena.h"
+#include "base/ints.h"
 
 /* Zero-initialise to make an empty one. */
 typedef struct {
@@ -22,3 +22,6 @@ static inline uint64_t hash_mix(uint64_t hash, uint64_t value) {
   hash = (hash ^ value) * 0x9E3779B97F4A7C15U + 1;
   return hash ^ (hash >> 29U);
 }
+
+uint64_t hash_ints(uint64_t hash, Ints ints);
+uint64_t hash_string(uint64_t hash, const char *string);

@@ -37,11 +37,6 @@ typedef struct {
 
 /* ---- Equal nodes */
 
-static uint64_t hash_ints(uint64_t hash, Ints ints) {
-  FOR_EACH (number, ints) hash = hash_mix(hash, (uint64_t)number);
-  return hash;
-}
-
 static uint64_t hash_tensor(Tensor tensor) {
   if (type_elements(tensor.type) > LARGEST_FOLDED) return (uintptr_t)tensor.blob;
   const unsigned char *bytes = tensor.blob->data;

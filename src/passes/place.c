@@ -1,0 +1,155 @@
+/* The second half of placement: builds a graph for each stage, and the host program around them. */
+#include "passes/place.h"
+
+#include "base/map.h"
+#include "ir/rewrite.h"
+#include "passes/place_policy.h"
+
+typedef LIST(const Node *) Nodes;
+
+/* Who needs a node's results. */
+typedef struct {
+  LIST(int) stages;
+  bool by_host, as_output;
+} Demand;
+
+/* The host ops that can run after so many launches, and the graph that comes next. */
+typedef struct {
+  Nodes on_host, on_npu;
+} Stage;
+
+typedef struct {
+  Arena *arena;
+  Placed *placed;
+  PlacementRules rules;
+  const Region *region;
+  const Verdict *verdicts;
+  Demand *demands;
+  int first_layer;
+} Placer;
+
+static const Region *place_region(Arena *arena, const Region *region, PlacementRules rules, Placed *placed);
+
+static void demand_on_host(Placer *p, Values values) {
+  FOR_EACH (value, values) {
+    if (value->node) p->demands[value->node->id].by_host = true;
+  }
+}
+
+static void demand_in_stage(Placer *p, Values values, int stage) {
+  FOR_EACH (value, values) {
+    if (!value->node) continue;
+    Demand *demand = &p->demands[value->node->id];
+    const Verdict *verdict = &p->verdicts[value->node->id];
+    if (verdict->reason ? !verdict->can_be_copied : verdict->stage != stage) {
+      demand->by_host = true;
+      continue;
+    }
+    bool is_known = false;
+    FOR_EACH (other, demand->stages) is_known |= other == stage;
+    if (!is_known) PUSH(p->arena, demand->stages, stage);
+  }
+}
+
+/* Works back from the results, to find where each node runs: on the host, in graphs, or both. */
+static void find_demands(Placer *p) {
+  demand_on_host(p, p->region->results);
+  for (int i = p->region->nodes.count - 1; i >= 0; i--) {
+    const Node *node = p->region->nodes.at[i];
+    const Verdict *verdict = &p->verdicts[i];
+    Demand *demand = &p->demands[i];
+    demand->by_host |= node->has_effects;
+    if (demand->by_host && !verdict->reason && !verdict->host_repeats_it) {
+      demand->by_host = false;
+      demand->as_output = true;
+      demand_in_stage(p, node->results, verdict->stage);
+    }
+    if (demand->by_host) demand_on_host(p, node->operands);
+    FOR_EACH (stage, demand->stages) demand_in_stage(p, node->operands, stage);
+  }
+}
+
+static Stage *sort_into_stages(const Placer *p) {
+  Stage *stages = NEW_ARRAY(p->arena, Stage, p->region->nodes.count + 1);
+  FOR_EACH (node, p->region->nodes) {
+    const Verdict *verdict = &p->verdicts[node->id];
+    if (p->demands[node->id].by_host) PUSH(p->arena, stages[verdict->stage + !verdict->reason].on_host, node);
+    FOR_EACH (stage, p->demands[node->id].stages) PUSH(p->arena, stages[stage].on_npu, node);
+  }
+  return stages;
+}
+
+static void build_launch(Placer *p, Rewriter *host, Nodes nodes) {
+  Builder body = build_begin(p->arena, (Location){0});
+  Map copies = {0};
+  Values inputs = {0};
+  Values outputs = {0};
+  Values copied_outputs = {0};
+  FOR_EACH (node, nodes) {
+    Values operands = {0};
+    FOR_EACH (value, node->operands) {
+      const void **copy = map_slot(p->arena, &copies, (uint64_t)value->id);
+      if (!*copy) {
+        *copy = build_param(&body, value->type);
+        PUSH(p->arena, inputs, rewritten(host, value));
+      }
+      PUSH(p->arena, operands, *copy);
+    }
+    Node tagged = *node;
+    tagged.location.layer = p->first_layer + node->id;
+    const Node *copy = build_clone(&body, &tagged, operands);
+    FOR_EACH (value, node->results) {
+      *map_slot(p->arena, &copies, (uint64_t)value->id) = result(copy, value->index);
+      if (!p->demands[node->id].as_output) continue;
+      PUSH(p->arena, outputs, value);
+      PUSH(p->arena, copied_outputs, result(copy, value->index));
+    }
+    if (!p->demands[node->id].by_host)
+      p->placed->layers.at[tagged.location.layer] = (Layer){node, p->placed->graphs.count};
+  }
+  const Region *graph = build_end(&body, copied_outputs);
+  host->builder.location = nodes.at[nodes.count - 1]->location;
+  const Node *launch = build_node(&host->builder, OP_LAUNCH, inputs, ATTRS(INT_ATTR(INDEX, p->placed->graphs.count)),
+                                  REGIONS(graph), types_of(p->arena, outputs));
+  rewrite_replace_all(host, outputs, launch->results);
+  PUSH(p->arena, p->placed->graphs, graph);
+}
+
+static void keep_on_host(Placer *p, Rewriter *host, const Node *node) {
+  Node changed = *node;
+  if (node->op == OP_WHILE || node->op == OP_CASE) {
+    changed.regions = NO_REGIONS;
+    FOR_EACH (inner, node->regions) PUSH(p->arena, changed.regions, place_region(p->arena, inner, p->rules, p->placed));
+  }
+  rewrite_keep(host, &changed);
+}
+
+static const Region *place_region(Arena *arena, const Region *region, PlacementRules rules, Placed *placed) {
+  Placer p = {arena,
+              placed,
+              rules,
+              region,
+              decide_places(arena, region, rules),
+              NEW_ARRAY(arena, Demand, region->nodes.count),
+              placed->layers.count};
+  FOR_EACH (node, region->nodes) {
+    const char *reason = p.verdicts[node->id].reason;
+    PUSH(arena, placed->layers,
+         (Layer){node, ON_HOST, reason ? reason : "it only moves data, which keeps its bits on the host"});
+  }
+  find_demands(&p);
+  const Stage *stages = sort_into_stages(&p);
+  Rewriter host = rewrite_begin(arena, region, NULL);
+  FOR_EACH (param, region->params) rewrite_replace(&host, param, build_param(&host.builder, param->type));
+  for (int i = 0; i <= region->nodes.count; i++) {
+    FOR_EACH (node, stages[i].on_host) keep_on_host(&p, &host, node);
+    if (stages[i].on_npu.count) build_launch(&p, &host, stages[i].on_npu);
+  }
+  return build_end(&host.builder, rewritten_all(&host, region->results));
+}
+
+Placed place(Arena *arena, const Region *region, PlacementRules rules) {
+  Placed placed = {0};
+  placed.region = place_region(arena, region, rules, &placed);
+  return placed;
+}

@@ -1,0 +1,36 @@
+/* Decides where each op runs, and gathers those for the NPU into as few graphs as the dataflow allows. */
+#pragma once
+
+#include "ir/graph.h"
+
+/* Below this many multiply-adds, a graph does not repay its launch. */
+enum { LAUNCH_MULTIPLY_ADDS = 4000000 };
+
+typedef struct {
+  bool takes_all; /* whatever the NPU can do, rather than what repays a launch and tolerates rounding */
+  const char *(*refusal)(void *context, const Node *node); /* why the NPU may not take a node, or NULL */
+  void *context;
+} PlacementRules;
+
+enum { ON_HOST = -1 };
+
+/* One op of the program, for the report. */
+typedef struct {
+  const Node *node;
+  int graph;          /* or ON_HOST */
+  const char *reason; /* why it is on the host */
+} Layer;
+
+typedef struct {
+  const Region *region;        /* the program, with an OP_LAUNCH for each graph */
+  LIST(const Region *) graphs; /* by the launch's INDEX. The Location.layer of their nodes is a position in `layers` */
+  LIST(Layer) layers;
+} Placed;
+
+Placed place(Arena *arena, const Region *region, PlacementRules rules);
+
+/* The work of a matmul, convolution or attention; 0 for any other op. */
+double node_multiply_adds(const Node *node);
+
+/* The same over a region, counting what is inside a loop `repeats` times. */
+double region_multiply_adds(const Region *region, double repeats);

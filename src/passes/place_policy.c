@@ -1,0 +1,201 @@
+#include "passes/place_policy.h"
+
+#include <math.h>
+
+#include "passes/match.h"
+
+/* A constant factor of at most this marks the step of an optimizer or a solver. */
+static const double LARGEST_SMALL_STEP = 0.1;
+
+typedef struct {
+  const Region *region;
+  PlacementRules rules;
+  Verdict *verdicts;
+  const char **refusals;
+  bool *feeds_product; /* by node id: a matmul or convolution that the NPU could take depends on it */
+  bool *is_step;       /* by node id: it only scales the increment of some state */
+} Policy;
+
+double node_multiply_adds(const Node *node) {
+  if (node->op != OP_DOT && node->op != OP_CONVOLUTION && node->op != OP_ATTENTION) return 0;
+  double outputs = (double)elements_of(result(node, 0));
+  if (outputs == 0) return 0;
+  Ints second = shape_of(operand(node, 1));
+  if (node->op == OP_ATTENTION) return (outputs + (double)elements_of(operand(node, 0))) * (double)second.at[1];
+  if (node->op == OP_CONVOLUTION) {
+    return outputs * (double)ints_product(second) / (double)second.at[node_ints(node, ATTR_KERNEL_LAYOUT).at[0]];
+  }
+  Dims contracted = dims_pick(second, node_ints(node, ATTR_RHS_CONTRACTING));
+  return outputs * (double)ints_product(VIEW(contracted));
+}
+
+double region_multiply_adds(const Region *region, double repeats) {
+  double total = 0;
+  FOR_EACH (node, region->nodes) {
+    total += node_multiply_adds(node);
+    if (node->op != OP_WHILE && node->op != OP_CASE) continue;
+    FOR_EACH (inner, node->regions)
+      total += region_multiply_adds(inner, repeats) * (node->op == OP_WHILE ? repeats : 1);
+  }
+  return total;
+}
+
+static bool is_constant(const Node *node) {
+  return node->results.count && result(node, 0)->is_constant;
+}
+
+static bool is_on_npu(const Policy *p, const Value *value) {
+  return value->node && !p->verdicts[value->node->id].reason;
+}
+
+static bool is_scalar(const Value *value) {
+  return elements_of(strip_broadcasts(value)) == 1;
+}
+
+/* x * rate, where the rate is small or not known. */
+static bool is_scaled_step(const Node *node) {
+  for (int side = 0; node && node->op == OP_MULTIPLY && side < 2; side++) {
+    double rate = 0;
+    if (is_scalar(operand(node, side)) &&
+        !(match_splat(operand(node, side), &rate) && fabs(rate) > LARGEST_SMALL_STEP)) {
+      return true;
+    }
+  }
+  return false;
+}
+
+/* state, or state * decay. */
+static bool is_parameter_or_decayed(const Value *value) {
+  const Node *decayed = made_by(value, OP_MULTIPLY);
+  for (int side = 0; decayed && side < 2; side++) {
+    if (!operand(decayed, side)->node && is_scalar(operand(decayed, 1 - side))) return true;
+  }
+  return !value->node;
+}
+
+static void look_ahead(Policy *p, Arena *arena) {
+  const int *uses = region_count_uses(arena, p->region);
+  for (int i = p->region->nodes.count - 1; i >= 0; i--) {
+    const Node *node = p->region->nodes.at[i];
+    bool is_product = !p->refusals[i] && node_multiply_adds(node) > 0;
+    FOR_EACH (value, node->operands) {
+      if (value->node) p->feeds_product[value->node->id] |= is_product || p->feeds_product[i];
+    }
+    for (int side = 0; (node->op == OP_ADD || node->op == OP_SUBTRACT) && side < 2; side++) {
+      const Value *step = operand(node, 1 - side);
+      bool is_state = is_parameter_or_decayed(operand(node, side));
+      if (is_state && uses[step->id] == 1 && is_scaled_step(step->node)) p->is_step[step->node->id] = true;
+    }
+  }
+}
+
+/* After the last product, the NPU keeps only what cannot overflow or lose digits that the host would have kept. */
+static bool is_safe_to_end_with(const Policy *p, const Node *node) {
+  Op combiner = OP_ADD;
+  switch (node->op) {
+    case OP_ADD:
+    case OP_SUBTRACT:
+      FOR_EACH (value, node->operands) {
+        bool is_bias = value->is_constant || elements_of(strip_broadcasts(value)) < elements_of(value);
+        if (!is_on_npu(p, value) && !is_bias) return false;
+      }
+      return true;
+    case OP_MULTIPLY:
+    case OP_DIVIDE:
+      if (is_scaled_step(node) || operand(node, 0) == operand(node, 1)) return false;
+      return node->op == OP_MULTIPLY || (operand(node, 1)->is_constant && !is_scalar(operand(node, 1)));
+    case OP_REDUCE: return region_is_binary_op(node->regions.at[0], &combiner) && combiner != OP_ADD;
+    case OP_ABS:
+    case OP_CLAMP:
+    case OP_LOGISTIC:
+    case OP_MAX:
+    case OP_MIN:
+    case OP_NEGATE:
+    case OP_REDUCE_WINDOW:
+    case OP_SELECT:
+    case OP_TANH: return true;
+    case OP_CONVERT: return dtype_is_float(dtype_of(result(node, 0)));
+    default: return op_is(node->op, OP_MOVES | OP_RAISED);
+  }
+}
+
+static const char *reason_for_host(const Policy *p, const Node *node) {
+  if (p->refusals[node->id]) return p->refusals[node->id];
+  if (p->rules.takes_all || node_multiply_adds(node) > 0) return NULL;
+  bool follows_npu = false;
+  FOR_EACH (value, node->operands) follows_npu |= is_on_npu(p, value);
+  if (!follows_npu) return "it does not follow an NPU matmul or convolution, so it keeps its precision";
+  if (p->is_step[node->id]) return "it updates state in small steps, which needs float32";
+  if (!p->feeds_product[node->id] && !is_safe_to_end_with(p, node))
+    return "it ends the program, and is more accurate on the host";
+  return NULL;
+}
+
+/* Ops that may feed a product from inside its graph: those that leave its input no larger, and no more exposed to
+ * rounding. */
+static bool can_be_copied(const Policy *p, const Node *node) {
+  if (is_constant(node)) return true;
+  if (p->refusals[node->id]) return false;
+  if (node->op == OP_CONVERT) return dtype_of(operand(node, 0)) == DT_F16 && dtype_is_float(dtype_of(result(node, 0)));
+  return op_is_view(node->op) || op_is(node->op, OP_RAISED) || node->op == OP_TANH || node->op == OP_LOGISTIC;
+}
+
+/* Data that only passes through an op must keep its bits, and what an op only spreads out is cheaper to fetch before.
+ */
+static bool host_repeats_it(const Policy *p, const Node *node) {
+  if (!op_is(node->op, OP_MOVES) && node->op != OP_SELECT && node->op != OP_CONVERT) return false;
+  if (node->op == OP_BROADCAST || node->op == OP_PAD) return true;
+  FOR_EACH (value, node->operands) {
+    if (!dtype_is_float(dtype_of(value))) continue;
+    bool is_exact = is_on_npu(p, value) ? p->verdicts[value->node->id].host_repeats_it
+                                        : !value->is_constant || node->op != OP_SELECT;
+    if (is_exact) return true;
+  }
+  return false;
+}
+
+static int earliest_stage(const Policy *p, const Node *node, bool on_npu) {
+  int stage = 0;
+  FOR_EACH (value, node->operands) {
+    if (value->node) stage = MAX(stage, p->verdicts[value->node->id].stage + (!on_npu && is_on_npu(p, value)));
+  }
+  return stage;
+}
+
+static void return_small_graphs_to_host(Policy *p, Arena *arena) {
+  double *work = NEW_ARRAY(arena, double, p->region->nodes.count);
+  FOR_EACH (node, p->region->nodes) {
+    if (!p->verdicts[node->id].reason) work[p->verdicts[node->id].stage] += node_multiply_adds(node);
+  }
+  FOR_EACH (node, p->region->nodes) {
+    Verdict *verdict = &p->verdicts[node->id];
+    if (verdict->reason || work[verdict->stage] >= LAUNCH_MULTIPLY_ADDS) continue;
+    *verdict = (Verdict){"there is too little work around it to repay a launch", verdict->stage, op_is_view(node->op)};
+  }
+}
+
+const Verdict *decide_places(Arena *arena, const Region *region, PlacementRules rules) {
+  int count = region->nodes.count;
+  Policy p = {region,
+              rules,
+              NEW_ARRAY(arena, Verdict, count),
+              NEW_ARRAY(arena, const char *, count),
+              NEW_ARRAY(arena, bool, count),
+              NEW_ARRAY(arena, bool, count)};
+  FOR_EACH (node, region->nodes) {
+    p.refusals[node->id] =
+        is_constant(node) ? "its operands are constant, so it is computed once" : rules.refusal(rules.context, node);
+  }
+  look_ahead(&p, arena);
+  int last_effect_stage = 0;
+  FOR_EACH (node, region->nodes) {
+    Verdict verdict = {reason_for_host(&p, node)};
+    verdict.stage = earliest_stage(&p, node, !verdict.reason);
+    if (node->has_effects) verdict.stage = last_effect_stage = MAX(verdict.stage, last_effect_stage);
+    verdict.can_be_copied = verdict.reason && can_be_copied(&p, node);
+    verdict.host_repeats_it = !verdict.reason && !rules.takes_all && host_repeats_it(&p, node);
+    p.verdicts[node->id] = verdict;
+  }
+  if (!rules.takes_all) return_small_graphs_to_host(&p, arena);
+  return p.verdicts;
+}

@@ -1,0 +1,102 @@
+#include <math.h>
+
+#include "base/half.h"
+#include "host/host.h"
+#include "ir/rewrite.h"
+#include "lower/lowering.h"
+
+static QnnTensorId cast(Lowering *l, QnnTensorId x, QnnType type) {
+  if (tensor_type(&l->emitter, x) == type) return x;
+  return emit(&l->emitter, "Cast", IDS(x), NO_PARAMS, type, tensor_shape(&l->emitter, x));
+}
+
+const Blob *evaluate_in(Lowering *l, Arena *arena, const Value *constant) {
+  Blob *blob = NULL;
+  if (!l->failure) l->failure = host_evaluate(constant, &blob);
+  return blob ? blob_give_to_arena(arena, blob) : NULL;
+}
+
+static const Blob *evaluate_weights(Lowering *l, const Value *constant) {
+  if (!dtype_is_float(dtype_of(constant))) return evaluate_in(l, l->weights, constant);
+  size_t count = (size_t)elements_of(constant);
+  Blob *halves = blob_in_arena(l->weights, count * sizeof(uint16_t));
+  Arena *scratch = arena_child(l->weights);
+  const Blob *floats = evaluate_in(l, scratch, build_convert(&l->prelude, constant, DT_F32));
+  if (floats && !(halves_from_floats_peak(halves->data, floats->data, count) <= NPU_LARGEST)) {
+    l->lowered->layer_out_of_range = l->emitter.origin;
+  }
+  arena_clear(scratch);
+  return halves;
+}
+
+/* Qualcomm's compiler usually lays an array out better when it also casts it, so float32 is the first guess. */
+static QnnType type_at_edge(Lowering *l, const char *question, const Value *value, bool prefers_half) {
+  enum { SMALLEST_WORTH_ASKING = 1024 };
+  if (!dtype_is_float(dtype_of(value))) return dtype_of(value) == DT_BOOL ? QNN_BOOL : QNN_INT32;
+  int64_t size = elements_of(value);
+  bool is_other = size >= SMALLEST_WORTH_ASKING && choose(&l->chooser, question, INTS(size), 2);
+  return prefers_half != is_other ? QNN_FLOAT16 : QNN_FLOAT32;
+}
+
+QnnTensorId bring_in(Lowering *l, const Value *in_prelude, Ints shape) {
+  Emitter *e = &l->emitter;
+  DType dtype = dtype_of(in_prelude);
+  if (in_prelude->is_constant) {
+    QnnType type = dtype_is_float(dtype) ? QNN_FLOAT16 : type_at_edge(l, NULL, in_prelude, true);
+    return emit_tensor(e, (QnnTensor){QNN_STATIC, type, shape, evaluate_weights(l, in_prelude)});
+  }
+  QnnTensorId *input = emit_memo(e, hash_mix(QNN_INPUT, (uintptr_t)in_prelude));
+  if (*input == NO_TENSOR) {
+    *input = emit_tensor(
+        e, (QnnTensor){QNN_INPUT, type_at_edge(l, "input type", in_prelude, l->prefers_half_inputs), shape});
+    bool needs_widening = dtype_is_float(dtype) && dtype != DT_F16;
+    PUSH(e->arena, l->input_values, needs_widening ? build_convert(&l->prelude, in_prelude, DT_F32) : in_prelude);
+    PUSH(e->arena, l->input_tensors, *input);
+  }
+  return emit_reshape(e, dtype_is_float(dtype) ? cast(l, *input, QNN_FLOAT16) : *input, shape);
+}
+
+QnnTensorId float_constant(Lowering *l, double number, Ints shape) {
+  return bring_in(l, build_splat(&l->prelude, (Type){DT_F32, shape}, number), shape);
+}
+
+const Value *shared_in_prelude(Lowering *l, uint64_t key, const Value *offered) {
+  const void **slot = map_slot(l->emitter.arena, &l->shared, key);
+  if (!*slot) *slot = offered;
+  return *slot;
+}
+
+static void add_check(Lowering *l, const char *reduction, QnnTensorId x, DomainCheck check) {
+  Emitter *e = &l->emitter;
+  Dims axes = dims_iota(tensor_shape(e, x).count);
+  Dims ones = dims_filled(axes.count, 1);
+  Params params = PARAMS(list_param(e, "axes", VIEW(axes)), scalar_param("keep_dims", QNN_BOOL, true));
+  if (!ints_all_are(tensor_shape(e, x), 1)) x = emit(e, reduction, IDS(x), params, QNN_FLOAT16, VIEW(ones));
+  PUSH(e->arena, l->check_tensors, x);
+  PUSH(e->arena, l->lowered->checks, check);
+}
+
+void check_at_least(Lowering *l, const Node *node, QnnTensorId x, double low) {
+  add_check(l, "ReduceMin", x, (DomainCheck){node->location.layer, low, INFINITY});
+}
+
+void check_at_most(Lowering *l, const Node *node, QnnTensorId x, double high) {
+  add_check(l, "ReduceMax", x, (DomainCheck){node->location.layer, -INFINITY, high});
+}
+
+void finish_graph(Lowering *l, Values results) {
+  Emitter *e = &l->emitter;
+  LIST(QnnTensorId) outputs = {0};
+  FOR_EACH (value, results) {
+    Dims row_major = dims_iota(rank_of(value));
+    QnnTensorId x = arrange(l, value, VIEW(row_major), NO_INTS);
+    PUSH(e->arena, outputs, cast(l, x, type_at_edge(l, "output type", value, false)));
+  }
+  FOR_EACH (check, l->check_tensors) PUSH(e->arena, outputs, check);
+  l->lowered->graph = emit_finish(e, l->input_tensors.at, l->input_tensors.count, (Ids){outputs.count, outputs.at});
+  Values inputs = {0};
+  for (int i = 0; i < l->input_values.count; i++) {
+    if (l->input_tensors.at[i] != NO_TENSOR) PUSH(e->arena, inputs, l->input_values.at[i]);
+  }
+  l->lowered->prelude = region_prune(e->arena, build_end(&l->prelude, inputs));
+}

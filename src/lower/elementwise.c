@@ -1,0 +1,223 @@
+#include "lower/lowering.h"
+#include "passes/match.h"
+
+enum { MOST_OPERANDS = 3 };
+
+/* QAIRT 2.51 returns garbage for exp(x) below -88, where the true value rounds to 0 anyway. */
+static const double EXP_FLOOR = -80;
+/* The largest x whose exp(x) the NPU can hold. */
+static const double EXP_CEILING = 11.08;
+/* QAIRT 2.51's sine loses accuracy as the angle grows: it is 5% off at 511. */
+static const double LARGEST_ANGLE = 32;
+
+static const char *const QNN_OPS[OP_COUNT] = {
+    [OP_ABS] = "ElementWiseAbs",
+    [OP_ADD] = "ElementWiseAdd",
+    [OP_AND] = "ElementWiseAnd",
+    [OP_CEIL] = "ElementWiseCeil",
+    [OP_COS] = "ElementWiseCos",
+    [OP_DIVIDE] = "ElementWiseDivide",
+    [OP_EXP] = "ElementWiseExp",
+    [OP_FLOOR] = "ElementWiseFloor",
+    [OP_GELU] = "Gelu",
+    [OP_HARD_SWISH] = "HardSwish",
+    [OP_LOG] = "ElementWiseLog",
+    [OP_LOGISTIC] = "Sigmoid",
+    [OP_MAX] = "ElementWiseMaximum",
+    [OP_MIN] = "ElementWiseMinimum",
+    [OP_MULTIPLY] = "ElementWiseMultiply",
+    [OP_NEGATE] = "ElementWiseNeg",
+    [OP_NOT] = "ElementWiseNot",
+    [OP_OR] = "ElementWiseOr",
+    [OP_POWER] = "ElementWisePower",
+    [OP_RSQRT] = "ElementWiseRsqrt",
+    [OP_SELECT] = "ElementWiseSelect",
+    [OP_SIN] = "ElementWiseSin",
+    [OP_SQRT] = "ElementWiseSquareRoot",
+    [OP_SUBTRACT] = "ElementWiseSubtract",
+    [OP_TANH] = "Tanh",
+};
+
+static const char *const QNN_COMPARISONS[] = {
+    [COMPARE_EQ] = "ElementWiseEqual",        [COMPARE_NE] = "ElementWiseNotEqual",
+    [COMPARE_GE] = "ElementWiseGreaterEqual", [COMPARE_GT] = "ElementWiseGreater",
+    [COMPARE_LE] = "ElementWiseLessEqual",    [COMPARE_LT] = "ElementWiseLess",
+};
+
+const char *elementwise_refusal(const Node *node) {
+  bool takes_bools = dtype_of(operand(node, node->operands.count - 1)) == DT_BOOL;
+  switch (node->op) {
+    case OP_AND:
+    case OP_OR:
+    case OP_NOT:
+    case OP_CONVERT: return NULL;
+    case OP_COMPARE:
+      if (node_int(node, ATTR_TOTAL_ORDER)) return "the NPU cannot order NaNs and signed zeros";
+      break;
+    case OP_CLAMP:
+    case OP_ERF:
+    case OP_EXP2:
+    case OP_EXPM1:
+    case OP_FMA:
+    case OP_LOG1P:
+    case OP_LOG2:
+    case OP_SIGN:
+    case OP_SILU: break; /* respelled */
+    default:
+      if (!QNN_OPS[node->op]) return "it has no NPU kernel";
+  }
+  return takes_bools ? "the NPU does no arithmetic on booleans" : NULL;
+}
+
+/* The axes of a broadcasting op's tensors. An axis's kind has a bit for each operand that repeats along it. */
+typedef struct {
+  Dims sizes, kinds;
+} Axes;
+
+static Axes stored_axes(const View *operands, int count, Ints extent, Ints order) {
+  Axes axes = {0};
+  FOR_EACH (axis, order) {
+    if (extent.at[axis] == 1) continue;
+    uint64_t kind = 0;
+    for (int i = 0; i < count; i++) kind |= (uint64_t)(operands[i].extent.at[axis] == 1) << (unsigned)i;
+    dims_push(&axes.sizes, extent.at[axis]);
+    dims_push(&axes.kinds, (int64_t)kind);
+  }
+  return axes;
+}
+
+/* Merges neighbours of one kind, outermost first, while there are more than `rank` axes. */
+static Axes merged_down_to(const Axes *axes, int rank) {
+  Axes merged = {0};
+  for (int i = 0, left = axes->sizes.count; i < axes->sizes.count; i++) {
+    if (left > rank && i > 0 && axes->kinds.at[i] == axes->kinds.at[i - 1]) {
+      merged.sizes.at[merged.sizes.count - 1] *= axes->sizes.at[i];
+      left--;
+    } else {
+      dims_push(&merged.sizes, axes->sizes.at[i]);
+      dims_push(&merged.kinds, axes->kinds.at[i]);
+    }
+  }
+  return merged;
+}
+
+/* Splits the axes anew as `shape`, if none of its axes would mix kinds. */
+static bool adopt_shape(Axes *axes, Ints shape) {
+  Axes runs = merged_down_to(axes, 0);
+  Axes adopted = {dims_from(shape)};
+  int run = 0;
+  FOR_EACH (size, shape) {
+    if (size != 1 && (run == runs.sizes.count || runs.sizes.at[run] % size)) return false;
+    dims_push(&adopted.kinds, size == 1 ? 0 : runs.kinds.at[run]);
+    if (size == 1) continue;
+    runs.sizes.at[run] /= size;
+    run += runs.sizes.at[run] == 1;
+  }
+  if (run < runs.sizes.count) return false;
+  *axes = adopted;
+  return true;
+}
+
+/* The operand whose layout the others follow: the largest, and of those, one that is in the graph already. */
+static View leading_operand(const View *operands, int count) {
+  View best = operands[0];
+  for (int i = 1; i < count; i++) {
+    int64_t gain = ints_product(operands[i].extent) - ints_product(best.extent);
+    if (gain > 0 || (gain == 0 && best.stored && !operands[i].stored)) best = operands[i];
+  }
+  return best;
+}
+
+View combine(Lowering *l, const char *op, const View *operands, int count, QnnType type) {
+  View leader = leading_operand(operands, count);
+  Dims extent = dims_from(leader.extent);
+  for (int i = 0; i < count; i++) {
+    for (int axis = 0; axis < extent.count; axis++) extent.at[axis] = MAX(extent.at[axis], operands[i].extent.at[axis]);
+  }
+  Axes axes = stored_axes(operands, count, VIEW(extent), leader.order);
+  if (leader.stored || !adopt_shape(&axes, tensor_shape(&l->emitter, leader.tensor))) {
+    axes = merged_down_to(&axes, NPU_RANK);
+  }
+  bool broadcasts = axes.sizes.count > 0 && axes.sizes.count <= NPU_RANK;
+  if (!broadcasts) axes.sizes = shape_within_rank(VIEW(axes.sizes), NPU_RANK);
+  QnnTensorId inputs[MOST_OPERANDS];
+  for (int i = 0; i < count; i++) {
+    Dims shape = axes.sizes;
+    for (int axis = 0; broadcasts && axis < shape.count; axis++) {
+      if ((uint64_t)axes.kinds.at[axis] >> (unsigned)i & 1U) shape.at[axis] = 1;
+    }
+    inputs[i] = arrange_view(l, operands[i], broadcasts ? operands[i].extent : VIEW(extent), leader.order, VIEW(shape));
+  }
+  QnnTensorId y = emit(&l->emitter, op, (Ids){count, inputs}, NO_PARAMS, type, VIEW(axes.sizes));
+  return view_of_tensor(l, y, VIEW(extent), leader.order);
+}
+
+static QnnTensorId as_stored(Lowering *l, View view) {
+  return arrange_view(l, view, view.extent, view.order, NO_INTS);
+}
+
+static View with_tensor(Lowering *l, View view, QnnTensorId tensor) {
+  return view_of_tensor(l, tensor, view.extent, view.order);
+}
+
+static View clamped(Lowering *l, View x, double low, double high) {
+  Params limits = PARAMS(scalar_param("min_value", QNN_FLOAT32, low), scalar_param("max_value", QNN_FLOAT32, high));
+  return with_tensor(l, x, emit_like(&l->emitter, "ReluMinMax", IDS(as_stored(l, x)), limits));
+}
+
+static QnnTensorId magnitudes(Lowering *l, View x) {
+  return emit_like(&l->emitter, "ElementWiseAbs", IDS(as_stored(l, x)), NO_PARAMS);
+}
+
+/* Where the true result is NaN, infinite or needs more bits, the NPU's is finite and wrong, so each run must check. */
+static void guard_domain(Lowering *l, const Node *node, View *operands) {
+  switch (node->op) {
+    case OP_EXP:
+      check_at_most(l, node, as_stored(l, operands[0]), EXP_CEILING);
+      operands[0] = clamped(l, operands[0], EXP_FLOOR, EXP_CEILING);
+      break;
+    case OP_LOG:
+    case OP_POWER:
+    case OP_RSQRT: check_at_least(l, node, as_stored(l, operands[0]), NPU_SMALLEST_NORMAL); break;
+    case OP_SQRT: check_at_least(l, node, as_stored(l, operands[0]), 0); break;
+    case OP_SIN:
+    case OP_COS: check_at_most(l, node, magnitudes(l, operands[0]), LARGEST_ANGLE); break;
+    case OP_DIVIDE: check_at_least(l, node, magnitudes(l, operands[1]), NPU_SMALLEST_NORMAL); break;
+    default: break;
+  }
+}
+
+/* max(x, 0) -> Relu, and min(max(x, low), high) -> ReluMinMax. QNN folds both into the product before them. */
+static bool match_rectifier(Lowering *l, const Node *node, View *y) {
+  for (int side = 0; side < 2; side++) {
+    const Value *x = operand(node, side);
+    double bound = 0;
+    if (!match_splat(operand(node, 1 - side), &bound)) continue;
+    if (node->op == OP_MAX && bound == 0) {
+      *y = combine(l, "Relu", (View[]){view_of(l, x)}, 1, QNN_FLOAT16);
+      return true;
+    }
+    const Node *inner = node->op == OP_MIN ? made_by(x, OP_MAX) : NULL;
+    for (int i = 0; inner && i < 2; i++) {
+      double low = 0;
+      if (!match_splat(operand(inner, 1 - i), &low) || low >= bound) continue;
+      *y = clamped(l, view_of(l, operand(inner, i)), low, bound);
+      return true;
+    }
+  }
+  return false;
+}
+
+void lower_elementwise(Lowering *l, const Node *node) {
+  View *y = &l->views[result(node, 0)->id];
+  View operands[MOST_OPERANDS] = {0};
+  for (int i = 0; i < node->operands.count; i++) operands[i] = view_of(l, operand(node, i));
+  if (node->op == OP_CONVERT) {
+    *y = operands[0]; /* the NPU has one float type, and the rest were respelled */
+    return;
+  }
+  if ((node->op == OP_MAX || node->op == OP_MIN) && match_rectifier(l, node, y)) return;
+  guard_domain(l, node, operands);
+  const char *op = node->op == OP_COMPARE ? QNN_COMPARISONS[node_int(node, ATTR_DIRECTION)] : QNN_OPS[node->op];
+  *y = combine(l, op, operands, node->operands.count, dtype_of(result(node, 0)) == DT_BOOL ? QNN_BOOL : QNN_FLOAT16);
+}

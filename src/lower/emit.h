@@ -1,0 +1,57 @@
+/* Adds tensors and nodes to a QNN graph, and makes each only once. */
+#pragma once
+
+#include "base/map.h"
+#include "qnn/graph.h"
+
+enum { NPU_RANK = 4, NO_TENSOR = -1 };
+
+typedef struct {
+  Arena *arena;
+  QnnGraph graph;
+  int origin;                /* of the nodes emitted next */
+  Map made;                  /* from the hash of what a tensor holds to its id */
+  LIST(QnnTensorId) sources; /* for each tensor, the one that it is a reshape of, or itself */
+} Emitter;
+
+typedef struct {
+  int count;
+  const QnnTensorId *at;
+} Ids;
+
+typedef struct {
+  int count;
+  const QnnParam *at;
+} Params;
+
+#define IDS(...) ((Ids){COUNT_OF(((const QnnTensorId[]){__VA_ARGS__})), (const QnnTensorId[]){__VA_ARGS__}})
+#define PARAMS(...) ((Params){COUNT_OF(((const QnnParam[]){__VA_ARGS__})), (const QnnParam[]){__VA_ARGS__}})
+#define NO_PARAMS ((Params){0})
+
+QnnParam scalar_param(const char *name, QnnType type, double value);
+QnnParam list_param(Emitter *e, const char *name, Ints values);
+QnnParam table_param(Emitter *e, const char *name, QnnType type, Ints values, int columns);
+
+Ints tensor_shape(const Emitter *e, QnnTensorId tensor);
+QnnType tensor_type(const Emitter *e, QnnTensorId tensor);
+
+QnnTensorId emit_tensor(Emitter *e, QnnTensor tensor);
+QnnTensorId emit(Emitter *e, const char *op, Ids inputs, Params params, QnnType type, Ints shape);
+
+/* A node whose result has the type and shape of its first input. */
+QnnTensorId emit_like(Emitter *e, const char *op, Ids inputs, Params params);
+
+QnnTensorId emit_reshape(Emitter *e, QnnTensorId x, Ints shape);
+
+/* Reads `x` as an array of `shape`, which may have any rank, and permutes its axes. */
+QnnTensorId emit_transpose(Emitter *e, QnnTensorId x, Ints shape, Ints permutation);
+
+/* A copy of the graph with only what `outputs` need. Its first tensors are `inputs`, less those that are unused and so
+ * set to NO_TENSOR, and its next are the outputs, in order. */
+QnnGraph emit_finish(Emitter *e, QnnTensorId *inputs, int input_count, Ids outputs);
+
+/* Without its unit axes, and with leading axes merged until its rank suits the NPU. */
+Dims shape_within_rank(Ints shape, int rank);
+
+/* The tensor that the graph makes for `key`, NO_TENSOR until it is set. Stays valid. */
+QnnTensorId *emit_memo(Emitter *e, uint64_t key);

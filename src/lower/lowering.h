@@ -1,0 +1,117 @@
+/* What the files of this folder share while they lower one region.
+ *
+ * Reshapes, transposes and broadcasts emit nothing. They only change the View of a value, and an op that needs its
+ * operand laid out in a certain way asks for that with arrange(). Most ops take whatever order they find, so a layout
+ * that suits the convolutions carries through the graph, and the tensors stay within the NPU's rank. */
+#pragma once
+
+#include "ir/build.h"
+#include "lower/emit.h"
+#include "lower/lower.h"
+
+/* Where the elements of a value are. They are stored as an array of `extent`, transposed by `order`. */
+typedef struct {
+  Ints extent;         /* the value's shape, with 1 on each axis along which it repeats */
+  Ints order;          /* the value's axes, outermost first */
+  const Value *stored; /* a value of the prelude; if NULL, */
+  QnnTensorId tensor;  /* a tensor, of any shape with that many elements */
+} View;
+
+typedef struct {
+  Emitter emitter;
+  Chooser chooser;
+  Builder prelude;
+  Arena *weights;
+  Status failure; /* the first one; lowering goes on regardless */
+
+  bool prefers_half_inputs; /* for those that the current node brings in. Inside, every float is float16 */
+  View *views;              /* by value id */
+  const Value **on_host;    /* by value id: the same value in the prelude, for constants and views of parameters */
+  const Node **only_user;   /* by value id; NULL unless there is exactly one use */
+  const Value **fused;      /* by node id: a node's operand that already holds its result */
+
+  Map shared;
+  LIST(const Value *) input_values;
+  LIST(QnnTensorId) input_tensors, check_tensors;
+  Lowered *lowered;
+} Lowering;
+
+/* ---- views.c */
+
+View view_of(const Lowering *l, const Value *value);
+View view_of_stored(Lowering *l, const Value *in_prelude);
+View view_of_tensor(Lowering *l, QnnTensorId tensor, Ints extent, Ints order);
+void define_result(Lowering *l, const Node *node, QnnTensorId tensor, Ints order);
+
+/* The elements of `view`, repeated up to `extent` and stored in `order`, as a tensor of `shape`. */
+QnnTensorId arrange_view(Lowering *l, View view, Ints extent, Ints order, Ints shape);
+
+/* The same for a whole value. Without a `shape`, the tensor keeps the one that it has. */
+QnnTensorId arrange(Lowering *l, const Value *value, Ints order, Ints shape);
+
+/* The axes of `value` in their stored order: those in `axes`, or the others. */
+Dims stored_order_of(const Lowering *l, const Value *value, Ints axes);
+Dims stored_order_without(const Lowering *l, const Value *value, Ints axes);
+
+int64_t size_of_axes(const Value *value, Ints axes);
+
+void lower_reshape(Lowering *l, const Node *node);
+void lower_transpose(Lowering *l, const Node *node);
+void lower_broadcast(Lowering *l, const Node *node);
+
+/* ---- edges.c: what enters and leaves the graph */
+
+/* The bytes of a constant of the prelude, which `arena` holds; NULL after a failure. */
+const Blob *evaluate_in(Lowering *l, Arena *arena, const Value *constant);
+
+/* A value of the prelude as a tensor: a static one if it is constant, and otherwise an input. */
+QnnTensorId bring_in(Lowering *l, const Value *in_prelude, Ints shape);
+QnnTensorId float_constant(Lowering *l, double number, Ints shape);
+
+/* The first value of the prelude that was offered under `key`, so that layers share one mask. */
+const Value *shared_in_prelude(Lowering *l, uint64_t key, const Value *offered);
+
+/* Has each run check that all of `x` is at least `low`, or at most `high`. */
+void check_at_least(Lowering *l, const Node *node, QnnTensorId x, double low);
+void check_at_most(Lowering *l, const Node *node, QnnTensorId x, double high);
+
+void finish_graph(Lowering *l, Values results);
+
+/* ---- One file for each family of ops. A refusal says why the NPU cannot take a node, or is NULL. */
+
+/* Applies a QNN op that broadcasts its operands. */
+View combine(Lowering *l, const char *op, const View *operands, int count, QnnType type);
+const char *elementwise_refusal(const Node *node);
+void lower_elementwise(Lowering *l, const Node *node);
+
+/* Reads `x` as [outer, size, inner], and finds or makes an axis of the tensor that spans `size`, with `step` of its
+ * entries for each of those. */
+typedef struct {
+  QnnTensorId tensor;
+  int axis;
+  int64_t step;
+} Span;
+Span find_span(Lowering *l, QnnTensorId x, int64_t outer, int64_t size, bool must_be_exact);
+void lower_slice(Lowering *l, const Node *node);
+void lower_pad(Lowering *l, const Node *node);
+void lower_concatenate(Lowering *l, const Node *node);
+
+const char *gather_refusal(const Node *node);
+void lower_gather(Lowering *l, const Node *node);
+void lower_dynamic_slice(Lowering *l, const Node *node);
+void lower_dynamic_update_slice(Lowering *l, const Node *node);
+void lower_reverse(Lowering *l, const Node *node);
+
+/* Fuses the addition of a constant that varies only along `channel_axes`, and returns it; or else NO_TENSOR. */
+QnnTensorId take_bias(Lowering *l, const Node *product, Ints channel_axes);
+void lower_dot(Lowering *l, const Node *node);
+
+const char *convolution_refusal(const Node *node);
+void lower_convolution(Lowering *l, const Node *node);
+
+const char *reduction_refusal(const Node *node);
+void lower_reduce(Lowering *l, const Node *node);
+void lower_reduce_window(Lowering *l, const Node *node);
+
+void lower_softmax(Lowering *l, const Node *node);
+void lower_norm(Lowering *l, const Node *node);

@@ -1,0 +1,210 @@
+#include <stdlib.h>
+
+#include "lower/lowering.h"
+
+/* The HTP holds float activations in blocks of 8 rows by 4 columns of an image. */
+enum { BLOCK_HEIGHT = 8, BLOCK_WIDTH = 4, QUICK_TILINGS = 12, MOST_TILINGS = 48, MOST_FULLY_CONNECTED_ROWS = 256 };
+
+/* One operand's axes, each group in the order in which the product will read it. */
+typedef struct {
+  const Value *value;
+  Dims batch, free, contracting;
+  Dims results; /* the result's axis for each free one */
+} Factor;
+
+typedef struct {
+  Factor rows, columns;
+  Dims order; /* of the result: batch, rows, columns */
+} Product;
+
+/* Puts two lists of paired axes in the order in which `value` stores the first. */
+static void follow_storage(const Lowering *l, const Value *value, Dims *mine, Dims *theirs) {
+  Dims stored = stored_order_of(l, value, VIEW(*mine));
+  Dims paired = {0};
+  FOR_EACH (axis, stored) dims_push(&paired, theirs->at[ints_find(VIEW(*mine), axis)]);
+  *mine = stored;
+  *theirs = paired;
+}
+
+static Factor describe_factor(const Lowering *l, const Value *value, Ints batch, Ints contracting, int first_result) {
+  Factor factor = {value, dims_from(batch), {0}, dims_from(contracting)};
+  Dims taken = factor.batch;
+  dims_append(&taken, contracting);
+  Dims free = dims_other_axes(rank_of(value), VIEW(taken));
+  factor.free = stored_order_of(l, value, VIEW(free));
+  FOR_EACH (axis, factor.free) dims_push(&factor.results, first_result + ints_find(VIEW(free), axis));
+  return factor;
+}
+
+/* A constant operand gives the columns, whichever side it is on, and takes the other's order of axes. */
+static Product describe_product(const Lowering *l, const Node *node) {
+  Ints batch = node_ints(node, ATTR_LHS_BATCH);
+  Factor lhs = describe_factor(l, operand(node, 0), batch, node_ints(node, ATTR_LHS_CONTRACTING), batch.count);
+  Factor rhs = describe_factor(l, operand(node, 1), node_ints(node, ATTR_RHS_BATCH),
+                               node_ints(node, ATTR_RHS_CONTRACTING), batch.count + lhs.free.count);
+  bool swaps = lhs.value->is_constant;
+  Product p = {swaps ? rhs : lhs, swaps ? lhs : rhs};
+  follow_storage(l, p.rows.value, &p.rows.batch, &p.columns.batch);
+  follow_storage(l, p.rows.value, &p.rows.contracting, &p.columns.contracting);
+  FOR_EACH (axis, swaps ? p.columns.batch : p.rows.batch) dims_push(&p.order, ints_find(batch, axis));
+  dims_append(&p.order, VIEW(p.rows.results));
+  dims_append(&p.order, VIEW(p.columns.results));
+  return p;
+}
+
+static Dims factor_order(const Factor *factor, bool contracts_last) {
+  Dims order = factor->batch;
+  dims_append(&order, contracts_last ? VIEW(factor->free) : VIEW(factor->contracting));
+  dims_append(&order, contracts_last ? VIEW(factor->contracting) : VIEW(factor->free));
+  return order;
+}
+
+/* The factor as matrices under the `batch` shape. */
+static QnnTensorId as_matrices(Lowering *l, const Factor *factor, Ints batch, bool contracts_last) {
+  int64_t free = size_of_axes(factor->value, VIEW(factor->free));
+  int64_t depth = size_of_axes(factor->value, VIEW(factor->contracting));
+  Dims order = factor_order(factor, contracts_last);
+  Dims shape = dims_from(batch);
+  dims_append(&shape, contracts_last ? INTS(free, depth) : INTS(depth, free));
+  return arrange(l, factor->value, VIEW(order), VIEW(shape));
+}
+
+/* Whether the innermost stored axis is contracted; `otherwise` where either way costs nothing. */
+static bool stores_contraction_last(const Lowering *l, const Factor *factor, bool otherwise) {
+  View view = view_of(l, factor->value);
+  if (factor->value->is_constant || size_of_axes(factor->value, VIEW(factor->free)) == 1) return otherwise;
+  for (int i = view.order.count - 1; i >= 0; i--) {
+    if (view.extent.at[view.order.at[i]] == 1) continue;
+    if (ints_contain(VIEW(factor->batch), view.order.at[i])) return otherwise;
+    return ints_contain(VIEW(factor->contracting), view.order.at[i]);
+  }
+  return otherwise;
+}
+
+static QnnTensorId emit_matmul(Lowering *l, const Product *p) {
+  Dims batch_sizes = dims_pick(shape_of(p->rows.value), VIEW(p->rows.batch));
+  Dims shape = shape_within_rank(VIEW(batch_sizes), NPU_RANK - 2);
+  if (shape.count == 1) shape = shape.at[0] == 1 ? (Dims){0} : dims_from(INTS(1, shape.at[0]));
+  bool transposes_rows = !stores_contraction_last(l, &p->rows, true);
+  bool transposes_columns = stores_contraction_last(l, &p->columns, false);
+  QnnTensorId rows = as_matrices(l, &p->rows, VIEW(shape), !transposes_rows);
+  QnnTensorId columns = as_matrices(l, &p->columns, VIEW(shape), transposes_columns);
+  dims_push(&shape, size_of_axes(p->rows.value, VIEW(p->rows.free)));
+  dims_push(&shape, size_of_axes(p->columns.value, VIEW(p->columns.free)));
+  return emit(&l->emitter, "MatMul", IDS(rows, columns),
+              PARAMS(scalar_param("transpose_in0", QNN_BOOL, transposes_rows),
+                     scalar_param("transpose_in1", QNN_BOOL, transposes_columns)),
+              QNN_FLOAT16, VIEW(shape));
+}
+
+/* The rows of a dense layer, laid out as images. */
+typedef struct {
+  int64_t batch, height, width;
+  double penalty;
+} Tiling;
+
+static int64_t round_up(int64_t n, int64_t step) {
+  return (n + step - 1) / step * step;
+}
+
+/* Ranks tilings before any is priced: whole blocks first, then few images, then nearly square ones. */
+static double tiling_penalty(Tiling t) {
+  double padded = (double)(round_up(t.height, BLOCK_HEIGHT) * round_up(t.width, BLOCK_WIDTH));
+  double waste = padded / (double)(t.height * t.width);
+  double oblong = (double)MAX(t.height, t.width) / (double)MIN(t.height, t.width);
+  return 1000 * waste + 4 * (double)t.batch + oblong + (t.height > t.width ? 0.5 : 0);
+}
+
+static int by_penalty(const void *a, const void *b) {
+  const Tiling *x = a;
+  const Tiling *y = b;
+  if (x->penalty != y->penalty) return x->penalty < y->penalty ? -1 : 1;
+  return (x->height > y->height) - (x->height < y->height);
+}
+
+static Tiling choose_tiling(Lowering *l, int64_t rows) {
+  enum { LARGEST_BATCH = 16 };
+  LIST(Tiling) tilings = {0};
+  for (int64_t batch = 1; batch <= LARGEST_BATCH; batch++) {
+    int64_t pixels = rows % batch ? 0 : rows / batch;
+    for (int64_t side = 1; side * side <= pixels; side++) {
+      if (pixels % side) continue;
+      PUSH(l->emitter.arena, tilings, (Tiling){batch, side, pixels / side});
+      if (side * side != pixels) PUSH(l->emitter.arena, tilings, (Tiling){batch, pixels / side, side});
+    }
+  }
+  if (!tilings.count) return (Tiling){1, 1, rows};
+  for (int i = 0; i < tilings.count; i++) tilings.at[i].penalty = tiling_penalty(tilings.at[i]);
+  qsort(tilings.at, (size_t)tilings.count, sizeof(Tiling), by_penalty);
+  return tilings.at[choose_among(&l->chooser, "tiling", INTS(rows), QUICK_TILINGS, MIN(tilings.count, MOST_TILINGS))];
+}
+
+/* The addition that `x` reaches through reshapes and transposes alone. Sets `axes` to what `axes` of `x` are there. */
+static const Node *find_addition(const Lowering *l, const Value **x, Dims *axes) {
+  for (;;) {
+    const Node *user = l->only_user[(*x)->id];
+    if (!user || user->op == OP_ADD) return user;
+    Ints from = shape_of(*x);
+    Ints to = shape_of(result(user, 0));
+    if (user->op == OP_TRANSPOSE) {
+      Dims places = dims_inverse(node_ints(user, ATTR_PERMUTATION));
+      *axes = dims_pick(VIEW(places), VIEW(*axes));
+    } else if (user->op == OP_RESHAPE && ints_equal(VIEW(*axes), INTS(from.count - 1)) && to.count &&
+               to.at[to.count - 1] == from.at[from.count - 1]) {
+      *axes = dims_from(INTS(to.count - 1));
+    } else {
+      return NULL;
+    }
+    *x = result(user, 0);
+  }
+}
+
+QnnTensorId take_bias(Lowering *l, const Node *product, Ints channel_axes) {
+  const Value *sum = result(product, 0);
+  Dims channels = dims_from(channel_axes);
+  const Node *add = find_addition(l, &sum, &channels);
+  const Value *bias = add ? operand(add, operand(add, 0) == sum) : NULL;
+  if (!bias || !bias->is_constant) return NO_TENSOR;
+  View view = view_of(l, bias);
+  Dims order = dims_other_axes(rank_of(sum), VIEW(channels));
+  Dims extent = dims_from(shape_of(sum));
+  FOR_EACH (axis, order) {
+    if (view.extent.at[axis] != 1) return NO_TENSOR;
+    extent.at[axis] = 1;
+  }
+  dims_append(&order, VIEW(channels));
+  l->fused[add->id] = sum;
+  return arrange_view(l, view, VIEW(extent), VIEW(order), INTS(size_of_axes(sum, VIEW(channels))));
+}
+
+/* Rows times constant weights. */
+static QnnTensorId emit_dense(Lowering *l, const Node *node, const Product *p) {
+  enum { AS_CONVOLUTION, AS_FULLY_CONNECTED, AS_MATMUL, SPELLING_COUNT };
+  Emitter *e = &l->emitter;
+  int64_t rows = size_of_axes(p->rows.value, VIEW(p->rows.free));
+  int64_t depth = size_of_axes(p->rows.value, VIEW(p->rows.contracting));
+  int64_t columns = size_of_axes(p->columns.value, VIEW(p->columns.free));
+  int first_guess = rows > MOST_FULLY_CONNECTED_ROWS ? AS_CONVOLUTION : AS_FULLY_CONNECTED;
+  int spelling = (first_guess + choose(&l->chooser, "dense", INTS(rows), SPELLING_COUNT)) % SPELLING_COUNT;
+  if (spelling == AS_MATMUL) return emit_matmul(l, p);
+  QnnTensorId bias = take_bias(l, node, VIEW(p->columns.results));
+  int input_count = bias == NO_TENSOR ? 2 : 3;
+  if (spelling == AS_FULLY_CONNECTED) {
+    QnnTensorId inputs[] = {as_matrices(l, &p->rows, NO_INTS, true), as_matrices(l, &p->columns, NO_INTS, true), bias};
+    return emit(e, "FullyConnected", (Ids){input_count, inputs}, NO_PARAMS, QNN_FLOAT16, INTS(rows, columns));
+  }
+  Tiling t = choose_tiling(l, rows);
+  Dims order = factor_order(&p->rows, true);
+  QnnTensorId inputs[] = {arrange(l, p->rows.value, VIEW(order), INTS(t.batch, t.height, t.width, depth)),
+                          as_matrices(l, &p->columns, INTS(1, 1), false), bias};
+  return emit(
+      e, "Conv2d", (Ids){input_count, inputs},
+      PARAMS(list_param(e, "stride", INTS(1, 1)), table_param(e, "pad_amount", QNN_UINT32, INTS(0, 0, 0, 0), 2)),
+      QNN_FLOAT16, INTS(t.batch, t.height, t.width, columns));
+}
+
+void lower_dot(Lowering *l, const Node *node) {
+  Product p = describe_product(l, node);
+  bool is_dense = p.columns.value->is_constant && size_of_axes(p.rows.value, VIEW(p.rows.batch)) == 1;
+  define_result(l, node, is_dense ? emit_dense(l, node, &p) : emit_matmul(l, &p), VIEW(p.order));
+}

@@ -1,0 +1,102 @@
+/* Slice, pad and concatenate. Each works on one axis at a time, so that any rank fits. */
+#include "lower/lowering.h"
+#include "passes/match.h"
+
+Span find_span(Lowering *l, QnnTensorId x, int64_t outer, int64_t size, bool must_be_exact) {
+  Ints shape = tensor_shape(&l->emitter, x);
+  int64_t before = 1;
+  for (int axis = 0; axis < shape.count; before *= shape.at[axis++]) {
+    int64_t found = shape.at[axis];
+    bool fits = must_be_exact ? found == size : found % size == 0 && (found > 1 || axis == shape.count - 1);
+    if (before == outer && fits) return (Span){x, axis, found / size};
+  }
+  int64_t inner = before / outer / size;
+  if (inner == 1) return (Span){emit_reshape(&l->emitter, x, INTS(outer, size)), 1, 1};
+  return (Span){emit_reshape(&l->emitter, x, INTS(outer, size, inner)), 1, 1};
+}
+
+static QnnTensorId slice_span(Emitter *e, Span span, int64_t start, int64_t count, int64_t stride) {
+  Dims shape = dims_from(tensor_shape(e, span.tensor));
+  Dims ranges = {0};
+  for (int axis = 0; axis < shape.count; axis++) {
+    int64_t limit = start + (count - 1) * stride + 1;
+    dims_append(&ranges,
+                axis == span.axis ? INTS(start * span.step, limit * span.step, stride) : INTS(0, shape.at[axis], 1));
+  }
+  shape.at[span.axis] = count * span.step;
+  return emit(e, "StridedSlice", IDS(span.tensor), PARAMS(table_param(e, "ranges", QNN_INT32, VIEW(ranges), 3)),
+              QNN_FLOAT16, VIEW(shape));
+}
+
+void lower_slice(Lowering *l, const Node *node) {
+  View view = view_of(l, operand(node, 0));
+  QnnTensorId x = arrange_view(l, view, view.extent, view.order, NO_INTS);
+  Dims extent = dims_from(view.extent);
+  int64_t outer = 1;
+  FOR_EACH (axis, view.order) {
+    int64_t count = shape_of(result(node, 0)).at[axis];
+    if (count < extent.at[axis]) {
+      int64_t stride = count > 1 ? node_ints(node, ATTR_STRIDES).at[axis] : 1;
+      Span span = find_span(l, x, outer, extent.at[axis], stride > 1);
+      x = slice_span(&l->emitter, span, node_ints(node, ATTR_STARTS).at[axis], count, stride);
+      extent.at[axis] = count;
+    }
+    outer *= extent.at[axis];
+  }
+  l->views[result(node, 0)->id] = view_of_tensor(l, x, VIEW(extent), view.order);
+}
+
+static QnnTensorId pad_span(Emitter *e, Span span, int64_t low, int64_t high, double fill) {
+  Dims shape = dims_from(tensor_shape(e, span.tensor));
+  Dims amounts = {0};
+  for (int axis = 0; axis < shape.count; axis++) {
+    dims_append(&amounts, axis == span.axis ? INTS(low * span.step, high * span.step) : INTS(0, 0));
+  }
+  shape.at[span.axis] += (low + high) * span.step;
+  return emit(e, "Pad", IDS(span.tensor),
+              PARAMS(scalar_param("scheme", QNN_UINT32, 0), table_param(e, "pad_amount", QNN_UINT32, VIEW(amounts), 2),
+                     scalar_param("pad_constant_value", QNN_FLOAT32, fill)),
+              QNN_FLOAT16, VIEW(shape));
+}
+
+/* Respelling has left only padding at the ends, by a constant. */
+void lower_pad(Lowering *l, const Node *node) {
+  const Value *input = operand(node, 0);
+  Ints order = view_of(l, input).order;
+  QnnTensorId x = arrange(l, input, order, NO_INTS);
+  double fill = 0;
+  (void)match_splat(operand(node, 1), &fill);
+  int64_t outer = 1;
+  FOR_EACH (axis, order) {
+    int64_t low = node_ints(node, ATTR_LOW).at[axis];
+    int64_t high = node_ints(node, ATTR_HIGH).at[axis];
+    if (low || high)
+      x = pad_span(&l->emitter, find_span(l, x, outer, shape_of(input).at[axis], false), low, high, fill);
+    outer *= shape_of(result(node, 0)).at[axis];
+  }
+  define_result(l, node, x, order);
+}
+
+void lower_concatenate(Lowering *l, const Node *node) {
+  Emitter *e = &l->emitter;
+  int axis = (int)node_int(node, ATTR_AXIS);
+  const Value *leader = operand(node, 0);
+  FOR_EACH (part, node->operands) {
+    if (!view_of(l, part).stored && (view_of(l, leader).stored || elements_of(part) > elements_of(leader)))
+      leader = part;
+  }
+  Ints order = view_of(l, leader).order;
+  int64_t outer = size_of_axes(leader, ints_range(order, 0, ints_find(order, axis)));
+  Span span = find_span(l, arrange(l, leader, order, NO_INTS), outer, shape_of(leader).at[axis], false);
+  Dims shape = dims_from(tensor_shape(e, span.tensor));
+  LIST(QnnTensorId) parts = {0};
+  FOR_EACH (part, node->operands) {
+    shape.at[span.axis] = shape_of(part).at[axis] * span.step;
+    PUSH(e->arena, parts, arrange(l, part, order, VIEW(shape)));
+  }
+  shape.at[span.axis] = shape_of(result(node, 0)).at[axis] * span.step;
+  QnnTensorId joined =
+      emit(e, "Concat", (Ids){parts.count, parts.at}, PARAMS(scalar_param("axis", QNN_UINT32, span.axis)),
+           tensor_type(e, span.tensor), VIEW(shape));
+  define_result(l, node, joined, order);
+}

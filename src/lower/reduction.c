@@ -1,0 +1,150 @@
+/* Reductions and pooling. */
+#include <math.h>
+
+#include "lower/lowering.h"
+#include "passes/match.h"
+
+static const char *const QNN_REDUCTIONS[OP_COUNT] = {
+    [OP_ADD] = "ReduceSum", [OP_MAX] = "ReduceMax", [OP_MIN] = "ReduceMin", [OP_MEAN] = "ReduceMean"};
+
+static Op combiner_of(const Node *node) {
+  Op op = node->op;
+  return op == OP_MEAN || region_is_binary_op(node->regions.at[0], &op) ? op : node->op;
+}
+
+static Dims pooled_axes(const Node *node) {
+  Dims axes = {0};
+  for (int axis = 0; axis < rank_of(operand(node, 0)); axis++) {
+    if (node_ints(node, ATTR_WINDOW).at[axis] != 1 || node_ints(node, ATTR_STRIDES).at[axis] != 1 ||
+        node_ints(node, ATTR_LOW).at[axis] || node_ints(node, ATTR_HIGH).at[axis]) {
+      dims_push(&axes, axis);
+    }
+  }
+  return axes;
+}
+
+static const char *pooling_refusal(const Node *node) {
+  if (combiner_of(node) == OP_MIN) return "the NPU pools only by sum and maximum";
+  if (!ints_all_are(node_ints(node, ATTR_BASE_DILATION), 1) ||
+      !ints_all_are(node_ints(node, ATTR_WINDOW_DILATION), 1)) {
+    return "the NPU has no dilated pooling";
+  }
+  Dims axes = pooled_axes(node);
+  if (axes.count > 2) return "the NPU pools over at most two axes";
+  FOR_EACH (axis, axes) {
+    int64_t low = node_ints(node, ATTR_LOW).at[axis];
+    int64_t high = node_ints(node, ATTR_HIGH).at[axis];
+    if (MIN(low, high) < 0 || 2 * MAX(low, high) > node_ints(node, ATTR_WINDOW).at[axis]) {
+      return "the NPU has no running totals, or other windows that are mostly padding";
+    }
+  }
+  return NULL;
+}
+
+const char *reduction_refusal(const Node *node) {
+  Op op = combiner_of(node);
+  if (node->operands.count != 2 || !QNN_REDUCTIONS[op]) return "the NPU reduces only by sum, maximum and minimum";
+  double initial = NAN;
+  double identity = op == OP_ADD ? 0 : op == OP_MAX ? -INFINITY : INFINITY;
+  if (!match_splat(operand(node, 1), &initial) || initial != identity)
+    return "the NPU's reductions take no initial value";
+  return node->op == OP_REDUCE_WINDOW ? pooling_refusal(node) : NULL;
+}
+
+/* Reads `x` as [outer, size, inner], and reduces the middle. The tensor keeps its axes if some of them span it. */
+static QnnTensorId reduce_middle(Lowering *l, const char *op, QnnTensorId x, int64_t outer, int64_t size) {
+  Emitter *e = &l->emitter;
+  Dims shape = dims_from(tensor_shape(e, x));
+  Dims axes = {0};
+  int64_t before = 1;
+  for (int axis = 0; axis < shape.count; before *= shape.at[axis++]) {
+    if (before >= outer && before < outer * size && shape.at[axis] > 1) dims_push(&axes, axis);
+  }
+  Dims spanned = dims_pick(VIEW(shape), VIEW(axes));
+  if (ints_product(VIEW(spanned)) != size || ints_product(ints_range(VIEW(shape), 0, (int)axes.at[0])) != outer) {
+    Span span = find_span(l, x, outer, size, true);
+    x = span.tensor;
+    shape = dims_from(tensor_shape(e, x));
+    axes = dims_from(INTS(span.axis));
+  }
+  FOR_EACH (axis, axes) shape.at[axis] = 1;
+  return emit(e, op, IDS(x), PARAMS(list_param(e, "axes", VIEW(axes)), scalar_param("keep_dims", QNN_BOOL, true)),
+              QNN_FLOAT16, VIEW(shape));
+}
+
+void lower_reduce(Lowering *l, const Node *node) {
+  const Value *input = operand(node, 0);
+  Ints axes = node_ints(node, ATTR_AXES);
+  Ints stored = view_of(l, input).order;
+  Dims kept = dims_other_axes(rank_of(input), axes);
+  QnnTensorId x = arrange(l, input, stored, NO_INTS);
+  Dims order = {0};
+  int64_t outer = 1;
+  int64_t pending = 1; /* the size of a run of reduced axes */
+  for (int i = 0; i <= stored.count; i++) {
+    int64_t size = i < stored.count ? shape_of(input).at[stored.at[i]] : 0;
+    if (size && ints_contain(axes, stored.at[i])) {
+      pending *= size;
+      continue;
+    }
+    if (size) dims_push(&order, ints_find(VIEW(kept), stored.at[i]));
+    if (size == 1) continue;
+    if (pending > 1) x = reduce_middle(l, QNN_REDUCTIONS[combiner_of(node)], x, outer, pending);
+    outer *= size;
+    pending = 1;
+  }
+  define_result(l, node, x, VIEW(order));
+}
+
+/* A list of two, for height and width, of which the leading ones may be missing. */
+static Dims for_image(Ints values, Ints axes, int64_t missing) {
+  Dims pair = dims_filled(2 - axes.count, missing);
+  FOR_EACH (axis, axes) dims_push(&pair, values.at[axis]);
+  return pair;
+}
+
+/* Whether a window's sum is only multiplied by 1 / `count`, which the NPU's average has done already. */
+static bool fuse_division(Lowering *l, const Node *node, double count) {
+  const Value *sum = result(node, 0);
+  const Node *user = l->only_user[sum->id];
+  double factor = 0;
+  if (!user || user->op != OP_MULTIPLY || !match_splat(operand(user, operand(user, 0) == sum), &factor)) return false;
+  if (fabs(factor * count - 1) > 1e-6) return false;
+  l->fused[user->id] = sum;
+  return true;
+}
+
+void lower_reduce_window(Lowering *l, const Node *node) {
+  Emitter *e = &l->emitter;
+  const Value *input = operand(node, 0);
+  Dims pooled = pooled_axes(node);
+  pooled = stored_order_of(l, input, VIEW(pooled));
+  Dims others = stored_order_without(l, input, VIEW(pooled));
+  Ints batch = ints_range(VIEW(others), 0, others.count - 1);
+  Ints channel = ints_range(VIEW(others), MAX(others.count - 1, 0), others.count);
+  Dims order = dims_from(batch);
+  dims_append(&order, VIEW(pooled));
+  dims_append(&order, channel);
+  Dims from = for_image(shape_of(input), VIEW(pooled), 1);
+  Dims to = for_image(shape_of(result(node, 0)), VIEW(pooled), 1);
+  Dims window = for_image(node_ints(node, ATTR_WINDOW), VIEW(pooled), 1);
+  Dims strides = for_image(node_ints(node, ATTR_STRIDES), VIEW(pooled), 1);
+  Dims low = for_image(node_ints(node, ATTR_LOW), VIEW(pooled), 0);
+  Dims high = for_image(node_ints(node, ATTR_HIGH), VIEW(pooled), 0);
+  int64_t images = size_of_axes(input, batch);
+  int64_t channels = size_of_axes(input, channel);
+  QnnTensorId x = arrange(l, input, VIEW(order), INTS(images, from.at[0], from.at[1], channels));
+  bool is_sum = combiner_of(node) == OP_ADD;
+  Params params =
+      PARAMS(list_param(e, "filter_size", VIEW(window)), list_param(e, "stride", VIEW(strides)),
+             table_param(e, "pad_amount", QNN_UINT32, INTS(low.at[0], high.at[0], low.at[1], high.at[1]), 2),
+             scalar_param("count_pad_for_edges", QNN_BOOL, true));
+  params.count -= !is_sum;
+  x = emit(e, is_sum ? "PoolAvg2d" : "PoolMax2d", IDS(x), params, QNN_FLOAT16,
+           INTS(images, to.at[0], to.at[1], channels));
+  if (is_sum && !fuse_division(l, node, (double)ints_product(VIEW(window)))) {
+    x = emit_like(e, "ElementWiseMultiply", IDS(x, float_constant(l, (double)ints_product(VIEW(window)), INTS(1))),
+                  NO_PARAMS);
+  }
+  define_result(l, node, x, VIEW(order));
+}

@@ -1,0 +1,120 @@
+#include "lower/respell.h"
+
+#include <math.h>
+
+#include "passes/passes.h"
+#include "passes/raised.h"
+
+static const Value *like(Builder *b, const Value *x, double number) {
+  return build_splat(b, x->type, number);
+}
+
+static const Value *with_number(Builder *b, Op op, const Value *x, double number) {
+  return build_binary(b, op, x, like(b, x, number));
+}
+
+static const Value *pad_ends(Builder *b, const Value *x, const Value *fill, int axis, int64_t low, int64_t high) {
+  if (!low && !high) return x;
+  Dims lows = dims_filled(rank_of(x), 0);
+  Dims highs = lows;
+  Dims interiors = lows;
+  Dims shape = dims_from(shape_of(x));
+  lows.at[axis] = low;
+  highs.at[axis] = high;
+  shape.at[axis] += low + high;
+  return build_op(b, OP_PAD, VALUES(x, fill),
+                  ATTRS(INTS_ATTR(LOW, VIEW(lows)), INTS_ATTR(HIGH, VIEW(highs)), INTS_ATTR(INTERIOR, VIEW(interiors))),
+                  (Type){dtype_of(x), VIEW(shape)});
+}
+
+const Value *pad_axis(Builder *b, const Value *x, const Value *fill, int axis, int64_t low, int64_t high,
+                      int64_t interior) {
+  Dims shape = dims_from(shape_of(x));
+  if (interior &&
+      shape.at[axis] > 1) { /* gives each entry an axis of its own to pad, which overshoots after the last */
+    Dims spread = dims_from(ints_range(VIEW(shape), 0, axis + 1));
+    dims_push(&spread, 1);
+    dims_append(&spread, ints_range(VIEW(shape), axis + 1, shape.count));
+    shape.at[axis] *= interior + 1;
+    x = build_reshape(b, pad_ends(b, build_reshape(b, x, VIEW(spread)), fill, axis + 1, 0, interior), VIEW(shape));
+    high -= interior;
+  }
+  x = pad_ends(b, x, fill, axis, MAX(low, 0), MAX(high, 0));
+  return build_slice(b, x, axis, MAX(-low, 0), shape_of(x).at[axis] + MIN(high, 0));
+}
+
+static const Value *respell_pad(Builder *b, const Node *node, const Value *x, const Value *fill) {
+  for (int axis = 0; axis < rank_of(x); axis++) {
+    x = pad_axis(b, x, fill, axis, node_ints(node, ATTR_LOW).at[axis], node_ints(node, ATTR_HIGH).at[axis],
+                 node_ints(node, ATTR_INTERIOR).at[axis]);
+  }
+  return x;
+}
+
+/* tanh(2 / sqrt(pi) * (x + 11/123 x^3)) is within 4e-4 of erf(x), which is less than float16 resolves near 1. */
+static const Value *respell_erf(Builder *b, const Value *x) {
+  x = with_number(b, OP_MIN, with_number(b, OP_MAX, x, -5), 5);
+  const Value *slope = with_number(b, OP_MULTIPLY, build_binary(b, OP_MULTIPLY, x, x), M_2_SQRTPI * 11 / 123);
+  return build_unary(b, OP_TANH, build_binary(b, OP_MULTIPLY, x, with_number(b, OP_ADD, slope, M_2_SQRTPI)));
+}
+
+static const Value *respell_sign(Builder *b, const Value *x) {
+  const Value *zero = like(b, x, 0);
+  const Value *not_positive = build_select(b, build_compare(b, COMPARE_LT, x, zero), like(b, x, -1), zero);
+  return build_select(b, build_compare(b, COMPARE_GT, x, zero), like(b, x, 1), not_positive);
+}
+
+static const Value *respell_convert(Builder *b, const Value *x, Type type) {
+  if (dtype_of(x) == DT_BOOL) return build_select(b, x, build_splat(b, type, 1), build_splat(b, type, 0));
+  return type.dtype == DT_BOOL ? build_compare(b, COMPARE_NE, x, like(b, x, 0)) : NULL;
+}
+
+/* QNN's norms take only constant coefficients. */
+static const Value *respell_norm(Builder *b, const Node *node, Values operands) {
+  Node changed = *node;
+  changed.operands = operands;
+  Norm norm = node_norm(&changed);
+  if ((!norm.scale || norm.scale->is_constant) && (!norm.bias || norm.bias->is_constant)) return NULL;
+  Norm plain = {norm.axes, norm.epsilon};
+  const Value *y = (node->op == OP_LAYER_NORM ? build_layer_norm : build_rms_norm)(b, operands.at[0], plain);
+  if (norm.scale) y = build_binary(b, OP_MULTIPLY, y, build_broadcast(b, norm.scale, norm.axes, shape_of(y)));
+  if (norm.bias) y = build_binary(b, OP_ADD, y, build_broadcast(b, norm.bias, norm.axes, shape_of(y)));
+  return y;
+}
+
+/* NULL to keep the node. */
+static const Value *respell_node(Builder *b, Chooser *chooser, const Node *node, Values operands) {
+  const Value *x = operands.at[0];
+  const Value *y = operands.at[MIN(1, operands.count - 1)];
+  switch (node->op) {
+    case OP_ATTENTION: return respell_attention(b, chooser, node, operands);
+    case OP_CLAMP: return build_binary(b, OP_MIN, build_binary(b, OP_MAX, y, x), operands.at[2]);
+    case OP_CONVERT: return respell_convert(b, x, result(node, 0)->type);
+    case OP_CONVOLUTION: return respell_convolution(b, chooser, node, operands);
+    case OP_DIVIDE:
+      return y->is_constant ? build_binary(b, OP_MULTIPLY, x, build_binary(b, OP_DIVIDE, like(b, y, 1), y)) : NULL;
+    case OP_ERF: return respell_erf(b, x);
+    case OP_EXP2: return build_unary(b, OP_EXP, with_number(b, OP_MULTIPLY, x, M_LN2));
+    case OP_EXPM1: return with_number(b, OP_SUBTRACT, build_unary(b, OP_EXP, x), 1);
+    case OP_FMA: return build_binary(b, OP_ADD, build_binary(b, OP_MULTIPLY, x, y), operands.at[2]);
+    case OP_LAYER_NORM:
+    case OP_RMS_NORM: return respell_norm(b, node, operands);
+    case OP_LOG1P: return build_unary(b, OP_LOG, with_number(b, OP_ADD, x, 1));
+    case OP_LOG2: return with_number(b, OP_MULTIPLY, build_unary(b, OP_LOG, x), M_LOG2E);
+    case OP_PAD: return respell_pad(b, node, x, y);
+    case OP_SIGN: return respell_sign(b, x);
+    case OP_SILU: return build_binary(b, OP_MULTIPLY, x, build_unary(b, OP_LOGISTIC, x));
+    default: return NULL;
+  }
+}
+
+static bool respell_rule(Rewriter *rewriter, const Node *node) {
+  if (result(node, 0)->is_constant) return false;
+  const Value *value =
+      respell_node(&rewriter->builder, rewriter->context, node, rewritten_all(rewriter, node->operands));
+  return value && rewrite_replace(rewriter, result(node, 0), value);
+}
+
+const Region *respell(Arena *arena, const Region *region, Chooser *chooser) {
+  return simplify(arena, rewrite_region(arena, region, respell_rule, chooser));
+}

@@ -1,0 +1,65 @@
+/* Attention as two products and a softmax, over all heads at once or over a few at a time. */
+#include "lower/respell.h"
+#include "passes/raised.h"
+
+enum {
+  HEAD_AXIS = 2,
+  LONG_SEQUENCE = 128, /* from here on, a few heads at a time are usually cheapest */
+};
+
+static const Value *batched_dot(Builder *b, const Value *lhs, Ints lhs_batch, int lhs_contracting, const Value *rhs,
+                                int rhs_contracting, Ints shape) {
+  Attrs attrs = ATTRS(INTS_ATTR(LHS_BATCH, lhs_batch), INTS_ATTR(RHS_BATCH, INTS(0, HEAD_AXIS)),
+                      INTS_ATTR(LHS_CONTRACTING, INTS(lhs_contracting)),
+                      INTS_ATTR(RHS_CONTRACTING, INTS(rhs_contracting)), INT_ATTR(PRECISION, PRECISION_DEFAULT));
+  return build_op(b, OP_DOT, VALUES(lhs, rhs), attrs, (Type){dtype_of(lhs), shape});
+}
+
+/* A bias or mask of [batch, heads, queries, keys], for some key heads, as [batch, key heads, queries, group, keys]. */
+static const Value *for_heads(Builder *b, const Value *x, int64_t first, int64_t count, int64_t group) {
+  if (!x) return NULL;
+  Ints shape = shape_of(x);
+  if (shape.at[1] == 1) return build_reshape(b, x, INTS(shape.at[0], 1, shape.at[2], 1, shape.at[3]));
+  x = build_slice(b, x, 1, first * group, (first + count) * group);
+  x = build_reshape(b, x, INTS(shape.at[0], count, group, shape.at[2], shape.at[3]));
+  return build_transpose(b, x, INTS(0, 1, 3, 2, 4));
+}
+
+/* The result for `count` key heads from `first` on. */
+static const Value *attend(Builder *b, const Node *node, int64_t first, int64_t count) {
+  Ints queries = shape_of(operand(node, 0));
+  Ints values = shape_of(operand(node, 2));
+  int64_t batch = queries.at[0];
+  int64_t tokens = queries.at[1];
+  int64_t group = queries.at[HEAD_AXIS] / values.at[HEAD_AXIS];
+  const Value *q = build_slice(b, operand(node, 0), HEAD_AXIS, first * group, (first + count) * group);
+  const Value *k = build_slice(b, operand(node, 1), HEAD_AXIS, first, first + count);
+  const Value *v = build_slice(b, operand(node, 2), HEAD_AXIS, first, first + count);
+  q = build_reshape(b, q, INTS(batch, tokens, count, group, queries.at[3]));
+  Logits logits = node_logits(node);
+  logits.bias = for_heads(b, logits.bias, first, count, group);
+  logits.mask = for_heads(b, logits.mask, first, count, group);
+  const Value *scores = batched_dot(b, q, INTS(0, HEAD_AXIS), 4, k, 3, INTS(batch, count, tokens, group, values.at[1]));
+  const Value *weights = build_softmax(b, scores, 4, logits);
+  const Value *mixed = batched_dot(b, weights, INTS(0, 1), 4, v, 1, INTS(batch, count, tokens, group, values.at[3]));
+  return build_reshape(b, build_transpose(b, mixed, INTS(0, 2, 1, 3, 4)),
+                       INTS(batch, tokens, count * group, values.at[3]));
+}
+
+const Value *respell_attention(Builder *b, Chooser *chooser, const Node *node, Values operands) {
+  Node changed = *node;
+  changed.operands = operands;
+  Ints queries = shape_of(operands.at[0]);
+  Ints keys = shape_of(operands.at[1]);
+  int64_t heads = keys.at[HEAD_AXIS];
+  Dims steps = {0};
+  Ints ranked = queries.at[1] >= LONG_SEQUENCE ? INTS(4, heads, 1, 2, 3, 6, 8) : INTS(heads, 1, 4, 2, 3, 6, 8);
+  FOR_EACH (step, ranked) {
+    if (heads % step == 0 && !ints_contain(VIEW(steps), step)) dims_push(&steps, step);
+  }
+  Ints site = INTS(queries.at[0], queries.at[1], keys.at[1], heads, keys.at[3]);
+  int64_t step = steps.at[choose_among(chooser, "heads", site, 4, steps.count)];
+  Values parts = {0};
+  for (int64_t first = 0; first < heads; first += step) PUSH(b->arena, parts, attend(b, &changed, first, step));
+  return build_concatenate(b, parts, HEAD_AXIS);
+}

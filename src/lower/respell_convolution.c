@@ -1,0 +1,182 @@
+/* Brings any convolution to one over two spatial axes that QNN runs correctly. */
+#include "lower/respell.h"
+
+typedef struct {
+  int64_t stride, low, high, base_dilation, window_dilation;
+} Window;
+
+/* The input is [batch, spatial..., features], and the kernel [spatial..., input features, output features]. */
+typedef struct {
+  const Value *input, *kernel;
+  int rank; /* of the window */
+  Window window[3];
+  int64_t groups;
+  DType dtype;
+} Convolution;
+
+static const Window UNIT_WINDOW = {.stride = 1, .base_dilation = 1, .window_dilation = 1};
+
+static const Value *zero_like(Builder *b, const Value *x) {
+  return build_splat(b, (Type){dtype_of(x)}, 0);
+}
+
+static const Value *reversed(Builder *b, const Value *x, Ints axes) {
+  return axes.count ? build_op(b, OP_REVERSE, VALUES(x), ATTRS(INTS_ATTR(AXES, axes)), x->type) : x;
+}
+
+/* `head`, then `middle`, then `tail`. */
+static Dims joined(Ints head, Ints middle, Ints tail) {
+  Dims dims = dims_from(head);
+  dims_append(&dims, middle);
+  dims_append(&dims, tail);
+  return dims;
+}
+
+static Dims features_last(Ints layout) {
+  return joined(INTS(layout.at[0]), ints_range(layout, 2, layout.count), INTS(layout.at[1]));
+}
+
+static Convolution describe(Builder *b, const Node *node, Values operands) {
+  Ints kernel_layout = node_ints(node, ATTR_KERNEL_LAYOUT);
+  Dims input_order = features_last(node_ints(node, ATTR_INPUT_LAYOUT));
+  Dims kernel_order = joined(ints_range(kernel_layout, 2, kernel_layout.count),
+                             INTS(kernel_layout.at[1], kernel_layout.at[0]), NO_INTS);
+  Convolution c = {
+      .input = build_transpose(b, operands.at[0], VIEW(input_order)),
+      .kernel = build_transpose(b, operands.at[1], VIEW(kernel_order)),
+      .rank = kernel_layout.count - 2,
+      .groups = node_int(node, ATTR_FEATURE_GROUPS),
+      .dtype = dtype_of(result(node, 0)),
+  };
+  for (int i = 0; i < c.rank; i++) {
+    c.window[i] =
+        (Window){node_ints(node, ATTR_STRIDES).at[i], node_ints(node, ATTR_LOW).at[i], node_ints(node, ATTR_HIGH).at[i],
+                 node_ints(node, ATTR_BASE_DILATION).at[i], node_ints(node, ATTR_WINDOW_DILATION).at[i]};
+    if (node_ints(node, ATTR_REVERSAL).at[i]) c.kernel = reversed(b, c.kernel, INTS(i));
+  }
+  return c;
+}
+
+/* Groups of the batch become groups of features. */
+static void regroup_batch(Builder *b, Convolution *c, int64_t groups) {
+  Ints shape = shape_of(c->input);
+  Ints spatial = ints_range(shape, 1, shape.count - 1);
+  int64_t batch = shape.at[0] / groups;
+  int64_t features = shape.at[shape.count - 1];
+  const Value *x = build_reshape(b, c->input, INTS(groups, batch * ints_product(spatial), features));
+  Dims regrouped = joined(INTS(batch), spatial, INTS(groups * features));
+  c->input = build_reshape(b, build_transpose(b, x, INTS(1, 0, 2)), VIEW(regrouped));
+  c->groups = groups;
+}
+
+static int64_t reach(const Convolution *c, int i) {
+  return (shape_of(c->kernel).at[i] - 1) * c->window[i].window_dilation + 1;
+}
+
+static int64_t output_size(const Convolution *c, int i) {
+  Window w = c->window[i];
+  int64_t padded = (shape_of(c->input).at[i + 1] - 1) * w.base_dilation + 1 + w.low + w.high;
+  return (padded - reach(c, i)) / w.stride + 1;
+}
+
+static void pad_explicitly(Builder *b, Convolution *c, int i) {
+  Window *w = &c->window[i];
+  c->input = pad_axis(b, c->input, zero_like(b, c->input), i + 1, w->low, w->high, w->base_dilation - 1);
+  *w = (Window){w->stride, 0, 0, 1, w->window_dilation};
+}
+
+/* Whether TransposeConv2d can do it. With a dilated kernel, that op is reported to give wrong results. */
+static bool is_transposed(const Convolution *c) {
+  bool dilates = false;
+  for (int i = 0; i < c->rank; i++) {
+    Window w = c->window[i];
+    int64_t size = shape_of(c->kernel).at[i];
+    if (w.stride != 1 || w.window_dilation != 1 || w.low < 0 || w.low >= size || w.high < 0 ||
+        w.high >= size - 1 + w.base_dilation) {
+      return false;
+    }
+    dilates |= w.base_dilation > 1;
+  }
+  return dilates && c->groups == 1 && c->kernel->is_constant;
+}
+
+static const Value *strided_slice(Builder *b, const Value *x, int axis, int64_t start, int64_t count, int64_t stride) {
+  Dims starts = dims_filled(rank_of(x), 0);
+  Dims strides = dims_filled(rank_of(x), 1);
+  Dims limits = dims_from(shape_of(x));
+  Dims shape = limits;
+  starts.at[axis] = start;
+  strides.at[axis] = stride;
+  limits.at[axis] = start + (count - 1) * stride + 1;
+  shape.at[axis] = count;
+  Attrs attrs =
+      ATTRS(INTS_ATTR(STARTS, VIEW(starts)), INTS_ATTR(LIMITS, VIEW(limits)), INTS_ATTR(STRIDES, VIEW(strides)));
+  return build_op(b, OP_SLICE, VALUES(x), attrs, (Type){dtype_of(x), VIEW(shape)});
+}
+
+/* Keeps to rank 4: each output depth becomes an image, whose features are those of all the depths that it reads. */
+static void fold_depth(Builder *b, Convolution *c) {
+  pad_explicitly(b, c, 0);
+  Ints x = shape_of(c->input);
+  Ints k = shape_of(c->kernel);
+  int64_t depth = output_size(c, 0);
+  Values taps = {0};
+  for (int64_t tap = 0; tap < k.at[0]; tap++) {
+    const Value *seen = strided_slice(b, c->input, 1, tap * c->window[0].window_dilation, depth, c->window[0].stride);
+    PUSH(b->arena, taps, build_reshape(b, seen, INTS(x.at[0] * depth, x.at[2], x.at[3], c->groups, k.at[3])));
+  }
+  c->input =
+      build_reshape(b, build_concatenate(b, taps, 4), INTS(x.at[0] * depth, x.at[2], x.at[3], k.at[0] * x.at[4]));
+  c->kernel = build_reshape(b, build_transpose(b, c->kernel, INTS(1, 2, 0, 3, 4)),
+                            INTS(k.at[1], k.at[2], k.at[0] * k.at[3], k.at[4]));
+  c->window[0] = c->window[1];
+  c->window[1] = c->window[2];
+  c->rank = 2;
+}
+
+static const Value *with_unit_axis(Builder *b, const Value *x, int axis) {
+  Dims shape = joined(ints_range(shape_of(x), 0, axis), INTS(1), ints_range(shape_of(x), axis, rank_of(x)));
+  return build_reshape(b, x, VIEW(shape));
+}
+
+static void add_window_axis(Builder *b, Convolution *c, int i) {
+  c->input = with_unit_axis(b, c->input, i + 1);
+  c->kernel = with_unit_axis(b, c->kernel, i);
+  if (i == 0) c->window[1] = c->window[0];
+  c->window[i] = UNIT_WINDOW;
+  c->rank++;
+}
+
+static const Value *build_convolution(Builder *b, const Convolution *c) {
+  Window h = c->window[0];
+  Window w = c->window[1];
+  Attrs attrs =
+      ATTRS(INTS_ATTR(INPUT_LAYOUT, INTS(0, 3, 1, 2)), INTS_ATTR(KERNEL_LAYOUT, INTS(3, 2, 0, 1)),
+            INTS_ATTR(OUTPUT_LAYOUT, INTS(0, 3, 1, 2)), INTS_ATTR(STRIDES, INTS(h.stride, w.stride)),
+            INTS_ATTR(LOW, INTS(h.low, w.low)), INTS_ATTR(HIGH, INTS(h.high, w.high)),
+            INTS_ATTR(BASE_DILATION, INTS(h.base_dilation, w.base_dilation)),
+            INTS_ATTR(WINDOW_DILATION, INTS(h.window_dilation, w.window_dilation)), INTS_ATTR(REVERSAL, INTS(0, 0)),
+            INT_ATTR(FEATURE_GROUPS, c->groups), INT_ATTR(BATCH_GROUPS, 1), INT_ATTR(PRECISION, PRECISION_DEFAULT));
+  Ints shape = INTS(shape_of(c->input).at[0], output_size(c, 0), output_size(c, 1), shape_of(c->kernel).at[3]);
+  return build_op(b, OP_CONVOLUTION, VALUES(c->input, c->kernel), attrs, (Type){c->dtype, shape});
+}
+
+const Value *respell_convolution(Builder *b, Chooser *chooser, const Node *node, Values operands) {
+  Convolution c = describe(b, node, operands);
+  if (node_int(node, ATTR_BATCH_GROUPS) > 1) regroup_batch(b, &c, node_int(node, ATTR_BATCH_GROUPS));
+  if (c.rank == 3) fold_depth(b, &c);
+  if (c.rank == 0) add_window_axis(b, &c, 0);
+  if (c.rank == 1) add_window_axis(b, &c, choose(chooser, "sequence axis", NO_INTS, 2));
+  if (is_transposed(&c)) {
+    c.kernel = reversed(b, c.kernel, INTS(0, 1));
+  } else {
+    for (int i = 0; i < c.rank; i++) {
+      Window w = c.window[i];
+      if (w.base_dilation > 1 || MIN(w.low, w.high) < 0 || MAX(w.low, w.high) >= reach(&c, i)) pad_explicitly(b, &c, i);
+    }
+  }
+  Dims order = features_last(node_ints(node, ATTR_OUTPUT_LAYOUT));
+  Dims shape = dims_pick(shape_of(result(node, 0)), VIEW(order));
+  Dims back = dims_inverse(VIEW(order));
+  return build_transpose(b, build_reshape(b, build_convolution(b, &c), VIEW(shape)), VIEW(back));
+}

@@ -1,0 +1,77 @@
+#include "compiler/candidate.h"
+
+#include <limits.h>
+
+#include "base/log.h"
+#include "compiler/cached_graph.h"
+
+static void destroy_job_status(void *job) {
+  status_destroy(((QnnJob *)job)->status);
+}
+
+static void destroy_session(void *session) {
+  qnn_session_destroy(session);
+}
+
+static void refuse(Arena *arena, Candidate *candidate, const char *message, int layer) {
+  candidate->refusal = arena_printf(arena, "%s", message);
+  candidate->refused_layer = layer;
+  log_printf(LOG_DEBUG, "no graph: %s", message);
+}
+
+/* Lowers the candidate into `job`, unless that refuses it. `weights` holds the job's memory. */
+static Status start_job(Arena *arena, Arena *weights, Candidate *candidate, QnnJob *job) {
+  *candidate = (Candidate){candidate->region, candidate->spelling};
+  TRY(lower(arena, weights, candidate->region, candidate->spelling, &candidate->lowered));
+  int layer = candidate->lowered.layer_out_of_range;
+  if (layer >= 0) refuse(arena, candidate, "a constant is out of the NPU's range", layer);
+  *job = (QnnJob){&candidate->lowered.graph};
+  return OK;
+}
+
+static void finish_job(Arena *arena, Arena *weights, Candidate *candidate, QnnJob *job) {
+  candidate->cost = job->cost;
+  if (!job->status) return;
+  arena_defer(weights, destroy_job_status, job);
+  refuse(arena, candidate, status_message(job->status),
+         job->refused_node < 0 ? -1 : job->graph->nodes.at[job->refused_node].origin);
+}
+
+static QnnTarget target_for(Toolchain toolchain, const Candidate *candidate) {
+  QnnTarget target = toolchain.target;
+  int available = target.chip->vtcm_mb ? target.chip->vtcm_mb : INT_MAX;
+  if (!target.vtcm_mb && candidate->lowered.vtcm_mb < available) target.vtcm_mb = candidate->lowered.vtcm_mb;
+  return target;
+}
+
+Status candidate_compile(Arena *arena, Toolchain toolchain, Candidate *candidate) {
+  Arena *weights = arena_child(arena);
+  QnnJob *job = NEW(weights, QnnJob);
+  TRY(start_job(arena, weights, candidate, job));
+  if (!candidate->refusal) {
+    TRY(cached_graph_load(cache_of_process(), target_for(toolchain, candidate), job, toolchain.cancelled,
+                          &candidate->session));
+    if (candidate->session) arena_defer(arena, destroy_session, candidate->session);
+    finish_job(arena, weights, candidate, job);
+  }
+  arena_clear(weights);
+  return OK;
+}
+
+Status candidates_price(Arena *arena, Toolchain toolchain, Candidate *candidates, int count) {
+  Arena *weights = arena_child(arena);
+  QnnJob *jobs = NEW_ARRAY(weights, QnnJob, count);
+  int job_count = 0;
+  for (int i = 0; i < count; i++) {
+    TRY(start_job(arena, weights, &candidates[i], &jobs[job_count]));
+    job_count += !candidates[i].refusal;
+  }
+  QnnTarget target = target_for(toolchain, candidates);
+  target.chip = chip_cost_proxy(target.chip);
+  TRY(qnn_compile(target, jobs, job_count, toolchain.cancelled));
+  for (int i = 0; i < count; i++) {
+    if (!candidates[i].refusal) finish_job(arena, weights, &candidates[i], jobs++);
+  }
+  arena_clear(weights);
+  return OK;
+}

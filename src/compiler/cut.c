@@ -1,0 +1,59 @@
+#include "compiler/cut.h"
+
+#include "ir/rewrite.h"
+
+static bool is_light(const Node *node) {
+  return result(node, 0)->is_constant || op_is_view(node->op);
+}
+
+/* A view costs nothing until an op reads it, so the cut passes before it. */
+static const Value *before_views(const Value *value) {
+  while (value->node && op_is_view(value->node->op)) value = operand(value->node, 0);
+  return value;
+}
+
+static void mark_needed(bool *is_needed, Values values) {
+  FOR_EACH (value, values) is_needed[before_views(value)->id] = true;
+}
+
+const Region *region_cut(Arena *arena, const Region *region, int start, int stop) {
+  bool *is_needed_later = NEW_ARRAY(arena, bool, region->value_count);
+  mark_needed(is_needed_later, region->results);
+  for (int i = stop; i < region->nodes.count; i++) {
+    if (!is_light(region->nodes.at[i])) mark_needed(is_needed_later, region->nodes.at[i]->operands);
+  }
+  Rewriter part = rewrite_begin(arena, region, NULL);
+  FOR_EACH (param, region->params) rewrite_replace(&part, param, build_param(&part.builder, param->type));
+  Values results = {0};
+  for (int i = 0; i < stop; i++) {
+    const Node *node = region->nodes.at[i];
+    const Value *value = result(node, 0);
+    if (i < start && !is_light(node)) {
+      rewrite_replace(&part, value, build_param(&part.builder, value->type));
+      continue;
+    }
+    rewrite_keep(&part, node);
+    if (!is_light(node) && is_needed_later[value->id]) PUSH(arena, results, rewritten(&part, value));
+  }
+  return region_prune(arena, build_end(&part.builder, results));
+}
+
+Status find_first_failure(Arena *arena, const Region *region, Trial trial, void *context, const Node **culprit) {
+  LIST(const Node *) suspects = {0};
+  FOR_EACH (node, region->nodes) {
+    if (!is_light(node)) PUSH(arena, suspects, node);
+  }
+  *culprit = region->nodes.at[region->nodes.count - 1];
+  for (int low = 0, high = suspects.count; low < high;) {
+    int middle = (low + high) / 2;
+    bool fails = false;
+    TRY(trial(context, region_cut(arena, region, 0, suspects.at[middle]->id + 1), &fails));
+    if (fails) {
+      *culprit = suspects.at[middle];
+      high = middle;
+    } else {
+      low = middle + 1;
+    }
+  }
+  return OK;
+}

@@ -1,0 +1,187 @@
+#include "compiler/tuner.h"
+
+#include <inttypes.h>
+#include <math.h>
+
+#include "base/log.h"
+#include "base/map.h"
+#include "compiler/cached_graph.h"
+#include "compiler/cut.h"
+#include "passes/place.h"
+
+/* Work is counted in rough seconds of Qualcomm's compiler on one core. */
+static const double QUICK_BUDGET = 6;
+static const double FULL_BUDGET = 300;
+
+/* The cost model counts some kernels as free. The search never adds any, and pays this much to be rid of one. */
+static const double CYCLES_PER_UNCOSTED_KERNEL = 2000;
+
+enum { BATCH = 4, MOST_PASSES = 3 };
+
+typedef struct {
+  Arena *arena;
+  Toolchain toolchain;
+  const Region *region;
+  bool is_quick;
+  double budget, work_per_trial;
+  Spelling best;
+  Choices choices; /* those that the best spelling meets */
+  double score;
+  int64_t uncosted_kernels;
+} Search;
+
+static double estimate_work(const Region *region) {
+  double work = 0.03;
+  FOR_EACH (node, region->nodes) {
+    if (result(node, 0)->is_constant || op_is_view(node->op)) continue;
+    work += 0.005 + 1e-7 * (double)elements_of(result(node, 0));
+    FOR_EACH (value, node->operands) work += node_multiply_adds(node) > 0 ? 4e-8 * (double)elements_of(value) : 0;
+  }
+  return work;
+}
+
+static uint64_t signature(const Node *node) {
+  uint64_t hash = node->op;
+  FOR_EACH (value, node->operands) hash = hash_ints(hash, shape_of(value));
+  return hash;
+}
+
+/* If most of the region is one layer repeated, returns one repeat: decisions go by shape, so they hold for them all. */
+static const Region *repeated_layer(Arena *arena, const Region *region) {
+  enum { LONGEST_LAYER = 64 };
+  LIST(const Node *) products = {0};
+  LIST(uint64_t) signatures = {0};
+  FOR_EACH (node, region->nodes) {
+    if (result(node, 0)->is_constant || node_multiply_adds(node) == 0) continue;
+    PUSH(arena, products, node);
+    PUSH(arena, signatures, signature(node));
+  }
+  for (int period = 1; period <= LONGEST_LAYER; period++) {
+    for (int i = period, run = 0; i < products.count; i++) {
+      run = signatures.at[i] == signatures.at[i - period] ? run + 1 : 0;
+      if (run < period || 4 * (run + period) < 3 * products.count) continue;
+      int first = i + 1 - run - period;
+      return region_cut(arena, region, products.at[first]->id, products.at[first + period]->id);
+    }
+  }
+  return region;
+}
+
+static double score_of(const Candidate *candidate) {
+  if (candidate->refusal) return INFINITY;
+  return (double)candidate->cost.cycles + CYCLES_PER_UNCOSTED_KERNEL * (double)candidate->cost.uncosted_kernels;
+}
+
+static bool is_better(const Search *s, const Candidate *candidate) {
+  if (isinf(s->score)) return !s->choices.count || !candidate->refusal;
+  return score_of(candidate) < s->score && candidate->cost.uncosted_kernels <= s->uncosted_kernels;
+}
+
+static void adopt(Search *s, const Candidate *candidate) {
+  s->best = candidate->spelling;
+  s->score = score_of(candidate);
+  s->uncosted_kernels = candidate->cost.uncosted_kernels;
+  s->choices = (Choices){0};
+  FOR_EACH (choice, candidate->lowered.choices) PUSH(s->arena, s->choices, choice);
+}
+
+static Status try_spellings(Search *s, Candidate *candidates, int count) {
+  Arena *scratch = arena_child(s->arena);
+  TRY(candidates_price(scratch, s->toolchain, candidates, count));
+  for (int i = 0; i < count; i++) {
+    log_printf(LOG_DEBUG, "priced %s: %" PRId64 " cycles, %" PRId64 " uncosted kernels",
+               choices_text(scratch, candidates[i].lowered.choices), candidates[i].cost.cycles,
+               candidates[i].cost.uncosted_kernels);
+    if (is_better(s, &candidates[i])) adopt(s, &candidates[i]);
+  }
+  s->budget -= count * s->work_per_trial;
+  arena_clear(scratch);
+  return OK;
+}
+
+/* Tries the other answers to one question, as far as `allowance` goes. */
+static Status vary(Search *s, Choice choice, double allowance) {
+  Spelling base = s->best;
+  int end = s->is_quick ? choice.quick_count : choice.answer_count;
+  int affordable = (int)MAX(allowance / s->work_per_trial, 1);
+  Candidate batch[BATCH];
+  int count = 0;
+  for (int answer = 0; answer < end && affordable > 0; answer++) {
+    if (answer == choice.answer) continue;
+    batch[count++] = (Candidate){s->region, spelling_with(s->arena, base, (Decision){choice.question, answer})};
+    affordable--;
+    if (count < BATCH) continue;
+    TRY(try_spellings(s, batch, count));
+    count = 0;
+  }
+  return count ? try_spellings(s, batch, count) : OK;
+}
+
+/* One question at a time, those with the fewest answers first, so that the others get what is left of the budget. */
+static Status descend(Search *s) {
+  Map settled = {0};
+  while (s->budget >= s->work_per_trial) {
+    const Choice *next = NULL;
+    int open = 0;
+    for (const Choice *choice = s->choices.at; choice && choice < s->choices.at + s->choices.count; choice++) {
+      if (map_get(&settled, choice->question)) continue;
+      if (!next || choice->quick_count < next->quick_count) next = choice;
+      open++;
+    }
+    if (!next) break;
+    *map_slot(s->arena, &settled, next->question) = next;
+    TRY(vary(s, *next, s->budget / open));
+  }
+  return OK;
+}
+
+static Status search(Search *s) {
+  if (estimate_work(s->region) > s->budget / 16) s->region = repeated_layer(s->arena, s->region);
+  s->work_per_trial = estimate_work(s->region);
+  if (s->budget < 2 * s->work_per_trial) return OK;
+  TRY(try_spellings(s, &(Candidate){s->region}, 1));
+  for (int pass = 0; pass < MOST_PASSES; pass++) {
+    double before = s->score;
+    TRY(descend(s));
+    if (s->score == before) break;
+  }
+  return OK;
+}
+
+/* Costs depend on a region's structure, not on the numbers in its weights. */
+static Status key_of(const Search *s, Digest *key) {
+  Hasher hasher = {0};
+  TRY(hash_qnn_target(&hasher, s->toolchain.target));
+  hasher_add_string(&hasher, s->is_quick ? "quick search" : "full search");
+  FOR_EACH (node, s->region->nodes) {
+    uint64_t hash = signature(node);
+    FOR_EACH (value, node->operands) hash = hash_mix(hash_mix(hash, (uint64_t)value->id), dtype_of(value));
+    FOR_EACH (attr, node->attrs) {
+      if (attr.datum.kind == IS_INTS) hash = hash_ints(hash, attr.datum.ints);
+      if (attr.datum.kind == IS_INT) hash = hash_mix(hash, (uint64_t)attr.datum.integer);
+    }
+    hasher_add_int(&hasher, (int64_t)hash_ints(hash, shape_of(result(node, 0))));
+  }
+  FOR_EACH (value, s->region->results) hasher_add_int(&hasher, value->id);
+  *key = hasher_digest(&hasher);
+  return OK;
+}
+
+Status tune(Arena *arena, Toolchain toolchain, Tune effort, const Region *region, Spelling *best) {
+  *best = (Spelling){0};
+  bool is_quick = effort == TUNE_QUICK;
+  if (effort == TUNE_OFF || toolchain.target.backend != BACKEND_HTP) return OK;
+  if (is_quick && region_multiply_adds(region, 1) < LAUNCH_MULTIPLY_ADDS) return OK;
+  Search s = {arena, toolchain, region, is_quick, is_quick ? QUICK_BUDGET : FULL_BUDGET, .score = INFINITY};
+  Digest key;
+  TRY(key_of(&s, &key));
+  Blob *stored = cache_get(cache_of_process(), key);
+  if (stored) {
+    *best = (Spelling){(int)(stored->size / sizeof(Decision)), blob_give_to_arena(arena, stored)->data};
+    return OK;
+  }
+  TRY(search(&s));
+  *best = s.best;
+  cache_put(cache_of_process(), key, best->count ? (const void *)best->at : "", (size_t)best->count * sizeof(Decision));
+  return OK;
+}

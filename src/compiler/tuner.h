@@ -1,0 +1,7 @@
+/* Searches for the spelling of a region that Qualcomm's cost model prices lowest. */
+#pragma once
+
+#include "compiler/candidate.h"
+
+/* The search is bounded by an estimate of its work, not by the clock, so it always ends on the same spelling. */
+MUST_USE Status tune(Arena *arena, Toolchain toolchain, Tune effort, const Region *region, Spelling *best);

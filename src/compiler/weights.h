@@ -1,0 +1,14 @@
+/* Guesses which arguments of a program are weights, and so worth freezing into its NPU graphs. */
+#pragma once
+
+#include "ir/graph.h"
+
+/* Sets `is_weight` for each argument. `blobs` are the arguments of a call.
+ *
+ * A weight is a closed-over array, the kernel of a product, a table that is looked up, or a bias or scale. It is never
+ * donated, an index, a scalar, returned updated, or the data that a product is applied to; so no product is left with
+ * only constant operands. */
+void guess_weights(Arena *arena, const Module *module, Blob *const *blobs, bool *is_weight);
+
+/* JAX's name for the argument, or else its position. */
+const char *argument_name(Arena *arena, const Module *module, int position);

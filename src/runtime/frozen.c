@@ -1,0 +1,90 @@
+#include "runtime/frozen.h"
+
+#include <string.h>
+
+#include "compiler/weights.h"
+
+enum { FIRST_PATIENCE = 4, PATIENCE_GROWTH = 4, MOST_PATIENCE = 4096 };
+
+typedef struct Slot {
+  bool is_weight;
+  Blob *latest; /* the last call's argument. Holding it means that an equal pointer is equal bytes */
+  int steady_calls, patience;
+} Slot;
+
+void frozen_clear(Frozen *frozen) {
+  for (int i = 0; i < frozen->count; i++) {
+    blob_release(frozen->slots[i].latest);
+    blob_release(frozen->blobs[i]);
+  }
+  arena_clear(&frozen->arena);
+  *frozen = (Frozen){0};
+}
+
+static void choose_weights(Frozen *frozen, const PlanRequest *request, Blob *const *arguments) {
+  const Module *module = request->module;
+  int count = module->main->params.count;
+  bool *is_weight = NEW_ARRAY(&frozen->arena, bool, count);
+  const char *chosen = request->options->frozen;
+  if (chosen) {
+    for (int i = 0; i < count; i++) is_weight[i] = module->arguments[i].is_const || (*chosen && *chosen++ == '1');
+  } else {
+    Arena *scratch = arena_child(&frozen->arena);
+    guess_weights(scratch, module, arguments, is_weight);
+    arena_clear(scratch);
+  }
+  frozen->blobs = NEW_ARRAY(&frozen->arena, Blob *, count);
+  frozen->slots = NEW_ARRAY(&frozen->arena, Slot, count);
+  frozen->count = count;
+  for (int i = 0; i < count; i++) frozen->slots[i].is_weight = is_weight[i] && !module->arguments[i].is_donated;
+}
+
+static bool have_equal_bytes(const Blob *a, const Blob *b) {
+  return a && memcmp(a->data, b->data, b->size) == 0;
+}
+
+/* Borrowed bytes may be changed by their owner, so they are copied. */
+static Status freeze_blob(Blob *argument, Blob **frozen) {
+  if (argument->give_back) return blob_create_copy(argument->data, argument->size, frozen);
+  *frozen = blob_retain(argument);
+  return OK;
+}
+
+static Status record(Frozen *frozen, const PlanRequest *request, int count, int first, const char *what) {
+  if (!count) return OK;
+  const char *name = argument_name(&frozen->arena, request->module, first);
+  const char *others = count > 1 ? arena_printf(&frozen->arena, " and %d more", count - 1) : "";
+  return history_record(request->history, arena_printf(&frozen->arena, "%s%s %s", name, others, what));
+}
+
+Status frozen_update(Frozen *frozen, const PlanRequest *request, Blob *const *arguments) {
+  if (!frozen->slots) choose_weights(frozen, request, arguments);
+  struct {
+    int count, first;
+  } thawed = {0}, refrozen = {0};
+  for (int i = frozen->count - 1; i >= 0; i--) {
+    Slot *slot = &frozen->slots[i];
+    Blob **blob = &frozen->blobs[i];
+    if (!slot->is_weight) continue;
+    bool is_same = arguments[i] == slot->latest || have_equal_bytes(*blob ? *blob : slot->latest, arguments[i]);
+    blob_retain(arguments[i]);
+    blob_release(slot->latest);
+    slot->latest = arguments[i];
+    slot->steady_calls = is_same ? MIN(slot->steady_calls + 1, MOST_PATIENCE) : 0;
+    if (*blob && !is_same) {
+      blob_release(*blob);
+      *blob = NULL;
+      slot->patience = slot->patience ? MIN(slot->patience * PATIENCE_GROWTH, MOST_PATIENCE) : FIRST_PATIENCE;
+      frozen->generation++;
+      thawed.count++;
+      thawed.first = i;
+    } else if (!*blob && slot->steady_calls >= slot->patience) {
+      TRY(freeze_blob(arguments[i], blob));
+      frozen->generation++;
+      refrozen.count += slot->patience > 0;
+      refrozen.first = i;
+    }
+  }
+  TRY(record(frozen, request, thawed.count, thawed.first, "changed, and became inputs of the NPU graphs"));
+  return record(frozen, request, refrozen.count, refrozen.first, "stopped changing, and were frozen again");
+}

@@ -1,0 +1,73 @@
+/* What launch.c and repair.c share. */
+#pragma once
+
+#include <pthread.h>
+
+#include "host/host.h"
+#include "passes/rescale.h"
+#include "runtime/launch.h"
+#include "runtime/verify.h"
+
+/* One way to run the launch's region on the NPU. */
+typedef struct {
+  Arena arena; /* holds the rest */
+  const Candidate *candidate;
+  NpuGraph *graph;
+  Rescaled rescaled; /* with no region, unless the graph is rescaled */
+} Variant;
+
+/* The largest magnitudes that an input has had in verified calls. */
+typedef struct {
+  float low, high;
+} Range;
+
+struct Launch {
+  pthread_mutex_t mutex;
+  Arena arena;
+  PlanRequest request;
+  const Plan *plan;
+  const Candidate *planned;
+  const HostProgram *on_host; /* compiled at its first use */
+  Variant variant;            /* loaded at the first run */
+  Range *verified;            /* for each input of the variant's graph; NULL before a call is verified */
+  bool is_retired;            /* it stays on the host until there is a new plan */
+};
+
+/* One call. All that it makes belongs to its arena. */
+typedef struct {
+  Arena arena;
+  Launch *launch;
+  Blob *const *inputs;
+  Blob **outputs;
+  Run run;
+  Blob **expected; /* the host's results, once needed */
+} Call;
+
+/* ---- variant.c */
+
+/* The call's inputs, then the factors, if any. */
+Blob *const *rescaled_arguments(Call *call, const Rescaled *rescaled);
+
+MUST_USE Status variant_run(Call *call, const Variant *variant, Run *run);
+
+/* A variant that the call's arena clears, unless variant_adopt() takes it. */
+Variant *variant_create(Call *call);
+
+/* Compiles and loads `region`. If QNN refuses it, the variant is left without a graph. */
+MUST_USE Status variant_compile(Call *call, Variant *variant, const Region *region, Spelling spelling);
+void variant_adopt(Launch *launch, Variant *variant);
+
+/* ---- repair.c */
+
+/* Compares `call->run` with `call->expected`, and repairs the launch if they differ. With `is_sound`, `call->run`
+ * holds good results, perhaps those of a rescaled graph. */
+MUST_USE Status verify_and_repair(Call *call, bool *is_sound);
+
+/* Retires the launch, keeps the layer on the host from now on, and warns. */
+MUST_USE Status move_to_host(Call *call, int layer, const char *reason);
+
+/* Warns once about a layer, whichever plan it is in. */
+MUST_USE Status warn_about(Call *call, int layer, const char *what);
+
+/* The layer that stands for the whole launch: its first matmul or convolution. */
+int main_layer(const Launch *launch);

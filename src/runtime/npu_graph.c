@@ -1,0 +1,105 @@
+#include "runtime/npu_graph.h"
+
+#include <math.h>
+#include <string.h>
+
+#include "base/half.h"
+#include "runtime/host_call.h"
+
+struct NpuGraph {
+  const Candidate *candidate;
+  const HostProgram *prelude;
+};
+
+Status npu_graph_create(Arena *arena, const Candidate *candidate, NpuGraph **graph) {
+  NpuGraph *created = NEW(arena, NpuGraph);
+  created->candidate = candidate;
+  TRY(host_compile_in(arena, candidate->lowered.prelude, &created->prelude));
+  *graph = created;
+  return OK;
+}
+
+/* Replaces `blob`, which holds floats of type `from`, with floats of type `to`. Returns their largest magnitude, which
+ * it finds in the same pass. */
+static float convert_floats(Arena *arena, Blob **blob, QnnType from, QnnType to) {
+  const void *data = (*blob)->data;
+  size_t count = (*blob)->size / qnn_type_size(from);
+  if (from == to) return from == QNN_FLOAT32 ? floats_peak(data, count) : halves_peak(data, count);
+  *blob = blob_in_arena(arena, count * qnn_type_size(to));
+  return to == QNN_FLOAT16 ? halves_from_floats_peak((*blob)->data, data, count)
+                           : floats_from_halves_peak((*blob)->data, data, count);
+}
+
+static QnnType float_type(const Value *value) {
+  return dtype_of(value) == DT_F16 ? QNN_FLOAT16 : QNN_FLOAT32;
+}
+
+/* Rounds to nearest even. No NaN gets this far. */
+static Blob *to_bfloat16(Arena *arena, const Blob *floats) {
+  Blob *narrow = blob_in_arena(arena, floats->size / 2);
+  const uint32_t *bits = floats->data;
+  for (size_t i = 0; i < floats->size / sizeof *bits; i++) {
+    ((uint16_t *)narrow->data)[i] = (uint16_t)((bits[i] + 0x7FFFU + (bits[i] >> 16U & 1U)) >> 16U);
+  }
+  return narrow;
+}
+
+/* Brings an output of the graph to the type of `value`. Returns false if it is saturated. */
+static bool finish_result(Arena *arena, Blob **blob, QnnType from, const Value *value, double factor) {
+  if (dtype_of(value) == DT_BOOL) {
+    for (uint8_t *flag = (*blob)->data, *end = flag + (*blob)->size; flag < end; flag++) *flag = *flag != 0;
+    return true;
+  }
+  if (!(convert_floats(arena, blob, from, factor == 1 ? float_type(value) : QNN_FLOAT32) < NPU_LARGEST)) return false;
+  if (factor != 1) {
+    for (float *x = (*blob)->data, *end = x + elements_of(value); x < end; x++) *x = (float)(*x * factor);
+    if (dtype_of(value) == DT_F16) (void)convert_floats(arena, blob, QNN_FLOAT32, QNN_FLOAT16);
+  }
+  if (dtype_of(value) == DT_BF16) *blob = to_bfloat16(arena, *blob);
+  return true;
+}
+
+Status npu_graph_run(Arena *arena, const NpuGraph *graph, Blob *const *arguments, const double *result_factors,
+                     Run *run) {
+  const Lowered *lowered = &graph->candidate->lowered;
+  Values fed = lowered->prelude->results;
+  Values results = graph->candidate->region->results;
+  const QnnTensor *tensors = lowered->graph.tensors.at;
+  *run = (Run){RUN_BAD_INPUT, .magnitudes = {fed.count, NEW_ARRAY(arena, float, fed.count)}};
+  Blob **made = NULL;
+  TRY(host_call(arena, graph->prelude, lowered->prelude, arguments, &made));
+  const void **inputs = NEW_ARRAY(arena, const void *, fed.count);
+  for (int i = 0; i < fed.count; i++) {
+    Blob *input = made[i];
+    if (dtype_is_float(dtype_of(fed.at[i]))) {
+      run->magnitudes.at[i] = convert_floats(arena, &input, float_type(fed.at[i]), tensors[i].type);
+    }
+    if (!(run->magnitudes.at[i] <= NPU_LARGEST)) return OK;
+    inputs[i] = input->data;
+  }
+
+  tensors += fed.count;
+  int output_count = results.count + lowered->checks.count;
+  run->results = NEW_ARRAY(arena, Blob *, output_count);
+  void **outputs = NEW_ARRAY(arena, void *, output_count);
+  for (int i = 0; i < output_count; i++) {
+    run->results[i] = blob_in_arena(arena, qnn_tensor_bytes(&tensors[i]));
+    outputs[i] = run->results[i]->data;
+  }
+  TRY(qnn_session_execute(graph->candidate->session, inputs, outputs));
+
+  run->outcome = RUN_OUT_OF_DOMAIN;
+  for (int i = 0; i < lowered->checks.count; i++) {
+    float extreme = 0;
+    floats_from_halves(&extreme, outputs[results.count + i], 1);
+    run->failed_check = &lowered->checks.at[i];
+    if (!(extreme >= run->failed_check->low && extreme <= run->failed_check->high)) return OK;
+  }
+  run->outcome = RUN_SATURATED;
+  for (int i = 0; i < results.count; i++) {
+    if (!finish_result(arena, &run->results[i], tensors[i].type, results.at[i], result_factors ? result_factors[i] : 1))
+      return OK;
+  }
+  run->outcome = RUN_CLEAN;
+  return OK;
+}

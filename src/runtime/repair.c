@@ -1,0 +1,138 @@
+#include <math.h>
+#include <string.h>
+
+#include "base/map.h"
+#include "compiler/cut.h"
+#include "runtime/host_call.h"
+#include "runtime/launch_state.h"
+
+/* An error that passes, but is worth removing if range is its cause. */
+static const double COARSE_ERROR = 0.01;
+
+int main_layer(const Launch *launch) {
+  const Region *region = launch->planned->region;
+  FOR_EACH (node, region->nodes) {
+    if (!result(node, 0)->is_constant && node_multiply_adds(node) > 0) return node->location.layer;
+  }
+  return region->nodes.at[region->nodes.count - 1]->location.layer;
+}
+
+Status warn_about(Call *call, int layer, const char *what) {
+  const Launch *launch = call->launch;
+  const Node *node = launch->plan->placed.layers.at[layer].node;
+  const char *message =
+      arena_printf(&call->arena, "%s: %s: %s", location_text(node->location).text, op_name(node->op), what);
+  return history_warn_once(launch->request.history, hash_string(0, message), message);
+}
+
+Status move_to_host(Call *call, int layer, const char *reason) {
+  Launch *launch = call->launch;
+  launch->is_retired = true;
+  TRY(history_ban(launch->request.history, launch->plan->layer_keys[layer], launch->plan->placed.layers.at[layer].node,
+                  reason));
+  return warn_about(call, layer,
+                    arena_printf(&call->arena, "%s. This call ran on the host, and this op stays there.", reason));
+}
+
+static Error error_of(Call *call, const Run *run) {
+  return measure_error(&call->arena, call->launch->planned->region->results, run, call->expected);
+}
+
+/* Once a graph's jumps have been checked one by one, a small typical error is enough to put a large one down to them.
+ */
+static Status judge(Call *call, const Variant *variant, Error error, bool *is_sound) {
+  const Launch *launch = call->launch;
+  const Candidate *candidate = variant->candidate;
+  *is_sound = error.largest <= WRONG_ERROR;
+  if (*is_sound || !has_jumps(candidate->region)) return OK;
+  *is_sound = launch->verified && launch->request.options->verify != VERIFY_ALWAYS && error.typical <= WRONG_ERROR;
+  if (*is_sound) return OK;
+  return agrees_with_host(&call->arena, toolchain_for(&launch->request), candidate->region, candidate->spelling,
+                          rescaled_arguments(call, &variant->rescaled), is_sound);
+}
+
+static Status find_magnitudes(Call *call, const float **magnitudes) {
+  const Region *region = call->launch->planned->region;
+  Blob **blobs = NULL;
+  TRY(host_call_once(&call->arena, measure_magnitudes(&call->arena, region), call->inputs, &blobs));
+  float *numbers = NEW_ARRAY(&call->arena, float, region->value_count);
+  for (int i = 0; i < region->value_count; i++) numbers[i] = *(const float *)blobs[i]->data;
+  *magnitudes = numbers;
+  return OK;
+}
+
+static bool has_same_graph(const Rescaled *a, const Rescaled *b) {
+  return a->region && a->baked == b->baked && a->sites.count == b->sites.count &&
+         memcmp(a->sites.at, b->sites.at, (size_t)a->sites.count * sizeof(uint64_t)) == 0;
+}
+
+/* Keeps the launch's graph, and gives it the factors of `rescaled`. */
+static void adopt_factors(Launch *launch, const Rescaled *rescaled) {
+  Rescaled *kept = &launch->variant.rescaled;
+  memcpy(kept->factors.at, rescaled->factors.at, (size_t)kept->factors.count * sizeof(double));
+  memcpy(kept->result_factors, rescaled->result_factors, (size_t)kept->region->results.count * sizeof(double));
+  launch->verified = NULL;
+}
+
+/* If some value is out of the comfortable range, tries a rescaled graph, and adopts it if it is sound and better. */
+static Status try_rescaling(Call *call, Error before, bool *is_adopted) {
+  Launch *launch = call->launch;
+  const Variant *current = &launch->variant;
+  const float *magnitudes = NULL;
+  TRY(find_magnitudes(call, &magnitudes));
+  Variant *variant = variant_create(call);
+  Rescaled *rescaled = &variant->rescaled;
+  if (!rescale(&variant->arena, launch->planned->region, magnitudes, &current->rescaled, rescaled) ||
+      !rescaled->sites.count)
+    return OK;
+  bool keeps_graph = has_same_graph(&current->rescaled, rescaled);
+  if (keeps_graph) {
+    variant->candidate = current->candidate;
+    variant->graph = current->graph;
+  } else {
+    Spelling spelling = spelling_copy(&variant->arena, current->candidate->spelling);
+    TRY(variant_compile(call, variant, rescaled->region, spelling));
+  }
+  if (!variant->graph) return OK;
+  Run run;
+  TRY(variant_run(call, variant, &run));
+  Error after = error_of(call, &run);
+  if (after.typical < before.typical) TRY(judge(call, variant, after, is_adopted));
+  if (!*is_adopted) return OK;
+  call->run = run;
+  bool is_news = !current->rescaled.region;
+  int layer = rescaled->first_rescaled ? rescaled->first_rescaled->location.layer : main_layer(launch);
+  if (keeps_graph) {
+    adopt_factors(launch, rescaled);
+  } else {
+    variant_adopt(launch, variant);
+  }
+  if (!is_news) return history_record(launch->request.history, "an NPU graph was given new scale factors");
+  return warn_about(call, layer,
+                    "values here leave float16's range, so the NPU now holds them rescaled by powers of two.");
+}
+
+static Status diverges(void *context, const Region *part, bool *fails) {
+  Call *call = context;
+  const Launch *launch = call->launch;
+  bool agrees = false;
+  TRY(agrees_with_host(&call->arena, toolchain_for(&launch->request), part, launch->variant.candidate->spelling,
+                       call->inputs, &agrees));
+  *fails = !agrees;
+  return OK;
+}
+
+Status verify_and_repair(Call *call, bool *is_sound) {
+  Launch *launch = call->launch;
+  Error error = error_of(call, &call->run);
+  *is_sound = error.largest <= COARSE_ERROR;
+  if (!*is_sound) TRY(try_rescaling(call, error, is_sound));
+  if (!*is_sound && call->run.outcome == RUN_CLEAN) TRY(judge(call, &launch->variant, error, is_sound));
+  if (*is_sound) return OK;
+  const Node *culprit = NULL;
+  TRY(find_first_failure(&call->arena, launch->planned->region, diverges, call, &culprit));
+  const char *reason = isinf(error.largest) ? "its result is out of the NPU's range"
+                                            : arena_printf(&call->arena, "the NPU's result was %.0f%% off the host's",
+                                                           100 * error.largest);
+  return move_to_host(call, culprit->location.layer, reason);
+}

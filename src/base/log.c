@@ -28,11 +28,12 @@ void log_printf(LogLevel level, const char *format, ...) {
   if (!log_is_on(level)) return;
   va_list args;
   va_start(args, format);
-  flockfile(stderr);
-  (void)fputs("jax_qnn: ", stderr);
-  (void)vfprintf(stderr, format, args);
-  (void)fputc('\n', stderr);
-  funlockfile(stderr);
+  FILE *stream = stderr; /* read once, since qnn/quiet.c may swap it meanwhile */
+  flockfile(stream);
+  (void)fputs("jax_qnn: ", stream);
+  (void)vfprintf(stream, format, args);
+  (void)fputc('\n', stream);
+  funlockfile(stream);
   va_end(args);
 }
 

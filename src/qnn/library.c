@@ -134,8 +134,8 @@ static Status load(const char *root, QnnLibrary *library) {
   (void)snprintf(path, sizeof path, "%s/%s", library->folder, file);
   DynamicLibrary *module = NULL;
   TRY(dynamic_open(path, &module));
-  TRY(status_context(find_functions(module, &library->api), "%s", path));
-  return status_context(start_backend(library), "%s", path);
+  Status status = find_functions(module, &library->api);
+  return status_context(status ? status : start_backend(library), "%s", path);
 }
 
 static Status open_once(const char *root, Backend backend) {

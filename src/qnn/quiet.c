@@ -2,39 +2,46 @@
 
 #include <stdbool.h>
 #include <stdio.h>
-#include <string.h>
 
 #include "base/log.h"
 
 #ifdef __GLIBC__
 
-/* glibc lets `stdout` be assigned. The filter is never closed, since another thread may still hold it. */
-static FILE *filter;
-static _Atomic(FILE *) real_stdout;
+/* glibc lets `stdout` and `stderr` be assigned. A filter is never closed, since another thread may still hold it. */
+typedef struct {
+  FILE **variable;
+  FILE *filter;
+  _Atomic(FILE *) real;
+} Stream;
+
+/* QAIRT 2.51 prints its banner to the first, and 2.47 to the second. */
+static Stream streams[] = {{&stdout}, {&stderr}};
 static _Thread_local bool is_quiet;
 
-/* The filter has no buffer, so this runs on the thread that printed. */
-static ssize_t route(void *unused, const char *text, size_t size) {
-  (void)unused;
-  if (!is_quiet) return (ssize_t)fwrite(text, 1, size, real_stdout);
-  int length = (int)size - (size && text[size - 1] == '\n');
-  if (length) log_printf(LOG_DEBUG, "QNN printed: %.*s", length, text);
-  return (ssize_t)size;
+/* A filter has no buffer, so this runs on the thread that printed. */
+static ssize_t route(void *context, const char *text, size_t size) {
+  if (is_quiet && !log_is_on(LOG_DEBUG)) return (ssize_t)size;
+  FILE *real = is_quiet ? streams[1].real : ((Stream *)context)->real;
+  size_t written = fwrite(text, 1, size, real);
+  return fflush(real) ? 0 : (ssize_t)written;
 }
 
 void quiet_begin(void) {
-  if (!filter) {
-    filter = fopencookie(NULL, "w", (cookie_io_functions_t){.write = route});
-    if (!filter) return;
-    (void)setvbuf(filter, NULL, _IONBF, 0);
-  }
   is_quiet = true;
-  if (stdout != filter) real_stdout = stdout;
-  stdout = filter;
+  for (Stream *stream = streams; stream < streams + COUNT_OF(streams); stream++) {
+    if (!stream->filter || *stream->variable != stream->filter) stream->real = *stream->variable;
+    if (!stream->filter) {
+      stream->filter = fopencookie(stream, "w", (cookie_io_functions_t){.write = route});
+      if (stream->filter) (void)setvbuf(stream->filter, NULL, _IONBF, 0);
+    }
+    if (stream->filter) *stream->variable = stream->filter;
+  }
 }
 
 void quiet_end(void) {
-  if (stdout == filter) stdout = real_stdout;
+  for (Stream *stream = streams; stream < streams + COUNT_OF(streams); stream++) {
+    if (*stream->variable == stream->filter) *stream->variable = stream->real;
+  }
   is_quiet = false;
 }
 

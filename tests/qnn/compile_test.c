@@ -3,6 +3,8 @@
 #include <pthread.h>
 #include <signal.h>
 #include <stdlib.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "qnn/graphs.h"
@@ -154,6 +156,12 @@ static Status a_crash_fails_one_job(void *arena) {
   return check_shifting(arena, target_called("SA8255"));
 }
 
+static void *die_when_busy(void *unused) {
+  wait_for_busy_worker();
+  kill(getpid(), SIGKILL);
+  return unused;
+}
+
 static void *cancel_when_busy(void *cancelled) {
   wait_for_busy_worker();
   *(atomic_bool *)cancelled = true;
@@ -172,8 +180,27 @@ static Status cancelling_kills_the_worker(void *arena) {
   return check_shifting(arena, target_called("SA8255"));
 }
 
+/* The parent is a child of this test, which adopts the worker in order to see how it ends. */
+static Status a_busy_worker_dies_with_its_parent(void *arena) {
+  CHECK(!prctl(PR_SET_CHILD_SUBREAPER, 1));
+  pid_t parent = fork();
+  CHECK(parent >= 0);
+  if (!parent) {
+    pthread_t thread;
+    if (!pthread_create(&thread, NULL, die_when_busy, NULL)) {
+      status_destroy(qnn_compile(target_called("SA8255"), &(QnnJob){long_job(arena)}, 1, NULL));
+    }
+    _exit(EXIT_FAILURE);
+  }
+  int how = 0;
+  CHECK(waitpid(parent, &how, 0) == parent && WIFSIGNALED(how));
+  CHECK(wait(&how) > 0 && WIFSIGNALED(how) && WTERMSIG(how) == SIGKILL);
+  return OK;
+}
+
 int main(void) {
-  return RUN_TESTS(TEST(cost_follows_the_graph_the_chip_and_its_memory),
+  return RUN_TESTS(TEST(a_busy_worker_dies_with_its_parent) /* first, as it forks */,
+                   TEST(cost_follows_the_graph_the_chip_and_its_memory),
                    TEST(a_refusal_fails_one_job_and_names_its_node), TEST(impossible_tensors_never_reach_qnn),
                    TEST(workers_are_reused_and_then_go_away), TEST(a_worker_killed_while_idle_fails_no_job),
                    TEST(a_crash_fails_one_job), TEST(cancelling_kills_the_worker));

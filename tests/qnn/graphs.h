@@ -6,6 +6,14 @@
 #include "check.h"
 #include "qnn/session.h"
 
+#ifdef __SANITIZE_THREAD__
+/* The simulator's threads synchronise in code that ThreadSanitizer cannot see. */
+__attribute__((visibility("default"))) const char *__tsan_default_suppressions(void);
+const char *__tsan_default_suppressions(void) {
+  return "called_from_lib:libQnnHtp.so\n";
+}
+#endif
+
 static inline QnnTarget target_called(const char *soc) {
   QnnTarget target = {BACKEND_HTP};
   status_destroy(chip_find(soc, &target.chip));

@@ -3,6 +3,7 @@
 #include "qnn/library.h"
 
 #include <fcntl.h>
+#include <pthread.h>
 #include <stdlib.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
@@ -10,6 +11,7 @@
 #include <unistd.h>
 
 #include "qnn/graphs.h"
+#include "qnn/quiet.h"
 #include "scratch.h"
 
 static Status a_missing_library_says_what_was_tried_and_how_to_fix_it(void *arena) {
@@ -31,19 +33,48 @@ static Status load_from_sdk(Arena *arena) {
   return qnn_library_open(root, BACKEND_HTP, &library);
 }
 
-static Status an_sdk_loads_silently_and_our_own_output_survives(void *arena) {
-  FILE *capture = tmpfile();
-  CHECK(capture && dup2(fileno(capture), STDOUT_FILENO) >= 0);
+/* Checks that the two streams together get exactly `expected` while `body` runs. */
+static Status check_printing(Status (*body)(Arena *), Arena *arena, const char *expected) {
+  int capture = open(arena_printf(arena, "%s/printed", scratch_folder(arena)), O_RDWR | O_CREAT, S_IRWXU);
+  int usual_error = dup(STDERR_FILENO);
+  CHECK(capture >= 0 && usual_error >= 0 && dup2(capture, STDOUT_FILENO) >= 0 && dup2(capture, STDERR_FILENO) >= 0);
   (void)printf("before,");
-  Status status = load_from_sdk(arena);
+  Status status = body(arena);
   (void)printf("after");
   (void)fflush(stdout);
   char printed[256] = "";
-  ssize_t length = pread(fileno(capture), printed, sizeof printed - 1, 0);
-  (void)fclose(capture);
+  CHECK(dup2(usual_error, STDERR_FILENO) >= 0 && pread(capture, printed, sizeof printed - 1, 0) > 0);
+  close(capture);
+  close(usual_error);
   TRY(status);
-  CHECK(length > 0 && !strcmp(printed, "before,after"));
+  CHECK(!strcmp(printed, expected));
   return OK;
+}
+
+static Status an_sdk_loads_silently_and_our_own_output_survives(void *arena) {
+  return check_printing(load_from_sdk, arena, "before,after");
+}
+
+static void *print_on_both_streams(void *unused) {
+  (void)printf("out,");
+  (void)fprintf(stderr, "error,");
+  return unused;
+}
+
+static Status print_from_two_threads(Arena *arena) {
+  (void)arena;
+  pthread_t other;
+  quiet_begin();
+  print_on_both_streams(NULL);
+  int error = pthread_create(&other, NULL, print_on_both_streams, NULL);
+  if (!error) pthread_join(other, NULL);
+  quiet_end();
+  CHECK(!error);
+  return OK;
+}
+
+static Status only_the_quiet_thread_is_silenced(void *arena) {
+  return check_printing(print_from_two_threads, arena, "before,out,error,after");
 }
 
 static Status graphs_compile_here_when_no_worker_can_start(void *arena) {
@@ -61,6 +92,6 @@ static Status graphs_compile_here_when_no_worker_can_start(void *arena) {
 
 int main(void) {
   return RUN_TESTS(TEST(a_missing_library_says_what_was_tried_and_how_to_fix_it),
-                   TEST(an_sdk_loads_silently_and_our_own_output_survives),
+                   TEST(an_sdk_loads_silently_and_our_own_output_survives), TEST(only_the_quiet_thread_is_silenced),
                    TEST(graphs_compile_here_when_no_worker_can_start));
 }

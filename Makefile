@@ -50,6 +50,7 @@ test-c: build $(call needs,runtime)
 test-python: build $(call needs,test)
 	$(PYTEST) -n auto --maxprocesses 4 $(ARGS)
 
+test-slow: $(call needs,bench)
 test-slow test-install: test-%: build $(call needs,test)
 	$(PYTEST) -m $* $(ARGS)
 

@@ -23,15 +23,6 @@ typedef struct {
   Step steps[MAX_STEPS]; /* in the order they apply */
 } Chain;
 
-static void find_dot_channels(const Node *dot, Chain *chain) {
-  Ints batch = node_ints(dot, chain->weights ? ATTR_RHS_BATCH : ATTR_LHS_BATCH);
-  Dims bound = dims_from(batch);
-  dims_append(&bound, node_ints(dot, chain->weights ? ATTR_RHS_CONTRACTING : ATTR_LHS_CONTRACTING));
-  chain->weight_axes = dims_other_axes(rank_of(operand(dot, chain->weights)), VIEW(bound));
-  int first = chain->weights ? rank_of(result(dot, 0)) - chain->weight_axes.count : batch.count;
-  for (int i = 0; i < chain->weight_axes.count; i++) dims_push(&chain->result_axes, first + i);
-}
-
 static bool start_chain(const View *product, Chain *chain) {
   const Node *node = product->value->node;
   *chain = (Chain){*product, .weights = node->op == OP_CONVOLUTION || operand(node, 1)->is_constant};
@@ -41,7 +32,9 @@ static bool start_chain(const View *product, Chain *chain) {
     return false;
   }
   if (node->op == OP_DOT) {
-    find_dot_channels(node, chain);
+    DotSide side = dot_side(node, chain->weights);
+    chain->weight_axes = side.free;
+    for (int i = 0; i < side.free.count; i++) dims_push(&chain->result_axes, side.first_free + i);
   } else {
     dims_push(&chain->weight_axes, node_ints(node, ATTR_KERNEL_LAYOUT).at[0]);
     dims_push(&chain->result_axes, node_ints(node, ATTR_OUTPUT_LAYOUT).at[1]);

@@ -90,6 +90,16 @@ bool is_product(const Node *node) {
   return node && (node->op == OP_DOT || node->op == OP_CONVOLUTION);
 }
 
+DotSide dot_side(const Node *dot, int index) {
+  DotSide side = {operand(dot, index), node_ints(dot, index ? ATTR_RHS_BATCH : ATTR_LHS_BATCH),
+                  node_ints(dot, index ? ATTR_RHS_CONTRACTING : ATTR_LHS_CONTRACTING)};
+  for (int axis = 0; axis < rank_of(side.value); axis++) {
+    if (!ints_contain(side.batch, axis) && !ints_contain(side.contracting, axis)) dims_push(&side.free, axis);
+  }
+  side.first_free = index ? rank_of(result(dot, 0)) - side.free.count : side.batch.count;
+  return side;
+}
+
 bool is_model_float(DType dtype) {
   return dtype == DT_F32 || dtype == DT_F16 || dtype == DT_BF16;
 }

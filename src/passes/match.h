@@ -22,6 +22,16 @@ bool compare_holds(Direction direction, double x, double y);
 /* Whether `node` is a dot or a convolution. */
 bool is_product(const Node *node);
 
+/* The axes of one operand of a dot. */
+typedef struct {
+  const Value *value;
+  Ints batch, contracting;
+  Dims free;
+  int first_free; /* where the free axes start in the result */
+} DotSide;
+
+DotSide dot_side(const Node *dot, int index);
+
 /* Whether `dtype` is float16, bfloat16 or float32: the types that ops are raised in. */
 bool is_model_float(DType dtype);
 

@@ -25,8 +25,14 @@ const Region *simplify_loop_region(Arena *arena, const Region *region);
 /* Finds softmaxes, attention, norms, means and activations in a simplified region, whatever their spelling. */
 const Region *raise_ops(Arena *arena, const Region *region);
 
+/* Puts constant weights on the right of their dot, and joins the dots that apply them to each step of one sequence. */
+const Region *arrange_dots(Arena *arena, const Region *region);
+
 /* Folds constant scales and shifts, such as a batch norm, into the constant weights and biases next to them. */
 const Region *fold_weights(Arena *arena, const Region *region);
+
+/* Computes only the rows that a slice keeps, as far back as nothing else needs the others. */
+const Region *sink_slices(Arena *arena, const Region *region);
 
 /* Replaces each raised op with its decomposition. */
 const Region *expand_raised(Arena *arena, const Region *region);

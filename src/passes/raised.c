@@ -206,7 +206,40 @@ const Value *build_hard_swish(Builder *b, const Value *x) {
                 build_binary(&d.b, OP_MULTIPLY, x, build_with_number(&d.b, OP_DIVIDE, ramp, 6)));
 }
 
-/* ---- And back */
+/* ---- Any of them */
+
+/* An elementwise decomposition, at another shape. Its only broadcasts are of numbers. */
+static const Region *resized(Arena *arena, const Region *region, Ints shape) {
+  Rewriter rewriter = rewrite_begin(arena, region, NULL);
+  Builder *b = &rewriter.builder;
+  const Value *x = region->params.at[0];
+  rewrite_replace(&rewriter, x, build_param(b, (Type){dtype_of(x), shape}));
+  FOR_EACH (node, region->nodes) {
+    const Value *y = result(node, 0);
+    Type type = {dtype_of(y), rank_of(y) ? shape : NO_INTS};
+    b->location = node->location;
+    rewrite_replace(&rewriter, y, build_op(b, node->op, rewritten_all(&rewriter, node->operands), node->attrs, type));
+  }
+  return build_end(b, rewritten_all(&rewriter, region->results));
+}
+
+const Value *build_raised_like(Builder *b, const Node *node, Values operands) {
+  Node changed = *node;
+  changed.operands = operands;
+  const Value *x = operands.at[0];
+  switch (node->op) {
+    case OP_SOFTMAX: return build_softmax(b, x, (int)node_int(node, ATTR_AXIS), node_logits(&changed));
+    case OP_LOG_SOFTMAX: return build_log_softmax(b, x, (int)node_int(node, ATTR_AXIS));
+    case OP_ATTENTION: return build_attention(b, x, operands.at[1], operands.at[2], node_logits(&changed));
+    case OP_LAYER_NORM:
+    case OP_RMS_NORM: return build_norm(b, node->op, x, node_norm(&changed));
+    case OP_MEAN: return build_mean(b, x, node_ints(node, ATTR_AXES));
+    default: {
+      const Region *region = resized(b->arena, node->regions.at[0], shape_of(x));
+      return result(build_node(b, node->op, operands, node->attrs, REGIONS(region), TYPES(x->type)), 0);
+    }
+  }
+}
 
 static bool expand(Rewriter *rewriter, const Node *node) {
   if (!op_is(node->op, OP_RAISED)) return false;

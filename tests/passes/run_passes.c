@@ -20,7 +20,9 @@ static const struct {
   const char *name;
   const Region *(*run)(Arena *arena, const Region *region);
 } PASSES[] = {
-    {"simplify", simplify},           {"unroll", unroll}, {"raise_ops", raise_ops}, {"fold_weights", fold_weights},
+    {"simplify", simplify},           {"unroll", unroll},
+    {"raise_ops", raise_ops},         {"fold_weights", fold_weights},
+    {"arrange_dots", arrange_dots},   {"sink_slices", sink_slices},
     {"expand_raised", expand_raised},
 };
 

@@ -28,7 +28,7 @@ def test_a_workload(name, raised):
     work = WORKLOADS[name]()
     outcome = run_passes(work.fn, work.params, *work.inputs, frozen=1)
     assert {op: outcome.ops[op] for op in raised} == raised
-    assert not outcome.ops.keys() & (SPELLED_OUT - {"reduce"})
+    assert not outcome.ops.keys() & SPELLED_OUT
     outcome.assert_close()
 
 

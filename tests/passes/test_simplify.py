@@ -44,6 +44,7 @@ CASES = {
     "updates that fill": (fill_by_rows, {"slice": 1, "negate": 1, "concatenate": 1}),
     "evenly spaced gather": (lambda x: x[:, np.array([1, 3, 5])], {"slice": 1}),
     "uneven gather": (lambda x: x[:, np.array([1, 2, 5])], {"gather": 1}),
+    "a reduction of one": (lambda x: x[..., None].max(-1), {}),
     "constant select": (lambda x: jnp.where(jnp.arange(5) < 9, x, -x), {}),
     "constant case": (lambda x: lax.switch(jnp.int32(3) - 2, [jnp.sin, jnp.cos, jnp.tan], x), {"cosine": 1}),
     "empty parts": (

@@ -32,30 +32,13 @@ typedef struct {
 
 /* ---- The two dots */
 
-typedef struct {
-  const Value *value;
-  Ints batch, contracting;
-  Dims free;
-  int first_free; /* where the free axes start in the result */
-} Side;
-
-static Side side_of(const Node *dot, int index) {
-  Side side = {operand(dot, index), node_ints(dot, index ? ATTR_RHS_BATCH : ATTR_LHS_BATCH),
-               node_ints(dot, index ? ATTR_RHS_CONTRACTING : ATTR_LHS_CONTRACTING)};
-  Dims bound = dims_from(side.batch);
-  dims_append(&bound, side.contracting);
-  side.free = dims_other_axes(rank_of(side.value), VIEW(bound));
-  side.first_free = index ? rank_of(result(dot, 0)) - side.free.count : side.batch.count;
-  return side;
-}
-
-static Dims result_axes(const Side *side) {
+static Dims result_axes(const DotSide *side) {
   Dims axes = dims_iota(side->batch.count);
   for (int i = 0; i < side->free.count; i++) dims_push(&axes, side->first_free + i);
   return axes;
 }
 
-static Dims operand_axes(const Side *side) {
+static Dims operand_axes(const DotSide *side) {
   Dims axes = dims_from(side->batch);
   dims_append(&axes, VIEW(side->free));
   return axes;
@@ -83,7 +66,7 @@ static Input input_of(const View *user, const Value *value, const Access *access
 }
 
 static bool match_scores_operand(const View *scores, int index, const Attention *a, Input *input) {
-  Side side = side_of(scores->value->node, index);
+  DotSide side = dot_side(scores->value->node, index);
   Dims from = result_axes(&side);
   Dims to = operand_axes(&side);
   Access access;
@@ -103,7 +86,7 @@ static bool match_scores(const View *weights, Attention *a) {
 }
 
 /* Whether the dot contracts the softmax's axis, and nothing else. */
-static bool contracts_keys(const View *weights, const Side *side) {
+static bool contracts_keys(const View *weights, const DotSide *side) {
   Access keys = {0};
   Access contracted = {0};
   return access_push_axes(&keys, shape_of(weights->value), INTS(node_int(weights->value->node, ATTR_AXIS))) &&
@@ -114,8 +97,8 @@ static bool contracts_keys(const View *weights, const Side *side) {
 /* Operand `index` of the root is the softmax, and the other is v. */
 static bool match_mix(const View *root, int index, Attention *a) {
   const Node *dot = root->value->node;
-  Side own = side_of(dot, index);
-  Side other = side_of(dot, 1 - index);
+  DotSide own = dot_side(dot, index);
+  DotSide other = dot_side(dot, 1 - index);
   Access access = access_in_order(elements_of(own.value));
   View weights = view_through(root, own.value, &access);
   a->softmax = made_by(weights.value, OP_SOFTMAX);

@@ -110,6 +110,17 @@ const Value *simplify_elementwise(Builder *b, const Node *node) {
   return better ? better : before_broadcast(b, node);
 }
 
+/* A reduction over unit axes, from a neutral value  ->  a reshape */
+const Value *simplify_reduce(Builder *b, const Node *node) {
+  const Value *x = operand(node, 0);
+  const Value *y = result(node, 0);
+  Op op = OP_COUNT;
+  bool is_copy = elements_of(x) == elements_of(y) && dtype_of(x) == dtype_of(y) &&
+                 region_is_binary_op(node->regions.at[0], &op) && op_is(op, OP_COMMUTES) &&
+                 with_splat(op, x, operand(node, 1)) == x;
+  return is_copy ? build_reshape(b, x, shape_of(y)) : NULL;
+}
+
 /* A sum of no products  ->  0 */
 const Value *simplify_product(Builder *b, const Node *node) {
   if (elements_of(operand(node, 0)) && elements_of(operand(node, 1))) return NULL;

@@ -43,7 +43,9 @@ static const Region *prepare(Arena *arena, const Region *region, Blob *const *fr
   region = traced(arena, "freezing", simplify(arena, freeze(arena, region, frozen)));
   region = traced(arena, "unrolling", simplify(arena, unroll(arena, region)));
   region = traced(arena, "raising", simplify(arena, raise_ops(arena, region)));
-  return traced(arena, "folding weights", simplify(arena, fold_weights(arena, region)));
+  region = traced(arena, "arranging dots", simplify(arena, arrange_dots(arena, region)));
+  region = traced(arena, "folding weights", simplify(arena, fold_weights(arena, region)));
+  return traced(arena, "sinking slices", simplify(arena, sink_slices(arena, region)));
 }
 
 /* The key of this very node, among those from the same line. */

@@ -1,0 +1,1 @@
+"""JAX's primitive harnesses, run on the qnn backend and compared with XLA:CPU."""

@@ -1,0 +1,98 @@
+"""Run harnesses in this process, and print one line of JSON before and after each."""
+
+import contextlib
+import hashlib
+import json
+import pickle
+import re
+import sys
+import warnings
+import zlib
+from pathlib import Path
+
+import jax
+import numpy as np
+from jax._src.internal_test_util.test_harnesses import all_harnesses
+
+import jax_qnn  # noqa: F401  (registers the platform)
+from support.meter import Meter
+
+from .compare import as_numpy, difference
+
+# The groups whose results are sums, or come from a factorization.
+SUMS = re.compile(
+    "dot|conv_general|reduce_sum|reduce_window|reduce$|cum|scatter|fft|select_and_scatter|einsum|"
+    "cholesky|qr|svd|eig|lu|solve|schur|hessenberg|tridiagonal|householder"
+)
+
+
+def select(pattern, one_in):
+    """Return the harnesses whose names match, thinned by a hash of the name. Every group keeps at least one."""
+    groups, chosen = set(), []
+    for harness in all_harnesses:
+        is_drawn = harness.group_name not in groups or zlib.crc32(harness.fullname.encode()) % one_in == 0
+        if is_drawn and re.search(pattern, harness.fullname):
+            groups.add(harness.group_name)
+            chosen.append(harness)
+    return chosen
+
+
+def run_on(platform, harness, args):
+    device = jax.devices(platform)[0]
+    with jax.default_device(device):
+        result = jax.jit(lambda *inputs: harness.dyn_fun(*inputs))(*args)
+    if any(leaf.devices() != {device} for leaf in jax.tree.leaves(result)):
+        raise RuntimeError(f"the result is not on {device}")
+    return as_numpy(result)
+
+
+def arguments_and_reference(harness):
+    """Return None if XLA:CPU cannot run the harness."""
+    try:
+        args = harness.dyn_args_maker(np.random.RandomState(zlib.crc32(harness.fullname.encode())))
+        return args, run_on("cpu", harness, args)
+    except Exception:
+        return None
+
+
+def cached_reference(harness, cache):
+    if not cache:
+        return arguments_and_reference(harness)
+    position = all_harnesses.index(harness)  # names are not unique
+    key = f"{jax.__version__} {jax.config.jax_enable_x64} {position} {harness.fullname}"
+    file = Path(cache) / hashlib.sha1(key.encode()).hexdigest()
+    if file.exists():
+        return pickle.loads(file.read_bytes())
+    reference = arguments_and_reference(harness)
+    if not reference or all(isinstance(arg, np.ndarray | np.generic) for arg in reference[0]):
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_bytes(pickle.dumps(reference))
+    return reference
+
+
+def judge(harness, cache, meter):
+    reference = cached_reference(harness, cache) if harness.filter("cpu") else None
+    if not reference:
+        return {"skipped": True}
+    args, want = reference
+    try:
+        with meter.watch() if meter else contextlib.nullcontext() as seen:
+            got = run_on("qnn", harness, args)
+    except Exception as error:
+        return {"failure": f"{type(error).__name__}: {error}"[:300]}
+    on_npu = bool(seen and seen.launches)
+    return {"failure": difference(got, want, sums=bool(SUMS.match(harness.group_name)), on_npu=on_npu), "npu": on_npu}
+
+
+def main(pattern, one_in, start, cache, counts_launches):
+    warnings.simplefilter("ignore")
+    meter = Meter() if counts_launches else None
+    jax.config.update("jax_default_device", jax.devices("cpu")[0])
+    print(json.dumps({"version": jax.__version__}), flush=True)
+    for harness in select(pattern, one_in)[start:]:
+        print(json.dumps({"starting": harness.fullname}), flush=True)
+        print(json.dumps({"name": harness.fullname} | judge(harness, cache, meter)), flush=True)
+
+
+if __name__ == "__main__":
+    main(**json.loads(sys.argv[1]))

@@ -57,6 +57,7 @@ def register() -> None:
         _native.check(extension.set_fallback_library_dir(os.fsencode(folder)))
     if library := _openblas_library():
         _native.check(extension.set_blas_library(os.fsencode(library)))
+    extension.follow_jax_version(*jax.version.__version_info__[:2])
     _warnings.install_handler()
     _stop_work_at_exit(extension)
     backends.register(_native.PLUGIN_PATH, _PRIORITY_OF_SIMULATOR)

@@ -3,6 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/recycler.h"
+
 static atomic_int_least64_t live_bytes, peak_bytes;
 
 static void count_bytes(int64_t change) {
@@ -12,8 +14,15 @@ static void count_bytes(int64_t change) {
   }
 }
 
+/* How much unused memory may be kept while `size` more bytes are taken: as much as leaves the total near the peak. */
+static int64_t spare_bytes(size_t size) {
+  enum { ALWAYS_SPARE = 1 << 23 };
+  BlobUsage usage = blob_usage();
+  return usage.peak_bytes + usage.peak_bytes / 8 + ALWAYS_SPARE - usage.bytes - (int64_t)size;
+}
+
 Status blob_create(size_t size, Blob **blob) {
-  Blob *created = size < SIZE_MAX / 2 ? malloc(sizeof(Blob) + BLOB_ALIGNMENT + size) : NULL;
+  Blob *created = size < SIZE_MAX / 4 ? recycler_take(sizeof(Blob) + BLOB_ALIGNMENT + size, spare_bytes(size)) : NULL;
   if (!created) return status_error(STATUS_EXHAUSTED, "out of memory while allocating %zu bytes", size);
   char *start = (char *)(created + 1);
   *created = (Blob){.data = start + (-(uintptr_t)start & (BLOB_ALIGNMENT - 1)), .size = size, .references = 1};
@@ -45,10 +54,11 @@ void blob_release(Blob *blob) {
   if (!blob || atomic_fetch_sub_explicit(&blob->references, 1, memory_order_acq_rel) != 1) return;
   if (blob->give_back) {
     blob->give_back(blob->owner);
+    free(blob);
   } else {
     count_bytes(-(int64_t)blob->size);
+    recycler_give(blob);
   }
-  free(blob);
 }
 
 bool blob_is_writable(const Blob *blob) {

@@ -38,6 +38,7 @@ const JaxQnnExtension JAX_QNN_EXTENSION = {
     .status_destroy = status_destroy,
     .set_fallback_library_dir = options_set_fallback_library_dir,
     .set_blas_library = host_set_blas_library,
+    .follow_jax_version = host_follow_jax_version,
     .library_dir = options_library_dir,
     .option_name = option_name,
     .apply_settings = apply_settings,

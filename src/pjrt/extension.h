@@ -21,6 +21,7 @@ typedef struct {
   /* The process. */
   Status (*set_fallback_library_dir)(const char *folder);
   Status (*set_blas_library)(const char *path);
+  void (*follow_jax_version)(int major, int minor);
   const char *(*library_dir)(void);
   const char *(*option_name)(int index);
   Status (*apply_settings)(const Setting *settings, int count); /* checks all, and fixes the per-process ones */

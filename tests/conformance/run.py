@@ -25,9 +25,8 @@ class Tally:
     passed: int = 0
     on_npu: int = 0  # of those that passed
     skipped: int = 0  # XLA:CPU cannot run them
-    known: dict[str, str] = dataclasses.field(default_factory=dict)
-    new: dict[str, str] = dataclasses.field(default_factory=dict)
     failed: int = 0
+    new: dict[str, str] = dataclasses.field(default_factory=dict)  # the failures that are not known
 
     @property
     def done(self):
@@ -45,7 +44,9 @@ class Tally:
                 re.match(known["names"], outcome["name"]) and known.get("placement", placement) == placement
                 for known in KNOWN
             )
-            (self.known if is_known else self.new)[outcome["name"]] = outcome["failure"]
+            if not is_known:
+                self.new[outcome["name"]] = outcome["failure"]
+            print(f"{'known' if is_known else 'NEW'}: {outcome['name']}\n    {outcome['failure']}", flush=True)
 
 
 def run_harnesses(python=sys.executable, *, x64, placement="host", pattern="", one_in=1, cache=None):
@@ -75,9 +76,6 @@ def run_harnesses(python=sys.executable, *, x64, placement="host", pattern="", o
 
 
 def report(tally, x64, placement):
-    for label, failures in (("known", tally.known), ("NEW", tally.new)):
-        for name, failure in failures.items():
-            print(f"{label}: {name}\n    {failure}")
     total = tally.passed + tally.failed
     launches = f", {tally.on_npu} of them on the NPU" if placement != "host" else ""
     print(

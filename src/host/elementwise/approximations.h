@@ -1,7 +1,8 @@
-/* Transcendental functions with no branches or calls, so that loops over them vectorize. They use the published Cephes
- * and Eigen coefficients, as XLA:CPU does, so that its last bits are ours. They treat denormals as zero. */
+/* Transcendental functions with no branches or calls, so that loops over them vectorize. They are the approximations
+ * that XLA:CPU uses, most of them from Cephes and Eigen, so that its last bits are ours. Denormals count as zero. */
 #pragma once
 
+#include <float.h>
 #include <math.h>
 
 #include "base/cpu.h"
@@ -37,25 +38,61 @@ ALWAYS_INLINE float exp_f32(float x) {
   return (1 + fmaf(POLYNOMIAL(r, P), r * r, r)) * float_from_bits((uint32_t)((int32_t)n + 127) << 23U);
 }
 
-/* ln x = e ln 2 + ln(1 + m), where 1 + m is within a factor of sqrt 2 of 1. */
-ALWAYS_INLINE float log_f32(float x) {
-  static const float HIGH[] = {7.0376836292e-2F, -1.1514610310e-1F, 1.1676998740e-1F};
-  static const float MIDDLE[] = {-1.2420140846e-1F, 1.4249322787e-1F, -1.6668057665e-1F};
-  static const float LOW[] = {2.0000714765e-1F, -2.4999993993e-1F, 3.3333331174e-1F};
-  float fraction = float_from_bits((float_bits(x) & 0x7FFFFFU) | float_bits(0.5F));
-  bool is_low = fraction < 0.707106781186547524F;
-  float e = (float)((int32_t)(float_bits(x) >> 23U) - 126) - (is_low ? 1.0F : 0.0F);
-  float m = (fraction - 1) + (is_low ? fraction : 0.0F);
-  float square = m * m;
-  float cube = square * m;
-  float series = fmaf(fmaf(POLYNOMIAL(m, HIGH), cube, POLYNOMIAL(m, MIDDLE)), cube, POLYNOMIAL(m, LOW));
-  float y = fmaf(LN2_HIGH, e, fmaf(-0.5F, square, m) + fmaf(series, cube, LN2_LOW * e));
+/* x = 2^exponent (1 + excess), where 1 + excess is within a factor of sqrt 2 of 1. */
+typedef struct {
+  float exponent, excess;
+} Split;
+
+ALWAYS_INLINE Split split(float x, float top) {
+  float fraction = float_from_bits((float_bits(x) & 0x7FFFFFU) | float_bits(1));
+  float exponent = (float)((int32_t)(float_bits(x) >> 23U) - 127);
+  return (Split){fraction > top ? exponent + 1 : exponent, (fraction > top ? fraction * 0.5F : fraction) - 1};
+}
+
+/* `y` is the logarithm of `x`, provided that `x` is positive and finite. */
+ALWAYS_INLINE float with_log_edges(float x, float y) {
   y = x == INFINITY ? x : y;
   y = x == 0 ? -INFINITY : y;
   return x >= 0 ? y : NAN;
 }
 
+ALWAYS_INLINE float log_of_split(Split x) {
+  float m = x.excess;
+  float square = m * m;
+  float odd = fmaf(square, 0x1.1fba6ep-10F, -0x1.235b04p-2F);
+  float numerator = fmaf(m, odd, fmaf(square, -0x1.1c7faap-7F, -0x1.800002p-2F));
+  float denominator = fmaf(m, 0x1.11ad7cp+0F, fmaf(square, 0x1.6b97b6p-2F, 0.75F));
+  return fmaf(x.exponent, (float)M_LN2, fmaf(square, numerator / denominator, m));
+}
+
+ALWAYS_INLINE float log_f32(float x) {
+  return with_log_edges(x, log_of_split(split(x, (float)M_SQRT2)));
+}
+
+/* Near zero, the excess comes from `x` itself, since 1 + x has lost its low bits. */
 ALWAYS_INLINE float log1p_f32(float x) {
+  Split sum = split(1 + x, (float)M_SQRT2);
+  sum.excess = sum.exponent == -1 ? fmaf(x, 2, 1) : sum.excess;
+  sum.excess = sum.exponent == 1 ? fmaf(x, 0.5F, -0.5F) : sum.excess;
+  sum.excess = sum.exponent == 0 ? x : sum.excess;
+  return copysignf(with_log_edges(1 + x, log_of_split(sum)), x);
+}
+
+/* The next two are those of JAX before 0.12. */
+ALWAYS_INLINE float older_log(float x) {
+  static const float HIGH[] = {7.0376836292e-2F, -1.1514610310e-1F, 1.1676998740e-1F};
+  static const float MIDDLE[] = {-1.2420140846e-1F, 1.4249322787e-1F, -1.6668057665e-1F};
+  static const float LOW[] = {2.0000714765e-1F, -2.4999993993e-1F, 3.3333331174e-1F};
+  Split parts = split(x, (float)M_SQRT2 - FLT_EPSILON);
+  float e = parts.exponent;
+  float m = parts.excess;
+  float square = m * m;
+  float cube = square * m;
+  float series = fmaf(fmaf(POLYNOMIAL(m, HIGH), cube, POLYNOMIAL(m, MIDDLE)), cube, POLYNOMIAL(m, LOW));
+  return with_log_edges(x, fmaf(LN2_HIGH, e, fmaf(-0.5F, square, m) + fmaf(series, cube, LN2_LOW * e)));
+}
+
+ALWAYS_INLINE float older_log1p(float x) {
   static const float P[] = {4.5270000862445199635215e-5F, 4.9854102823193375972212e-1F, 6.5787325942061044846969F,
                             2.9911919328553073277375e1F,  6.0949667980987787057556e1F,  5.7112963590585538103336e1F,
                             2.0039553499201281259648e1F};
@@ -68,7 +105,7 @@ ALWAYS_INLINE float log1p_f32(float x) {
                             6.0118660497603843919306e1F};
   float square = x * x;
   float near_zero = x + fmaf(-0.5F, square, (x * square) * (POLYNOMIAL(x, P) / POLYNOMIAL(x, Q)));
-  float elsewhere = log_f32(x + 1);
+  float elsewhere = older_log(x + 1);
   return fabsf(x) < 0.41421356237309504880F ? near_zero : elsewhere;
 }
 
@@ -99,9 +136,8 @@ ALWAYS_INLINE float erf_f32(float x) {
                             0.11098505178285362F,
                             0.49746925110067538F,
                             1.0F};
-  static const float SATURATED = 3.7439211627767994F;
-  float t = clamped(x, -SATURATED, SATURATED);
-  return t * POLYNOMIAL(t * t, P) / POLYNOMIAL(t * t, Q);
+  float y = x * POLYNOMIAL(x * x, P) / POLYNOMIAL(x * x, Q);
+  return fabsf(x) >= 3.832506856900711F ? copysignf(1, x) : y;
 }
 
 /* IEEE 754-2019's maximum and minimum: NaN wins, and -0 is below +0. */

@@ -8,7 +8,9 @@ const LaneTable *lane_table(DType dtype) {
 }
 
 LaneKernel lane_kernel(Op op, DType dtype) {
-  return dtype != DT_TOKEN && native_dtype(dtype) == dtype ? lane_table(dtype)->ops[op] : NULL;
+  if (dtype == DT_TOKEN || native_dtype(dtype) != dtype) return NULL;
+  LaneKernel superseded = superseded_lanes(op, dtype);
+  return superseded ? superseded : lane_table(dtype)->ops[op];
 }
 
 static DType dtype_in(const Formula *f, int reg) {
@@ -175,6 +177,14 @@ int formula_apply_mapped(Formula *f, const Node *node, const int *registers) {
   int operands[3] = {0};
   FOR_EACH (value, node->operands) operands[value_index] = registers[value->id];
   return formula_apply(f, node, operands);
+}
+
+int formula_contract(Formula *f, const Node *sum, int side, const int *operands) {
+  const LaneTable *table = lane_table(dtype_in(f, operands[0]));
+  LaneKernel subtraction = side == 0 ? table->product_minus : table->minus_product;
+  Instruction fused = {sum->op == OP_ADD ? table->ops[OP_FMA] : subtraction,
+                       .in = {operands[0], operands[1], operands[2]}};
+  return emit(f, fused, dtype_in(f, operands[0]));
 }
 
 void formula_output(Formula *f, int reg) {

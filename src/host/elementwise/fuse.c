@@ -108,19 +108,41 @@ static int add_input(Group *group, Array array) {
   return reg;
 }
 
+/* XLA:CPU rounds a multiply and an add once, if nothing else uses the product. jax.random's floats depend on that, to
+ * the bit. Returns which operand of `node` is such a product, or -1. */
+static int contracted_side(const Planner *p, const Node *node) {
+  DType dtype = dtype_of(result(node, 0));
+  if ((node->op != OP_ADD && node->op != OP_SUBTRACT) || (dtype != DT_F32 && dtype != DT_F64)) return -1;
+  FOR_EACH (value, node->operands) {
+    const ValueInfo *info = &p->values[value->id];
+    if (made_by(value, OP_MULTIPLY) && info->pending_depth && info->uses == 1) return value_index;
+  }
+  return -1;
+}
+
+static int add_value(Group *group, const Value *value);
+
+static int add_node(Group *group, const Node *node) {
+  int side = contracted_side(group->p, node);
+  const Node *product = side < 0 ? NULL : operand(node, side)->node;
+  Values inputs = product ? VALUES(operand(product, 0), operand(product, 1), operand(node, 1 - side)) : node->operands;
+  int operands[3] = {0};
+  FOR_EACH (input, inputs) {
+    operands[input_index] = add_value(group, input);
+    group->p->values[input->id].uses--;
+  }
+  Formula *f = &group->fusion->formula;
+  return product ? formula_contract(f, node, side, operands) : formula_apply(f, node, operands);
+}
+
 static int add_value(Group *group, const Value *value) {
   ValueInfo *info = &group->p->values[value->id];
   if (info->fusion == group->p->fusion_count) return info->reg;
   info->fusion = group->p->fusion_count;
-  if (!info->pending_depth) return info->reg = add_input(group, info->array);
-  int operands[3] = {0};
-  FOR_EACH (input, value->node->operands) {
-    operands[input_index] = add_value(group, input);
-    group->p->values[input->id].uses--;
-  }
+  info->reg = info->pending_depth ? add_node(group, value->node) : add_input(group, info->array);
+  if (info->pending_depth) PUSH(group->p->arena, group->members, value);
   info->pending_depth = 0;
-  PUSH(group->p->arena, group->members, value);
-  return info->reg = formula_apply(&group->fusion->formula, value->node, operands);
+  return info->reg;
 }
 
 /* An output may overwrite an input of its size that the formula has finished reading. Parameters come first, so that a

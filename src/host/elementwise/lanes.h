@@ -14,11 +14,15 @@ typedef struct {
   LaneKernel ops[OP_COUNT];
   LaneKernel equal, unequal, less, less_or_equal;
   LaneKernel order_key; /* to signed integers of the same size, which order as the floats do in the total order */
+  LaneKernel product_minus, minus_product; /* xy - z and z - xy, rounded once */
 } LaneTable;
 
 const LaneTable *integer_lanes(DType dtype); /* bool too */
 const LaneTable *real_lanes(DType dtype);
 const LaneTable *complex_lanes(DType dtype);
+
+/* The kernel to use in place of the table's, to match an older XLA:CPU; usually NULL. */
+LaneKernel superseded_lanes(Op op, DType dtype);
 
 /* These only move bits, so they serve every type of the size. */
 LaneKernel copy_lanes(size_t size);

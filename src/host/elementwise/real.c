@@ -3,6 +3,7 @@
 
 #include "host/elementwise/approximations.h"
 #include "host/elementwise/lanes.h"
+#include "host/host.h"
 
 /* Rounds the bits of a float with `mantissa` and `exponent` bits to the fewer that `detail` asks for. */
 static uint64_t reduce_precision(uint64_t bits, int exponent, int mantissa, int64_t detail) {
@@ -76,6 +77,8 @@ static uint64_t reduce_precision(uint64_t bits, int exponent, int mantissa, int6
   BINARY(VECTOR, less_##t, uint8_t, T, x < y)                                                      \
   BINARY(VECTOR, less_or_equal_##t, uint8_t, T, x <= y)                                            \
   TERNARY(VECTOR, fma_##t, T, T, fma##f(x, y, z))                                                  \
+  TERNARY(VECTOR, product_minus_##t, T, T, fma##f(x, y, -z))                                       \
+  TERNARY(VECTOR, minus_product_##t, T, T, fma##f(-x, y, z))                                       \
   static const LaneTable TABLE_##t = {{[OP_ABS] = abs_##t,                                         \
                                        [OP_NEGATE] = negate_##t,                                   \
                                        [OP_SIGN] = sign_##t,                                       \
@@ -117,11 +120,28 @@ static uint64_t reduce_precision(uint64_t bits, int exponent, int mantissa, int6
                                       unequal_##t,                                                 \
                                       less_##t,                                                    \
                                       less_or_equal_##t,                                           \
-                                      order_key_##t};
+                                      order_key_##t,                                               \
+                                      product_minus_##t,                                           \
+                                      minus_product_##t};
 
 DEFINE_REAL(f32, float, f, VECTOR, uint32_t, int32_t, 8, FLT_MANT_DIG - 1)
 DEFINE_REAL(f64, double, , SCALAR, uint64_t, int64_t, 11, DBL_MANT_DIG - 1)
 
 const LaneTable *real_lanes(DType dtype) {
   return dtype == DT_F32 ? &TABLE_f32 : &TABLE_f64;
+}
+
+UNARY(VECTOR, older_log_lanes, float, float, older_log(x))
+UNARY(VECTOR, older_log1p_lanes, float, float, older_log1p(x))
+
+static atomic_bool follows_older_jax;
+
+void host_follow_jax_version(int major, int minor) {
+  follows_older_jax = major == 0 && minor < 12;
+}
+
+LaneKernel superseded_lanes(Op op, DType dtype) {
+  if (dtype != DT_F32 || !follows_older_jax) return NULL;
+  if (op == OP_LOG) return older_log_lanes;
+  return op == OP_LOG1P ? older_log1p_lanes : NULL;
 }

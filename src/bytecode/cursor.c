@@ -35,11 +35,12 @@ uint8_t cursor_byte(Cursor *cursor) {
 uint64_t cursor_varint(Cursor *cursor) {
   unsigned first = cursor_byte(cursor);
   if (first & 1U) return first >> 1U;
-  unsigned following = first ? (unsigned)__builtin_ctz(first) : 8;
+  unsigned following = 1;
+  while (following < 8 && !(first >> following & 1U)) following++;
   Bytes bytes = cursor_bytes(cursor, following);
   uint64_t high = 0;
   for (size_t i = 0; i < bytes.size; i++) high |= (uint64_t)bytes.at[i] << (8 * i);
-  return first ? high << (7 - following) | first >> (following + 1) : high;
+  return following < 8 ? high << (7 - following) | first >> (following + 1) : high;
 }
 
 int64_t cursor_signed_varint(Cursor *cursor) {

@@ -63,8 +63,8 @@ static int count_leaves(File *file, const SourceValue *value) {
 
 static void bind(File *file, Scope *scope, SourceValue *value, Values leaves) {
   Types expected = has_foreign_type(file, value) ? (Types){0} : type_leaves(file, value->type);
-  FOR_EACH (type, expected) {
-    if (!type_equal(type, leaves.at[type_index]->type)) {
+  for (int i = 0; i < MIN(expected.count, leaves.count); i++) {
+    if (!type_equal(expected.at[i], leaves.at[i]->type)) {
       FAIL(file, STATUS_INVALID, "a value does not have the type that the program declares");
     }
   }
@@ -76,16 +76,11 @@ static void bind_all(File *file, Scope *scope, Definitions definitions, Values l
   int used = 0;
   for (int i = 0; i < definitions.count && !file->failure; i++) {
     int count = count_leaves(file, &definitions.at[i]);
-    if (count && used + count <= leaves.count) {
-      bind(file, scope, &definitions.at[i], (Values){count, leaves.at + used});
-    } else if (count) {
-      report_damage(&file->failure, "a call or an op lacks a value");
-    } else {
-      bind(file, scope, &definitions.at[i], NO_VALUES);
-    }
     used += count;
+    if (used > leaves.count) break;
+    bind(file, scope, &definitions.at[i], count ? (Values){count, leaves.at + used - count} : NO_VALUES);
   }
-  if (used != leaves.count) report_damage(&file->failure, "a call or an op has a value too many");
+  if (used != leaves.count) report_damage(&file->failure, "a call or an op has the wrong number of values");
 }
 
 static Values take_operands(Importer *importer, Scope *scope, const SourceOp *op) {

@@ -58,6 +58,6 @@ static const Value *take_from_outer(Importer *importer, Scope *scope, const Valu
 const Value *scope_take(Importer *importer, Scope *scope, const Scope *owner, const Value *value) {
   if (scope == owner) return value;
   if (!scope->outer) report_damage(&importer->file->failure, "a function uses a value from outside it");
-  if (importer->file->failure) return value;
+  if (!scope->outer || importer->file->failure) return value;
   return take_from_outer(importer, scope, scope_take(importer, scope->outer, owner, value), 0);
 }

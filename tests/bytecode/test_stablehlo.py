@@ -71,6 +71,16 @@ PROGRAMS = {
         ),
         X.sum(),
     ),
+    "portable QR": (
+        main(
+            f"""%packed:2 = stablehlo.custom_call @Qr(%x) : ({T}) -> ({T}, tensor<2xf32>)
+            %square = stablehlo.slice %packed#0 [0:2, 0:2] : ({T}) -> tensor<2x2xf32>
+            %y = stablehlo.custom_call @ProductOfElementaryHouseholderReflectors(%square, %packed#1)
+                : (tensor<2x2xf32>, tensor<2xf32>) -> tensor<2x2xf32>""",
+            "tensor<2x2xf32>",
+        ),
+        np.linalg.qr(X).Q,
+    ),
     "dimension size": (
         main(f"%y = stablehlo.get_dimension_size %x, dim = 1 : ({T}) -> tensor<i32>", "tensor<i32>"),
         3,
@@ -136,6 +146,9 @@ REFUSED = {
     r"with its calls inlined, the program has more than": chain_of_calls(depth=40, calls=2),
     r"a dynamic shape is not supported": main(
         f"%y = stablehlo.custom_call @f(%x) : ({T}) -> tensor<?xf32>", "tensor<?xf32>"
+    ),
+    r"lapack_sgetrf_ffi has the wrong operands, results or options": main(
+        f"%y = stablehlo.custom_call @lapack_sgetrf_ffi(%x) : ({T}) -> {T}"
     ),
     r"too large to address": main(
         "%y = stablehlo.iota dim = 0 : tensor<1073741824x1073741824xf32>", "tensor<1073741824x1073741824xf32>"

@@ -111,7 +111,7 @@ ALWAYS_INLINE void butterfly_odd(Row row, int64_t lane, int radix) {
 
 ALWAYS_INLINE void run_radix(Pass pass, int radix) {
   const Dft *dft = pass.dft;
-  Complex roots[LARGEST_RADIX];
+  Complex roots[LARGEST_RADIX] = {0};
   Complex twiddles[LARGEST_RADIX];
   for (int k = 0; k < radix; k++) roots[k] = get(dft->roots, dft->length / radix * k);
   int64_t root_step = dft->length / (radix * pass.count);

@@ -51,7 +51,7 @@ static void find_starts(const Stage *stage, int64_t first, int64_t lines, int64_
 static void read_lines(const Job *job, int64_t first, int64_t lines, Signal data) {
   Stage stage = *job->stage;
   bool is_real = stage.type == FFT_REAL_FORWARD;
-  int64_t starts[MOST_LINES];
+  int64_t starts[MOST_LINES] = {0};
   find_starts(&stage, first, lines, stage.input_length, starts);
   for (int64_t i = 0; i < stage.input_length; i++) {
     for (int64_t line = 0; line < lines; line++) {
@@ -76,7 +76,7 @@ static void complete_spectrum(int64_t length, int64_t lines, Signal data) {
 static void write_lines(const Job *job, int64_t first, int64_t lines, Signal data, double scale) {
   Stage stage = *job->stage;
   bool is_real = stage.type == FFT_REAL_INVERSE;
-  int64_t starts[MOST_LINES];
+  int64_t starts[MOST_LINES] = {0};
   find_starts(&stage, first, lines, stage.output_length, starts);
   for (int64_t i = 0; i < stage.output_length; i++) {
     for (int64_t line = 0; line < lines; line++) {
@@ -115,7 +115,7 @@ static Status transform_groups(const void *context, int64_t start, int64_t stop)
   int64_t together = job->stage->lines_together;
   /* The margin keeps the four arrays out of each other's cache sets. */
   int64_t room = dft_room(job->stage->dft) * together + 5 * (int64_t)MOST_LINES;
-  double *memory = malloc(4 * (size_t)room * sizeof(double));
+  double *memory = calloc(4 * (size_t)room, sizeof(double));
   if (!memory) return status_out_of_memory();
   for (int64_t first = start * together; first < stop * together; first += together) {
     transform_lines(job, first, MIN(together, job->stage->line_count - first), (Signal){memory, memory + room},
@@ -159,12 +159,13 @@ static Stage plan_stage(Arena *arena, Type spectrum, int axis, int64_t length, F
 void fft_plan(Arena *arena, const Node *node, Kernel *kernel, const void **plan) {
   FftType type = (FftType)node_int(node, ATTR_FFT_TYPE);
   bool is_inverse = type == FFT_INVERSE || type == FFT_REAL_INVERSE;
+  FftType along_other_axes = is_inverse ? FFT_INVERSE : FFT_FORWARD;
   Type spectrum = (is_inverse ? operand(node, 0) : result(node, 0))->type;
   Ints lengths = node_ints(node, ATTR_FFT_LENGTHS);
   Plan *made = NEW(arena, Plan);
   for (int step = 0; step < lengths.count && type_elements(spectrum); step++) {
     int i = is_inverse ? step : lengths.count - 1 - step;
-    FftType along = i == lengths.count - 1 ? type : (is_inverse ? FFT_INVERSE : FFT_FORWARD);
+    FftType along = i == lengths.count - 1 ? type : along_other_axes;
     PUSH(arena, made->stages,
          plan_stage(arena, spectrum, spectrum.shape.count - lengths.count + i, lengths.at[i], along));
   }

@@ -243,11 +243,12 @@ static void gees(Problem *x) {
 static bool prepare_svd(Problem *x) {
   char mode = x->flags[0];
   double p = x->p;
-  double with_vectors = p * MAX(5 * p + 7, 2.0 * MAX(x->m, x->n) + 2 * p + 1);
+  double longer = MAX(x->m, x->n);
+  double reals = p * (mode == 'N' ? 7 : fmax(5 * p + 7, 2 * longer + 2 * p + 1));
   x->is_unused[1] = true;
   x->is_unused[3] = x->is_unused[4] = mode == 'N';
   if (mode != 'N' && (x->k != (mode == 'A' ? x->m : x->p) || x->l != (mode == 'A' ? x->n : x->p))) return false;
-  return need_work(x, x->is_complex ? (mode == 'N' ? 7 * p : with_vectors) : 0, 8 * p);
+  return need_work(x, x->is_complex ? reals : 0, 8 * p);
 }
 
 static void gesdd(Problem *x) {

@@ -57,10 +57,13 @@ typedef struct {
   LIST(Attr) attrs;
 } Import;
 
+/* Builds what an op means, and returns the leaves of its results. */
+typedef Values ImportOp(Import *import);
+
 /* How an op of the source is imported. */
 typedef struct OpRule {
   const char *name;
-  Values (*import)(Import *import); /* returns the leaves of the results */
+  ImportOp *import;
   Op op;
   int property_count;
   /* What each property, in the alphabetical order of VHLO's names, becomes: one more than an AttrKey, or 0 if it is
@@ -113,28 +116,22 @@ Types result_types(Import *import);
 bool expect_operands(Import *import, int count);
 bool expect_regions(Import *import, int count);
 
-/* Builds the rule's op from the operands and attributes as they are now, with the source's result types. */
+/* Builds `op` from the operands and attributes as they are now, with the source's result types. */
 Values build_with_regions(Import *import, Op op, Regions regions);
 
-/* Imports the op's regions too, which may take nothing but constants from outside. */
-Values import_plain(Import *import);
-const Region *import_closed_region(Import *import, const SourceRegion *region);
-Values import_zeros(Import *import);
+/* Builds the rule's op with its regions, which may take nothing but constants from outside. */
+ImportOp import_plain;
 
-Values import_constant(Import *import), import_compare(Import *import), import_with_scalars(Import *import),
-    import_dot(Import *import), import_dot_general(Import *import), import_dot_with_algorithm(Import *import),
-    import_convolution(Import *import), import_reduce(Import *import), import_reduce_window(Import *import),
-    import_select_and_scatter(Import *import), import_unbatched(Import *import), import_sort(Import *import),
-    import_without_shape(Import *import), import_broadcast(Import *import), import_dimension_size(Import *import),
-    import_map(Import *import), import_widened(Import *import);
+ImportOp import_zeros, import_constant, import_compare, import_with_scalars, import_dot, import_dot_general,
+    import_dot_with_algorithm, import_convolution, import_reduce, import_reduce_window, import_select_and_scatter,
+    import_unbatched, import_sort, import_without_shape, import_broadcast, import_dimension_size, import_map,
+    import_widened;
 
 /* ---- control.c */
 
-Values import_call(Import *import), import_composite(Import *import), import_while(Import *import),
-    import_case(Import *import), import_if(Import *import), import_inline(Import *import),
-    import_identity(Import *import), import_tuple_element(Import *import), import_collective(Import *import),
-    import_permute(Import *import), import_nothing(Import *import);
+ImportOp import_call, import_composite, import_while, import_case, import_if, import_inline, import_identity,
+    import_tuple_element, import_collective, import_permute, import_nothing;
 
 /* ---- custom_calls.c */
 
-Values import_custom_call(Import *import);
+ImportOp import_custom_call;

@@ -79,7 +79,7 @@ Values build_with_regions(Import *import, Op op, Regions regions) {
   return build_node(import->builder, op, import->operands, attrs, regions, types)->results;
 }
 
-const Region *import_closed_region(Import *import, const SourceRegion *region) {
+static const Region *import_closed_region(Import *import, const SourceRegion *region) {
   Scope scope = scope_begin(import->file, import->scope, NULL);
   Values params = declare_params(import->importer, &scope, region);
   return build_end(&scope.builder, inline_region(import->importer, &scope, region, params, import->call));

@@ -106,7 +106,7 @@ static Complaint verify_wrapper(const Node *node) {
 enum { ANY = -1, MOST_ATTRS = 12 };
 
 typedef struct {
-  Complaint (*verify)(const Node *node);
+  VerifyOp *verify;
   int results, regions;
   uint8_t attrs[MOST_ATTRS]; /* each one more than its key */
   bool is_general;           /* it may pass tokens, and have no operands */

@@ -37,18 +37,16 @@ int64_t padded_size(int64_t size, int64_t gap, int64_t padding);
 
 /* Each may assume that the node has its op's attributes, and its numbers of operands, results and regions where those
  * are fixed. Where they are not, there is at least one operand. */
-Complaint verify_elementwise(const Node *node);
+typedef Complaint VerifyOp(const Node *node);
 
-Complaint verify_constant(const Node *node), verify_iota(const Node *node), verify_bitcast(const Node *node),
-    verify_broadcast(const Node *node), verify_concatenate(const Node *node), verify_dynamic_slice(const Node *node),
-    verify_dynamic_update_slice(const Node *node), verify_gather(const Node *node), verify_pad(const Node *node),
-    verify_reshape(const Node *node), verify_reverse(const Node *node), verify_slice(const Node *node),
-    verify_transpose(const Node *node), verify_scatter(const Node *node);
+VerifyOp verify_elementwise;
 
-Complaint verify_dot(const Node *node), verify_convolution(const Node *node), verify_reduce(const Node *node),
-    verify_reduce_window(const Node *node), verify_select_and_scatter(const Node *node), verify_sort(const Node *node),
-    verify_cholesky(const Node *node), verify_fft(const Node *node), verify_rng_bit_generator(const Node *node),
-    verify_rng(const Node *node), verify_top_k(const Node *node), verify_triangular_solve(const Node *node);
+VerifyOp verify_constant, verify_iota, verify_bitcast, verify_broadcast, verify_concatenate, verify_dynamic_slice,
+    verify_dynamic_update_slice, verify_gather, verify_pad, verify_reshape, verify_reverse, verify_slice,
+    verify_transpose, verify_scatter;
+
+VerifyOp verify_dot, verify_convolution, verify_reduce, verify_reduce_window, verify_select_and_scatter, verify_sort,
+    verify_cholesky, verify_fft, verify_rng_bit_generator, verify_rng, verify_top_k, verify_triangular_solve;
 
 /* Checks a region that takes a scalar of each of `values` twice over, and returns one of each. */
 Complaint verify_combiner(const Region *region, Values values);

@@ -23,6 +23,7 @@ def _emit(
     result_avals: Sequence[Any],
     *,
     has_side_effect: bool,
+    sharding: Any = None,
     **_: Any,
 ) -> tuple[Sequence[Any], Any, Any]:
     """The token, if any, comes last among operands and results, where the Python side need not know of it."""
@@ -37,6 +38,8 @@ def _emit(
         backend_config={"key": ir.StringAttr.get(registered.key)},
         has_side_effect=has_side_effect,
     )
+    if sharding is not None and not (tokens and result_avals):  # it has an entry for each result, or one for the token
+        mlir.set_sharding(ctx.module_context, call, sharding)
     results = list(call.results)
     return results[: len(result_avals)], results[-1] if tokens else None, registered
 

@@ -37,7 +37,7 @@ LAYERS = {
 }
 # Sizes that are thin, wide or no power of two, to show that a gain does not belong to the four above.
 SHAPES = {
-    "dense_1x768x3072": lazy("layers", "dense_workload", 1, 768, 3072),
+    "dense_1x1536x4096": lazy("layers", "dense_workload", 1, 1536, 4096),
     "dense_32x2048x256": lazy("layers", "dense_workload", 32, 2048, 256),
     "dense_200x384x1000": lazy("layers", "dense_workload", 200, 384, 1000),
     "dense_4096x128x128": lazy("layers", "dense_workload", 4096, 128, 128),

@@ -9,7 +9,7 @@ from bench.workloads.nn import on_cpu
 
 
 def test_the_bound_is_the_slower_of_memory_and_arithmetic():
-    assert least_cycles(WORKLOADS["dense_1x768x3072"]()) == round(768 * 3072 * 2 / DDR_BYTES_PER_CYCLE)
+    assert least_cycles(WORKLOADS["dense_1x1536x4096"]()) == round(1536 * 4096 * 2 / DDR_BYTES_PER_CYCLE)
     assert least_cycles(WORKLOADS["conv_64"]()) == round(64 * 64 * 3 * 3 * 32 * 32 / MULTIPLY_ADDS_PER_CYCLE)
     projections, mixing = 4 * 512 * 512 * 512, 2 * 512 * 512 * 512
     assert least_cycles(WORKLOADS["attention_512x512"]()) == round((projections + mixing) / MULTIPLY_ADDS_PER_CYCLE)

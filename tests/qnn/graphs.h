@@ -10,7 +10,7 @@
 /* The simulator's threads synchronise in code that ThreadSanitizer cannot see. */
 __attribute__((visibility("default"))) const char *__tsan_default_suppressions(void);
 const char *__tsan_default_suppressions(void) {
-  return "called_from_lib:libQnnHtp.so\n";
+  return "race:libQnnHtp.so\n";
 }
 #endif
 

@@ -116,9 +116,10 @@ static const Value *build_scaled_product(Rewriter *rewriter, const Chain *chain,
   return result(build_clone(b, product, operands), 0);
 }
 
-/* Scaled weights keep their type, and float16 has little range to spare. */
+/* Scaled weights keep their type, and float16, which is also what the NPU holds them in, has little range to spare. */
 static bool is_safe(const Chain *chain, Affine affine) {
   bool is_half = dtype_of(operand(chain->product.value->node, chain->weights)) == DT_F16;
+  if (affine.scale && is_within(affine.scale, 0x1p-10F)) return false;
   return is_within(affine.scale, is_half ? 256 : 0x1p64F) &&
          is_within(affine.bias, dtype_of(chain->product.value) == DT_F16 ? 0x1p15F : 0x1p120F);
 }

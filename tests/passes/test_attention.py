@@ -1,5 +1,6 @@
 """Softmax and attention are found in any axis order, with their scales, biases and masks."""
 
+import random
 import re
 
 import jax
@@ -93,6 +94,26 @@ def test_what_is_no_mask_scale_or_bias_stays_outside(f, kept):
     outcome.assert_close()
 
 
+def test_log_softmax_that_subtracts_once():
+    def f(x):
+        peak = x.max(1, keepdims=True)
+        return x - (jnp.log(jnp.exp(x - peak).sum(1, keepdims=True)) + peak)
+
+    outcome = run_passes(f, hard_logits(np.float32))
+    assert outcome.work == {"log_softmax": 1}
+    outcome.assert_close()
+
+
+@pytest.mark.parametrize("dtype", [jnp.float16, jnp.bfloat16])
+def test_a_fill_that_a_convert_makes_infinite_spoils_a_row_that_is_all_masked(dtype):
+    def f(x):
+        return nn.softmax(jnp.where(~CAUSAL, x, jnp.finfo(x.dtype).min).astype(dtype))
+
+    outcome = run_passes(f, normal(6, 6))
+    assert np.isnan(outcome.before[0][-1]).all()
+    outcome.assert_close()
+
+
 def einsums(scores, mix, axis=-1):
     return lambda q, k, v: jnp.einsum(mix, nn.softmax(jnp.einsum(scores, q, k) / 3, axis), v)
 
@@ -150,6 +171,25 @@ def test_attention(name, dtype):
     outcome = run_passes(f, *inputs)
     assert outcome.work == {"attention": 1}
     assert operand_shapes(outcome) == canonical
+    outcome.assert_close()
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_attention_with_its_axes_in_any_order(seed):
+    rng = random.Random(seed)
+    sizes = {axis: rng.choice([1, 2, 2, 3]) for axis in "bhgqde"} | {"k": rng.choice([2, 3])}
+    q, k, v, scores, out = (
+        "".join(rng.sample(axes, len(axes))) for axes in ("bhgqd", "bhkd", "bhke", "bhgqk", "bhgqe")
+    )
+    bias, mask = (normal(*(rng.choice([1, sizes[axis]]) for axis in scores), seed=i) for i in (3, 4))
+
+    def f(queries, keys, values, bias, mask):
+        logits = jnp.where(mask < 1, jnp.einsum(f"{q},{k}->{scores}", queries, keys) / 2 + bias, -1e9)
+        return jnp.einsum(f"{v},{scores}->{out}", values, nn.softmax(logits, scores.index("k")))
+
+    inputs = (normal(*(sizes[axis] for axis in axes), seed=i) for i, axes in enumerate((q, k, v)))
+    outcome = run_passes(f, *inputs, bias, mask)
+    assert outcome.work == {"attention": 1, "compare": 1}
     outcome.assert_close()
 
 

@@ -50,6 +50,7 @@ STAYING = {
     "by row": lambda w, x: (x @ w) * A[:, None],
     "an infinite factor": lambda w, x: (x @ w) / np.arange(6),
     "an infinite shift": lambda w, x: (x @ w + np.where(np.arange(6) < 3, 0, -np.inf)) * 3,
+    "a tiny factor": lambda w, x: (x @ w) * 1e-5,
     "a divisor": lambda w, x: A / (x @ w),
     "another user": lambda w, x: ((x @ w) * A, x @ w),
     "shared weights": lambda w, x: (jnp.tanh(x @ w) @ w) * A,

@@ -62,6 +62,16 @@ def test_a_rule(name):
     assert simplified(f, x).ops == ops
 
 
+@pytest.mark.parametrize("position", [-7, -1, 0, 5, 6])
+@pytest.mark.parametrize("frozen", [0, 1])
+def test_a_scatter_of_one_window_is_an_update_that_drops_what_is_out_of_bounds(position, frozen):
+    def f(i, x):
+        return x.at[:, i].set(-x[:, 0]), x.at[2, i, 1:3].add(x[0, 0, :2])
+
+    outcome = simplified(f, position, normal(4, 6, 5), frozen=frozen)
+    assert (outcome.ops["scatter"], outcome.ops["dynamic_update_slice"]) == (0, 0 if frozen else 2)
+
+
 def test_work_on_broadcasts_happens_at_the_smallest_shape():
     outcome = simplified(lambda x: jnp.exp(jnp.broadcast_to(x[:, None], (7, 3, 9)) * 2), normal(3))
     assert "float32[3] = exponential" in outcome.text

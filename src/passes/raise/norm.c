@@ -184,7 +184,21 @@ typedef struct {
   View operands[MAX_STEPS];
 } Affine;
 
-/* Multiplies come before adds, so that the scale and the bias each stay a plain product or sum. */
+/* Whether `term`, applied by `op`, can be the next part of the norm's scale or bias. If so it becomes that. */
+static bool add_step(Affine *affine, Op op, View term) {
+  const Node *norm = affine->norm.value->node;
+  Ints axes = node_ints(norm, ATTR_AXES);
+  if (op == OP_ADD && norm->op == OP_RMS_NORM) return false;
+  if (affine->count && affine->ops[affine->count - 1] == OP_ADD) return false;
+  /* A constant scale is not mixed with what varies, such as the residual of a single row. */
+  if (affine->count && affine->operands[0].value->is_constant && !term.value->is_constant) return false;
+  /* Nor is a scale by channel spread over a whole image. */
+  if (!narrow_to_axes(&term, &affine->norm, axes) || (axes.count > 1 && access_repeats(&term.access))) return false;
+  affine->ops[affine->count] = op;
+  affine->operands[affine->count++] = term;
+  return true;
+}
+
 static bool match_affine(const View *view, int depth, Affine *found) {
   const Node *node = view->value->node;
   if (!node || view->is_shared) return false;
@@ -195,16 +209,7 @@ static bool match_affine(const View *view, int depth, Affine *found) {
   if ((node->op != OP_MULTIPLY && node->op != OP_ADD) || depth == MAX_STEPS) return false;
   for (int i = 0; i < 2; i++) {
     View inner = view_operand(view, i);
-    View other = view_operand(view, 1 - i);
-    if (!match_affine(&inner, depth + 1, found) ||
-        !narrow_to_axes(&other, &found->norm, node_ints(found->norm.value->node, ATTR_AXES))) {
-      continue;
-    }
-    bool has_bias = found->count && found->ops[found->count - 1] == OP_ADD;
-    if (has_bias || (node->op == OP_ADD && made_by(found->norm.value, OP_RMS_NORM))) continue;
-    found->ops[found->count] = node->op;
-    found->operands[found->count++] = other;
-    return true;
+    if (match_affine(&inner, depth + 1, found) && add_step(found, node->op, view_operand(view, 1 - i))) return true;
   }
   return false;
 }

@@ -28,13 +28,16 @@ typedef struct {
 
 /* ---- The softmax itself */
 
+static bool is_max_of(const View *peak, const View *x, const Access *within) {
+  View terms;
+  Access over;
+  return match_reduction(peak, OP_MAX, &terms, &over) && view_equal(&terms, x) && access_equal(&over, within);
+}
+
 /* x - max(x)  ->  x */
 static bool match_shift(const View *shifted, const Access *within, View *x) {
   View peak;
-  View terms;
-  Access over;
-  return match_binary(shifted, OP_SUBTRACT, x, &peak) && match_reduction(&peak, OP_MAX, &terms, &over) &&
-         view_equal(&terms, x) && access_equal(&over, within);
+  return match_binary(shifted, OP_SUBTRACT, x, &peak) && is_max_of(&peak, x, within);
 }
 
 /* where(mask, x, number) */
@@ -147,6 +150,12 @@ static bool peel_bias(Softmax *s) {
   return true;
 }
 
+/* A fill this low becomes -inf when it is converted to `dtype` on its way to the softmax. */
+static double overflow_point(DType dtype) {
+  if (dtype == DT_F16) return -0x1.ffep15;
+  return dtype == DT_BF16 ? -0x1.ffp127 : -INFINITY;
+}
+
 /* where(mask, x, fill) or where(mask, fill, x)  ->  x. A bias added after the mask would have moved the fill. */
 static bool peel_mask(Softmax *s) {
   const Node *select = made_by(s->input.value, OP_SELECT);
@@ -155,6 +164,7 @@ static bool peel_mask(Softmax *s) {
   bool keeps_if_true = match_splat(operand(select, 2), &fill);
   if (!keeps_if_true && !match_splat(operand(select, 1), &fill)) return false;
   fill = (float)(fill * s->logits.scale);
+  if (fill <= overflow_point(s->input.dtype)) fill = -INFINITY;
   if (!(fill <= HIGHEST_FILL) || (s->masks.count && fill != s->logits.fill)) return false;
   if (!add_term(&s->masks, view_operand(&s->input, 0), keeps_if_true)) return false;
   s->logits.fill = fill;
@@ -203,21 +213,40 @@ bool raise_softmax(Rewriter *rewriter, const Node *node) {
   return replace_root(rewriter, root, build_softmax(&rewriter->builder, x, axis, s.logits));
 }
 
-/* x - max(x) - log(sum(exp(x - max(x)))) */
+/* log(sum(exp(x - max(x))))  ->  x */
+static bool match_log_total(const View *view, View *x, Access *within) {
+  View terms;
+  View shifted;
+  if (!match_unary(view, OP_LOG, &terms) || !match_reduction(&terms, OP_ADD, &terms, within)) return false;
+  View mask;
+  View exp = terms;
+  match_masked(&terms, 0, &mask, &exp);
+  return match_unary(&exp, OP_EXP, &shifted) && is_exp_of(&terms, &shifted, within) && match_shift(&shifted, within, x);
+}
+
+/* (x - max(x)) - log(sum(exp(x - max(x)))), or x - (max(x) + log(...)) */
+static bool match_log_softmax(const View *root, View *x, Access *within) {
+  View left;
+  View right;
+  View same;
+  if (!match_binary(root, OP_SUBTRACT, &left, &right)) return false;
+  if (match_log_total(&right, x, within)) return match_shift(&left, within, &same) && view_equal(&same, x);
+  for (int i = 0; i < 2 && made_by(right.value, OP_ADD); i++) {
+    View total = view_operand(&right, i);
+    View peak = view_operand(&right, 1 - i);
+    if (match_log_total(&total, x, within) && view_equal(&left, x) && is_max_of(&peak, x, within)) return true;
+  }
+  return false;
+}
+
 bool raise_log_softmax(Rewriter *rewriter, const Node *node) {
   const Value *root = result(node, 0);
   View view = view_root(rewriter, root);
-  View shifted;
-  View total;
   View x;
   Access within;
   Dims shape;
   int axis = 0;
-  if (!match_binary(&view, OP_SUBTRACT, &shifted, &total) || !match_unary(&total, OP_LOG, &total) ||
-      !match_sum_of_exp(&total, &shifted, &within) || !match_shift(&shifted, &within, &x) ||
-      !choose_axis(&within, shape_of(root), &shape, &axis)) {
-    return false;
-  }
+  if (!match_log_softmax(&view, &x, &within) || !choose_axis(&within, shape_of(root), &shape, &axis)) return false;
   const Value *input = build_view(rewriter, &x, (Type){wider_float(dtype_of(root), x.dtype), VIEW(shape)});
   return replace_root(rewriter, root, build_log_softmax(&rewriter->builder, input, axis));
 }

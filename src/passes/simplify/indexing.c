@@ -1,4 +1,4 @@
-/* Rules for indexing whose indices turn out to be constant. */
+/* Rules for indexing whose indices turn out to be constant, or to pick only one window. */
 #include "passes/match.h"
 #include "passes/simplify/rules.h"
 
@@ -102,4 +102,47 @@ const Value *simplify_gather(Builder *b, const Node *node) {
   Ints index_map = node_ints(node, ATTR_INDEX_MAP);
   return index_map.count == 1 && box.sizes.at[index_map.at[0]] == 1 ? gather_rows(b, node, index_map.at[0], &box)
                                                                     : NULL;
+}
+
+/* What the scatter's region makes of `old` and `update`, if it only picks the update or applies one op. */
+static const Value *combine(Builder *b, const Region *region, const Value *old, const Value *update) {
+  Op op = OP_COUNT;
+  if (region->results.at[0] == region->params.at[1]) return update;
+  return region_is_binary_op(region, &op) && op != OP_COMPARE ? build_binary(b, op, old, update) : NULL;
+}
+
+/* A scatter of one window, as x.at[i].set(y) makes  ->  a dynamic update. Where that would clamp its start, a scatter
+ * does nothing, so the old window is written back. */
+const Value *simplify_scatter(Builder *b, const Node *node) {
+  const Value *x = operand(node, 0);
+  const Value *indices = operand(node, 1);
+  const Value *update = operand(node, 2);
+  Ints index_map = node_ints(node, ATTR_INDEX_MAP);
+  Dims window = dims_pick(shape_of(update), node_ints(node, ATTR_WINDOW_AXES));
+  if (ints_product(VIEW(window)) != elements_of(update) || node_ints(node, ATTR_OPERAND_BATCH).count ||
+      (dtype_of(indices) != DT_I32 && dtype_of(indices) != DT_I64) || elements_of(x) > INT32_MAX ||
+      dtype_of(x) != dtype_of(result(node, 0))) {
+    return NULL;
+  }
+  Dims sizes = dims_filled(rank_of(x), 1);
+  Dims spread = dims_other_axes(rank_of(x), node_ints(node, ATTR_COLLAPSED_AXES));
+  for (int i = 0; i < spread.count; i++) sizes.at[spread.at[i]] = window.at[i];
+  Type index = {dtype_of(indices)};
+  const Value *operands[2 + MAX_RANK] = {x, x};
+  const Value **starts = operands + 2;
+  const Value *fits = build_splat(b, (Type){DT_BOOL}, true);
+  indices = build_reshape(b, indices, INTS(index_map.count));
+  for (int axis = 0; axis < rank_of(x); axis++) {
+    int i = ints_find(index_map, axis);
+    starts[axis] = i < 0 ? build_splat(b, index, 0) : build_reshape(b, build_slice(b, indices, 0, i, i + 1), NO_INTS);
+    const Value *room = build_splat(b, index, (double)(shape_of(x).at[axis] - sizes.at[axis]));
+    fits = build_binary(b, OP_AND, fits, build_compare(b, COMPARE_GE, starts[axis], build_splat(b, index, 0)));
+    fits = build_binary(b, OP_AND, fits, build_compare(b, COMPARE_LE, starts[axis], room));
+  }
+  const Value *old =
+      build_op(b, OP_DYNAMIC_SLICE, (Values){1 + rank_of(x), operands + 1}, NO_ATTRS, (Type){dtype_of(x), VIEW(sizes)});
+  update = combine(b, node->regions.at[0], old, build_reshape(b, update, VIEW(sizes)));
+  if (!update) return NULL;
+  operands[1] = build_select(b, build_broadcast(b, fits, NO_INTS, VIEW(sizes)), update, old);
+  return build_op(b, OP_DYNAMIC_UPDATE_SLICE, (Values){2 + rank_of(x), operands}, NO_ATTRS, x->type);
 }

@@ -35,6 +35,7 @@ const Value *simplify_pad(Builder *b, const Node *node);
 const Value *simplify_dynamic_slice(Builder *b, const Node *node);
 const Value *simplify_dynamic_update(Builder *b, const Node *node);
 const Value *simplify_gather(Builder *b, const Node *node);
+const Value *simplify_scatter(Builder *b, const Node *node);
 
 /* The elements that a slice takes: along each axis, `sizes` of them, `strides` apart. */
 typedef struct {

@@ -24,6 +24,7 @@ static const Rule RULES[OP_COUNT] = {
     [OP_DYNAMIC_SLICE] = simplify_dynamic_slice,
     [OP_DYNAMIC_UPDATE_SLICE] = simplify_dynamic_update,
     [OP_GATHER] = simplify_gather,
+    [OP_SCATTER] = simplify_scatter,
     [OP_REDUCE] = simplify_reduce,
     [OP_DOT] = simplify_product,
     [OP_CONVOLUTION] = simplify_product,

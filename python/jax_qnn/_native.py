@@ -12,7 +12,7 @@ from pathlib import Path
 
 PLUGIN_PATH = Path(__file__).parent / "lib" / f"jax_qnn_plugin.{'dll' if sys.platform == 'win32' else 'so'}"
 
-_EXTENSION_VERSION = 1
+_EXTENSION_VERSION = 2
 _POLL_MILLISECONDS = 100
 _Status = c_void_p
 
@@ -52,6 +52,7 @@ class Extension(ctypes.Structure):
         ("apply_settings", CFUNCTYPE(_Status, POINTER(_Setting), c_int)),
         ("has_hardware", CFUNCTYPE(c_bool)),
         ("stop", CFUNCTYPE(None)),
+        ("set_sources_immutable", CFUNCTYPE(None, c_bool)),
         ("set_warning_handler", CFUNCTYPE(None, c_void_p)),
         ("deliver_warnings", CFUNCTYPE(None)),
         ("set_callback_handler", CFUNCTYPE(None, c_void_p)),

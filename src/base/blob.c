@@ -41,6 +41,7 @@ Status blob_borrow(const void *data, size_t size, void (*give_back)(void *), voi
   Blob *created = malloc(sizeof *created);
   if (!created) return status_out_of_memory();
   *created = (Blob){data ? (void *)data : created, size, 1, give_back, owner};
+  count_bytes((int64_t)size);
   *blob = created;
   return OK;
 }
@@ -52,11 +53,11 @@ Blob *blob_retain(Blob *blob) {
 
 void blob_release(Blob *blob) {
   if (!blob || atomic_fetch_sub_explicit(&blob->references, 1, memory_order_acq_rel) != 1) return;
+  count_bytes(-(int64_t)blob->size);
   if (blob->give_back) {
     blob->give_back(blob->owner);
     free(blob);
   } else {
-    count_bytes(-(int64_t)blob->size);
     recycler_give(blob);
   }
 }

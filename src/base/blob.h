@@ -39,7 +39,7 @@ Blob *blob_give_to_arena(Arena *arena, Blob *blob);
 /* Uninitialised bytes that `arena` holds a reference to. Fails as arena allocation does. */
 Blob *blob_in_arena(Arena *arena, size_t size);
 
-/* The bytes in all live blobs of our own, and the most there have been. */
+/* The bytes in all live blobs, and the most there have been. */
 typedef struct {
   int64_t bytes, peak_bytes;
 } BlobUsage;

@@ -4,6 +4,7 @@
 #include "pjrt/client.h"
 #include "pjrt/execute.h"
 #include "pjrt/layout.h"
+#include "pjrt/transfer.h"
 #include "runtime/queue.h"
 
 static Status apply_settings(const Setting *settings, int count) {
@@ -44,6 +45,7 @@ const JaxQnnExtension JAX_QNN_EXTENSION = {
     .apply_settings = apply_settings,
     .has_hardware = client_would_have_hardware,
     .stop = queue_stop,
+    .set_sources_immutable = transfer_set_sources_immutable,
     .set_warning_handler = log_set_warning_handler,
     .deliver_warnings = log_deliver_warnings,
     .set_callback_handler = callback_set_handler,

@@ -9,7 +9,7 @@
 #include "target/options.h"
 
 /* Changes whenever the struct below does. */
-enum { JAX_QNN_EXTENSION_VERSION = 1 };
+enum { JAX_QNN_EXTENSION_VERSION = 2 };
 
 typedef struct {
   Extension base;
@@ -26,7 +26,8 @@ typedef struct {
   const char *(*option_name)(int index);
   Status (*apply_settings)(const Setting *settings, int count); /* checks all, and fixes the per-process ones */
   bool (*has_hardware)(void);
-  void (*stop)(void); /* cancels all work; call it as the process exits */
+  void (*stop)(void);                                /* cancels all work; call it as the process exits */
+  void (*set_sources_immutable)(bool are_immutable); /* for this thread; see pjrt/transfer.h */
 
   /* Calls into Python. */
   void (*set_warning_handler)(WarningHandler handler);

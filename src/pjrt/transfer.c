@@ -1,4 +1,5 @@
-/* Moving arrays in, out, and between memories. */
+#include "pjrt/transfer.h"
+
 #include <stdlib.h>
 
 #include "pjrt/array.h"
@@ -6,10 +7,16 @@
 #include "pjrt/element_type.h"
 #include "pjrt/layout.h"
 
-/* Copying less than this costs next to nothing, and leaves the caller free to change its memory. */
+/* Copying less than this costs next to nothing, and gives a blob that donation can reuse. */
 enum { SMALLEST_BORROWED_BYTES = 1 << 20 };
 
 typedef enum { HOST_LASTS_FOR_CALL, HOST_LASTS_FOR_TRANSFER, HOST_LASTS_UNCHANGED, HOST_LASTS_MUTABLE } HostLifetime;
+
+static _Thread_local bool sources_are_immutable;
+
+void transfer_set_sources_immutable(bool are_immutable) {
+  sources_are_immutable = are_immutable;
+}
 
 static Status read_type(int element_type, Span dims, Type *type) {
   TRY(element_type_to_dtype(element_type, &type->dtype));
@@ -70,7 +77,7 @@ ENTRY(client_buffer_from_host_buffer, FromHostArgs, 120) {
   if (args->strides.count && args->strides.count != args->dims.count) {
     return status_error(STATUS_INVALID, "%zu strides for %zu axes", args->strides.count, args->dims.count);
   }
-  bool may_borrow = args->lifetime == HOST_LASTS_UNCHANGED && host_array_is_dense(host) &&
+  bool may_borrow = sources_are_immutable && args->lifetime == HOST_LASTS_UNCHANGED && host_array_is_dense(host) &&
                     (uintptr_t)host.data % BLOB_ALIGNMENT == 0 && type_bytes(host.type) >= SMALLEST_BORROWED_BYTES;
   Blob *blob = NULL;
   args->done_with_data = event_done();

@@ -125,7 +125,7 @@ def test_explain_keeps_the_keywords_of_a_jitted_function_and_has_no_effects(qnn)
 def test_explain_passes_on_errors_and_leaves_later_calls_alone():
     with pytest.raises(TypeError, match="dot_general"):
         jax_qnn.explain(dense, X, X)
-    with pytest.raises(jax.errors.JaxRuntimeError, match="strict"):
+    with pytest.raises(jax.errors.JaxRuntimeError, match=r"test_jit\.py:\d+.*strict"):
         jax_qnn.explain(jnp.sort, X, placement="strict")
     assert_close(jax_qnn.jit(dense)(X, W), dense(X, W))
 

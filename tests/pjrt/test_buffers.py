@@ -6,6 +6,8 @@ import ml_dtypes
 import numpy as np
 import pytest
 
+import jax_qnn
+
 BASE = np.arange(5 * 40 * 70).reshape(5, 40, 70)
 VIEWS = {
     "dense": lambda a: a,
@@ -50,19 +52,19 @@ def test_zero_size_and_rank_0_arrays_compute(qnn):
     np.testing.assert_array_equal(empty.T @ empty, np.zeros((3, 3)))
 
 
-def test_changing_a_numpy_array_leaves_its_copy_alone(qnn):
-    for host, may_alias in [(aligned_floats(1000), None), (aligned_floats(1 << 20), False)]:
-        x = jax.device_put(host, qnn, may_alias=may_alias)
-        host[:] = 1
-        assert not np.asarray(x).any()
-
-
-def test_a_large_aligned_array_is_borrowed_and_never_written(qnn):
+def test_changing_a_numpy_array_changes_nothing_on_the_device(qnn):
     host = aligned_floats(1 << 20)
-    x = jax.device_put(host, qnn, may_alias=True)
-    assert x.unsafe_buffer_pointer() == host.ctypes.data
+    arrays = jax.device_put(host, qnn), jax_qnn.jit(lambda x: x.reshape(2, -1))(host)
+    host[:] = 1
+    assert not any(np.asarray(array).any() for array in arrays)
+
+
+def test_a_large_array_of_the_cpu_backend_is_shared_and_never_written(qnn, cpu):
+    original = jnp.zeros(1 << 20, device=cpu)
+    x = jax.device_put(original, qnn)
+    assert x.unsafe_buffer_pointer() == original.unsafe_buffer_pointer()
     assert jax.jit(lambda x: x + 1, donate_argnums=0)(x).min() == 1
-    assert not host.any()
+    assert not original.any()
 
 
 def test_numpy_sees_a_finished_result_without_a_copy(qnn):
@@ -96,7 +98,7 @@ def test_arrays_live_in_host_memory_kinds(qnn, kind):
 
 
 def test_memory_stats_follow_an_array(qnn):
-    x = jax.device_put(np.ones(1 << 20, np.float32), qnn, may_alias=False)
+    x = jax.device_put(np.ones(1 << 20, np.float32), qnn)
     with_array = qnn.memory_stats()
     x.delete()
     assert with_array["bytes_in_use"] - qnn.memory_stats()["bytes_in_use"] >= 4 << 20
@@ -108,7 +110,7 @@ class TestDonation:
 
     @pytest.mark.parametrize("size", [8, 1 << 20])
     def test_the_result_reuses_the_memory(self, qnn, size):
-        x = jax.device_put(np.zeros(size, np.float32), qnn, may_alias=False)
+        x = jax.device_put(np.zeros(size, np.float32), qnn)
         address = x.unsafe_buffer_pointer()
         y = self.update(x)
         assert x.is_deleted()
@@ -122,7 +124,7 @@ class TestDonation:
             self.update(x)
 
     def test_views_copies_and_earlier_calls_keep_the_old_values(self, qnn):
-        x = jax.device_put(np.zeros(1 << 20, np.float32), qnn, may_alias=False)
+        x = jax.device_put(np.zeros(1 << 20, np.float32), qnn)
         view, copy, earlier = np.asarray(x), jax.device_put(x, qnn, may_alias=False), x + 0
         assert self.update(x)[3] == 7
         assert view[3] == copy[3] == earlier[3] == 0

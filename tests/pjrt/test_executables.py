@@ -59,7 +59,8 @@ def test_a_damaged_executable_is_refused(qnn, arguments):
 
 def test_an_exported_function_round_trips(qnn, arguments):
     rows = jax.ShapeDtypeStruct(jax.export.symbolic_shape("rows, 8"), np.float32)
-    exported = jax.export.export(jax.jit(layer), platforms=["qnn", "cpu"])(rows, arguments[1])
+    weights = jax.ShapeDtypeStruct((8, 8), np.float32)
+    exported = jax.export.export(jax.jit(layer), platforms=["qnn", "cpu"])(rows, weights)
     restored = jax.export.deserialize(exported.serialize(vjp_order=1))
     y = restored.call(*arguments)
     assert y.devices() == {qnn}

@@ -1,0 +1,8 @@
+/* Moving arrays in, out, and between memories. */
+#pragma once
+
+#include <stdbool.h>
+
+/* jaxlib offers numpy's memory for keeps, though the user may change it, so arrays are copied on the way in. While this
+ * is set, those that this thread brings in are known never to change, and large ones are borrowed instead. */
+void transfer_set_sources_immutable(bool are_immutable);

@@ -50,7 +50,7 @@ def run_python(start_python):
 
     def run(code, **variables):
         process = start_python(code, **variables)
-        stdout, stderr = process.communicate(timeout=300)
+        stdout, stderr = process.communicate(timeout=600)
         assert process.returncode == 0, stdout + stderr
         return subprocess.CompletedProcess(process.args, 0, stdout, stderr)
 

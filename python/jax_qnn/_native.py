@@ -51,6 +51,7 @@ class Extension(ctypes.Structure):
         ("option_name", CFUNCTYPE(c_char_p, c_int)),
         ("apply_settings", CFUNCTYPE(_Status, POINTER(_Setting), c_int)),
         ("has_hardware", CFUNCTYPE(c_bool)),
+        ("check_not_forked", CFUNCTYPE(_Status)),
         ("stop", CFUNCTYPE(None)),
         ("set_sources_immutable", CFUNCTYPE(None, c_bool)),
         ("set_warning_handler", CFUNCTYPE(None, c_void_p)),

@@ -44,6 +44,7 @@ const JaxQnnExtension JAX_QNN_EXTENSION = {
     .option_name = option_name,
     .apply_settings = apply_settings,
     .has_hardware = client_would_have_hardware,
+    .check_not_forked = check_not_forked,
     .stop = queue_stop,
     .set_sources_immutable = transfer_set_sources_immutable,
     .set_warning_handler = log_set_warning_handler,

@@ -26,6 +26,7 @@ typedef struct {
   const char *(*option_name)(int index);
   Status (*apply_settings)(const Setting *settings, int count); /* checks all, and fixes the per-process ones */
   bool (*has_hardware)(void);
+  Status (*check_not_forked)(void);
   void (*stop)(void);                                /* cancels all work; call it as the process exits */
   void (*set_sources_immutable)(bool are_immutable); /* for this thread; see pjrt/transfer.h */
 

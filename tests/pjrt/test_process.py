@@ -37,7 +37,7 @@ def test_ctrl_c_interrupts_a_wait_for_an_endless_loop(start_python, wait):
 
 def test_a_forked_child_gets_errors_and_a_spawned_one_works(run_python):
     code = """
-        import multiprocessing, os, warnings
+        import multiprocessing, os, signal, warnings
         import jax, jax_qnn, numpy as np
 
         def double(x):
@@ -49,6 +49,7 @@ def test_a_forked_child_gets_errors_and_a_spawned_one_works(run_python):
             ENDLESS
             warnings.simplefilter("ignore")
             if os.fork() == 0:
+                signal.alarm(60)
                 for use in (lambda: double(1), endless.block_until_ready, lambda: np.asarray(endless), jax_qnn.sync):
                     try:
                         use()

@@ -7,7 +7,16 @@ JAX grants some features only to the platforms on its own lists. Each module in 
 import importlib
 import logging
 
-FEATURES = ("donation", "persistent_cache", "nested_options", "source_lines", "shared_memory", "callbacks", "linalg")
+FEATURES = (
+    "donation",
+    "persistent_cache",
+    "nested_options",
+    "source_lines",
+    "shared_memory",
+    "fork_guard",
+    "callbacks",
+    "linalg",
+)
 
 # Each feature that could not be installed, and why.
 failures: dict[str, Exception] = {}

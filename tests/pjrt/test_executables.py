@@ -43,10 +43,10 @@ def test_a_compiled_function_describes_itself(arguments):
 
 
 def test_a_serialized_executable_runs_with_its_options(qnn, npu, arguments):
-    compiled = jax_qnn.jit(layer, placement="all").lower(*arguments).compile()
+    compiled = jax_qnn.jit(jnp.matmul, placement="all").lower(*arguments).compile()
     loaded = serialize_executable.deserialize_and_load(*serialize_executable.serialize(compiled), backend=qnn.client)
     with npu.watch() as seen:
-        np.testing.assert_allclose(loaded(*arguments), np.tanh(1), rtol=5e-3)
+        np.testing.assert_array_equal(loaded(*arguments), np.ones((4, 8)))
     assert seen.launches == 1
 
 

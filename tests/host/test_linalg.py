@@ -168,7 +168,7 @@ def every_transform(x):
 
 
 @pytest.mark.parametrize("dtype", [np.complex64, np.complex128])
-@pytest.mark.parametrize("length", [1, 2, 3, 8, 30, 37, 49, 31 * 29, 2 * 101, 4096, 10007])
+@pytest.mark.parametrize("length", [1, 2, 3, 6, 8, 30, 37, 49, 31 * 29, 2 * 101, 4096, 10007])
 def test_fft_of_any_length(compare, length, dtype):
     compare(every_transform, random((11, length), dtype), ulps=16)
 

@@ -122,7 +122,8 @@ ALWAYS_INLINE float tanh_f32(float x) {
 
 ALWAYS_INLINE float expm1_f32(float x) {
   float power = exp_f32(x);
-  float near_zero = tanh_f32(x * 0.5F) * (power + 1);
+  /* Halving the smallest numbers would flush them to zero. */
+  float near_zero = fabsf(x) < 0x1p-100F ? x : tanh_f32(x * 0.5F) * (power + 1);
   return fabsf(x) > 0.5F ? power - 1 : near_zero;
 }
 

@@ -51,6 +51,14 @@ ALWAYS_INLINE Complex times_i(Complex a) {
   return (Complex){-a.im, a.re};
 }
 
+ALWAYS_INLINE Complex conjugate(Complex a) {
+  return (Complex){a.re, -a.im};
+}
+
+ALWAYS_INLINE Signal advanced(Signal signal, int64_t count) {
+  return (Signal){signal.re + count, signal.im + count};
+}
+
 /* ---- Stockham */
 
 /* A pass splits `width` interleaved transforms of `radix * count` elements into `radix * width` of `count`. */
@@ -117,14 +125,8 @@ ALWAYS_INLINE void run_radix(Pass pass, int radix) {
   int64_t root_step = dft->length / (radix * pass.count);
   for (int64_t i = 0; i < pass.count; i++) {
     for (int k = 1; k < radix; k++) twiddles[k] = get(dft->roots, root_step * i * k);
-    int64_t from = i * pass.width;
-    int64_t to = from * radix;
-    Row row = {{pass.from.re + from, pass.from.im + from},
-               {pass.to.re + to, pass.to.im + to},
-               pass.count * pass.width,
-               pass.width,
-               twiddles,
-               roots};
+    Signal from = advanced(pass.from, i * pass.width);
+    Row row = {from, advanced(pass.to, i * pass.width * radix), pass.count * pass.width, pass.width, twiddles, roots};
     SIMD for (int64_t lane = 0; lane < pass.width; lane++) {
       if (radix == 2) {
         butterfly_2(row, lane);
@@ -187,6 +189,31 @@ int64_t dft_room(const Dft *dft) {
   return dft->padded ? dft->padded->length : dft->length;
 }
 
+/* ---- Real signals. The sum and the difference of a bin and its mirror's conjugate belong to the even and the odd
+ * elements, and the odd ones are one step late. */
+
+VECTORIZED(mix_bins, (Signal from, int64_t at, int64_t mirror, Complex turn, double scale, int64_t lines, Signal to),
+           (from, at, mirror, turn, scale, lines, to)) {
+  SIMD for (int64_t line = 0; line < lines; line++) {
+    Complex bin = get(from, at * lines + line);
+    Complex other = conjugate(get(from, mirror * lines + line));
+    put(to, line, scaled(plus(plus(bin, other), times(turn, minus(bin, other))), scale));
+  }
+}
+
+void dft_unfold(Signal roots, int64_t half, int64_t lines, Signal folded, Signal bins) {
+  for (int64_t k = 0; k <= half; k++) {
+    Complex turn = scaled(times_i(get(roots, k)), -1);
+    mix_bins(folded, k < half ? k : 0, k ? half - k : 0, turn, 0.5, lines, advanced(bins, k * lines));
+  }
+}
+
+void dft_fold(Signal roots, int64_t half, int64_t lines, Signal bins, Signal folded) {
+  for (int64_t k = 0; k < half; k++) {
+    mix_bins(bins, k, half - k, times_i(conjugate(get(roots, k))), 1, lines, advanced(folded, k * lines));
+  }
+}
+
 /* ---- Planning */
 
 static Signal new_signal(Arena *arena, int64_t length) {
@@ -200,6 +227,12 @@ static Complex root_of_unity(int64_t k, int64_t n) {
   Complex root = {cos(angle), -sin(angle)};
   for (int64_t i = 0; i < quarters; i++) root = (Complex){root.im, -root.re};
   return root;
+}
+
+Signal dft_roots(Arena *arena, int64_t n, int64_t count) {
+  Signal roots = new_signal(arena, count);
+  for (int64_t k = 0; k < count; k++) put(roots, k, root_of_unity(k, n));
+  return roots;
 }
 
 /* The least length from `least` up that is 1, 3 or 5 times a power of two. */
@@ -221,7 +254,7 @@ static void plan_convolution(Arena *arena, Dft *dft) {
   Signal filter = new_signal(arena, room);
   for (int64_t k = 0, square = 0; k < length; square = (square + 2 * k + 1) % (2 * length), k++) {
     Complex chirp = root_of_unity(square, 2 * length);
-    Complex tap = scaled((Complex){chirp.re, -chirp.im}, 1 / (double)room);
+    Complex tap = scaled(conjugate(chirp), 1 / (double)room);
     put(dft->chirp, k, chirp);
     put(filter, k, tap);
     put(filter, (room - k) % room, tap);
@@ -240,8 +273,7 @@ const Dft *dft_plan(Arena *arena, int64_t length) {
   if (rest > 1) {
     plan_convolution(arena, dft);
   } else {
-    dft->roots = new_signal(arena, length);
-    for (int64_t k = 0; k < length; k++) put(dft->roots, k, root_of_unity(k, length));
+    dft->roots = dft_roots(arena, length, length);
   }
   return dft;
 }

@@ -14,6 +14,8 @@ typedef struct {
   const Dft *dft;
   FftType type;
   bool is_single;
+  bool is_folded; /* a real signal of even length, taken as half as many complex numbers */
+  Signal roots;   /* for folding */
   int64_t length, input_length, output_length;
   int64_t line_count, stride; /* in elements, along the axis */
   int64_t lines_together;
@@ -29,6 +31,10 @@ typedef struct {
   const void *input;
   void *output;
 } Job;
+
+static bool is_inverse(FftType type) {
+  return type == FFT_INVERSE || type == FFT_REAL_INVERSE;
+}
 
 ALWAYS_INLINE double load(const void *array, int64_t index, bool is_single) {
   return is_single ? ((const float *)array)[index] : ((const double *)array)[index];
@@ -48,46 +54,38 @@ static void find_starts(const Stage *stage, int64_t first, int64_t lines, int64_
   }
 }
 
-static void read_lines(const Job *job, int64_t first, int64_t lines, Signal data) {
+ALWAYS_INLINE void read_as(const Job *job, int64_t first, int64_t lines, Signal data, bool is_single) {
   Stage stage = *job->stage;
-  bool is_real = stage.type == FFT_REAL_FORWARD;
+  const void *input = job->input;
+  bool is_real = stage.type == FFT_REAL_FORWARD && !stage.is_folded;
   int64_t starts[MOST_LINES] = {0};
   find_starts(&stage, first, lines, stage.input_length, starts);
   for (int64_t i = 0; i < stage.input_length; i++) {
     for (int64_t line = 0; line < lines; line++) {
       int64_t at = starts[line] + i * stage.stride;
-      data.re[i * lines + line] = load(job->input, is_real ? at : 2 * at, stage.is_single);
-      data.im[i * lines + line] = is_real ? 0 : load(job->input, 2 * at + 1, stage.is_single);
+      data.re[i * lines + line] = load(input, is_real ? at : 2 * at, is_single);
+      data.im[i * lines + line] = is_real ? 0 : load(input, 2 * at + 1, is_single);
     }
   }
 }
 
-/* The spectrum of a real signal is its own conjugate, reversed. */
-static void complete_spectrum(int64_t length, int64_t lines, Signal data) {
-  for (int64_t i = 0; i <= length / 2; i++) {
-    int64_t mirror = i ? length - i : 0;
-    for (int64_t line = 0; line < lines; line++) {
-      data.re[mirror * lines + line] = data.re[i * lines + line];
-      data.im[mirror * lines + line] = mirror == i ? 0 : -data.im[i * lines + line];
-    }
-  }
-}
-
-static void write_lines(const Job *job, int64_t first, int64_t lines, Signal data, double scale) {
+ALWAYS_INLINE void write_as(const Job *job, int64_t first, int64_t lines, Signal data, bool is_single) {
   Stage stage = *job->stage;
-  bool is_real = stage.type == FFT_REAL_INVERSE;
+  void *output = job->output;
+  bool is_real = stage.type == FFT_REAL_INVERSE && !stage.is_folded;
+  double scale = is_inverse(stage.type) ? 1 / (double)stage.length : 1;
   int64_t starts[MOST_LINES] = {0};
   find_starts(&stage, first, lines, stage.output_length, starts);
   for (int64_t i = 0; i < stage.output_length; i++) {
     for (int64_t line = 0; line < lines; line++) {
       int64_t at = starts[line] + i * stage.stride;
-      store(job->output, is_real ? at : 2 * at, stage.is_single, data.re[i * lines + line] * scale);
-      if (!is_real) store(job->output, 2 * at + 1, stage.is_single, data.im[i * lines + line] * scale);
+      store(output, is_real ? at : 2 * at, is_single, data.re[i * lines + line] * scale);
+      if (!is_real) store(output, 2 * at + 1, is_single, data.im[i * lines + line] * scale);
     }
   }
 }
 
-/* Rounding leaves a trace in the imaginary parts that symmetry makes zero. */
+/* Symmetry makes these imaginary parts zero in the spectrum of a real signal. */
 static void clear_real_bins(int64_t length, int64_t lines, Signal data) {
   for (int64_t line = 0; line < lines; line++) {
     data.im[line] = 0;
@@ -95,25 +93,49 @@ static void clear_real_bins(int64_t length, int64_t lines, Signal data) {
   }
 }
 
+/* The second half of such a spectrum is the conjugate of the first, reversed. */
+static void complete_spectrum(int64_t length, int64_t lines, Signal data) {
+  for (int64_t i = 1; i <= length / 2; i++) {
+    for (int64_t line = 0; line < lines; line++) {
+      data.re[(length - i) * lines + line] = data.re[i * lines + line];
+      data.im[(length - i) * lines + line] = -data.im[i * lines + line];
+    }
+  }
+}
+
+static Signal transform_forward(const Stage *stage, int64_t lines, Signal data, Signal spare) {
+  Signal spectrum = dft_run(stage->dft, lines, data, spare);
+  if (stage->is_folded) {
+    Signal bins = spectrum.re == data.re || spectrum.re == data.im ? spare : data;
+    dft_unfold(stage->roots, stage->length / 2, lines, spectrum, bins);
+    spectrum = bins;
+  }
+  if (stage->type == FFT_REAL_FORWARD) clear_real_bins(stage->length, lines, spectrum);
+  return spectrum;
+}
+
+static Signal transform_back(const Stage *stage, int64_t lines, Signal data, Signal spare) {
+  if (stage->type == FFT_REAL_INVERSE) clear_real_bins(stage->length, lines, data);
+  if (stage->is_folded) {
+    dft_fold(stage->roots, stage->length / 2, lines, data, spare);
+    return swapped(dft_run(stage->dft, lines, swapped(spare), data));
+  }
+  if (stage->type == FFT_REAL_INVERSE) complete_spectrum(stage->length, lines, data);
+  return swapped(dft_run(stage->dft, lines, swapped(data), spare));
+}
+
 static void transform_lines(const Job *job, int64_t first, int64_t lines, Signal data, Signal spare) {
   const Stage *stage = job->stage;
-  read_lines(job, first, lines, data);
-  if (stage->type == FFT_REAL_INVERSE) complete_spectrum(stage->length, lines, data);
-  if (stage->type == FFT_INVERSE || stage->type == FFT_REAL_INVERSE) {
-    write_lines(job, first, lines, swapped(dft_run(stage->dft, lines, swapped(data), spare)),
-                1 / (double)stage->length);
-    return;
-  }
-  data = dft_run(stage->dft, lines, data, spare);
-  if (stage->type == FFT_REAL_FORWARD) clear_real_bins(stage->length, lines, data);
-  write_lines(job, first, lines, data, 1);
+  stage->is_single ? read_as(job, first, lines, data, true) : read_as(job, first, lines, data, false);
+  data = (is_inverse(stage->type) ? transform_back : transform_forward)(stage, lines, data, spare);
+  stage->is_single ? write_as(job, first, lines, data, true) : write_as(job, first, lines, data, false);
 }
 
 /* The items are groups of lines. */
 static Status transform_groups(const void *context, int64_t start, int64_t stop) {
   const Job *job = context;
   int64_t together = job->stage->lines_together;
-  /* The margin keeps the four arrays out of each other's cache sets. */
+  /* The margin holds the last bin of a folded signal, and keeps the arrays out of each other's cache sets. */
   int64_t room = dft_room(job->stage->dft) * together + 5 * (int64_t)MOST_LINES;
   double *memory = calloc(4 * (size_t)room, sizeof(double));
   if (!memory) return status_out_of_memory();
@@ -145,7 +167,11 @@ static Status run_fft(const void *context, void *const *inputs, void *const *out
 }
 
 static Stage plan_stage(Arena *arena, Type spectrum, int axis, int64_t length, FftType type) {
-  Stage stage = {dft_plan(arena, length), type, spectrum.dtype == DT_C64, length, length, length};
+  bool is_folded = (type == FFT_REAL_FORWARD || type == FFT_REAL_INVERSE) && length % 2 == 0;
+  int64_t count = is_folded ? length / 2 : length;
+  Stage stage = {dft_plan(arena, count), type, spectrum.dtype == DT_C64, is_folded, .length = length};
+  stage.input_length = stage.output_length = count;
+  if (is_folded) stage.roots = dft_roots(arena, length, count + 1);
   if (type == FFT_REAL_FORWARD) stage.output_length = spectrum.shape.at[axis];
   if (type == FFT_REAL_INVERSE) stage.input_length = spectrum.shape.at[axis];
   stage.line_count = type_elements(spectrum) / spectrum.shape.at[axis];
@@ -158,13 +184,12 @@ static Stage plan_stage(Arena *arena, Type spectrum, int axis, int64_t length, F
 /* The last axis is the real one. It comes first in a forward transform, and last in an inverse one. */
 void fft_plan(Arena *arena, const Node *node, Kernel *kernel, const void **plan) {
   FftType type = (FftType)node_int(node, ATTR_FFT_TYPE);
-  bool is_inverse = type == FFT_INVERSE || type == FFT_REAL_INVERSE;
-  FftType along_other_axes = is_inverse ? FFT_INVERSE : FFT_FORWARD;
-  Type spectrum = (is_inverse ? operand(node, 0) : result(node, 0))->type;
+  FftType along_other_axes = is_inverse(type) ? FFT_INVERSE : FFT_FORWARD;
+  Type spectrum = (is_inverse(type) ? operand(node, 0) : result(node, 0))->type;
   Ints lengths = node_ints(node, ATTR_FFT_LENGTHS);
   Plan *made = NEW(arena, Plan);
   for (int step = 0; step < lengths.count && type_elements(spectrum); step++) {
-    int i = is_inverse ? step : lengths.count - 1 - step;
+    int i = is_inverse(type) ? step : lengths.count - 1 - step;
     FftType along = i == lengths.count - 1 ? type : along_other_axes;
     PUSH(arena, made->stages,
          plan_stage(arena, spectrum, spectrum.shape.count - lengths.count + i, lengths.at[i], along));

@@ -69,7 +69,9 @@ lint: build $(call needs,lint)
 	"$(VENV)/bin/ruff" check
 	"$(VENV)/bin/mypy"
 	$(RUN) .ci/check_includes.py
-	@echo clang-tidy; echo $(filter %.c,$(C_FILES)) | xargs -n 1 -P $(JOBS) "$(VENV)/bin/clang-tidy" -p build/plugin \
+	@mkdir -p build/tidy && sed 's/-fvect-cost-model=[a-z]*//' build/plugin/compile_commands.json \
+	  > build/tidy/compile_commands.json # clang does not know that flag of gcc
+	@echo clang-tidy; echo $(filter %.c,$(C_FILES)) | xargs -n 1 -P $(JOBS) "$(VENV)/bin/clang-tidy" -p build/tidy \
 	  --quiet --extra-arg=-fno-caret-diagnostics --extra-arg=-Wno-unknown-warning-option
 
 format: $(call needs,lint)

@@ -106,5 +106,5 @@ def test_a_numpyro_chain_has_the_same_statistics(qnn, cpu):
         return sampler.get_samples()
 
     for actual, expected in zip(run_on(qnn, chain), run_on(cpu, chain), strict=True):
-        assert actual.mean() == pytest.approx(expected.mean(), abs=0.25 * expected.std())
+        assert actual.mean() == pytest.approx(expected.mean(), abs=0.25 * float(expected.std()))
         assert actual.std() == pytest.approx(expected.std(), rel=0.2)

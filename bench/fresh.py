@@ -19,6 +19,7 @@ from bench.workloads import Workload
 from tests.support.meter import Meter, Seen
 
 SAMPLE_SECONDS = 0.02
+SAMPLES_PER_CENSUS = 10  # looking for workers is slow enough to disturb what is being timed
 
 
 @dataclasses.dataclass
@@ -28,25 +29,28 @@ class Start:
     seen: Seen
 
 
-def _private_bytes(root: psutil.Process) -> int:
-    """Mapped files are left out, or Qualcomm's library would count once for each worker."""
-    total = 0
-    with contextlib.suppress(psutil.NoSuchProcess):
-        for process in [root, *root.children(recursive=True)]:
+def _peak_private_bytes(root: psutil.Popen) -> int:
+    """Wait for `root` to end. Mapped files are left out, or Qualcomm's library would count once for each worker."""
+    peak, samples, family = 0, 0, []
+    while root.poll() is None:
+        total = 0
+        with contextlib.suppress(psutil.NoSuchProcess):
+            family = family if samples % SAMPLES_PER_CENSUS else [root, *root.children(recursive=True)]
+        for process in family:
             with contextlib.suppress(psutil.NoSuchProcess):
                 memory = process.memory_info()
                 total += memory.rss - memory.shared
-    return total
+        peak, samples = max(peak, total), samples + 1
+        time.sleep(SAMPLE_SECONDS)
+    return peak
 
 
 def _run(meter: Meter, module: str, *args: object) -> Start:
     """Run a script that prints "seconds" and what it timed."""
-    command, peak = [sys.executable, "-m", module, *map(str, args)], 0
+    command = [sys.executable, "-m", module, *map(str, args)]
     with tempfile.TemporaryFile("w+") as output, meter.watch() as seen:
         with psutil.Popen(command, stdout=output, cwd=Path(__file__).parents[1]) as child:
-            while child.poll() is None:
-                peak = max(peak, _private_bytes(child))
-                time.sleep(SAMPLE_SECONDS)
+            peak = _peak_private_bytes(child)
         if child.returncode:
             raise subprocess.CalledProcessError(child.returncode, command)
         output.seek(0)

@@ -60,6 +60,9 @@ target_link_libraries(pjrt PUBLIC core)
 add_library(jax_qnn_plugin MODULE)
 target_link_libraries(jax_qnn_plugin PRIVATE pjrt)
 set_target_properties(jax_qnn_plugin PROPERTIES PREFIX "")
+if(NOT JAX_QNN_SANITIZE)
+  target_link_options(jax_qnn_plugin PRIVATE LINKER:--no-undefined)
+endif()
 ship(jax_qnn_plugin)
 
 # The plugin looks for the worker in its own folder, and so does each C test.

@@ -4,7 +4,6 @@
 #include <stdlib.h>
 
 #include "base/log.h"
-#include "base/map.h"
 #include "bytecode/read.h"
 #include "pjrt/compile_options.h"
 #include "pjrt/element_type.h"
@@ -12,13 +11,12 @@
 #include "pjrt/layout.h"
 #include "runtime/event.h"
 
-uint64_t hash_chars(uint64_t hash, Chars chars) {
-  for (size_t at = 0; at < chars.count; at += sizeof(uint64_t)) {
-    uint64_t word = 0;
-    memcpy(&word, chars.at + at, MIN(sizeof word, chars.count - at));
-    hash = hash_mix(hash, word);
-  }
-  return hash_mix(hash, chars.count);
+Digest source_digest(Chars bytecode, Chars compile_options) {
+  Hasher hasher = {0};
+  hasher_add_int(&hasher, (int64_t)bytecode.count);
+  hasher_add(&hasher, bytecode.at, bytecode.count);
+  hasher_add(&hasher, compile_options.at, compile_options.count);
+  return hasher_digest(&hasher);
 }
 
 static Chars copy_chars(Arena *arena, Chars chars) {
@@ -70,8 +68,9 @@ static Status describe(Executable *executable, const Module *module) {
   executable->costs[0] = (NamedValue)NAMED_VALUE("flops", VALUE_FLOAT, .real = (float)workload.flops, 1);
   executable->costs[1] =
       (NamedValue)NAMED_VALUE("bytes accessed", VALUE_FLOAT, .real = (float)workload.bytes_accessed, 1);
-  uint64_t hash = hash_chars(hash_chars(0, executable->bytecode), executable->compile_options);
-  (void)snprintf(executable->fingerprint, sizeof executable->fingerprint, "%016" PRIx64, hash);
+  Digest digest = source_digest(executable->bytecode, executable->compile_options);
+  (void)snprintf(executable->fingerprint, sizeof executable->fingerprint, "%016" PRIx64 "%016" PRIx64, digest.high,
+                 digest.low);
   return OK;
 }
 

@@ -1,6 +1,7 @@
 /* A compiled function. One reference-counted object serves as both PJRT's executable and its loaded executable. */
 #pragma once
 
+#include "base/digest.h"
 #include "pjrt/client.h"
 #include "pjrt/workload.h"
 #include "runtime/program.h"
@@ -25,7 +26,7 @@ typedef struct {
   Device *device; /* a queued run must not use it, since it may outlive the client */
   Program *program;
   Chars bytecode, compile_options; /* as given, for as_text() and serialization */
-  char fingerprint[17];
+  char fingerprint[33];
   Signature parameters, results;
   Workload workload;
   NamedValue costs[2];
@@ -35,5 +36,5 @@ MUST_USE Status executable_create(Client *client, Chars bytecode, Chars compile_
 Executable *executable_retain(Executable *executable);
 void executable_release(Executable *executable); /* accepts NULL */
 
-/* A hash of the bytes, continuing from `hash`. */
-uint64_t hash_chars(uint64_t hash, Chars chars);
+/* Identifies what an executable is made from. */
+Digest source_digest(Chars bytecode, Chars compile_options);

@@ -92,6 +92,7 @@ static Status run_program(Task *task, const atomic_bool *cancelled) {
 
 typedef struct {
   Run *run;
+  const atomic_bool *cancelled;
   Arena arena;
 } Reporting;
 
@@ -99,12 +100,12 @@ static Status report_guarded(void *context) {
   Reporting *reporting = context;
   Run *run = reporting->run;
   Text json = {&reporting->arena};
-  TRY(program_report(run->executable->program, run->arguments, &json));
+  TRY(program_report(run->executable->program, run->arguments, reporting->cancelled, &json));
   return blob_create_copy(text_string(&json), json.length + 1, &run->outputs[0]->blob);
 }
 
 static Status run_report(Task *task, const atomic_bool *cancelled) {
-  Reporting reporting = {(Run *)task};
+  Reporting reporting = {(Run *)task, cancelled};
   Status status = take_arguments(reporting.run, cancelled);
   if (!status) status = arena_guard(report_guarded, &reporting);
   arena_clear(&reporting.arena);

@@ -11,17 +11,14 @@ static const char MAGIC[8] = "JAXQNNEX";
 /* Little-endian, as all our targets are. The compile options and the bytecode follow. */
 typedef struct {
   char magic[sizeof MAGIC];
-  uint64_t version, options_size, checksum;
+  uint64_t version, options_size;
+  Digest checksum;
 } Preamble;
-
-static uint64_t checksum(Chars options, Chars bytecode) {
-  return hash_chars(hash_chars(FORMAT_VERSION, options), bytecode);
-}
 
 ENTRY(executable_serialize, BytesQuery, 56) {
   const Executable *executable = args->self;
   Chars options = executable->compile_options, bytecode = executable->bytecode;
-  Preamble preamble = {.version = FORMAT_VERSION, options.count, checksum(options, bytecode)};
+  Preamble preamble = {.version = FORMAT_VERSION, options.count, source_digest(bytecode, options)};
   memcpy(preamble.magic, MAGIC, sizeof MAGIC);
   size_t size = sizeof preamble + options.count + bytecode.count;
   char *bytes = malloc(size);
@@ -44,7 +41,7 @@ static Status unpack(Chars bytes, Chars *options, Chars *bytecode) {
   size_t rest = bytes.count - sizeof preamble;
   *options = (Chars){bytes.at + sizeof preamble, MIN(preamble.options_size, rest)};
   *bytecode = (Chars){options->at + options->count, rest - options->count};
-  if (checksum(*options, *bytecode) != preamble.checksum) {
+  if (!digest_equal(source_digest(*bytecode, *options), preamble.checksum)) {
     return status_error(STATUS_DATA_LOSS, "the serialized executable is damaged");
   }
   return OK;

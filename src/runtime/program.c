@@ -166,8 +166,8 @@ static Status write_report(void *context) {
                       runner && runner->host ? runner->frozen : NULL);
 }
 
-Status program_report(Program *program, Blob *const *arguments, Text *json) {
-  Visit visit = {program, arguments, .json = json};
+Status program_report(Program *program, Blob *const *arguments, const atomic_bool *cancelled, Text *json) {
+  Visit visit = {program, arguments, cancelled, .json = json};
   TRY(acquire_runner(&visit));
   if (!visit.runner && program->may_use_npu)
     return status_error(STATUS_PRECONDITION, "the function has no plan before its first call");

@@ -24,5 +24,5 @@ size_t program_temporary_bytes(const Program *program);
 MUST_USE Status program_run(Program *program, const HostContext *context, Blob **arguments, Blob **results);
 
 /* Appends the report as JSON. With `arguments`, which it only reads, it first plans as a run on them would. Without,
- * it reports the plan of the last run. Call it inside an arena guard. */
-MUST_USE Status program_report(Program *program, Blob *const *arguments, Text *json);
+ * it reports the plan of the last run. `cancelled` is as in HostContext. Call it inside an arena guard. */
+MUST_USE Status program_report(Program *program, Blob *const *arguments, const atomic_bool *cancelled, Text *json);

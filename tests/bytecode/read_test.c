@@ -4,22 +4,10 @@
 
 #include "check.h"
 #include "ir/print.h"
-
-enum { MOST_SAMPLE_BYTES = 1 << 14 };
-
-typedef struct {
-  uint8_t bytes[MOST_SAMPLE_BYTES];
-  size_t size;
-} Sample;
+#include "sample.h"
 
 static Status load_sample(Arena *arena, Sample **sample) {
-  int folder_length = (int)(strlen(__FILE__) - strlen("read_test.c"));
-  FILE *file = fopen(arena_printf(arena, "%.*ssample.mlirbc", folder_length, __FILE__), "rb");
-  CHECK(file);
-  *sample = NEW(arena, Sample);
-  (*sample)->size = fread((*sample)->bytes, 1, MOST_SAMPLE_BYTES, file);
-  CHECK(fclose(file) == 0 && (*sample)->size < MOST_SAMPLE_BYTES);
-  return OK;
+  return LOAD_SAMPLE(arena, "sample.mlirbc", sample);
 }
 
 /* Reads from an allocation of exactly `size` bytes that is freed at once, so that ASan sees any stray pointer. */

@@ -1,0 +1,179 @@
+/* Drives the C API as a framework would, so that the sanitizers see all of it.
+ *
+ * double_v1.executable is an executable serialized in version 1 of the format. It doubles four floats, which it takes
+ * as a donation, inside a loop of one trip, so it runs on the worker. */
+#include <pthread.h>
+#include <stdlib.h>
+
+#include "base/blob.h"
+#include "pjrt/abi.h"
+#include "runtime/queue.h"
+#include "sample.h"
+
+enum { FLOAT32 = 11, LENGTH = 4, THREADS = 8, CALLS = 10, ROUNDS = 50 };
+
+static Status status_from(PjrtError *error) {
+  if (!error) return OK;
+  TextQuery message = {.self = error};
+  pjrt_error_message(&message);
+  Status status = status_error(STATUS_UNKNOWN, "%.*s", (int)message.answer.count, message.answer.at);
+  pjrt_error_destroy(&(Command){.self = error});
+  return status;
+}
+
+#define CALL(name, args) ((args).header.struct_size = sizeof(args), status_from(pjrt_##name(&(args))))
+#define COMMAND(name, object) status_from(pjrt_##name(&(Command){{sizeof(Command)}, object}))
+
+static Status create_client(void **client) {
+  struct {
+    Header header;
+    void *unused[6], *client;
+  } args = {0};
+  TRY(CALL(client_create, args));
+  *client = args.client;
+  return OK;
+}
+
+static Status compile(void *client, Chars bytecode, void **executable) {
+  struct {
+    Header header;
+    Chars code, format;
+  } program = {.code = bytecode, chars_of("mlir")};
+  QUERY(void *program; Chars options; void *executable) args = {.self = client, &program, chars_of("")};
+  TRY(CALL(client_compile, args));
+  *executable = args.executable;
+  return OK;
+}
+
+static Status load_stored(Arena *arena, void *client, void **executable) {
+  Sample *sample = NULL;
+  TRY(LOAD_SAMPLE(arena, "double_v1.executable", &sample));
+  QUERY(Chars bytes; void *executable) args = {.self = client, {(const char *)sample->bytes, sample->size}};
+  TRY(CALL(executable_deserialize_and_load, args));
+  *executable = args.executable;
+  return OK;
+}
+
+static Status copy_bytecode(Arena *arena, void *executable, Chars *bytecode) {
+  struct {
+    Header header;
+    Chars code, format;
+  } program = {0};
+  ObjectQuery args = {.self = executable, &program};
+  TRY(CALL(executable_optimized_program, args));
+  program.code.at = NEW_ARRAY(arena, char, program.code.count);
+  TRY(CALL(executable_optimized_program, args));
+  *bytecode = program.code;
+  return OK;
+}
+
+static Status upload(void *client, const float *data, int64_t length, void **array) {
+  QUERY(const float *data; int type; Span dims, strides; void *unused[4], *done, *array)
+  args = {.self = client, data, FLOAT32, {&length, 1}};
+  TRY(CALL(client_buffer_from_host_buffer, args));
+  *array = args.array;
+  return COMMAND(event_destroy, args.done);
+}
+
+static Status download(void *array, void *data) {
+  QUERY(void *layout, *data; size_t size; void *done) args = {.self = array, NULL, data, LENGTH * sizeof(float)};
+  TRY(CALL(buffer_to_host_buffer, args));
+  TRY(COMMAND(event_await, args.done));
+  return COMMAND(event_destroy, args.done);
+}
+
+static Status execute(void *executable, void *input, void **output) {
+  void **inputs = &input, *done = NULL;
+  QUERY(void *options, ***inputs; size_t devices, count; void ***outputs, **done, *device)
+  args = {.self = executable, NULL, &inputs, 1, 1, &output, &done};
+  TRY(CALL(loaded_executable_execute, args));
+  return COMMAND(event_destroy, done);
+}
+
+static Status check_chain_of_calls(void *client, void *executable) {
+  float data[LENGTH] = {1, 2, 3, -4};
+  void *array = NULL;
+  TRY(upload(client, data, LENGTH, &array));
+  for (int i = 0; i < CALLS; i++) {
+    void *doubled = NULL;
+    TRY(execute(executable, array, &doubled));
+    CHECK_FAILS(execute(executable, array, &doubled), "deleted or donated");
+    TRY(COMMAND(buffer_destroy, array));
+    array = doubled;
+  }
+  TRY(download(array, data));
+  CHECK(data[0] == 1024 && data[3] == -4096);
+  return COMMAND(buffer_destroy, array);
+}
+
+typedef struct {
+  void *client, *executable;
+  Chars bytecode;
+} Fixture;
+
+static Status set_up(Arena *arena, Fixture *fixture) {
+  TRY(create_client(&fixture->client));
+  TRY(load_stored(arena, fixture->client, &fixture->executable));
+  return copy_bytecode(arena, fixture->executable, &fixture->bytecode);
+}
+
+/* Also checks that the test left the executable usable, and no blob behind. */
+static Status tear_down(Fixture *fixture) {
+  TRY(check_chain_of_calls(fixture->client, fixture->executable));
+  TRY(COMMAND(loaded_executable_destroy, fixture->executable));
+  TRY(COMMAND(client_destroy, fixture->client));
+  queue_stop();
+  CHECK(blob_usage().bytes == 0);
+  return OK;
+}
+
+static Status every_truncation_of_bytecode_is_an_error(void *arena) {
+  Fixture fixture;
+  TRY(set_up(arena, &fixture));
+  for (size_t size = 0; size < fixture.bytecode.count; size++) {
+    void *executable = NULL;
+    CHECK_FAILS(compile(fixture.client, (Chars){fixture.bytecode.at, size}, &executable), "bytecode");
+  }
+  return tear_down(&fixture);
+}
+
+static Status bad_arrays_are_errors(void *arena) {
+  Fixture fixture;
+  TRY(set_up(arena, &fixture));
+  const float data[LENGTH] = {0};
+  void *array = NULL, *result = NULL;
+  CHECK_FAILS(upload(fixture.client, data, -1, &array), "negative or too large");
+  CHECK_FAILS(upload(fixture.client, data, INT64_MAX / 2, &array), "negative or too large");
+  TRY(upload(fixture.client, data, LENGTH - 1, &array));
+  CHECK_FAILS(execute(fixture.executable, array, &result), "another shape or type");
+  TRY(COMMAND(buffer_destroy, array));
+  return tear_down(&fixture);
+}
+
+static void *compile_and_call(void *context) {
+  const Fixture *fixture = context;
+  for (int round = 0; round < ROUNDS; round++) {
+    void *own = NULL;
+    TRY(compile(fixture->client, fixture->bytecode, &own));
+    TRY(check_chain_of_calls(fixture->client, round % 2 ? own : fixture->executable));
+    TRY(COMMAND(loaded_executable_destroy, own));
+  }
+  return OK;
+}
+
+static Status threads_share_a_client_and_an_executable(void *arena) {
+  Fixture fixture;
+  TRY(set_up(arena, &fixture));
+  pthread_t threads[THREADS];
+  for (int i = 0; i < THREADS; i++) CHECK(pthread_create(&threads[i], NULL, compile_and_call, &fixture) == 0);
+  void *statuses[THREADS] = {0};
+  for (int i = 0; i < THREADS; i++) CHECK(pthread_join(threads[i], &statuses[i]) == 0);
+  for (int i = 0; i < THREADS; i++) TRY(statuses[i]);
+  return tear_down(&fixture);
+}
+
+int main(void) {
+  setenv("JAX_QNN_PLACEMENT", "host", 1);
+  return RUN_TESTS(TEST(every_truncation_of_bytecode_is_an_error), TEST(bad_arrays_are_errors),
+                   TEST(threads_share_a_client_and_an_executable));
+}

@@ -90,6 +90,11 @@ def test_checkify_reports_errors(x):
     assert "division by zero" in error.get()
 
 
+def test_a_check_outside_checkify_raises_where_jax_allows_that(x):
+    with jax._src.config.xla_runtime_errors(True), pytest.raises(jax.errors.JaxRuntimeError, match="not positive"):
+        jax.jit(lambda x: checkify.check(x[0] > 0, "not positive"))(x)
+
+
 def test_a_callback_lives_as_long_as_its_executable(x):
     def double(a):
         return a * 2

@@ -6,7 +6,8 @@ All of them go through JAX's `emit_python_callback`, which refuses a platform th
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from jax._src import callback, checkify, debugging
+from jax._src import callback as jax_callback
+from jax._src import checkify, debugging
 from jax._src.interpreters import mlir
 from jaxlib.mlir import ir
 
@@ -16,7 +17,7 @@ from jax_qnn._internals.backends import PLATFORM
 
 def _emit(
     ctx: Any,
-    function: Callable[..., Sequence[Any]],
+    callback: Callable[..., Sequence[Any]],
     token: Any,
     operands: Sequence[Any],
     operand_avals: Sequence[Any],
@@ -27,7 +28,7 @@ def _emit(
     **_: Any,
 ) -> tuple[Sequence[Any], Any, Any]:
     """The token, if any, comes last among operands and results, where the Python side need not know of it."""
-    registered = _callbacks.Callback(function, operand_avals, result_avals)
+    registered = _callbacks.Callback(callback, operand_avals, result_avals)
     ctx.module_context.add_host_callback(registered)  # the executable keeps it alive
     tokens = [token] if token else []
     array_types = [ir.RankedTensorType.get(aval.shape, mlir.dtype_to_ir_type(aval.dtype)) for aval in result_avals]
@@ -46,13 +47,13 @@ def _emit(
 
 def install() -> None:
     _callbacks.install_handler()
-    emit_for_others = callback.emit_python_callback
+    emit_for_others = jax_callback.emit_python_callback
 
     def emit_python_callback(ctx: Any, *args: Any, **kwargs: Any) -> Any:
         emit: Any = _emit if tuple(ctx.module_context.platforms) == (PLATFORM,) else emit_for_others
         return emit(ctx, *args, **kwargs)
 
-    callback.emit_python_callback = emit_python_callback
+    jax_callback.emit_python_callback = emit_python_callback
     rules: list[tuple[Any, Any]] = [
         (debugging.debug_callback_p, debugging.debug_callback_lowering),
         (debugging.debug_print_p, debugging.debug_print_lowering_rule),

@@ -1,0 +1,62 @@
+"""Elementwise ops run on the NPU alone, under any broadcasting."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import array_shapes, mutually_broadcastable_shapes
+from jax import lax
+
+from support.on_npu import check_strict, drawn, normal
+
+ANY_SIGN = [
+    *(jnp.abs, jnp.negative, jnp.exp, jnp.exp2, jnp.expm1, jnp.tanh, jnp.sin, jnp.cos, jnp.floor, jnp.ceil, jnp.sign),
+    *(jnp.square, lax.erf, lax.logistic, jax.nn.relu, jax.nn.relu6, jax.nn.gelu, jax.nn.silu, jax.nn.hard_swish),
+    *(jax.nn.softplus, jax.nn.elu, jax.nn.leaky_relu),
+]
+POSITIVE = [jnp.log, jnp.log2, jnp.log1p, jnp.sqrt, lax.rsqrt, jnp.reciprocal]
+BINARY = [jnp.add, jnp.subtract, jnp.multiply, jnp.divide, jnp.maximum, jnp.minimum, jnp.power]
+COMPARISONS = [jnp.equal, jnp.not_equal, jnp.less, jnp.less_equal, jnp.greater, jnp.greater_equal]
+
+
+def broadcastable(count):
+    return mutually_broadcastable_shapes(num_shapes=count, max_dims=6, max_side=3).map(lambda s: s.input_shapes)
+
+
+def eighths(seed, shape):
+    """Values that float16 holds exactly, so that rounding flips no comparison."""
+    return np.asarray(np.round(normal(seed, *shape) * 8) / 8, np.float32)
+
+
+def name(f):
+    return f.__name__
+
+
+@pytest.mark.parametrize("f", ANY_SIGN + POSITIVE, ids=name)
+@drawn(2)
+@given(array_shapes(min_dims=0, max_dims=6, max_side=4))
+def test_unary_ops(npu, f, shape):
+    x = eighths(0, shape)
+    check_strict(npu, f, np.asarray(np.abs(x) + 0.125, np.float32) if f in POSITIVE else x)
+
+
+@pytest.mark.parametrize("f", BINARY + COMPARISONS, ids=name)
+@drawn(3)
+@given(broadcastable(2))
+def test_binary_ops(npu, f, shapes):
+    x, y = (eighths(i, shape) for i, shape in enumerate(shapes))
+    if f in (jnp.divide, jnp.power):
+        x, y = (np.asarray(np.abs(z) + 0.25, np.float32) for z in (x, y))
+    check_strict(npu, f, x, y)
+
+
+@drawn(12)
+@given(broadcastable(3))
+def test_select_by_a_mask_and_by_comparisons(npu, shapes):
+    def f(mask, x, y):
+        inside = (x > -1) & ~(y > 1) | mask
+        return jnp.where(mask, x, y), jnp.where(inside, y, 2.0), jnp.clip(x, -0.5, 1), inside.astype(x.dtype)
+
+    check_strict(npu, f, np.asarray(normal(0, *shapes[0]) > 0), eighths(1, shapes[1]), eighths(2, shapes[2]))

@@ -1,0 +1,117 @@
+"""Matmuls and convolutions in every form run on the NPU alone."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from hypothesis import assume, given
+from hypothesis import strategies as st
+from jax import lax
+
+from support.on_npu import check_strict, drawn, normal, weights
+
+SIZES = st.integers(1, 5)
+
+
+@st.composite
+def dot_operands(draw):
+    batch, contracted, left, right = (draw(st.lists(SIZES, max_size=most)) for most in (3, 2, 2, 2))
+    assume(np.prod(contracted) > 1 or left or right)
+    shapes, places = [], []
+    for free in (left, right):
+        sizes = batch + contracted + free
+        order = draw(st.permutations(range(len(sizes))))
+        shapes.append([sizes[i] for i in order])
+        places.append([order.index(i) for i in range(len(batch + contracted))])
+    count = len(batch)
+    return shapes, (tuple(p[count:] for p in places), tuple(p[:count] for p in places))
+
+
+@drawn(30)
+@given(dot_operands(), st.sampled_from([(), (0,), (1,)]))
+def test_dot_general_in_any_form(npu, operands, frozen):
+    (left, right), numbers = operands
+    check_strict(
+        npu, lambda a, b: lax.dot_general(a, b, numbers), normal(0, *left), normal(1, *right), frozen_argnums=frozen
+    )
+
+
+@pytest.mark.parametrize("rows", [1, 7, 300, 331])
+def test_a_dense_layer_takes_its_bias_and_relu(npu, rows):
+    args = normal(0, rows, 24), weights(1, 24, 40), normal(2, 40)
+    seen = check_strict(npu, lambda x, w, b: jax.nn.relu(x @ w + b), *args)
+    assert "ElementWiseAdd" not in seen.ops and seen.ops["Relu"] == 1
+
+
+@pytest.mark.parametrize("dtype", [jnp.float16, jnp.bfloat16])
+def test_sixteen_bit_operands(npu, dtype):
+    x, w = normal(0, 9, 24).astype(dtype), weights(1, 24, 40).astype(dtype)
+    check_strict(npu, jnp.matmul, x, w, tolerance=2 * float(jnp.finfo(dtype).eps))
+
+
+@st.composite
+def convolutions(draw):
+    rank = draw(st.integers(1, 3))
+
+    def each(strategy):
+        return [draw(strategy) for _ in range(rank)]
+
+    feature_groups, batch_groups = draw(st.sampled_from([(1, 1), (1, 1), (2, 1), (3, 1), (1, 2)]))
+    features, outputs = draw(st.integers(1, 3)), draw(st.integers(1, 3)) * feature_groups * batch_groups
+    image = [draw(st.integers(1, 2)) * batch_groups, features * feature_groups, *each(st.integers(2, 8))]
+    kernel = [outputs, features, *each(st.integers(1, 3))]
+    specs = [tuple(draw(st.permutations(range(rank + 2)))) for _ in range(3)]
+    rarely_two = st.sampled_from([1, 1, 2])
+    options = {
+        "window_strides": each(st.integers(1, 3)),
+        "padding": each(st.tuples(st.integers(-1, 3), st.integers(-1, 3))),
+        "lhs_dilation": each(rarely_two),
+        "rhs_dilation": each(rarely_two),
+        "dimension_numbers": lax.ConvDimensionNumbers(*specs),
+        "feature_group_count": feature_groups,
+        "batch_group_count": batch_groups,
+    }
+    shapes = [[sizes[spec.index(i)] for i in range(rank + 2)] for sizes, spec in zip((image, kernel), specs, strict=False)]
+    return shapes, options
+
+
+@drawn(40)
+@given(convolutions(), st.sampled_from([(), (1,)]))
+def test_convolution_in_any_form(npu, convolution, frozen):
+    (image, kernel), options = convolution
+
+    def f(x, w):
+        return lax.conv_general_dilated(x, w, **options)
+
+    args = normal(0, *image), normal(1, *kernel)
+    assume(jax.eval_shape(f, *args).size)
+    check_strict(npu, f, *args, frozen_argnums=frozen)
+
+
+@drawn(12)
+@given(st.integers(1, 3), st.integers(1, 4), st.integers(1, 3), st.sampled_from(["SAME", "VALID"]), st.integers(1, 2))
+def test_transposed_convolution(npu, rank, window, stride, padding, dilation):
+    def f(x, w):
+        return lax.conv_transpose(x, w, (stride,) * rank, padding, rhs_dilation=(dilation,) * rank)
+
+    check_strict(npu, f, normal(0, 2, *[5, 4, 3][:rank], 3), weights(1, *[window] * rank, 3, 4))
+
+
+@pytest.mark.parametrize(("window", "stride", "padding"), [(7, 2, (3, 3)), (3, 2, (0, 1)), (4, 4, (0, 0)), (5, 4, (1, 2))])
+def test_a_strided_convolution_of_an_image_works_on_blocks_of_pixels(npu, window, stride, padding):
+    def f(x, w):
+        return lax.conv_general_dilated(x, w, (stride,) * 2, [padding] * 2, dimension_numbers=("NHWC", "HWIO", "NHWC"))
+
+    seen = check_strict(npu, f, normal(0, 2, 16, 24, 3), weights(1, window, window, 3, 8))
+    assert seen.ops["SpaceToDepth"] == 1
+
+
+def test_channels_first_layers_are_transposed_only_at_the_ends(npu):
+    def f(x, kernels, gain):
+        for w in kernels:
+            x = jnp.tanh(lax.conv(x, w, (1, 1), "SAME")) * gain + x
+            x = lax.reduce_window(x, -jnp.inf, lax.max, (1, 1, 2, 2), (1, 1, 1, 1), "VALID")
+        return x
+
+    kernels = [normal(i, 6, 6, 3, 3) / 8 for i in range(3)]
+    assert check_strict(npu, f, normal(0, 1, 6, 9, 10), kernels, normal(4, 6, 1, 1)).ops["Transpose"] == 2

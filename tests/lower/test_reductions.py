@@ -1,0 +1,78 @@
+"""Reductions, pools, softmax, norms and attention run on the NPU alone."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import array_shapes
+from jax import lax
+
+from support.on_npu import check_strict, drawn, normal
+
+
+@st.composite
+def arrays_and_axes(draw, most_axes=None):
+    """An array, an order to read it in, and some axes."""
+    shape = draw(array_shapes(max_dims=6, min_side=2, max_side=4))
+    axes = draw(st.lists(st.integers(0, len(shape) - 1), min_size=1, max_size=most_axes, unique=True))
+    return normal(0, *shape), draw(st.permutations(range(len(shape)))), tuple(axes)
+
+
+@pytest.mark.parametrize("reduce", [jnp.sum, jnp.mean, jnp.max, jnp.min], ids=lambda f: f.__name__)
+@drawn(6)
+@given(arrays_and_axes(), st.booleans())
+def test_reductions(npu, reduce, drawn_input, keepdims):
+    x, order, axes = drawn_input
+    check_strict(npu, lambda x: reduce(x.transpose(order), axes, keepdims=keepdims), x)
+
+
+@pytest.mark.parametrize(("softmax", "op"), [(jax.nn.softmax, "Softmax"), (jax.nn.log_softmax, "LogSoftmax")])
+@drawn(6)
+@given(arrays_and_axes(most_axes=1))
+def test_softmax_over_any_axis(npu, softmax, op, drawn_input):
+    x, order, (axis,) = drawn_input
+    assert check_strict(npu, lambda x: softmax(3 * x.transpose(order), axis), x).ops[op] == 1
+
+
+@drawn(8)
+@given(arrays_and_axes(), st.booleans(), st.sampled_from([(), (1,)]))
+def test_norms_over_any_axes(npu, drawn_input, centres, frozen):
+    x, _, axes = drawn_input
+
+    def f(x, scale):
+        if centres:
+            x = x - x.mean(axes, keepdims=True)
+        return x * lax.rsqrt(jnp.square(x).mean(axes, keepdims=True) + 0.01) * scale
+
+    scale = normal(1, *[size if axis in axes else 1 for axis, size in enumerate(x.shape)])
+    seen = check_strict(npu, f, x, scale, frozen_argnums=frozen, tolerance=1e-2)
+    assert seen.ops["LayerNorm" if centres else "RmsNorm"] == 1
+
+
+@drawn(12)
+@given(st.booleans(), st.sampled_from(["NWC", "NHWC", "NCHW", "HW"]), st.integers(2, 3), st.integers(1, 2), st.booleans())
+def test_pooling(npu, takes_maximum, layout, window, stride, pads):
+    def along_image(size):
+        return [size if axis in "HW" else 1 for axis in layout]
+
+    def f(x):
+        pool = (-jnp.inf, lax.max) if takes_maximum else (0.0, lax.add)
+        return lax.reduce_window(x, *pool, along_image(window), along_image(stride), "SAME" if pads else "VALID")
+
+    check_strict(npu, f, normal(0, *[{"N": 2, "C": 3, "H": 7, "W": 6}[axis] for axis in layout]) - 4)
+
+
+@pytest.mark.parametrize(("tokens", "heads", "key_heads"), [(5, 4, 4), (1, 6, 2), (128, 8, 8), (7, 3, 1)])
+@pytest.mark.parametrize("extra", ["causal", "mask", "bias"])
+def test_attention(npu, tokens, heads, key_heads, extra):
+    q, k, v = normal(0, 2, tokens, heads, 8), normal(1, 2, 9, key_heads, 8), normal(2, 2, 9, key_heads, 8)
+    noise = normal(3, 2, heads, tokens, 9)
+    operand = {"causal": {}, "mask": {"mask": (noise > 0) | (np.arange(9) == 0)}, "bias": {"bias": noise}}[extra]
+
+    def f(q, k, v, operand):
+        return jax.nn.dot_product_attention(q, k, v, is_causal=extra == "causal", **operand)
+
+    seen = check_strict(npu, f, q, k, v, operand)
+    assert seen.ops["Softmax"] and "ElementWiseExp" not in seen.ops

@@ -1,0 +1,86 @@
+"""Weights are compiled in, and a call with other weights still gets its own answer."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import jax_qnn
+from support.on_npu import assert_close, call, normal, weights
+
+X = normal(0, 64, 256)
+
+
+def frozen_in(f, *args, **options):
+    return jax_qnn.explain(f, *args, tune="off", **options).frozen
+
+
+def run_each(npu, f, all_weights):
+    """Checks one call for each of the weights, and returns how many graphs each call loaded."""
+    loads = []
+    for w in all_weights:
+        y, seen, warned = call(npu, f, X, w)
+        assert (seen.launches, warned) == (1, [])
+        assert_close(y, X @ np.asarray(w))
+        loads.append(seen.loads)
+    return loads
+
+
+def test_kernels_biases_and_tables_are_frozen_but_not_data():
+    def f(params, ids, residual):
+        return (params["table"][ids] * params["gain"]) @ params["w"] + params["b"] + residual
+
+    params = {"table": normal(1, 9, 256), "gain": normal(2, 256), "w": weights(3, 256, 256), "b": normal(4, 256)}
+    assert frozen_in(f, params, np.zeros(64, np.int32), X) == [f"params['{name}']" for name in sorted(params)]
+
+
+def test_a_pytree_on_the_left_holds_the_weights():
+    assert frozen_in(lambda p, x: p["w"] @ x, {"w": weights(1, 256, 256)}, X.T) == ["p['w']"]
+
+
+def test_weights_that_come_back_updated_are_not_frozen():
+    assert frozen_in(lambda x, w: w - 0.01 * x.T @ (x @ w), X, weights(1, 256, 256)) == []
+
+
+def test_frozen_argnums_overrides_the_guess():
+    assert frozen_in(lambda x, w: x @ w, X, weights(1, 256, 256), frozen_argnums=0) == ["x"]
+
+
+def test_changed_weights_thaw_and_steady_ones_freeze_again(npu, qnn):
+    old, new = (jax.device_put(weights(seed, 256, 256), qnn) for seed in (1, 2))
+    f = jax_qnn.jit(lambda x, w: x @ w, tune="off")
+    assert run_each(npu, f, [old] * 2 + [new] * 6) == [1, 0, 1, 0, 0, 0, 1, 0]
+    assert run_each(npu, f, [old] * 8) == [1] + [0] * 7  # it waits longer the second time
+
+
+def test_equal_bytes_reuse_the_graph(npu):
+    w = weights(1, 256, 256)
+    assert run_each(npu, jax_qnn.jit(lambda x, w: x @ w, tune="off"), [w, w.copy(), w.copy()]) == [1, 0, 0]
+
+
+def test_a_numpy_array_that_changes_in_place_gives_the_new_answer(npu):
+    memory = np.zeros(256 * 1024 + 16, np.float32)  # large and aligned, so that it is not copied on the way in
+    w = memory[-memory.ctypes.data % 64 // 4 :][: 256 * 1024].reshape(256, 1024)
+    f = jax_qnn.jit(lambda x, w: x @ w, tune="off")
+    for seed in (1, 1, 2):
+        w[:] = weights(seed, 256, 1024)
+        run_each(npu, f, [w])
+
+
+@pytest.mark.parametrize("updates_inside", [True, False])
+def test_training_stops_compiling_after_the_third_step(npu, qnn, updates_inside):
+    target = np.tanh(X @ weights(1, 256, 256))
+    with_gradient = jax.value_and_grad(lambda w, x: jnp.square(jnp.tanh(x @ w) - target).mean())
+
+    def descend(w, x):
+        loss, gradient = with_gradient(w, x)
+        return loss, w - 100 * gradient
+
+    f = jax_qnn.jit(descend if updates_inside else with_gradient, tune="off")
+    w, losses = weights(2, 256, 256), []
+    for step in range(100):
+        (loss, out), seen, _ = call(npu, f, w, X)
+        w = out if updates_inside else w - 100 * out
+        assert seen.launches >= 1 and (step < 3 or seen.compiles == 0)
+        losses.append(loss)
+    assert losses[-1] < losses[0] / 20

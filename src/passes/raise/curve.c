@@ -29,6 +29,7 @@ static bool compute(const Node *node, const float x[3], float *y) {
     case OP_ERF: *y = erff(x[0]); return true;
     case OP_EXP: *y = expf(x[0]); return true;
     case OP_EXPM1: *y = expm1f(x[0]); return true;
+    case OP_EXP2: *y = exp2f(x[0]); return true;
     case OP_FMA: *y = fmaf(x[0], x[1], x[2]); return true;
     case OP_LOG1P: *y = log1pf(x[0]); return true;
     case OP_LOGISTIC: *y = 1 / (1 + expf(-x[0])); return true;

@@ -35,18 +35,29 @@ static const Value *window_start(Lowering *l, const Value *start, int64_t size, 
   return build_broadcast(&l->prelude, clamped, NO_INTS, INTS(count));
 }
 
-/* Picks the entries of `view` along `axis` at `indices`, a value of the prelude. */
+/* Picks the entries of `view` along `axis` at `indices`, a value of the prelude. QAIRT 2.51 gathers wrong values along
+ * the last axis but one, with no error, so this always takes the rows of a matrix. */
 static View take(Lowering *l, View view, int axis, const Value *indices) {
   if (view.extent.at[axis] == 1) return view;
-  Emitter *e = &l->emitter;
+  Builder *b = &l->prelude;
   Dims before = dims_pick(view.extent, ints_range(view.order, 0, ints_find(view.order, axis)));
-  QnnTensorId x = arrange_view(l, view, view.extent, view.order, NO_INTS);
-  Span span = find_span(l, x, ints_product(VIEW(before)), view.extent.at[axis], true);
-  Dims shape = dims_from(tensor_shape(e, span.tensor));
+  int64_t outer = ints_product(VIEW(before));
+  int64_t size = view.extent.at[axis];
+  int64_t inner = ints_product(view.extent) / outer / size;
+  int64_t count = elements_of(indices);
+  indices = build_reshape(b, indices, INTS(count));
+  bool takes_columns = inner == 1 && outer > 1;
+  if (outer > 1 && !takes_columns) {
+    const Value *firsts = build_with_number(b, OP_MULTIPLY, counting(b, outer), (double)size);
+    indices = build_binary(b, OP_ADD, build_broadcast(b, firsts, INTS(0), INTS(outer, count)),
+                           build_broadcast(b, indices, INTS(1), INTS(outer, count)));
+  }
+  QnnTensorId matrix = arrange_view(l, view, view.extent, view.order, takes_columns ? INTS(outer, size) : INTS(outer * size, inner));
+  QnnTensorId taken = emit(&l->emitter, "Gather", IDS(matrix, bring_in(l, indices, INTS(elements_of(indices)))),
+                           PARAMS(scalar_param("axis", QNN_INT32, takes_columns)), QNN_FLOAT16,
+                           takes_columns ? INTS(outer, count) : INTS(outer * count, inner));
   Dims extent = dims_from(view.extent);
-  shape.at[span.axis] = extent.at[axis] = elements_of(indices);
-  QnnTensorId taken = emit(e, "Gather", IDS(span.tensor, bring_in(l, indices, INTS(elements_of(indices)))),
-                           PARAMS(scalar_param("axis", QNN_INT32, span.axis)), QNN_FLOAT16, VIEW(shape));
+  extent.at[axis] = count;
   return view_of_tensor(l, taken, VIEW(extent), view.order);
 }
 

@@ -128,9 +128,9 @@ static Status ban_culprit(Planner *p, const Plan *plan, const Candidate *graph, 
   return ban_layer(p, source, is_own_fault ? narrow_key(p, source) : op_key(source), graph->refusal);
 }
 
-static Status compile_graph(Arena *arena, const PlanRequest *request, Candidate *graph) {
+static Status compile_graph(Arena *arena, const PlanRequest *request, int graph_count, Candidate *graph) {
   Toolchain toolchain = toolchain_for(request);
-  TRY(tune(arena, toolchain, request->options->tune, graph->region, &graph->spelling));
+  TRY(tune(arena, toolchain, request->options->tune, graph_count, graph->region, &graph->spelling));
   TRY(candidate_compile(arena, toolchain, graph));
   if (!graph->refusal || !graph->spelling.count) return OK;
   graph->spelling = (Spelling){0};
@@ -148,7 +148,7 @@ static Status attempt(Planner *p, Arena *arena, bool is_last_resort, Plan *plan,
   for (int i = 0; i < plan->placed.graphs.count; i++) {
     Candidate *graph = &plan->graphs[i];
     graph->region = plan->placed.graphs.at[i];
-    TRY(compile_graph(arena, p->request, graph));
+    TRY(compile_graph(arena, p->request, plan->placed.graphs.count, graph));
     if (!graph->refusal) continue;
     *is_done = false;
     TRY(ban_culprit(p, plan, graph, is_last_resort));

@@ -167,12 +167,12 @@ static Status key_of(const Search *s, Digest *key) {
   return OK;
 }
 
-Status tune(Arena *arena, Toolchain toolchain, Tune effort, const Region *region, Spelling *best) {
+Status tune(Arena *arena, Toolchain toolchain, Tune effort, int graph_count, const Region *region, Spelling *best) {
   *best = (Spelling){0};
   bool is_quick = effort == TUNE_QUICK;
   if (effort == TUNE_OFF || toolchain.target.backend != BACKEND_HTP) return OK;
   if (is_quick && region_multiply_adds(region, 1) < LAUNCH_MULTIPLY_ADDS) return OK;
-  Search s = {arena, toolchain, region, is_quick, is_quick ? QUICK_BUDGET : FULL_BUDGET, .score = INFINITY};
+  Search s = {arena, toolchain, region, is_quick, (is_quick ? QUICK_BUDGET : FULL_BUDGET) / sqrt(graph_count), .score = INFINITY};
   Digest key;
   TRY(key_of(&s, &key));
   Blob *stored = cache_get(cache_of_process(), key);

@@ -3,5 +3,6 @@
 
 #include "compiler/candidate.h"
 
-/* The search is bounded by an estimate of its work, not by the clock, so it always ends on the same spelling. */
-MUST_USE Status tune(Arena *arena, Toolchain toolchain, Tune effort, const Region *region, Spelling *best);
+/* The search is bounded by an estimate of its work, not by the clock, so it always ends on the same spelling.
+ * The more graphs a plan has, the less each gets. */
+MUST_USE Status tune(Arena *arena, Toolchain toolchain, Tune effort, int graph_count, const Region *region, Spelling *best);

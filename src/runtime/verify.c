@@ -6,6 +6,9 @@
 #include "ir/rewrite.h"
 #include "runtime/host_call.h"
 
+/* How far rounding may have moved the operand of a jump, as a share of its largest magnitude. */
+static const double JUMP_SLACK = 0.02;
+
 /* A result of a graph is float32, float16, bfloat16 or bool. */
 static const float *as_floats(Arena *arena, const Value *value, const Blob *blob) {
   if (dtype_of(value) == DT_F32) return blob->data;
@@ -53,7 +56,7 @@ Error measure_error(Arena *arena, Values values, const Run *run, Blob *const *ex
 
 static bool jumps(const Node *node) {
   if (result(node, 0)->is_constant) return false;
-  bool tests_for_zero = node->op == OP_CONVERT && dtype_of(result(node, 0)) == DT_BOOL;
+  bool tests_for_zero = node->op == OP_CONVERT && dtype_of(result(node, 0)) == DT_BOOL && dtype_is_float(dtype_of(operand(node, 0)));
   return node->op == OP_COMPARE || node->op == OP_FLOOR || node->op == OP_CEIL || node->op == OP_SIGN || tests_for_zero;
 }
 
@@ -64,31 +67,37 @@ bool has_jumps(const Region *region) {
   return false;
 }
 
-/* `region` with the operands of its jumps as further results. With `takes_them`, the jumps themselves read further
- * parameters instead. */
-static const Region *expose_jumps(Arena *arena, const Region *region, bool takes_them) {
+/* The result of a jump as the NPU gave it, wherever rounding its operands explains that, and the true one elsewhere. */
+static const Value *excused(Builder *b, const Node *jump, const Value *from_npu) {
+  const Value *x = operand(jump, 0);
+  Dims axes = dims_iota(rank_of(x));
+  const Value *peak = build_reduce(b, OP_MAX, build_unary(b, OP_ABS, x), VIEW(axes), 0);
+  const Value *slack = build_broadcast(b, build_with_number(b, OP_MULTIPLY, peak, JUMP_SLACK), NO_INTS, shape_of(x));
+  if (dtype_of(from_npu) != DT_BOOL) {
+    const Value *low = build_unary(b, jump->op, build_binary(b, OP_SUBTRACT, x, slack));
+    const Value *high = build_unary(b, jump->op, build_binary(b, OP_ADD, x, slack));
+    return build_op(b, OP_CLAMP, VALUES(low, from_npu, high), NO_ATTRS, x->type);
+  }
+  const Value *gap = jump->op == OP_COMPARE ? build_binary(b, OP_SUBTRACT, x, operand(jump, 1)) : x;
+  return build_select(b, build_compare(b, COMPARE_LE, build_unary(b, OP_ABS, gap), slack), from_npu, result(jump, 0));
+}
+
+/* `region` with the results of its jumps as further results. With `follows_npu`, it takes the NPU's as further
+ * parameters. */
+static const Region *expose_jumps(Arena *arena, const Region *region, bool follows_npu) {
   Rewriter r = rewrite_begin(arena, region, NULL);
   Builder *b = &r.builder;
   FOR_EACH (param, region->params) rewrite_replace(&r, param, build_param(b, param->type));
-
-  Values exposed = {0};
-  FOR_EACH (node, region->nodes) {
-    Values operands = rewritten_all(&r, node->operands);
-    for (int i = 0; jumps(node) && i < operands.count; i++) {
-      b->location = node->location;
-      if (operands.at[i]->is_constant) { /* as the NPU holds it */
-        operands.at[i] = build_convert(b, build_convert(b, operands.at[i], DT_F16), dtype_of(operands.at[i]));
-        continue;
-      }
-      PUSH(arena, exposed, operands.at[i]);
-      if (takes_them) operands.at[i] = build_param(b, operands.at[i]->type);
-    }
-    rewrite_replace_all(&r, node->results, build_clone(b, node, operands)->results);
-  }
   Values results = {0};
-  FOR_EACH (value, region->results) PUSH(arena, results, rewritten(&r, value));
-  FOR_EACH (value, exposed) PUSH(arena, results, value);
-  return build_end(b, results);
+  FOR_EACH (value, region->results) PUSH(arena, results, value);
+  FOR_EACH (node, region->nodes) {
+    const Node *copy = rewrite_keep(&r, node);
+    if (!jumps(node)) continue;
+    const Value *value = result(node, 0);
+    if (follows_npu) rewrite_replace(&r, value, excused(b, copy, build_param(b, value->type)));
+    PUSH(arena, results, value);
+  }
+  return build_end(b, rewritten_all(&r, results));
 }
 
 static Status compare_exposed(Arena *arena, Toolchain toolchain, const Region *region, Spelling spelling,

@@ -19,7 +19,7 @@ bool all_finite(Arena *arena, Values values, Blob *const *blobs);
 /* Whether the region has an op, such as a comparison, whose result may jump when its operand is rounded. */
 bool has_jumps(const Region *region);
 
-/* Compiles `region` and compares it with the host on `arguments`. The host takes every jump on the NPU's own operands,
- * which are compared too, so a jump that rounding flipped is no failure. A region that QNN refuses does not agree. */
+/* Compiles `region` and compares it with the host on `arguments`. The host follows the NPU through each jump that
+ * rounding could have flipped, so that is no failure. A region that QNN refuses does not agree. */
 MUST_USE Status agrees_with_host(Arena *arena, Toolchain toolchain, const Region *region, Spelling spelling,
                                  Blob *const *arguments, bool *agrees);

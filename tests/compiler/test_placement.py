@@ -128,7 +128,7 @@ def test_empty_and_scalar_arrays_beside_a_matmul(npu):
 
 def test_only_the_op_that_qnn_refuses_moves_to_the_host(npu):
     def f(x, w):
-        return jax.nn.softmax(x @ w) @ w
+        return jax.nn.softmax(x @ w) @ w.T
 
     with npu.fault("refuse Softmax"):
         check_on_npu(npu, f, X, W, launches=2)

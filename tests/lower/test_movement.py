@@ -63,7 +63,7 @@ def test_dynamic_slices_and_updates_clamp_their_starts(npu, shape, data):
     starts = [np.int32(data.draw(st.integers(-6, 6))) for _ in shape]
 
     def f(x, update, starts):
-        return -lax.dynamic_slice(-x, starts, sizes), -lax.dynamic_update_slice(-x, -update, starts)
+        return jnp.abs(lax.dynamic_slice(-x, starts, sizes)), jnp.abs(lax.dynamic_update_slice(-x, -update, starts))
 
     check_on_npu(npu, f, normal(0, *shape), normal(1, *sizes), starts, placement="all")
 
@@ -73,4 +73,4 @@ def test_dynamic_slices_and_updates_clamp_their_starts(npu, shape, data):
 def test_gather_clamps_its_indices(npu, shape, index_shape, data):
     axis = data.draw(st.integers(0, len(shape) - 1))
     indices = np.asarray(normal(1, *index_shape) * 4, np.int32)
-    check_on_npu(npu, lambda x, i: -jnp.take(-x, i, axis, mode="clip"), normal(0, *shape), indices, placement="all")
+    check_on_npu(npu, lambda x, i: jnp.abs(jnp.take(-x, i, axis, mode="clip")), normal(0, *shape), indices, placement="all")

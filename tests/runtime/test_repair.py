@@ -75,7 +75,7 @@ def test_overflow_that_arrives_in_a_later_call(npu):
 
 def test_an_op_that_rescaling_cannot_save_moves_alone(npu):
     def f(x, w):
-        return jnp.tanh(x @ w + 3000 - 3000) @ w
+        return jnp.tanh(jax.nn.relu(x @ w + 3000) - 3000) @ w
 
     jitted = jax_qnn.jit(f, tune="off")
     for _ in range(3):

@@ -4,6 +4,8 @@ import pytest
 
 from .meter import Meter
 
+pytest.register_assert_rewrite("support.on_npu")
+
 METER = pytest.StashKey[Meter]()
 
 

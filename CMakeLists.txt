@@ -40,7 +40,7 @@ target_link_libraries(core PUBLIC Threads::Threads ${CMAKE_DL_LIBS} m)
 
 # Kernels vectorize, yet round exactly as they are written.
 file(GLOB_RECURSE kernel_sources CONFIGURE_DEPENDS src/host/elementwise/*.c src/host/gemm.c src/host/walk.c
-     src/host/ops/reduce.c src/host/ops/convolution.c src/host/ops/window.c src/host/linalg/dft.c src/base/half.c)
+     src/host/ops/fold.c src/host/ops/convolution.c src/host/ops/window.c src/host/linalg/dft.c src/base/half.c)
 set_source_files_properties(${kernel_sources} PROPERTIES COMPILE_OPTIONS
   "-fopenmp-simd;-fno-math-errno;-fno-trapping-math;$<IF:$<C_COMPILER_ID:GNU>,-fvect-cost-model=dynamic,-Wno-pass-failed>")
 target_compile_options(core PRIVATE -ffp-contract=off)

@@ -10,6 +10,9 @@
 /* Before a loop: its iterations are independent, so it may be vectorized. */
 #define SIMD _Pragma("omp simd")
 
+/* Before a short loop with a fixed count. */
+#define UNROLLED _Pragma("GCC unroll 20")
+
 /* GCC for Windows does not align the stack for AVX. */
 #if defined(__x86_64__) && (!defined(_WIN32) || defined(__clang__))
 #define CPU_MAY_HAVE_AVX2 1

@@ -59,7 +59,9 @@ static void survey_uses(Planner *p, const Region *region) {
     FOR_EACH (value, node->operands) {
       ValueInfo *info = &p->values[value->id];
       info->uses++;
-      info->must_be_stored |= !is_fusible(node);
+      bool is_streamed = value_index == 0 && node->op == OP_REDUCE && reduce_streams_operand(node);
+      info->is_streamed |= is_streamed;
+      info->must_be_stored |= !is_streamed && !is_fusible(node);
       info->is_updated |= may_overwrite_operands(node->op);
     }
   }

@@ -21,7 +21,8 @@ typedef struct {
   Array array;
   Array dense;         /* a dense copy, once someone has needed one; its slot is 0 until then */
   int uses;            /* not counting the elementwise ones that are already planned */
-  bool must_be_stored; /* something other than an elementwise op uses it */
+  bool must_be_stored; /* some use needs it in memory */
+  bool is_streamed;    /* some use reads it as a stream */
   bool is_updated;     /* some op would like to overwrite its memory */
   int pending_depth;   /* above 0 while it waits to be fused: the longest chain of waiting ops that ends in it */
   int fusion, reg;     /* the last fusion that used it, and its register there */

@@ -24,37 +24,10 @@ void frame_close(Frame *frame) {
   if (frame->slots != frame->room) free(frame->slots);
 }
 
-static void slot_make_inline(Slot *slot) {
-  slot->data = slot->inline_bytes;
-  slot->blob = NULL;
-  slot->owns_blob = false;
-}
-
-/* A new reference to the slot's blob, which is the slot's own if it has no more use for it. */
-static Blob *take_blob(Slot *slot, bool is_last) {
-  if (!is_last || !slot->owns_blob) return blob_retain(slot->blob);
-  slot->owns_blob = false;
-  return slot->blob;
-}
-
-void slot_receive(Slot *slot, Slot *slots, Input input) {
-  Slot *from = &slots[input.slot];
-  if (from->blob) {
-    slot_adopt(slot, take_blob(from, input.is_last));
-    return;
-  }
-  slot_make_inline(slot);
-  if (from->data == from->inline_bytes) {
-    memcpy(slot->inline_bytes, from->inline_bytes, INLINE_BYTES);
-  } else {
-    memcpy(slot->inline_bytes, from->data, input.bytes);
-  }
-}
-
 Status frame_export(Frame *frame, Input input, Blob **blob) {
   Slot *slot = &frame->slots[input.slot];
   if (!slot->blob) return blob_create_copy(slot->data, input.bytes, blob);
-  *blob = take_blob(slot, input.is_last);
+  *blob = slot_take_blob(slot, input.is_last);
   return OK;
 }
 
@@ -62,7 +35,7 @@ static bool reuse_input(const Step *step, Slot *slots, const Output *output) {
   FOR_EACH (index, output->reusable) {
     Slot *from = &slots[step->inputs.at[index].slot];
     if (step->inputs.at[index].is_last && from->owns_blob && blob_is_writable(from->blob)) {
-      slot_adopt(&slots[output->slot], take_blob(from, /*is_last=*/true));
+      slot_adopt(&slots[output->slot], slot_take_blob(from, /*is_last=*/true));
       return true;
     }
   }

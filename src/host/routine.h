@@ -5,6 +5,7 @@
 
 #include "host/host.h"
 #include "host/kernel.h"
+#include "host/walk.h"
 
 enum { INLINE_BYTES = 32 };
 
@@ -88,7 +89,7 @@ static inline void slot_release(Slot *slot) {
   slot->owns_blob = false;
 }
 
-/* These three overwrite a slot that owns nothing. */
+/* These overwrite a slot that owns nothing. */
 static inline void slot_adopt(Slot *slot, Blob *blob) {
   slot->data = blob->data;
   slot->blob = blob;
@@ -101,8 +102,29 @@ static inline void slot_borrow(Slot *slot, const Slot *from) {
   slot->owns_blob = false;
 }
 
+static inline void slot_make_inline(Slot *slot) {
+  slot->data = slot->inline_bytes;
+  slot->blob = NULL;
+  slot->owns_blob = false;
+}
+
+/* A new reference to the slot's blob, which is the slot's own if it has no more use for it. */
+static inline Blob *slot_take_blob(Slot *slot, bool is_last) {
+  if (!is_last || !slot->owns_blob) return blob_retain(slot->blob);
+  slot->owns_blob = false;
+  return slot->blob;
+}
+
 /* Gives `slot` the whole array that `input` names among `slots`, to keep after that one is gone. */
-void slot_receive(Slot *slot, Slot *slots, Input input);
+static inline void slot_receive(Slot *slot, Slot *slots, Input input) {
+  Slot *from = &slots[input.slot];
+  if (from->blob) {
+    slot_adopt(slot, slot_take_blob(from, input.is_last));
+  } else {
+    slot_make_inline(slot);
+    copy_element(slot->inline_bytes, from->data, (int64_t)input.bytes);
+  }
+}
 
 /* The same, as a new reference to a blob of just that array. */
 MUST_USE Status frame_export(Frame *frame, Input input, Blob **blob);

@@ -1,5 +1,7 @@
 #include "host/walk.h"
 
+#include <stdalign.h>
+
 #include "base/cpu.h"
 #include "base/parallel.h"
 
@@ -71,16 +73,38 @@ ALWAYS_INLINE void copy_sized(char *to, const char *from, WalkAxis rows, WalkAxi
   }
 }
 
-static void copy_elements(char *to, const char *from, WalkAxis rows, WalkAxis row, int64_t size) {
-  WITH_CONSTANT_SIZE(size, copy_sized, to, from, rows, row)
+static void copy_elements(char *to, const char *from, WalkAxis rows, WalkAxis row,
+                          int64_t size){WITH_CONSTANT_SIZE(size, copy_sized, to, from, rows, row)}
+
+/* Goes through a buffer, so that each cache line is touched once. Rows a power of two apart would evict each other. */
+ALWAYS_INLINE void transpose_sized(char *to, const char *from, int64_t to_pitch, int64_t from_pitch, size_t size) {
+  alignas(64) char tile[TILE * TILE * 16];
+  alignas(64) char turned[TILE * TILE * 16];
+  for (int i = 0; i < TILE; i++) memcpy(tile + i * size * TILE, from + i * from_pitch, TILE * size);
+  for (size_t i = 0; i < TILE; i++) {
+    UNROLLED for (size_t r = 0; r < TILE; r++)
+        memcpy(turned + (r * TILE + i) * size, tile + (i * TILE + r) * size, size);
+  }
+  for (int r = 0; r < TILE; r++) memcpy(to + r * to_pitch, turned + r * size * TILE, TILE * size);
+}
+
+VECTORIZED(transpose_tile, (char *to, const char *from, int64_t to_pitch, int64_t from_pitch, int64_t size),
+           (to, from, to_pitch, from_pitch, size)) {
+  WITH_CONSTANT_SIZE(size, transpose_sized, to, from, to_pitch, from_pitch)
 }
 
 static void copy_tiles(char *to, const char *from, WalkAxis rows, WalkAxis row, int64_t size) {
   for (int64_t r = 0; r < rows.size; r += TILE) {
     for (int64_t i = 0; i < row.size; i += TILE) {
-      copy_elements(to + r * rows.to + i * row.to, from + r * rows.from + i * row.from,
-                    (WalkAxis){MIN(rows.size - r, TILE), rows.from, rows.to},
-                    (WalkAxis){MIN(row.size - i, TILE), row.from, row.to}, size);
+      char *tile_to = to + r * rows.to + i * row.to;
+      const char *tile_from = from + r * rows.from + i * row.from;
+      WalkAxis tile_rows = {MIN(rows.size - r, TILE), rows.from, rows.to};
+      WalkAxis tile_row = {MIN(row.size - i, TILE), row.from, row.to};
+      if (tile_rows.size == TILE && tile_row.size == TILE && row.to == size) {
+        transpose_tile(tile_to, tile_from, rows.to, row.from, size);
+      } else {
+        copy_elements(tile_to, tile_from, tile_rows, tile_row, size);
+      }
     }
   }
 }

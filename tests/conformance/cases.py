@@ -17,7 +17,7 @@ from jax._src.internal_test_util.test_harnesses import all_harnesses
 import jax_qnn  # noqa: F401  (registers the platform)
 from support.meter import Meter
 
-from .compare import as_numpy, difference
+from .compare import INVARIANTS, as_numpy, difference
 
 # The groups whose results are sums, or come from a factorization.
 SUMS = re.compile(
@@ -80,6 +80,8 @@ def judge(harness, cache, meter):
             got = run_on("qnn", harness, args)
     except Exception as error:
         return {"failure": f"{type(error).__name__}: {error}"[:300]}
+    if invariants := INVARIANTS.get(harness.group_name):
+        got, want = invariants(got), invariants(want)
     on_npu = bool(seen and seen.launches)
     return {"failure": difference(got, want, sums=bool(SUMS.match(harness.group_name)), on_npu=on_npu), "npu": on_npu}
 

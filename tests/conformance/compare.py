@@ -20,6 +20,27 @@ def as_numpy(result):
     return [leaf(x) for x in jax.tree.leaves(result)]
 
 
+def _adjoint(x):
+    return np.conj(np.swapaxes(x, -1, -2))
+
+
+def _svd_invariants(results):
+    if len(results) == 1:
+        return results
+    s, u, vh = results
+    product = (u[..., : s.shape[-1]] * s[..., None, :]) @ vh[..., : s.shape[-1], :]
+    return [s, product, _adjoint(u) @ u, vh @ _adjoint(vh)]
+
+
+def _eig_invariants(results):
+    values, *vectors = results
+    return [values, *(v[..., :, None, :] * np.conj(v[..., None, :, :]) for v in vectors)]
+
+
+# Singular vectors and eigenvectors are defined only up to a phase, so these compare what does not depend on it.
+INVARIANTS = {"svd": _svd_invariants, "eig": _eig_invariants}
+
+
 def difference(got, want, *, sums=False, on_npu=False):
     """Describe the first difference between two lists of arrays, or return None.
 

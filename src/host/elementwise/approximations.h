@@ -11,8 +11,7 @@
 /* The highest power's coefficient comes first. */
 ALWAYS_INLINE float horner(float x, const float *coefficients, int count) {
   float sum = coefficients[0];
-#pragma GCC unroll 8
-  for (int i = 1; i < count; i++) sum = fmaf(sum, x, coefficients[i]);
+  UNROLLED for (int i = 1; i < count; i++) sum = fmaf(sum, x, coefficients[i]);
   return sum;
 }
 #define POLYNOMIAL(x, coefficients) horner(x, coefficients, COUNT_OF(coefficients))
@@ -139,6 +138,30 @@ ALWAYS_INLINE float erf_f32(float x) {
                             1.0F};
   float y = x * POLYNOMIAL(x * x, P) / POLYNOMIAL(x * x, Q);
   return fabsf(x) >= 3.832506856900711F ? copysignf(1, x) : y;
+}
+
+/* Up to here, reducing an angle in double precision loses nothing that a float keeps. */
+static const float LARGEST_ANGLE = 1e8F;
+
+/* sin(x + pi * phase), where phase is 0 or 1/2: the Taylor series of what is left after taking whole half turns. */
+ALWAYS_INLINE float sine(float x, double phase) {
+  static const double PI_LOW = 1.2246467991473532e-16; /* pi - M_PI */
+  static const double INVERSE_FACTORIALS[] = {-1 / 1307674368000.0, 1 / 6227020800.0, -1 / 39916800.0, 1 / 362880.0,
+                                              -1 / 5040.0,          1 / 120.0,        -1 / 6.0,        1};
+  double half_turns = nearbyint(fma(x, M_1_PI, phase));
+  double r = fma(phase - half_turns, PI_LOW, fma(phase - half_turns, M_PI, x));
+  double sum = INVERSE_FACTORIALS[0];
+  UNROLLED for (int i = 1; i < COUNT_OF(INVERSE_FACTORIALS); i++) sum = fma(sum, r * r, INVERSE_FACTORIALS[i]);
+  return float_from_bits(float_bits((float)(sum * r)) ^ (uint32_t)(int32_t)half_turns << 31U);
+}
+
+ALWAYS_INLINE float sin_f32(float x) {
+  float y = sine(x, 0);
+  return x == 0 ? x : y;
+}
+
+ALWAYS_INLINE float cos_f32(float x) {
+  return sine(x, 0.5);
 }
 
 /* IEEE 754-2019's maximum and minimum: NaN wins, and -0 is below +0. */

@@ -1,78 +1,13 @@
 #include "host/elementwise/fuse.h"
 
-#include "base/parallel.h"
-#include "host/elementwise/formula.h"
+#include "host/elementwise/fusion.h"
+#include "host/elementwise/stream.h"
 #include "ir/rewrite.h"
 
 enum {
-  LONGEST_CHAIN = 200, /* bounds the recursion, and how long inputs are kept alive */
-  NS_PER_1000_LANES = 100,
+  LONGEST_CHAIN = 200,       /* bounds the recursion, and how long inputs are kept alive */
   LARGE_TRANSPOSE = 1 << 12, /* elements; from here on a tiled copy beats reading across rows */
 };
-
-typedef struct {
-  Walk walk;
-  int reg;
-  bool is_dense;
-} Source;
-
-typedef struct {
-  Formula formula;
-  int64_t count;
-  LIST(Source) sources;
-  LIST(int64_t) output_sizes;
-} Fusion;
-
-typedef struct {
-  const Fusion *fusion;
-  void *const *inputs, *const *outputs;
-} Run;
-
-static void point_at_block(const Run *run, Scratch *scratch, int64_t start, int64_t n, bool is_first) {
-  const Fusion *fusion = run->fusion;
-  for (int i = 0; i < fusion->sources.count; i++) {
-    const Source *source = &fusion->sources.at[i];
-    if (source->is_dense) {
-      scratch->registers[source->reg] = (char *)run->inputs[i] + start * source->walk.element_size;
-    } else if (is_first || !walk_is_uniform(&source->walk)) {
-      void *room = scratch_room(scratch, &fusion->formula, source->reg);
-      scratch->registers[source->reg] = (void *)walk_read(&source->walk, run->inputs[i], start, n, room);
-    }
-  }
-  FOR_EACH (reg, fusion->formula.outputs) {
-    scratch->registers[reg] = (char *)run->outputs[reg_index] + start * fusion->output_sizes.at[reg_index];
-  }
-}
-
-static Status run_blocks(const void *context, int64_t first_block, int64_t end_block) {
-  const Run *run = context;
-  int64_t count = run->fusion->count;
-  Scratch scratch;
-  TRY(scratch_open(&scratch, &run->fusion->formula, MIN(count, BLOCK), /*spare=*/0));
-  for (int64_t block = first_block; block < end_block; block++) {
-    int64_t n = MIN(count - block * BLOCK, BLOCK);
-    point_at_block(run, &scratch, block * BLOCK, n, block == first_block);
-    formula_run(&run->fusion->formula, scratch.registers, n);
-  }
-  scratch_close(&scratch);
-  return OK;
-}
-
-static Status run_fusion(const void *plan, void *const *inputs, void *const *outputs) {
-  const Fusion *fusion = plan;
-  Run run = {fusion, inputs, outputs};
-  if (fusion->count <= BLOCK) return run_blocks(&run, 0, 1);
-  int64_t cost = (int64_t)fusion->formula.registers.count * BLOCK * NS_PER_1000_LANES;
-  return parallel_for((fusion->count + BLOCK - 1) / BLOCK, cost, run_blocks, &run);
-}
-
-/* One instruction on one block of dense inputs, which are then the first registers. It needs no scratch memory. */
-static Status run_one_instruction(const void *plan, void *const *inputs, void *const *outputs) {
-  const Fusion *fusion = plan;
-  const Instruction *at = fusion->formula.code.at;
-  at->kernel(fusion->count, outputs[0], inputs[at->in[0]], inputs[at->in[1]], inputs[at->in[2]], at->detail);
-  return OK;
-}
 
 /* A fusion being planned. */
 typedef struct {
@@ -163,10 +98,7 @@ static void offer_inputs(const Group *group, Output *output, Register written) {
 }
 
 static Step *group_step(const Group *group) {
-  const Fusion *fusion = group->fusion;
-  bool is_trivial = fusion->formula.code.count == 1 && fusion->count <= BLOCK;
-  FOR_EACH (source, fusion->sources) is_trivial &= source.is_dense;
-  Step *step = step_add(group->p, is_trivial ? run_one_instruction : run_fusion, fusion);
+  Step *step = step_add(group->p, fusion_kernel(group->fusion), group->fusion);
   FOR_EACH (input, group->inputs) step_read(group->p, step, input);
   return step;
 }
@@ -223,14 +155,42 @@ Status array_map(Planner *p, const Region *region, const Array *arguments, Array
   return group_finish(&group);
 }
 
-static Status store(Planner *p, const Value *root) {
+static Status store_members(const Group *group) {
+  Planner *p = group->p;
+  Step *step = group_step(group);
+  FOR_EACH (member, group->members) {
+    const ValueInfo *info = &p->values[member->id];
+    if (info->uses > 0) define(p, member, add_output(group, step, info->reg, member->type));
+  }
+  return group_finish(group);
+}
+
+static Group group_of(Planner *p, const Value *root) {
   Group group = group_begin(p, shape_of(root));
   add_value(&group, root);
-  Step *step = group_step(&group);
-  FOR_EACH (member, group.members) {
-    const ValueInfo *info = &p->values[member->id];
-    if (info->uses > 0) define(p, member, add_output(&group, step, info->reg, member->type));
+  return group;
+}
+
+StreamPlan stream_of_array(Planner *p, Array array) {
+  StreamPlan plan = {array.type};
+  PUSH(p->arena, plan.inputs, array_dense(p, array));
+  return plan;
+}
+
+Status stream_of_value(Planner *p, const Value *value, StreamPlan *plan) {
+  if (!p->values[value->id].pending_depth) {
+    *plan = stream_of_array(p, dense_of(p, value));
+    return OK;
   }
+  Group group = group_of(p, value);
+  FOR_EACH (member, group.members) {
+    if (member == value || p->values[member->id].uses == 0) continue;
+    TRY(store_members(&group)); /* a stream has just one output */
+    return stream_of_value(p, value, plan);
+  }
+  formula_output(&group.fusion->formula, p->values[value->id].reg);
+  PUSH(p->arena, group.fusion->output_sizes, (int64_t)dtype_size(dtype_of(value)));
+  *plan = (StreamPlan){value->type, group.fusion, {group.inputs.count, group.inputs.at}};
   return group_finish(&group);
 }
 
@@ -243,5 +203,8 @@ Status plan_elementwise(Planner *p, const Node *node) {
   ValueInfo *info = &p->values[result(node, 0)->id];
   FOR_EACH (value, node->operands)
     info->pending_depth = MAX(info->pending_depth, p->values[value->id].pending_depth + 1);
-  return info->must_be_stored || info->pending_depth >= LONGEST_CHAIN ? store(p, result(node, 0)) : OK;
+  bool waits = !info->must_be_stored && (!info->is_streamed || info->uses == 1);
+  if (waits && info->pending_depth < LONGEST_CHAIN) return OK;
+  Group group = group_of(p, result(node, 0));
+  return store_members(&group);
 }

@@ -26,6 +26,24 @@ static uint64_t reduce_precision(uint64_t bits, int exponent, int mantissa, int6
   return sign | magnitude;
 }
 
+/* Only a row with a huge angle needs libm. */
+#define DEFINE_PERIODIC(name)                                                                                 \
+  UNARY(SCALAR, name##_lanes_f64, double, double, name(x))                                                    \
+  LANE_VECTOR(name##_lanes_f32) {                                                                             \
+    (void)b, (void)c, (void)detail;                                                                           \
+    const float *x = a;                                                                                       \
+    float *y = out;                                                                                           \
+    int is_huge = 0;                                                                                          \
+    for (int64_t i = 0; i < n; i++) is_huge |= !(fabsf(x[i]) <= LARGEST_ANGLE);                               \
+    if (is_huge) {                                                                                            \
+      for (int64_t i = 0; i < n; i++) y[i] = fabsf(x[i]) <= LARGEST_ANGLE ? name##_f32(x[i]) : name##f(x[i]); \
+      return;                                                                                                 \
+    }                                                                                                         \
+    SIMD for (int64_t i = 0; i < n; i++) y[i] = name##_f32(x[i]);                                             \
+  }
+DEFINE_PERIODIC(sin)
+DEFINE_PERIODIC(cos)
+
 #define exp_f64 exp
 #define expm1_f64 expm1
 #define log_f64 log
@@ -55,8 +73,6 @@ static uint64_t reduce_precision(uint64_t bits, int exponent, int mantissa, int6
   UNARY(SCALAR, exp2_##t, T, T, exp2##f(x))                                                        \
   UNARY(SCALAR, log2_##t, T, T, log2##f(x))                                                        \
   UNARY(SCALAR, cbrt_##t, T, T, cbrt##f(x))                                                        \
-  UNARY(SCALAR, sin_##t, T, T, sin##f(x))                                                          \
-  UNARY(SCALAR, cos_##t, T, T, cos##f(x))                                                          \
   UNARY(SCALAR, tan_##t, T, T, tan##f(x))                                                          \
   UNARY(SCALAR, real_##t, T, T, x)                                                                 \
   UNARY(SCALAR, imag_##t, T, T, (void)x, 0)                                                        \
@@ -99,8 +115,8 @@ static uint64_t reduce_precision(uint64_t bits, int exponent, int mantissa, int6
                                        [OP_EXP2] = exp2_##t,                                       \
                                        [OP_LOG2] = log2_##t,                                       \
                                        [OP_CBRT] = cbrt_##t,                                       \
-                                       [OP_SIN] = sin_##t,                                         \
-                                       [OP_COS] = cos_##t,                                         \
+                                       [OP_SIN] = sin_lanes_##t,                                   \
+                                       [OP_COS] = cos_lanes_##t,                                   \
                                        [OP_TAN] = tan_##t,                                         \
                                        [OP_REAL] = real_##t,                                       \
                                        [OP_IMAG] = imag_##t,                                       \

@@ -2,6 +2,7 @@
 #include "host/ops/argmax.h"
 
 #include "base/parallel.h"
+#include "host/ops/fold.h"
 #include "host/ops/sweep.h"
 #include "ir/build.h"
 
@@ -146,7 +147,7 @@ Status plan_argmax(Planner *p, const Node *node, Op extreme) {
   Array initial = array_convert(p, reduction_initial(p, node, 0), dtype);
   Body *body = NEW(p->arena, Body);
   TRY(body_compile(p->arena, extreme_region(p->arena, extreme, dtype), body));
-  Array extremes = array_reduce(p, body, x, INTS(rank - 1), initial);
+  Array extremes = plan_fold(p, body, stream_of_array(p, x), INTS(rank - 1), initial);
 
   const Value *out = result(node, 1);
   Search *search = NEW(p->arena, Search);

@@ -1,12 +1,8 @@
 /* argmax and argmin, which JAX spells as a reduce of values and their positions. */
 #pragma once
 
-#include "host/body.h"
 #include "host/planner.h"
 
 /* Whether the reduce is one that plan_argmax() does quicker than a sweep. Sets `extreme` to OP_MAX or OP_MIN. */
 bool is_argmax(const Planner *p, const Node *node, Op *extreme);
 MUST_USE Status plan_argmax(Planner *p, const Node *node, Op extreme);
-
-/* From reduce.c: folds the ascending `axes`, which are not empty, with a body that is one commutative op. */
-Array array_reduce(Planner *p, const Body *body, Array x, Ints axes, Array initial);

@@ -3,7 +3,7 @@
 #include "host/body.h"
 #include "host/ops/ops.h"
 
-static int64_t read_index(const void *indices, int64_t position, DType dtype) {
+static inline int64_t read_index(const void *indices, int64_t position, DType dtype) {
   switch (dtype) {
     case DT_I32: return ((const int32_t *)indices)[position];
     case DT_U32: return ((const uint32_t *)indices)[position];
@@ -243,7 +243,7 @@ typedef struct {
 } Scatter;
 
 /* Moves `at` to the `i`th window, and says whether all of that lies in the operand. */
-static bool place_window(const Indexing *indexing, const void *indices, int64_t i, Offsets *at) {
+static inline bool place_window(const Indexing *indexing, const void *indices, int64_t i, Offsets *at) {
   FOR_EACH (axis, indexing->axes) {
     int64_t start = read_index(indices, i * indexing->axes.count + axis_index, indexing->dtype);
     if (start < 0 || start > axis.last_start) return false;
@@ -282,6 +282,27 @@ static void scatter_window(const ScatterRun *run, Offsets start) {
   }
 }
 
+/* One element for each index, and one op: a histogram or a segment sum. */
+static Status run_element_scatter(const void *plan, void *const *inputs, void *const *outputs) {
+  const Scatter *scatter = plan;
+  Windows windows = scatter->windows; /* a copy, which the compiler knows that the stores leave alone */
+  int64_t size = scatter->sizes.at[0];
+  LaneKernel kernel = scatter->replaces ? copy_lanes((size_t)size) : scatter->body.kernel;
+  bool adds_floats = kernel == lane_kernel(OP_ADD, DT_F32);
+  for (int64_t i = 0; i < windows.batch.count; i++) {
+    Offsets at = walk_offsets(&windows.batch, i);
+    if (!place_window(&windows.indexing, inputs[1], i, &at)) continue;
+    void *target = (char *)outputs[0] + at.from * size;
+    const void *update = (const char *)inputs[2] + at.to * size;
+    if (adds_floats) {
+      *(float *)target += *(const float *)update;
+    } else {
+      kernel(1, target, scatter->replaces ? update : target, update, NULL, 0);
+    }
+  }
+  return OK;
+}
+
 static Status run_scatter(const void *plan, void *const *inputs, void *const *outputs) {
   const Scatter *scatter = plan;
   const Windows *windows = &scatter->windows;
@@ -312,7 +333,8 @@ Status plan_scatter(Planner *p, const Node *node) {
   }
   Array indices = index_vectors(p, operand(node, count));
   scatter->windows = plan_windows(p, arrays[0], arrays[count].type.shape, indices.type.dtype, 1);
-  Step *step = step_add(p, run_scatter, scatter);
+  bool is_plain = count == 1 && scatter->windows.window.count == 1 && (scatter->replaces || scatter->body.kernel);
+  Step *step = step_add(p, is_plain ? run_element_scatter : run_scatter, scatter);
   FOR_EACH (value, node->results) define(p, value, step_update(p, step, arrays[value_index]));
   step_read(p, step, indices);
   for (int i = 0; i < count; i++) step_read(p, step, arrays[count + i]);

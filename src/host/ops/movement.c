@@ -28,6 +28,7 @@ Array array_iota(Planner *p, DType dtype, int64_t length) {
   Ints shape = ints_copy(p->arena, INTS(length));
   bool is_short = length <= INT32_MAX && dtype_size(dtype) <= sizeof(int32_t);
   Type counted = {is_short ? DT_I32 : DT_I64, shape};
+  if (dtype_is_integer(dtype) && dtype_size(dtype) == dtype_size(counted.dtype)) counted.dtype = dtype;
   return array_convert(p, step_compute(p, is_short ? run_short_count : run_count, shape.at, 0, NULL, counted), dtype);
 }
 

@@ -28,6 +28,7 @@ Status plan_convolution(Planner *p, const Node *node);
 
 /* reduce.c, window.c */
 Status plan_reduce(Planner *p, const Node *node);
+bool reduce_streams_operand(const Node *node);
 Status plan_reduce_window(Planner *p, const Node *node);
 Status plan_select_and_scatter(Planner *p, const Node *node);
 

@@ -36,8 +36,7 @@ static uint64_t threefry(uint64_t key, uint64_t counter) {
   uint32_t keys[] = {low_word(key), high_word(key), low_word(key) ^ high_word(key) ^ 0x1BD11BDAU};
   uint32_t x = low_word(counter) + keys[0];
   uint32_t y = high_word(counter) + keys[1];
-#pragma GCC unroll 20
-  for (uint32_t round = 0; round < 20; round++) {
+  UNROLLED for (uint32_t round = 0; round < 20; round++) {
     x += y;
     y = (y << ROTATIONS[round % 8] | y >> (32 - ROTATIONS[round % 8])) ^ x;
     if (round % 4 < 3) continue;

@@ -68,11 +68,6 @@ static void potrf(Problem *x) {
 static void cholesky(Problem *x) {
   potrf(x);
   size_t n = (size_t)x->n;
-  for (size_t column = 0; column < n; column++) {
-    bool is_lower = x->flags[0] == 'L';
-    void *start = element_at(x, x->array[0], column * n + (is_lower ? 0 : column + 1));
-    memset(start, 0, (is_lower ? column : n - column - 1) * dtype_size(x->dtype));
-  }
   for (size_t i = 0; x->info && i < parts_in(x, n * n); i++) set_part(x, x->array[0], i, NAN);
 }
 

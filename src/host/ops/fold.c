@@ -27,9 +27,9 @@ typedef void (*RowKernel)(void *total, const void *row, int64_t n);
     int64_t done = n / ACCUMULATORS * ACCUMULATORS;                                                                  \
     if (done) {                                                                                                      \
       UNROLLED for (int v = 0; v < 4; v++) {                                                                         \
-        for (int i = 0; i < LANES_OF_TOTALS; i++) sums[v][i] = x[v * LANES_OF_TOTALS + i];                           \
+        for (int i = 0; i < LANES_OF_TOTALS; i++) sums[v][i] = neutral;                                              \
       }                                                                                                              \
-      for (const T *next = x + ACCUMULATORS; next < x + done; next += ACCUMULATORS) {                                \
+      for (const T *next = x; next < x + done; next += ACCUMULATORS) {                                               \
         UNROLLED for (int v = 0; v < 4; v++) {                                                                       \
           for (int i = 0; i < LANES_OF_TOTALS; i++) sums[v][i] = COMBINE(sums[v][i], next[v * LANES_OF_TOTALS + i]); \
         }                                                                                                            \

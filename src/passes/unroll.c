@@ -37,8 +37,8 @@ static const Region *specialise(Arena *arena, const Region *region, Values argum
 typedef LIST(int64_t) Positions;
 
 static Values pick(Arena *arena, Values values, Positions positions) {
-  Values picked = {0};
-  FOR_EACH (position, positions) PUSH(arena, picked, values.at[position]);
+  Values picked = {positions.count, NEW_ARRAY(arena, const Value *, positions.count)};
+  for (int i = 0; i < picked.count; i++) picked.at[i] = values.at[positions.at[i]];
   return picked;
 }
 

@@ -49,7 +49,8 @@ static const Value *simplify_select(Builder *b, const Node *node) {
   const Value *if_false = operand(node, 2);
   if (if_true == if_false || is_splat_of(condition, 1)) return if_true;
   if (is_splat_of(condition, 0)) return if_false;
-  if (made_by(condition, OP_NOT)) return build_select(b, operand(condition->node, 0), if_false, if_true);
+  if (made_by(condition, OP_NOT))
+    return build_select(b, operand(condition->node, 0), operand(node, 2), operand(node, 1));
   if (dtype_of(if_true) == DT_BOOL && is_splat_of(if_false, 0)) return build_binary(b, OP_AND, condition, if_true);
   return NULL;
 }

@@ -33,15 +33,15 @@ const Value *simplify_dynamic_update(Builder *b, const Node *node) {
   Box box;
   if (!match_window(node, 2, shape_of(update), &box)) return NULL;
   for (int axis = rank_of(x) - 1; axis >= 0; axis--) {
-    int64_t start = box.starts.at[axis];
-    int64_t limit = start + box.sizes.at[axis];
-    int64_t size = shape_of(x).at[axis];
+    int64_t head = box.starts.at[axis];
+    int64_t tail = head + box.sizes.at[axis];
     box.starts.at[axis] = 0;
-    box.sizes.at[axis] = size;
-    if (limit - start == size) continue;
+    box.sizes.at[axis] = shape_of(x).at[axis];
+    if (tail - head == box.sizes.at[axis]) continue;
     const Value *band = build_box(b, x, &box);
-    const Value *before = build_slice(b, band, axis, 0, start);
-    update = build_concatenate(b, VALUES(before, update, build_slice(b, band, axis, limit, size)), axis);
+    const Value *before = build_slice(b, band, axis, 0, head);
+    const Value *after = build_slice(b, band, axis, tail, box.sizes.at[axis]);
+    update = build_concatenate(b, VALUES(before, update, after), axis);
   }
   return update;
 }

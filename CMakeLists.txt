@@ -102,3 +102,8 @@ elseif(JAX_QNN_TESTS)
   add_library(read_fuzzer OBJECT tests/fuzz/read_fuzzer.c)
   target_link_libraries(read_fuzzer PRIVATE core)
 endif()
+
+file(GLOB parts CONFIGURE_DEPENDS cmake/parts/*.cmake)
+foreach(part ${parts})
+  include(${part})
+endforeach()

@@ -95,3 +95,5 @@ $(call needs,%): pyproject.toml
 	@mkdir -p $(@D) && $(call requirements,$*) > $@.txt
 	"$(VENV)/bin/python" -m pip install -q --disable-pip-version-check -r $@.txt $(if $(JAX),jax==$(JAX))
 	@touch $@
+
+include $(wildcard mk/*.mk)

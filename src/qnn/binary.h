@@ -1,17 +1,19 @@
 /* What qnn_compile() hands to qnn_session_load(): a header, a port for each input and then each output, and QNN's own
- * context binary, which holds one graph. */
+ * context binary, which holds the graph. */
 #pragma once
 
 #include "qnn/abi.h"
 #include "qnn/graph.h"
 
-#define QNN_GRAPH_NAME "main"
+#define QNN_GRAPH_NAME "main"   /* unless the job names it */
+#define QNN_NODE_PREFIX "node_" /* before its position */
 
-enum { QNN_BINARY_MAGIC = 0x314E514A };
+enum { QNN_BINARY_MAGIC = 0x324E514A, QNN_NAME_SIZE = 64 };
 
 typedef struct {
   uint32_t magic, input_count, output_count, unused;
   uint64_t context_size;
+  char graph_name[QNN_NAME_SIZE];
 } QnnBinaryHeader;
 
 /* A tensor as QNN knows it. */
@@ -36,3 +38,6 @@ static inline AbiTensor qnn_port_tensor(const QnnPort *port) {
                      .rank = port->rank,
                      .shape = port->shape};
 }
+
+/* The first of our nodes that a text of QNN's mentions, or -1. */
+int qnn_node_named_in(const char *text, int node_count);

@@ -7,6 +7,7 @@
 #include <time.h>
 
 #include "base/log.h"
+#include "base/trace.h"
 #include "qnn/finalize.h"
 #include "qnn/worker.h"
 
@@ -86,11 +87,13 @@ static void run_job(const Batch *batch, QnnJob *job, Peer *worker) {
   if (is_cancelled(batch)) return;
   job->status = qnn_graph_check(job->graph, &job->refused_node);
   if (job->status) return;
+  int64_t start = trace_begin();
   if (worker && ensure_worker(worker)) {
     worker_compile(worker, batch->library, batch->target, job, batch->cancelled);
   } else {
     qnn_finalize(batch->library, batch->target, (QnnWeightSource){0}, job);
   }
+  trace_end(start, job->wants_binary ? "QNN compile" : "QNN price", batch->target.chip->name);
 }
 
 /* Runs the oldest job, if there is one that may start. Called with the lock held, and gives it up meanwhile. */

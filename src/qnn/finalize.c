@@ -6,8 +6,6 @@
 #include "qnn/binary.h"
 #include "qnn/quiet.h"
 
-#define NODE_PREFIX "node_"
-
 enum { BEST_OPTIMIZATION = 3 };
 
 static const uint32_t ABI_TYPES[] = {[QNN_FLOAT32] = ABI_FLOAT32,
@@ -107,7 +105,7 @@ static Status add_node(Build *build, int position) {
   const QnnNode *node = &build->job->graph->nodes.at[position];
   Arena *arena = &build->arena;
   AbiNode made = {.version = 1,
-                  .name = arena_printf(arena, NODE_PREFIX "%d", position),
+                  .name = arena_printf(arena, QNN_NODE_PREFIX "%d", position),
                   .package = "qti.aisw",
                   .op = node->op,
                   .params = NEW_ARRAY(arena, AbiParam, node->params.count),
@@ -146,17 +144,6 @@ static void add_up_cost(const AbiFunctions *api, const uint64_t *events, uint32_
   }
 }
 
-/* The first of our nodes that QNN's log lines mention, or -1. */
-static int node_named_in(const char *message, int node_count) {
-  for (const char *at = strstr(message, NODE_PREFIX); at; at = strstr(at + 1, NODE_PREFIX)) {
-    const char *digits = at + strlen(NODE_PREFIX);
-    char *end = NULL;
-    long position = strtol(digits, &end, 10);
-    if (end != digits && position >= 0 && position < node_count) return (int)position;
-  }
-  return -1;
-}
-
 static Status finalize_and_price(Build *build) {
   const AbiFunctions *api = build->api;
   QnnJob *job = build->job;
@@ -165,7 +152,7 @@ static Status finalize_and_price(Build *build) {
   }
   Status status = qnn_check(api->graph_finalize(build->graph, build->profile, NULL), "compile the graph");
   if (status) {
-    job->refused_node = node_named_in(status_message(status), job->graph->nodes.count);
+    job->refused_node = qnn_node_named_in(status_message(status), job->graph->nodes.count);
     return status;
   }
   if (!build->profile) return OK;
@@ -188,7 +175,8 @@ static uint32_t list_ports(const Build *build, QnnRole role, QnnPort *ports) {
 }
 
 static Status save(Build *build) {
-  QnnBinaryHeader header = {QNN_BINARY_MAGIC, list_ports(build, QNN_INPUT, NULL), list_ports(build, QNN_OUTPUT, NULL)};
+  QnnBinaryHeader header = {QNN_BINARY_MAGIC, list_ports(build, QNN_INPUT, NULL), list_ports(build, QNN_OUTPUT, NULL),
+                            .graph_name = QNN_GRAPH_NAME};
   uint64_t capacity = 0;
   TRY(qnn_check(build->api->context_get_binary_size(build->context, &capacity), "measure the context binary"));
   size_t offset = qnn_context_offset(&header);

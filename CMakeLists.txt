@@ -25,6 +25,16 @@ if(JAX_QNN_SANITIZE)
   add_compile_options(-g -fsanitize=${JAX_QNN_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
   add_link_options(-fsanitize=${JAX_QNN_SANITIZE})
 endif()
+if(WIN32)
+  if(MSVC)
+    message(FATAL_ERROR "On Windows, build with MinGW-w64's gcc and Ninja; see docs/devices.md")
+  endif()
+  add_compile_definitions(__USE_MINGW_ANSI_STDIO=1 WIN32_LEAN_AND_MEAN NOGDI)
+  add_link_options(-static) # the threads library goes in, so the binaries need only what Windows has
+  if(CMAKE_C_COMPILER_ID STREQUAL "GNU")
+    add_compile_options(-Wa,-muse-unaligned-vector-move) # gcc does not align Windows's stack for AVX
+  endif()
+endif()
 find_package(Threads REQUIRED)
 
 # Everything below the C API. Each binary links only the parts that it calls.
@@ -36,7 +46,7 @@ add_custom_command(OUTPUT build_id.c DEPENDS ${all_sources} cmake/build_id.cmake
                            -P ${PROJECT_SOURCE_DIR}/cmake/build_id.cmake)
 add_library(core STATIC ${core_sources} ${PROJECT_BINARY_DIR}/build_id.c)
 target_include_directories(core PUBLIC src)
-target_link_libraries(core PUBLIC Threads::Threads ${CMAKE_DL_LIBS} m)
+target_link_libraries(core PUBLIC Threads::Threads ${CMAKE_DL_LIBS} $<$<NOT:$<BOOL:${WIN32}>>:m>)
 
 # Kernels vectorize, yet round exactly as they are written.
 file(GLOB_RECURSE kernel_sources CONFIGURE_DEPENDS src/host/elementwise/*.c src/host/gemm.c src/host/walk.c

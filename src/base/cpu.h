@@ -13,8 +13,7 @@
 /* Before a short loop with a fixed count. */
 #define UNROLLED _Pragma("GCC unroll 20")
 
-/* GCC for Windows does not align the stack for AVX. */
-#if defined(__x86_64__) && (!defined(_WIN32) || defined(__clang__))
+#ifdef __x86_64__
 #define CPU_MAY_HAVE_AVX2 1
 #define TARGET_AVX2 __attribute__((target("avx2,fma,f16c,popcnt")))
 

@@ -5,6 +5,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "base/os.h"
+
 enum { LONGEST_WARNING = 2048 };
 
 typedef struct Warning {
@@ -29,11 +31,11 @@ void log_printf(LogLevel level, const char *format, ...) {
   va_list args;
   va_start(args, format);
   FILE *stream = stderr; /* read once, since qnn/quiet.c may swap it meanwhile */
-  flockfile(stream);
+  os_lock_stream(stream);
   (void)fputs("jax_qnn: ", stream);
   (void)vfprintf(stream, format, args);
   (void)fputc('\n', stream);
-  funlockfile(stream);
+  os_unlock_stream(stream);
   va_end(args);
 }
 

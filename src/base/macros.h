@@ -6,7 +6,11 @@
 #define MAX(a, b) ((a) > (b) ? (a) : (b))
 
 #define MUST_USE __attribute__((warn_unused_result))
+#if defined(_WIN32) && !defined(__clang__) /* where plain `printf` names a dialect without %zu */
+#define PRINTF_LIKE(format_index) __attribute__((format(gnu_printf, format_index, (format_index) + 1)))
+#else
 #define PRINTF_LIKE(format_index) __attribute__((format(printf, format_index, (format_index) + 1)))
+#endif
 
 /* Visits each element of a list, which is any struct with `count` and `at`. `item` is a copy of the element. */
 #define FOR_EACH(item, list)                                                          \

@@ -5,6 +5,7 @@
 #include <stdatomic.h>
 
 #include "base/cpu.h"
+#include "base/os.h"
 
 enum {
   MOST_THREADS = 64,
@@ -68,12 +69,10 @@ static void *worker(void *unused) {
   return unused;
 }
 
-#ifndef _WIN32
 /* A forked child has none of the threads. */
 static void forget_workers(void) {
   pool.width = 1;
 }
-#endif
 
 static void start_workers(void) {
   int wanted = cpu_count();
@@ -82,9 +81,7 @@ static void start_workers(void) {
     if (pthread_create(&thread, NULL, worker, NULL) != 0) break;
     pthread_detach(thread);
   }
-#ifndef _WIN32
-  pthread_atfork(NULL, NULL, forget_workers);
-#endif
+  os_on_fork(forget_workers);
 }
 
 int parallel_width(void) {

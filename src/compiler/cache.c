@@ -2,26 +2,21 @@
  * temporary name and renamed, but not synced: what a power cut leaves of it fails the checksum. */
 #include "compiler/cache.h"
 
-#include <dirent.h>
 #include <errno.h>
-#include <fcntl.h>
 #include <inttypes.h>
-#include <limits.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 #include <time.h>
-#include <unistd.h>
 
 #include "base/build_id.h"
+#include "base/files.h"
 #include "base/log.h"
 #include "target/options.h"
 
 #define SUFFIX ".jaxqnn"
 #define TEMPORARY_SUFFIX ".XXXXXX"
 
-enum { FORMAT_VERSION = 1, NAME_DIGITS = 32, DISK_BLOCK = 4096, ABANDONED_AFTER_SECONDS = 3600 };
+enum { FORMAT_VERSION = 1, NAME_DIGITS = 32, LONGEST_PATH = 4096, DISK_BLOCK = 4096, ABANDONED_AFTER_SECONDS = 3600 };
 
 /* The folder is measured at a process's first write, and again each time that it has written this share of the limit.
  */
@@ -37,7 +32,7 @@ typedef struct {
 
 typedef struct {
   Digest name;
-  char path[PATH_MAX];
+  char path[LONGEST_PATH];
 } Location;
 
 Cache cache_of_process(void) {
@@ -66,13 +61,10 @@ static int64_t size_on_disk(int64_t size) {
 
 /* ---- Reading ---- */
 
-/* NULL unless the file is ours and whole. */
-static Blob *read_entry(FILE *file, Digest name) {
-  struct stat facts;
+/* NULL unless the file is whole. */
+static Blob *read_entry(FILE *file, int64_t size, Digest name) {
   Header header;
-  if (fstat(fileno(file), &facts) || !S_ISREG(facts.st_mode) || facts.st_uid != geteuid()) return NULL;
-  if (fread(&header, sizeof header, 1, file) != 1 || header.size != (uint64_t)facts.st_size - sizeof header)
-    return NULL;
+  if (fread(&header, sizeof header, 1, file) != 1 || header.size != (uint64_t)size - sizeof header) return NULL;
   Blob *blob = NULL;
   status_destroy(blob_create(header.size, &blob));
   if (blob && fread(blob->data, 1, blob->size, file) == blob->size) {
@@ -86,47 +78,36 @@ static Blob *read_entry(FILE *file, Digest name) {
 Blob *cache_get(Cache cache, Digest key) {
   Location location;
   if (!locate(cache, key, &location)) return NULL;
-  int descriptor = open(location.path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-  if (descriptor < 0) return NULL;
-  FILE *file = fdopen(descriptor, "rb");
-  if (!file) {
-    close(descriptor);
-    return NULL;
-  }
-  Blob *blob = read_entry(file, location.name);
+  int64_t size = 0;
+  FILE *file = file_open_own(location.path, &size);
+  if (!file) return NULL;
+  Blob *blob = read_entry(file, size, location.name);
+  (void)fclose(file);
   if (blob) {
-    futimens(descriptor, NULL);
+    file_touch(location.path);
   } else {
     log_printf(LOG_INFO, "ignoring the damaged cache entry %s", location.path);
   }
-  (void)fclose(file);
   return blob;
 }
 
 void cache_remove(Cache cache, Digest key) {
   Location location;
-  if (locate(cache, key, &location)) unlink(location.path);
+  if (locate(cache, key, &location)) file_remove(location.path);
 }
 
 /* ---- Eviction ---- */
 
 typedef struct {
-  const char *name;
-  struct timespec used;
-  int64_t size;
-} Entry;
-
-typedef struct {
-  DIR *folder;
+  const char *folder;
   int64_t room;
   Arena arena;
 } Trimming;
 
 static int newest_first(const void *a, const void *b) {
-  struct timespec x = ((const Entry *)a)->used;
-  struct timespec y = ((const Entry *)b)->used;
-  int64_t order = x.tv_sec != y.tv_sec ? y.tv_sec - x.tv_sec : y.tv_nsec - x.tv_nsec;
-  return (order > 0) - (order < 0);
+  int64_t x = ((const FolderEntry *)a)->modified_ns;
+  int64_t y = ((const FolderEntry *)b)->modified_ns;
+  return (y > x) - (y < x);
 }
 
 /* The user may have named a folder that holds other things. */
@@ -136,24 +117,17 @@ static bool is_our_name(const char *name) {
 
 static Status remove_oldest(void *context) {
   Trimming *trimming = context;
-  int folder = dirfd(trimming->folder);
-  LIST(Entry) entries = {0};
-  for (const struct dirent *found; (found = readdir(trimming->folder));) {
-    const char *name = found->d_name;
-    struct stat facts;
-    if (!is_our_name(name) || fstatat(folder, name, &facts, AT_SYMLINK_NOFOLLOW)) continue;
-    size_t extra = strlen(name) - NAME_DIGITS - strlen(SUFFIX);
-    if (!extra) {
-      PUSH(&trimming->arena, entries,
-           (Entry){arena_printf(&trimming->arena, "%s", name), facts.st_mtim, facts.st_size});
-    } else if (extra == strlen(TEMPORARY_SUFFIX) && time(NULL) - facts.st_mtime > ABANDONED_AFTER_SECONDS) {
-      unlinkat(folder, name, 0);
-    }
-  }
-  if (entries.count) qsort(entries.at, (size_t)entries.count, sizeof(Entry), newest_first);
+  FolderEntries entries = folder_list(&trimming->arena, trimming->folder);
+  if (entries.count) qsort(entries.at, (size_t)entries.count, sizeof(FolderEntry), newest_first);
   FOR_EACH (entry, entries) {
-    trimming->room -= size_on_disk(entry.size);
-    if (trimming->room < 0) unlinkat(folder, entry.name, 0);
+    if (!is_our_name(entry.name)) continue;
+    size_t extra = strlen(entry.name) - NAME_DIGITS - strlen(SUFFIX);
+    if (!extra) trimming->room -= size_on_disk(entry.size);
+    int64_t age = time(NULL) - (entry.modified_ns / 1000000000);
+    bool is_abandoned = extra == strlen(TEMPORARY_SUFFIX) && age > ABANDONED_AFTER_SECONDS;
+    if (is_abandoned || (!extra && trimming->room < 0)) {
+      file_remove(arena_printf(&trimming->arena, "%s/%s", trimming->folder, entry.name));
+    }
   }
   return OK;
 }
@@ -163,31 +137,15 @@ static void make_room(Cache cache, int64_t size) {
   int64_t before = atomic_fetch_add(&written, size);
   int64_t period = MAX(cache.limit_bytes / TRIMS_PER_LIMIT, 1);
   if (before && before / period == (before + size) / period) return;
-  Trimming trimming = {opendir(cache.folder), cache.limit_bytes - size};
-  if (!trimming.folder) return;
+  Trimming trimming = {cache.folder, cache.limit_bytes - size};
   status_destroy(arena_guard(remove_oldest, &trimming));
   arena_clear(&trimming.arena);
-  closedir(trimming.folder);
 }
 
 /* ---- Writing ---- */
 
-/* Makes the folders on the way to a file. A failure shows when the file is made. */
-static void make_folders(char *path) {
-  for (char *slash = strchr(path + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
-    *slash = '\0';
-    mkdir(path, S_IRWXU);
-    *slash = '/';
-  }
-}
-
-/* Closes the descriptor. */
-static bool write_entry(int descriptor, Header header, const void *data) {
-  FILE *file = fdopen(descriptor, "wb");
-  if (!file) {
-    close(descriptor);
-    return false;
-  }
+/* Closes the file. */
+static bool write_entry(FILE *file, Header header, const void *data) {
   bool is_written =
       fwrite(&header, sizeof header, 1, file) == 1 && (!header.size || fwrite(data, header.size, 1, file));
   return !fclose(file) && is_written;
@@ -197,15 +155,16 @@ void cache_put(Cache cache, Digest key, const void *data, size_t size) {
   Location location;
   int64_t footprint = size_on_disk((int64_t)(sizeof(Header) + size));
   if (!locate(cache, key, &location) || footprint > cache.limit_bytes) return;
-  make_folders(location.path);
+  file_make_folders(location.path);
   make_room(cache, footprint);
   char temporary[sizeof location.path + sizeof TEMPORARY_SUFFIX];
   (void)snprintf(temporary, sizeof temporary, "%s" TEMPORARY_SUFFIX, location.path);
-  int descriptor = mkostemp(temporary, O_CLOEXEC);
-  if (descriptor >= 0 && write_entry(descriptor, header_for(location.name, data, size), data) &&
-      !rename(temporary, location.path)) {
+  FILE *file = file_create_unique(temporary);
+  bool was_created = file != NULL;
+  if (file && write_entry(file, header_for(location.name, data, size), data) &&
+      file_replace(temporary, location.path)) {
     return;
   }
   log_printf(LOG_INFO, "cannot write to the cache in %s: %s", cache.folder, strerror(errno));
-  if (descriptor >= 0) unlink(temporary);
+  if (was_created) file_remove(temporary);
 }

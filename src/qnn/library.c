@@ -5,17 +5,19 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "base/dynamic.h"
+#include "base/files.h"
 #include "base/log.h"
+#include "base/os.h"
 #include "qnn/quiet.h"
 #include "target/folders.h"
 
 enum { LONGEST_LINE = 512, LONGEST_ERRORS = 1536 };
 
-static const char *const FILE_NAMES[] = {
-    [BACKEND_HTP] = "libQnnHtp.so", [BACKEND_GPU] = "libQnnGpu.so", [BACKEND_CPU] = "libQnnCpu.so"};
+static const char *const FILE_NAMES[] = {[BACKEND_HTP] = OS_LIBRARY_NAME("QnnHtp"),
+                                         [BACKEND_GPU] = OS_LIBRARY_NAME("QnnGpu"),
+                                         [BACKEND_CPU] = OS_LIBRARY_NAME("QnnCpu")};
 
 static const char HOW_TO_FIX[] =
     "Install Qualcomm's libraries with `pip install onnxruntime-qnn`, or set QNN_SDK_ROOT to a QAIRT SDK, or "
@@ -90,8 +92,8 @@ static Status find_folder(void *context) {
   if (!search->root) return status_error(STATUS_NOT_FOUND, "neither an SDK nor the onnxruntime-qnn package was found");
   const char *const folders[] = {search->root, sdk_library_folder(&search->arena, search->root)};
   for (int i = 0; i < COUNT_OF(folders) && folders[i]; i++) {
-    if (access(arena_printf(&search->arena, "%s/%s", folders[i], search->file), F_OK)) continue;
-    search->folder = realpath(folders[i], NULL);
+    if (!path_exists(arena_printf(&search->arena, "%s/%s", folders[i], search->file))) continue;
+    search->folder = strdup(path_absolute(&search->arena, folders[i]));
     return search->folder ? OK : status_out_of_memory();
   }
   return status_error(STATUS_NOT_FOUND, "tried %s/%s, and the folders that an SDK there has for this machine",

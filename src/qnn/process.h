@@ -1,4 +1,4 @@
-/* Starting a worker process and exchanging bytes with it. All that depends on the operating system is here. */
+/* Starting a worker process and exchanging bytes with it.  */
 #pragma once
 
 #include <stdatomic.h>
@@ -12,14 +12,18 @@ enum { PEER_LAST_WORDS = 512 };
 /* The process at the other end of a channel. Zero-initialised, it stands for none. One thread at a time. */
 typedef struct {
   int pid;
+#ifdef _WIN32
+  void *channel, *printing, *process, *job;
+#else
   int channel;
-  int printing;                 /* a child's standard output and error, which go to the debug log; or -1 */
+  int printing; /* a child's standard output and error, which go to the debug log; or -1 */
+#endif
   const atomic_bool *cancelled; /* may be NULL; once true, sending and receiving fail */
   char last_words[PEER_LAST_WORDS];
 } Peer;
 
 /* Starts the program `name`, which stands in the same folder as the binary that holds this code. The child is out of
- * reach of the terminal's signals, and dies with the calling thread. */
+ * reach of the terminal's signals, and dies with the calling thread (on Windows, with this process). */
 MUST_USE Status peer_start(const char *name, Peer *child);
 
 /* For that program: prepares the process, and returns its parent. */
@@ -31,6 +35,9 @@ MUST_USE Status peer_receive(Peer *peer, void *data, size_t size);
 
 /* Ends the child, and returns how it ended, with the last that it printed. */
 MUST_USE Status peer_stop(Peer *child);
+
+/* For the two implementations: logs what the child printed, and keeps the last line. */
+void peer_note_printing(Peer *child, char *text);
 
 /* How many cores this process may run on. */
 int process_core_count(void);

@@ -3,7 +3,8 @@
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdlib.h>
-#include <time.h>
+
+#include "base/os.h"
 
 typedef struct Listening {
   struct Listening *next;
@@ -31,7 +32,7 @@ static void note_fork(void) {
 }
 
 static void watch_for_forks(void) {
-  (void)pthread_atfork(NULL, NULL, note_fork);
+  os_on_fork(note_fork);
 }
 
 Status check_not_forked(void) {
@@ -100,13 +101,10 @@ Status event_await(Event *event) {
 
 bool event_wait_for(Event *event, int milliseconds) {
   if (event_is_ready(event)) return true;
-  struct timespec deadline = {0};
-  (void)clock_gettime(CLOCK_REALTIME, &deadline);
-  long long nanoseconds = deadline.tv_nsec + milliseconds * 1000000LL;
-  deadline.tv_sec += (time_t)(nanoseconds / 1000000000);
-  deadline.tv_nsec = (long)(nanoseconds % 1000000000);
+  double deadline = os_seconds() + (milliseconds / 1e3);
   pthread_mutex_lock(&lock);
-  while (!event->is_finished && pthread_cond_timedwait(&some_event_finished, &lock, &deadline) == 0) {
+  while (!event->is_finished && milliseconds > 0 && os_wait_for(&some_event_finished, &lock, milliseconds)) {
+    milliseconds = (int)((deadline - os_seconds()) * 1e3);
   }
   pthread_mutex_unlock(&lock);
   return event->is_finished;

@@ -1,7 +1,7 @@
 #include "target/folders.h"
 
-#include <stdlib.h>
-#include <unistd.h>
+#include "base/files.h"
+#include "base/os.h"
 
 #ifdef _WIN32
 static const char SYSTEM_LIBRARY[] = "QnnSystem.dll";
@@ -23,14 +23,14 @@ static const char CACHE_VARIABLE[] = "XDG_CACHE_HOME";
 const char *sdk_library_folder(Arena *arena, const char *root) {
   for (int i = 0; root && *root && i < COUNT_OF(SDK_FOLDERS); i++) {
     const char *folder = arena_printf(arena, "%s/%s", root, SDK_FOLDERS[i]);
-    if (access(arena_printf(arena, "%s/%s", folder, SYSTEM_LIBRARY), R_OK) == 0) return folder;
+    if (path_exists(arena_printf(arena, "%s/%s", folder, SYSTEM_LIBRARY))) return folder;
   }
   return NULL;
 }
 
 const char *user_cache_folder(Arena *arena) {
-  const char *cache = getenv(CACHE_VARIABLE);
-  if (cache && *cache) return arena_printf(arena, "%s/jax_qnn", cache);
-  const char *home = getenv("HOME");
-  return home && *home ? arena_printf(arena, "%s/.cache/jax_qnn", home) : NULL;
+  const char *cache = os_variable(arena, CACHE_VARIABLE);
+  if (cache) return arena_printf(arena, "%s/jax_qnn", cache);
+  const char *home = os_variable(arena, "HOME");
+  return home ? arena_printf(arena, "%s/.cache/jax_qnn", home) : NULL;
 }

@@ -8,10 +8,9 @@
 #include <strings.h>
 
 #include "base/log.h"
+#include "base/os.h"
 #include "base/text.h"
 #include "target/folders.h"
-
-extern char **environ; /* NOLINT(readability-redundant-declaration): only some C libraries declare it */
 
 static const char VARIABLE_PREFIX[] = "JAX_QNN_";
 enum { LARGEST_VTCM_MB = 1024 };
@@ -101,15 +100,15 @@ static char *variable_name(Arena *arena, OptionId id) {
 static const char *ambient_value(Arena *arena, OptionId id) {
   const char *fixed = fixed_values[id];
   if (fixed) return fixed;
-  const char *variable = getenv(variable_name(arena, id));
+  const char *variable = os_variable(arena, variable_name(arena, id));
   const char *value = trimmed(arena, variable ? variable : "");
   return *value ? value : OPTIONS[id].fallback;
 }
 
 static Status check_variables(Arena *arena) {
-  for (char **entry = environ; entry && *entry; entry++) {
-    if (strncmp(*entry, VARIABLE_PREFIX, strlen(VARIABLE_PREFIX)) != 0) continue;
-    const char *name = arena_printf(arena, "%.*s", (int)strcspn(*entry, "="), *entry);
+  Strings names = os_variable_names(arena);
+  FOR_EACH (name, names) {
+    if (strncmp(name, VARIABLE_PREFIX, strlen(VARIABLE_PREFIX)) != 0) continue;
     Text valid = {arena};
     bool is_known = false;
     for (OptionId id = 0; id < OPTION_FROZEN; id++) {
@@ -241,7 +240,7 @@ static Status find_folder_guarded(void *context) {
   FolderSearch *search = context;
   const char *folder = ambient_value(&search->arena, search->id);
   if (search->id == OPTION_LIBRARY_DIR) {
-    if (!folder) folder = sdk_library_folder(&search->arena, getenv("QNN_SDK_ROOT"));
+    if (!folder) folder = sdk_library_folder(&search->arena, os_variable(&search->arena, "QNN_SDK_ROOT"));
     if (!folder) folder = fallback_library_dir;
   } else if (!folder) {
     folder = user_cache_folder(&search->arena);

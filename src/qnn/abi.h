@@ -141,7 +141,7 @@ typedef struct {
   void *slots_22_to_23[2];
   AbiResult (*tensor_create)(AbiHandle graph, AbiTensor *tensor);
   AbiResult (*log_create)(AbiLogCallback callback, uint32_t level, AbiHandle *log);
-  void *slot_26;
+  AbiResult (*log_set_level)(AbiHandle log, uint32_t level);
   AbiResult (*log_free)(AbiHandle log);
   AbiResult (*profile_create)(AbiHandle backend, uint32_t level, AbiHandle *profile);
   void *slot_29;

@@ -17,7 +17,8 @@ enum { LONGEST_LINE = 512, LONGEST_ERRORS = 1536 };
 
 static const char *const FILE_NAMES[] = {[BACKEND_HTP] = OS_LIBRARY_NAME("QnnHtp"),
                                          [BACKEND_GPU] = OS_LIBRARY_NAME("QnnGpu"),
-                                         [BACKEND_CPU] = OS_LIBRARY_NAME("QnnCpu")};
+                                         [BACKEND_CPU] = OS_LIBRARY_NAME("QnnCpu"),
+                                         [BACKEND_IR] = OS_LIBRARY_NAME("QnnIr")};
 
 static const char HOW_TO_FIX[] =
     "Install Qualcomm's libraries with `pip install onnxruntime-qnn`, or set QNN_SDK_ROOT to a QAIRT SDK, or "
@@ -37,6 +38,7 @@ static Device *htp_devices;
 /* QNN's own threads log too, so the errors have a lock to themselves. */
 static pthread_mutex_t errors_lock = PTHREAD_MUTEX_INITIALIZER;
 static char errors[LONGEST_ERRORS];
+static QnnListener listener; /* under the same lock */
 
 /* QAIRT 2.51 logs "unexpected GraphHtpSettings option 66" as an error for every graph. */
 static bool is_harmless(const char *line) {
@@ -51,12 +53,22 @@ static void on_log(const char *format, uint32_t level, uint64_t time, va_list ar
   while (length > 0 && (line[length - 1] == '\n' || line[length - 1] == ' ')) line[--length] = '\0';
   if (length <= 0) return;
   log_printf(LOG_DEBUG, "QNN: %s", line);
+  pthread_mutex_lock(&errors_lock);
+  if (listener.hear) listener.hear(listener.context, line);
+  pthread_mutex_unlock(&errors_lock);
   if (level != ABI_LOG_ERROR || is_harmless(line)) return;
   const char *text = line + strspn(line, " ");
   if (!strncmp(text, "<E> ", strlen("<E> "))) text += strlen("<E> ");
   pthread_mutex_lock(&errors_lock);
   size_t used = strlen(errors);
   if (!strstr(errors, text)) (void)snprintf(errors + used, sizeof errors - used, "\n  %s", text);
+  pthread_mutex_unlock(&errors_lock);
+}
+
+void qnn_listen(const QnnLibrary *library, QnnListener next) {
+  library->api->log_set_level(library->log, next.hear || log_is_on(LOG_DEBUG) ? ABI_LOG_INFO : ABI_LOG_ERROR);
+  pthread_mutex_lock(&errors_lock);
+  listener = next;
   pthread_mutex_unlock(&errors_lock);
 }
 

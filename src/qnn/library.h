@@ -27,3 +27,10 @@ MUST_USE Status qnn_check(AbiResult result, const char *action);
 
 /* The device that stands for `chip`, or NULL for a backend without devices. It lasts until the process ends. */
 MUST_USE Status qnn_library_device(const QnnLibrary *library, const Chip *chip, AbiHandle *device);
+
+/* Passes each line that QNN logs, down to its level "info", to `hear`, until it is called with a zeroed listener. */
+typedef struct {
+  void (*hear)(void *context, const char *line);
+  void *context;
+} QnnListener;
+void qnn_listen(const QnnLibrary *library, QnnListener next);

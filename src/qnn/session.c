@@ -3,9 +3,11 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/trace.h"
 #include "qnn/binary.h"
 #include "qnn/library.h"
 #include "qnn/quiet.h"
+#include "qnn/timing.h"
 
 struct QnnSession {
   const QnnLibrary *library;
@@ -32,7 +34,8 @@ static bool read_header(const Blob *binary, QnnBinaryHeader *header) {
   return header->magic == QNN_BINARY_MAGIC && offset <= binary->size && header->context_size <= binary->size - offset;
 }
 
-static Status load_context(QnnSession *session, const Chip *chip, const void *bytes, uint64_t size) {
+static Status load_context(QnnSession *session, const Chip *chip, const void *bytes, const QnnBinaryHeader *header) {
+  uint64_t size = header->context_size;
   const QnnLibrary *library = session->library;
   AbiHandle device = NULL;
   AbiHandle context = NULL;
@@ -40,7 +43,7 @@ static Status load_context(QnnSession *session, const Chip *chip, const void *by
   TRY(qnn_check(library->api->context_create_from_binary(library->backend, device, NULL, bytes, size, &context, NULL),
                 "load the context binary"));
   session->context = context;
-  return qnn_check(library->api->graph_retrieve(context, QNN_GRAPH_NAME, &session->graph), "find the graph");
+  return qnn_check(library->api->graph_retrieve(context, header->graph_name, &session->graph), "find the graph");
 }
 
 Status qnn_session_load(QnnTarget target, const Blob *binary, QnnSession **session) {
@@ -58,9 +61,8 @@ Status qnn_session_load(QnnTarget target, const Blob *binary, QnnSession **sessi
 
   qnn_enter();
   quiet_begin();
-  Status status = made->tensors
-                      ? load_context(made, target.chip, bytes + qnn_context_offset(&header), header.context_size)
-                      : status_out_of_memory();
+  Status status = made->tensors ? load_context(made, target.chip, bytes + qnn_context_offset(&header), &header)
+                                : status_out_of_memory();
   quiet_end();
   qnn_leave();
   if (status) {
@@ -103,7 +105,10 @@ Status qnn_session_execute(QnnSession *session, const void *const *inputs, void 
   AbiTensor *out = in + in_count;
   uint32_t out_count =
       bind(session->ports + session->input_count, session->output_count, (const void *const *)outputs, out);
-  AbiResult result = session->library->api->graph_execute(session->graph, in, in_count, out, out_count, NULL, NULL);
+  int64_t start = trace_begin();
+  AbiResult result =
+      session->library->api->graph_execute(session->graph, in, in_count, out, out_count, qnn_launch_profile(), NULL);
+  trace_end(start, "QNN execute", NULL);
   Status status = qnn_check(result, "run the graph");
   qnn_leave();
   return status;

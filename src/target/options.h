@@ -6,7 +6,8 @@
 #include "base/status.h"
 #include "target/chips.h"
 
-typedef enum { BACKEND_HTP, BACKEND_GPU, BACKEND_CPU } Backend;
+/* The last runs nothing, so it is no option: it writes a graph as a DLC file. */
+typedef enum { BACKEND_HTP, BACKEND_GPU, BACKEND_CPU, BACKEND_IR } Backend;
 typedef enum { PLACEMENT_AUTO, PLACEMENT_ALL, PLACEMENT_STRICT, PLACEMENT_HOST } Placement;
 typedef enum { VERIFY_FIRST, VERIFY_ALWAYS, VERIFY_OFF } Verify;
 typedef enum { TUNE_QUICK, TUNE_FULL, TUNE_OFF } Tune;

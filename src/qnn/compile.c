@@ -2,11 +2,8 @@
  * for a while, and then both end. */
 #include "qnn/compile.h"
 
-#include <errno.h>
-#include <pthread.h>
-#include <time.h>
-
 #include "base/log.h"
+#include "base/os.h"
 #include "base/trace.h"
 #include "qnn/finalize.h"
 #include "qnn/worker.h"
@@ -44,17 +41,12 @@ static void forget_lanes(void) {
 }
 
 static void watch_for_forks(void) {
-  pthread_atfork(NULL, NULL, forget_lanes);
+  os_on_fork(forget_lanes);
 }
 
 /* Returns false if nothing changed in that time. */
-static bool wait_for_change(long milliseconds) {
-  enum { KILO = 1000, MEGA = KILO * KILO, GIGA = MEGA * KILO };
-  struct timespec until;
-  clock_gettime(CLOCK_REALTIME, &until);
-  long long nanoseconds = until.tv_nsec + ((long long)milliseconds * MEGA);
-  until = (struct timespec){until.tv_sec + (time_t)(nanoseconds / GIGA), (long)(nanoseconds % GIGA)};
-  return pthread_cond_timedwait(&pool.changed, &pool.lock, &until) != ETIMEDOUT;
+static bool wait_for_change(int milliseconds) {
+  return os_wait_for(&pool.changed, &pool.lock, milliseconds);
 }
 
 static bool is_cancelled(const Batch *batch) {

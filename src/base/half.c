@@ -90,6 +90,19 @@ VECTORIZED(raise_half_peak, (int16_t * peak, const Half *values, size_t count), 
   *peak = most;
 }
 
+VECTORIZED(trim_floats, (float *values, size_t count), (values, count)) {
+  for (size_t i = 0; i < count; i++) values[i] = float_from_bits(float_bits(values[i]) & ~3U);
+}
+
+float floats_trim_peak(float *values, size_t count) {
+  int32_t peak = 0;
+  for (size_t i = 0; i < count; i += CHUNK) {
+    trim_floats(values + i, MIN(count - i, CHUNK));
+    raise_float_peak(&peak, values + i, MIN(count - i, CHUNK));
+  }
+  return float_from_bits((uint32_t)peak);
+}
+
 float floats_peak(const float *values, size_t count) {
   int32_t peak = 0;
   raise_float_peak(&peak, values, count);

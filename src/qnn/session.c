@@ -84,6 +84,10 @@ void qnn_session_destroy(QnnSession *session) {
   free(session);
 }
 
+Backend qnn_session_backend(const QnnSession *session) {
+  return session->library->kind;
+}
+
 /* Points `tensors` at the caller's memory, and returns how many of the ports the graph has. */
 static uint32_t bind(const QnnPort *ports, uint32_t count, const void *const *data, AbiTensor *tensors) {
   uint32_t bound = 0;

@@ -44,13 +44,22 @@ static Blob *to_bfloat16(Arena *arena, const Blob *floats) {
   return narrow;
 }
 
+/* As convert_floats(). The HTP's float32 outputs are float16 values plus one or two ulps, so its 1 would not equal 1.
+ */
+static float convert_output(Arena *arena, Backend backend, Blob **blob, QnnType from, QnnType to) {
+  bool is_noisy = backend == BACKEND_HTP && from == QNN_FLOAT32 && to == QNN_FLOAT32;
+  return is_noisy ? floats_trim_peak((*blob)->data, (*blob)->size / sizeof(float))
+                  : convert_floats(arena, blob, from, to);
+}
+
 /* Brings an output of the graph to the type of `value`. Returns false if it is saturated. */
-static bool finish_result(Arena *arena, Blob **blob, QnnType from, const Value *value, double factor) {
+static bool finish_result(Arena *arena, Backend backend, Blob **blob, QnnType from, const Value *value, double factor) {
   if (dtype_of(value) == DT_BOOL) {
     for (uint8_t *flag = (*blob)->data, *end = flag + (*blob)->size; flag < end; flag++) *flag = *flag != 0;
     return true;
   }
-  if (!(convert_floats(arena, blob, from, factor == 1 ? float_type(value) : QNN_FLOAT32) < NPU_LARGEST)) return false;
+  QnnType to = factor == 1 ? float_type(value) : QNN_FLOAT32;
+  if (!(convert_output(arena, backend, blob, from, to) < NPU_LARGEST)) return false;
   if (factor != 1) {
     for (float *x = (*blob)->data, *end = x + elements_of(value); x < end; x++) *x = (float)(*x * factor);
     if (dtype_of(value) == DT_F16) (void)convert_floats(arena, blob, QNN_FLOAT32, QNN_FLOAT16);
@@ -90,15 +99,17 @@ Status npu_graph_run(Arena *arena, const NpuGraph *graph, Blob *const *arguments
 
   run->outcome = RUN_OUT_OF_DOMAIN;
   for (int i = 0; i < lowered->checks.count; i++) {
-    float extreme = 0;
-    floats_from_halves(&extreme, outputs[results.count + i], 1);
+    Blob **check = &run->results[results.count + i];
+    (void)convert_floats(arena, check, tensors[results.count + i].type, QNN_FLOAT32);
+    float extreme = *(const float *)(*check)->data;
     run->failed_check = &lowered->checks.at[i];
     if (!(extreme >= run->failed_check->low && extreme <= run->failed_check->high)) return OK;
   }
   run->outcome = RUN_SATURATED;
+  Backend backend = qnn_session_backend(graph->candidate->session);
   for (int i = 0; i < results.count; i++) {
-    if (!finish_result(arena, &run->results[i], tensors[i].type, results.at[i], result_factors ? result_factors[i] : 1))
-      return OK;
+    double factor = result_factors ? result_factors[i] : 1;
+    if (!finish_result(arena, backend, &run->results[i], tensors[i].type, results.at[i], factor)) return OK;
   }
   run->outcome = RUN_CLEAN;
   return OK;

@@ -1,0 +1,1 @@
+"""Random programs, run with placement=all and placement=host."""

@@ -16,24 +16,29 @@ static void mark_needed(bool *is_needed, Values values) {
   FOR_EACH (value, values) is_needed[before_views(value)->id] = true;
 }
 
-const Region *region_cut(Arena *arena, const Region *region, int start, int stop) {
-  bool *is_needed_later = NEW_ARRAY(arena, bool, region->value_count);
-  mark_needed(is_needed_later, region->results);
-  for (int i = stop; i < region->nodes.count; i++) {
-    if (!is_light(region->nodes.at[i])) mark_needed(is_needed_later, region->nodes.at[i]->operands);
+/* By value id, whether a result, or a node from `position` on, needs it. */
+static const bool *needed_from(Arena *arena, const Region *region, int position) {
+  bool *is_needed = NEW_ARRAY(arena, bool, region->value_count);
+  mark_needed(is_needed, region->results);
+  for (int i = position; i < region->nodes.count; i++) {
+    if (!is_light(region->nodes.at[i])) mark_needed(is_needed, region->nodes.at[i]->operands);
   }
+  return is_needed;
+}
+
+const Region *region_cut(Arena *arena, const Region *region, int start, int stop) {
+  const bool *enters = needed_from(arena, region, start);
+  const bool *leaves = needed_from(arena, region, stop);
   Rewriter part = rewrite_begin(arena, region, NULL);
   FOR_EACH (param, region->params) rewrite_replace(&part, param, build_param(&part.builder, param->type));
   Values results = {0};
   for (int i = 0; i < stop; i++) {
     const Node *node = region->nodes.at[i];
     const Value *value = result(node, 0);
-    if (i < start && !is_light(node)) {
-      rewrite_replace(&part, value, build_param(&part.builder, value->type));
-      continue;
-    }
     rewrite_keep(&part, node);
-    if (!is_light(node) && is_needed_later[value->id]) PUSH(arena, results, rewritten(&part, value));
+    if (is_light(node)) continue;
+    if (i < start && enters[value->id]) rewrite_replace(&part, value, build_param(&part.builder, value->type));
+    if (i >= start && leaves[value->id]) PUSH(arena, results, rewritten(&part, value));
   }
   return region_prune(arena, build_end(&part.builder, results));
 }
@@ -47,7 +52,8 @@ Status find_first_failure(Arena *arena, const Region *region, Trial trial, void 
   for (int low = 0, high = suspects.count; low < high;) {
     int middle = (low + high) / 2;
     bool fails = false;
-    TRY(trial(context, region_cut(arena, region, 0, suspects.at[middle]->id + 1), &fails));
+    int cut = suspects.at[middle]->id + 1;
+    TRY(trial(context, region_cut(arena, region, 0, cut), region_cut(arena, region, cut, region->nodes.count), &fails));
     if (fails) {
       *culprit = suspects.at[middle];
       high = middle;

@@ -5,6 +5,7 @@
 #include "compiler/cut.h"
 #include "compiler/tuner.h"
 #include "ir/print.h"
+#include "lower/respell.h"
 #include "passes/passes.h"
 #include "passes/precompute.h"
 
@@ -89,7 +90,8 @@ static Status require_all_on_npu(const Placed *placed) {
   return OK;
 }
 
-static Status is_refused(void *planner, const Region *part, bool *fails) {
+static Status is_refused(void *planner, const Region *part, const Region *rest, bool *fails) {
+  (void)rest;
   Planner *p = planner;
   Arena *scratch = arena_child(p->arena);
   Candidate candidate = {part};
@@ -108,6 +110,19 @@ static Status ban_layer(Planner *p, const Node *node, uint64_t key, const char *
                                         op_name(node->op), why));
 }
 
+static bool split_attention(Rewriter *rewriter, const Node *node) {
+  if (node->op != OP_ATTENTION) return false;
+  Chooser chooser = {rewriter->builder.arena};
+  return rewrite_replace(
+      rewriter, result(node, 0),
+      respell_attention(&rewriter->builder, &chooser, node, rewritten_all(rewriter, node->operands)));
+}
+
+static void adopt_region(Planner *p, const Region *prepared) {
+  p->prepared = prepared;
+  number_nodes(p, &(Map){0}, prepared);
+}
+
 /* Bans the op that a graph was refused for. QNN would refuse its like too, but a constant's range is the op's own. */
 static Status ban_culprit(Planner *p, const Plan *plan, const Candidate *graph, bool bans_all) {
   if (bans_all) {
@@ -124,6 +139,10 @@ static Status ban_culprit(Planner *p, const Plan *plan, const Candidate *graph, 
     layer = culprit->location.layer;
   }
   const Node *source = plan->placed.layers.at[layer].node;
+  if (source->op == OP_ATTENTION) { /* its products may yet stay on the NPU */
+    adopt_region(p, simplify(p->arena, rewrite_region(p->arena, p->prepared, split_attention, NULL)));
+    return OK;
+  }
   bool is_own_fault = graph->lowered.layer_out_of_range >= 0;
   return ban_layer(p, source, is_own_fault ? narrow_key(p, source) : op_key(source), graph->refusal);
 }
@@ -157,8 +176,8 @@ static Status attempt(Planner *p, Arena *arena, bool is_last_resort, Plan *plan,
 }
 
 Status plan_make(Arena *arena, const PlanRequest *request, Blob *const *frozen, Plan *plan) {
-  Planner p = {arena, request, prepare(arena, request->module->main, frozen)};
-  number_nodes(&p, &(Map){0}, p.prepared);
+  Planner p = {arena, request};
+  adopt_region(&p, prepare(arena, request->module->main, frozen));
   Arena *work = arena_child(arena);
   bool is_done = false;
   for (int round = 0; !is_done; round++) {

@@ -30,12 +30,12 @@ static const Blob *evaluate_weights(Lowering *l, const Value *constant) {
 }
 
 /* Qualcomm's compiler usually lays an array out better when it also casts it, so float32 is the first guess. */
-static QnnType type_at_edge(Lowering *l, const char *question, const Value *value, bool prefers_half) {
+static QnnType type_at_edge(Lowering *l, const char *question, const Value *value, bool is_half) {
   enum { SMALLEST_WORTH_ASKING = 1024 };
   if (!dtype_is_float(dtype_of(value))) return dtype_of(value) == DT_BOOL ? QNN_BOOL : QNN_INT32;
   int64_t size = elements_of(value);
-  bool is_other = size >= SMALLEST_WORTH_ASKING && choose(&l->chooser, question, INTS(size), 2);
-  return prefers_half != is_other ? QNN_FLOAT16 : QNN_FLOAT32;
+  return is_half || (size >= SMALLEST_WORTH_ASKING && choose(&l->chooser, question, INTS(size), 2)) ? QNN_FLOAT16
+                                                                                                    : QNN_FLOAT32;
 }
 
 QnnTensorId bring_in(Lowering *l, const Value *in_prelude, Ints shape) {

@@ -152,6 +152,8 @@ void lower_norm(Lowering *l, const Node *node) {
   FOR_EACH (axis, axes) dims_push(&inner_order, ints_find(norm.axes, axis));
   int64_t width = size_of_axes(input, norm.axes);
   QnnTensorId rows = as_rows(l, view_of(l, input), shape_of(input), VIEW(order), width);
+  /* QAIRT 2.51's RmsNorm is wrong, with no error, for narrow rows at rank 3 and more. */
+  if (node->op == OP_RMS_NORM) rows = emit_reshape(e, rows, INTS(elements_of(input) / width, width));
   QnnTensorId scale = coefficients(l, norm.scale, VIEW(inner_order), width, 1);
   QnnTensorId bias = coefficients(l, norm.bias, VIEW(inner_order), width, 0);
   Params params = PARAMS(scalar_param("epsilon", QNN_FLOAT32, norm.epsilon),

@@ -135,16 +135,21 @@ void lower_reduce_window(Lowering *l, const Node *node) {
   int64_t channels = size_of_axes(input, channel);
   QnnTensorId x = arrange(l, input, VIEW(order), INTS(images, from.at[0], from.at[1], channels));
   bool is_sum = combiner_of(node) == OP_ADD;
+  double count = (double)ints_product(VIEW(window));
+  double excess = is_sum && !fuse_division(l, node, count) ? count : 1; /* of the result over the average */
+  Ints shape = INTS(images, to.at[0], to.at[1], channels);
   Params params =
-      PARAMS(list_param(e, "filter_size", VIEW(window)), list_param(e, "stride", VIEW(strides)),
+      PARAMS(list_param(e, "stride", VIEW(strides)),
              table_param(e, "pad_amount", QNN_UINT32, INTS(low.at[0], high.at[0], low.at[1], high.at[1]), 2),
-             scalar_param("count_pad_for_edges", QNN_BOOL, true));
-  params.count -= !is_sum;
-  x = emit(e, is_sum ? "PoolAvg2d" : "PoolMax2d", IDS(x), params, QNN_FLOAT16,
-           INTS(images, to.at[0], to.at[1], channels));
-  if (is_sum && !fuse_division(l, node, (double)ints_product(VIEW(window)))) {
-    x = emit_like(e, "ElementWiseMultiply", IDS(x, float_constant(l, (double)ints_product(VIEW(window)), INTS(1))),
-                  NO_PARAMS);
+             list_param(e, "filter_size", VIEW(window)), scalar_param("count_pad_for_edges", QNN_BOOL, true));
+  if (is_sum && ints_all_are(VIEW(strides), 1) && !ints_all_are(VIEW(to), 1)) {
+    /* QAIRT 2.51's PoolAvg2d is wrong at stride 1 for most padded windows, even if the padding is an op of its own. */
+    QnnTensorId kernel = float_constant(l, excess / count, INTS(window.at[0], window.at[1], 1, channels));
+    x = emit(e, "DepthWiseConv2d", IDS(x, kernel), (Params){2, params.at}, QNN_FLOAT16, shape);
+  } else {
+    params.count -= !is_sum;
+    x = emit(e, is_sum ? "PoolAvg2d" : "PoolMax2d", IDS(x), params, QNN_FLOAT16, shape);
+    if (excess != 1) x = emit_like(e, "ElementWiseMultiply", IDS(x, float_constant(l, excess, INTS(1))), NO_PARAMS);
   }
   define_result(l, node, x, VIEW(order));
 }

@@ -100,20 +100,6 @@ static bool is_transposed(const Convolution *c) {
   return dilates && c->groups == 1 && c->kernel->is_constant;
 }
 
-static const Value *strided_slice(Builder *b, const Value *x, int axis, int64_t start, int64_t count, int64_t stride) {
-  Dims starts = dims_filled(rank_of(x), 0);
-  Dims strides = dims_filled(rank_of(x), 1);
-  Dims limits = dims_from(shape_of(x));
-  Dims shape = limits;
-  starts.at[axis] = start;
-  strides.at[axis] = stride;
-  limits.at[axis] = start + (count - 1) * stride + 1;
-  shape.at[axis] = count;
-  Attrs attrs =
-      ATTRS(INTS_ATTR(STARTS, VIEW(starts)), INTS_ATTR(LIMITS, VIEW(limits)), INTS_ATTR(STRIDES, VIEW(strides)));
-  return build_op(b, OP_SLICE, VALUES(x), attrs, (Type){dtype_of(x), VIEW(shape)});
-}
-
 /* Keeps to rank 4: each output depth becomes an image, whose features are those of all the depths that it reads. */
 static void fold_depth(Builder *b, Convolution *c) {
   pad_explicitly(b, c, 0);

@@ -7,6 +7,8 @@
 /* A constant factor of at most this marks the step of an optimizer or a solver. */
 static const double LARGEST_SMALL_STEP = 0.1;
 
+static const char NEAR_A_POLE[] = "a logarithm or a division needs the digits of its result near 0 or 1";
+
 typedef struct {
   const Region *region;
   PlacementRules rules;
@@ -14,6 +16,7 @@ typedef struct {
   const char **refusals;
   bool *feeds_product; /* by node id: a matmul or convolution that the NPU could take depends on it */
   bool *is_step;       /* by node id: it only scales the increment of some state */
+  unsigned *poles;     /* by node id: how its result reaches an op that magnifies errors near zero */
 } Policy;
 
 double node_multiply_adds(const Node *node) {
@@ -73,13 +76,55 @@ static bool is_parameter_or_decayed(const Value *value) {
   return !value->node;
 }
 
+/* A logarithm or a divisor is reached as it is, after some arithmetic, or (a logarithm only) even after a sum. */
+enum { POLE_DIRECTLY = 1, POLE_SHIFTED = 2, POLE_SUMMED = 4 };
+
+static unsigned poles_of_operand(const Policy *p, const Node *node, int position) {
+  unsigned own = p->rules.takes_all && !p->refusals[node->id] ? 0 : ~0U; /* the NPU checks its own domains */
+  unsigned later = p->poles[node->id];
+  switch (node->op) {
+    case OP_LOG:
+    case OP_LOG2: return own & (POLE_DIRECTLY | POLE_SHIFTED | POLE_SUMMED);
+    case OP_LOG1P: return own & POLE_SHIFTED;
+    case OP_RSQRT: return own & (POLE_DIRECTLY | POLE_SHIFTED);
+    case OP_DIVIDE: return position == 0 ? later : own & (POLE_DIRECTLY | POLE_SHIFTED);
+    case OP_ABS:
+    case OP_CONVERT:
+    case OP_MULTIPLY:
+    case OP_NEGATE:
+    case OP_SELECT: return later;
+    case OP_ADD:
+    case OP_CLAMP:
+    case OP_FMA:
+    case OP_MAX:
+    case OP_MIN:
+    case OP_SUBTRACT: return later & ~(unsigned)POLE_DIRECTLY;
+    case OP_MEAN:
+    case OP_REDUCE: return later & POLE_SUMMED ? POLE_SHIFTED | POLE_SUMMED : 0;
+    default: return op_is(node->op, OP_MOVES) ? later : 0;
+  }
+}
+
+/* Float16 rounds a probability near 0 or 1 to just that, and log(p) or log(1 - p) would then be infinite. */
+static bool saturates_before_pole(const Policy *p, const Node *node) {
+  bool saturates = node->op == OP_SOFTMAX || node->op == OP_LOGISTIC || node->op == OP_TANH || node->op == OP_ERF;
+  FOR_EACH (value, node->operands) {
+    saturates |= value->node && p->verdicts[value->node->id].reason == NEAR_A_POLE && !node_multiply_adds(node);
+  }
+  return p->poles[node->id] & (saturates ? POLE_SHIFTED : node->op == OP_EXP ? POLE_DIRECTLY : 0);
+}
+
 static void look_ahead(Policy *p, Arena *arena) {
   const int *uses = region_count_uses(arena, p->region);
   for (int i = p->region->nodes.count - 1; i >= 0; i--) {
     const Node *node = p->region->nodes.at[i];
     bool is_product = !p->refusals[i] && node_multiply_adds(node) > 0;
-    FOR_EACH (value, node->operands) {
-      if (value->node) p->feeds_product[value->node->id] |= is_product || p->feeds_product[i];
+
+    for (int position = 0; position < node->operands.count; position++) {
+      const Node *source = operand(node, position)->node;
+      if (!source) continue;
+      p->feeds_product[source->id] |= is_product || p->feeds_product[i];
+      p->poles[source->id] |= poles_of_operand(p, node, position);
     }
     for (int side = 0; (node->op == OP_ADD || node->op == OP_SUBTRACT) && side < 2; side++) {
       const Value *step = operand(node, 1 - side);
@@ -121,6 +166,7 @@ static bool is_safe_to_end_with(const Policy *p, const Node *node) {
 
 static const char *reason_for_host(const Policy *p, const Node *node) {
   if (p->refusals[node->id]) return p->refusals[node->id];
+  if (saturates_before_pole(p, node)) return NEAR_A_POLE;
   if (p->rules.takes_all || node_multiply_adds(node) > 0) return NULL;
   bool follows_npu = false;
   FOR_EACH (value, node->operands) follows_npu |= is_on_npu(p, value);
@@ -135,7 +181,7 @@ static const char *reason_for_host(const Policy *p, const Node *node) {
  * rounding. */
 static bool can_be_copied(const Policy *p, const Node *node) {
   if (is_constant(node)) return true;
-  if (p->refusals[node->id]) return false;
+  if (p->refusals[node->id] || saturates_before_pole(p, node)) return false;
   if (node->op == OP_CONVERT) return dtype_of(operand(node, 0)) == DT_F16 && dtype_is_float(dtype_of(result(node, 0)));
   return op_is_view(node->op) || op_is(node->op, OP_RAISED) || node->op == OP_TANH || node->op == OP_LOGISTIC;
 }
@@ -181,7 +227,8 @@ const Verdict *decide_places(Arena *arena, const Region *region, PlacementRules 
               NEW_ARRAY(arena, Verdict, count),
               NEW_ARRAY(arena, const char *, count),
               NEW_ARRAY(arena, bool, count),
-              NEW_ARRAY(arena, bool, count)};
+              NEW_ARRAY(arena, bool, count),
+              NEW_ARRAY(arena, unsigned, count)};
   FOR_EACH (node, region->nodes) {
     p.refusals[node->id] =
         is_constant(node) ? "its operands are constant, so it is computed once" : rules.refusal(rules.context, node);

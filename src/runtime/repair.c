@@ -47,8 +47,9 @@ static Status judge(Call *call, const Variant *variant, Error error, bool *is_so
   if (*is_sound || !has_jumps(candidate->region)) return OK;
   *is_sound = launch->verified && launch->request.options->verify != VERIFY_ALWAYS && error.typical <= WRONG_ERROR;
   if (*is_sound) return OK;
-  return agrees_with_host(&call->arena, toolchain_for(&launch->request), candidate->region, candidate->spelling,
-                          rescaled_arguments(call, &variant->rescaled), is_sound);
+  Comparison comparison = {toolchain_for(&launch->request), candidate->region, candidate->spelling,
+                           rescaled_arguments(call, &variant->rescaled)};
+  return agrees_with_host(&call->arena, comparison, is_sound);
 }
 
 static Status find_magnitudes(Call *call, const float **magnitudes) {
@@ -112,12 +113,13 @@ static Status try_rescaling(Call *call, Error before, bool *is_adopted) {
                     "values here leave float16's range, so the NPU now holds them rescaled by powers of two.");
 }
 
-static Status diverges(void *context, const Region *part, bool *fails) {
+static Status diverges(void *context, const Region *part, const Region *rest, bool *fails) {
   Call *call = context;
   const Launch *launch = call->launch;
   bool agrees = false;
-  TRY(agrees_with_host(&call->arena, toolchain_for(&launch->request), part, launch->variant.candidate->spelling,
-                       call->inputs, &agrees));
+  Comparison comparison = {toolchain_for(&launch->request), part, launch->variant.candidate->spelling, call->inputs,
+                           rest};
+  TRY(agrees_with_host(&call->arena, comparison, &agrees));
   *fails = !agrees;
   return OK;
 }

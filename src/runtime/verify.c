@@ -56,7 +56,8 @@ Error measure_error(Arena *arena, Values values, const Run *run, Blob *const *ex
 
 static bool jumps(const Node *node) {
   if (result(node, 0)->is_constant) return false;
-  bool tests_for_zero = node->op == OP_CONVERT && dtype_of(result(node, 0)) == DT_BOOL && dtype_is_float(dtype_of(operand(node, 0)));
+  bool tests_for_zero =
+      node->op == OP_CONVERT && dtype_of(result(node, 0)) == DT_BOOL && dtype_is_float(dtype_of(operand(node, 0)));
   return node->op == OP_COMPARE || node->op == OP_FLOOR || node->op == OP_CEIL || node->op == OP_SIGN || tests_for_zero;
 }
 
@@ -100,34 +101,48 @@ static const Region *expose_jumps(Arena *arena, const Region *region, bool follo
   return build_end(b, rewritten_all(&r, results));
 }
 
-static Status compare_exposed(Arena *arena, Toolchain toolchain, const Region *region, Spelling spelling,
-                              Blob *const *arguments, bool *agrees) {
+/* The `arguments` of `region`, then `more`, as many as `taker` has parameters. */
+static Blob **extended(Arena *arena, const Region *taker, const Region *region, Blob *const *arguments, Blob **more) {
+  Blob **all = NEW_ARRAY(arena, Blob *, taker->params.count);
+  int count = region->params.count;
+  for (int i = 0; i < taker->params.count; i++) all[i] = i < count ? arguments[i] : more[i - count];
+  return all;
+}
+
+/* Whether the host's results for the rest move only a little when it goes on from the NPU's. */
+static Status rest_agrees(Arena *arena, const Comparison *c, Blob **from_npu, Blob **from_host, bool *agrees) {
+  Run run = {RUN_CLEAN};
+  Blob **expected = NULL;
+  TRY(host_call_once(arena, c->rest, extended(arena, c->rest, c->region, c->arguments, from_npu), &run.results));
+  TRY(host_call_once(arena, c->rest, extended(arena, c->rest, c->region, c->arguments, from_host), &expected));
+  *agrees = !all_finite(arena, c->rest->results, expected) ||
+            (all_finite(arena, c->rest->results, run.results) &&
+             measure_error(arena, c->rest->results, &run, expected).largest <= WRONG_ERROR);
+  return OK;
+}
+
+static Status compare_exposed(Arena *arena, const Comparison *c, bool *agrees) {
   Candidate *candidate = NEW(arena, Candidate);
-  *candidate = (Candidate){expose_jumps(arena, region, false), spelling};
-  TRY(candidate_compile(arena, toolchain, candidate));
+  *candidate = (Candidate){expose_jumps(arena, c->region, false), c->spelling};
+  TRY(candidate_compile(arena, c->toolchain, candidate));
   if (candidate->refusal) return OK;
   NpuGraph *graph = NULL;
   Run run;
   TRY(npu_graph_create(arena, candidate, &graph));
-  TRY(npu_graph_run(arena, graph, arguments, NULL, &run));
+  TRY(npu_graph_run(arena, graph, c->arguments, NULL, &run));
   if (run.outcome != RUN_CLEAN) return OK;
-  const Region *reference = expose_jumps(arena, region, true);
-  Blob **extended = NEW_ARRAY(arena, Blob *, reference->params.count);
-  for (int i = 0; i < reference->params.count; i++) {
-    extended[i] =
-        i < region->params.count ? arguments[i] : run.results[region->results.count + i - region->params.count];
-  }
+  const Region *reference = expose_jumps(arena, c->region, true);
+  Blob **jumped = run.results + c->region->results.count;
   Blob **expected = NULL;
-  TRY(host_call_once(arena, reference, extended, &expected));
+  TRY(host_call_once(arena, reference, extended(arena, reference, c->region, c->arguments, jumped), &expected));
   *agrees = measure_error(arena, reference->results, &run, expected).largest <= WRONG_ERROR;
-  return OK;
+  return *agrees && c->rest && !has_jumps(c->rest) ? rest_agrees(arena, c, run.results, expected, agrees) : OK;
 }
 
-Status agrees_with_host(Arena *arena, Toolchain toolchain, const Region *region, Spelling spelling,
-                        Blob *const *arguments, bool *agrees) {
+Status agrees_with_host(Arena *arena, Comparison comparison, bool *agrees) {
   Arena *scratch = arena_child(arena);
   *agrees = false;
-  Status status = compare_exposed(scratch, toolchain, region, spelling, arguments, agrees);
+  Status status = compare_exposed(scratch, &comparison, agrees);
   arena_clear(scratch);
   return status;
 }

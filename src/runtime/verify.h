@@ -19,7 +19,15 @@ bool all_finite(Arena *arena, Values values, Blob *const *blobs);
 /* Whether the region has an op, such as a comparison, whose result may jump when its operand is rounded. */
 bool has_jumps(const Region *region);
 
-/* Compiles `region` and compares it with the host on `arguments`. The host follows the NPU through each jump that
- * rounding could have flipped, so that is no failure. A region that QNN refuses does not agree. */
-MUST_USE Status agrees_with_host(Arena *arena, Toolchain toolchain, const Region *region, Spelling spelling,
-                                 Blob *const *arguments, bool *agrees);
+typedef struct {
+  Toolchain toolchain;
+  const Region *region;
+  Spelling spelling;
+  Blob *const *arguments;
+  const Region *rest; /* what follows the region, as region_cut() gives it; may be NULL */
+} Comparison;
+
+/* Compiles the region and compares it with the host. The host follows the NPU through each jump that rounding could
+ * have flipped, so that is no failure. A region that QNN refuses does not agree, nor does one whose rounding the rest
+ * magnifies into a wrong result. */
+MUST_USE Status agrees_with_host(Arena *arena, Comparison comparison, bool *agrees);

@@ -19,7 +19,7 @@ def test_a_tuned_graph_is_cheaper_and_right(npu):
 def test_other_weights_of_the_same_shape_need_no_second_search(npu):
     x = normal(0, 64, 320)
     assert check_on_npu(npu, dense, x, weights(1, 320, 256), tune="quick").compiles > 4
-    assert check_on_npu(npu, dense, x, weights(2, 320, 256), tune="quick").compiles == 1
+    assert check_on_npu(npu, lambda *args: dense(*args), x, weights(2, 320, 256), tune="quick").compiles == 1
 
 
 def test_a_second_process_compiles_nothing(npu, run_python):

@@ -1,6 +1,6 @@
 """Compares placement=all with placement=host on random programs.
 
-    python -m differential.compare --count 5000
+python -m differential.compare --count 5000
 """
 
 import argparse

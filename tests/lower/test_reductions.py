@@ -52,7 +52,9 @@ def test_norms_over_any_axes(npu, drawn_input, centres, frozen):
 
 
 @drawn(12)
-@given(st.booleans(), st.sampled_from(["NWC", "NHWC", "NCHW", "HW"]), st.integers(2, 3), st.integers(1, 2), st.booleans())
+@given(
+    st.booleans(), st.sampled_from(["NWC", "NHWC", "NCHW", "HW"]), st.integers(2, 3), st.integers(1, 2), st.booleans()
+)
 def test_pooling(npu, takes_maximum, layout, window, stride, pads):
     def along_image(size):
         return [size if axis in "HW" else 1 for axis in layout]
@@ -62,6 +64,23 @@ def test_pooling(npu, takes_maximum, layout, window, stride, pads):
         return lax.reduce_window(x, *pool, along_image(window), along_image(stride), "SAME" if pads else "VALID")
 
     check_strict(npu, f, normal(0, *[{"N": 2, "C": 3, "H": 7, "W": 6}[axis] for axis in layout]) - 4)
+
+
+@pytest.mark.parametrize(
+    ("window", "strides"), [((2, 3), (1, 1)), ((4, 4), (1, 1)), ((1, 3), (1, 1)), ((3, 4), (2, 2)), ((3, 1), (2, 2))]
+)
+@pytest.mark.parametrize("pool", [(-np.inf, lax.max), (0.0, lax.add)])
+def test_windows_that_the_npu_s_own_pools_get_wrong(npu, window, strides, pool):
+    check_strict(
+        npu, lambda x: lax.reduce_window(x, *pool, (1, *window, 1), (1, *strides, 1), "SAME"), normal(0, 1, 10, 11, 5)
+    )
+
+
+@pytest.mark.parametrize("shape", [(2, 64, 16), (20, 4, 32), (2, 4, 32, 8)])
+def test_rms_norm_of_narrow_rows(npu, shape):
+    assert check_strict(
+        npu, lambda x: x * lax.rsqrt(jnp.square(x).mean(-1, keepdims=True) + 0.1), normal(0, *shape)
+    ).ops["RmsNorm"]
 
 
 @pytest.mark.parametrize(("tokens", "heads", "key_heads"), [(5, 4, 4), (1, 6, 2), (128, 8, 8), (7, 3, 1)])

@@ -147,5 +147,29 @@ def test_gather_indices_out_of_range(npu):
 
 
 def test_weights_out_of_range_keep_their_matmul_on_the_host(npu):
-    seen = check_warns_once(npu, lambda x, big, w: jnp.tanh(x @ big * 1e-7) @ w, (X, 1e7 * W + 1, W), "out of the NPU's range")
+    seen = check_warns_once(
+        npu, lambda x, big, w: jnp.tanh(x @ big * 1e-7) @ w, (X, 1e7 * W + 1, W), "out of the NPU's range"
+    )
     assert seen.launches == 1
+
+
+@pytest.mark.parametrize("placement", ["auto", "all"])
+@pytest.mark.parametrize(
+    "loss",
+    [
+        lambda z: jnp.log(jax.nn.softmax(z)),
+        lambda z: jnp.log((jax.nn.softmax(z) * jnp.eye(64, 256)).sum(1)),
+        lambda z: jnp.log(1 - jax.nn.sigmoid(z / 3)),
+        lambda z: jnp.log(jnp.exp(jnp.minimum(z, 0))),
+    ],
+)
+def test_a_logarithm_of_a_tiny_probability(npu, placement, loss):
+    def f(x, eye):
+        return loss(x @ eye)
+
+    x = drawn_from(-20, 0, 25)
+    jitted = jax_qnn.jit(f, tune="off", placement=placement)
+    for _ in range(3):
+        got, seen, _ = call(npu, jitted, x, EYE)
+        assert seen.launches
+        assert_close(got, on_cpu(f, x, EYE))

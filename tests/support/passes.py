@@ -68,7 +68,7 @@ def bytecode(jaxpr, arguments):
     """What JAX would send a plugin for `jaxpr`, whose closed-over arrays are the first of the `arguments`."""
     count = len(jaxpr.constvars)
     f = jax.jit(lambda *flat: jax.core.eval_jaxpr(jaxpr, flat[:count], *flat[count:]), keep_unused=True)
-    module = f.trace(*arguments).lower(lowering_platforms=("cpu",)).compiler_ir()
+    module = f.trace(*arguments).lower(lowering_platforms=("qnn",)).compiler_ir()
     return _jax.mlir.serialize_portable_artifact(mlir.module_to_bytecode(module), stablehlo.get_current_version(), True)
 
 

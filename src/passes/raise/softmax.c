@@ -130,9 +130,16 @@ static bool add_term(Terms *terms, View view, double factor) {
   return true;
 }
 
+/* An argument, or where(mask, a, b) of two constants. */
+static bool is_given_or_chosen(const Value *value) {
+  const Node *select = value->is_constant ? NULL : made_by(value, OP_SELECT);
+  return !value->node || (select && operand(select, 1)->is_constant && operand(select, 2)->is_constant);
+}
+
 /* The bias of a dense layer is better left with its product, so a constant one is taken only from attention scores. */
 static bool is_bias_of(const View *bias, const View *x) {
   if (leads_to_scores(x, 0)) return true;
+  if (is_product(x->value->node) && is_given_or_chosen(bias->value)) return true;
   return access_repeats(&bias->access) && !access_repeats(&x->access) &&
          !(bias->value->is_constant && is_product(x->value->node));
 }

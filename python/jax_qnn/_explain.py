@@ -25,14 +25,14 @@ def explain(f: Callable[..., Any], /, *args: Any, **options: Any) -> Report:
         jitted = as_qnn_function(f, options).specialize(args, {})
         # Tracing may run other computations, so it comes before the diversion, and the call finds it done.
         jitted.trace(*args)
-        extension.divert_to_report()
+        extension.capture_next_call()
         failure = None
         try:
             jitted(*args)
         except Exception as error:
             failure = error
         finally:
-            report = extension.take_report()
+            report = extension.take_call()
     if not report:
         raise failure or ValueError("explain needs concrete arguments, and a function that runs on the qnn device")
     return Report.from_json(_native.read_report(report, jax.errors.JaxRuntimeError))

@@ -12,7 +12,7 @@ from pathlib import Path
 
 PLUGIN_PATH = Path(__file__).parent / "lib" / f"jax_qnn_plugin.{'dll' if sys.platform == 'win32' else 'so'}"
 
-_EXTENSION_VERSION = 2
+_EXTENSION_VERSION = 3
 _POLL_MILLISECONDS = 100
 _Status = c_void_p
 
@@ -58,8 +58,9 @@ class Extension(ctypes.Structure):
         ("deliver_warnings", CFUNCTYPE(None)),
         ("set_callback_handler", CFUNCTYPE(None, c_void_p)),
         ("all_work", CFUNCTYPE(_Status, POINTER(c_void_p))),
-        ("divert_to_report", CFUNCTYPE(None)),
-        ("take_report", CFUNCTYPE(c_void_p)),
+        ("capture_next_call", CFUNCTYPE(None)),
+        ("take_call", CFUNCTYPE(c_void_p)),
+        ("report", CFUNCTYPE(_Status, c_void_p, POINTER(c_void_p))),
         ("wait_for", CFUNCTYPE(c_bool, c_void_p, c_int)),
         ("read", CFUNCTYPE(_Status, c_void_p, POINTER(c_char_p))),
         ("release", CFUNCTYPE(None, c_void_p)),
@@ -118,9 +119,11 @@ def wait_for_all_work() -> None:
         extension().deliver_warnings()
 
 
-def read_report(report: int, error_type: type[Exception]) -> str:
-    """Consumes what `take_report` gave."""
-    with _finished(report):
+def read_report(call: int, error_type: type[Exception]) -> str:
+    """Consumes what `take_call` gave."""
+    report = c_void_p()
+    check(extension().report(call, report))
+    with _finished(report.value):
         json = c_char_p()
         check(extension().read(report, json), error_type)
         return (json.value or b"").decode(errors="replace")

@@ -40,7 +40,7 @@ static const Region *traced(Arena *arena, const char *pass, const Region *region
   return region;
 }
 
-static const Region *prepare(Arena *arena, const Region *region, Blob *const *frozen) {
+const Region *plan_prepare(Arena *arena, const Region *region, Blob *const *frozen) {
   region = traced(arena, "freezing", simplify(arena, freeze(arena, region, frozen)));
   region = traced(arena, "unrolling", simplify(arena, unroll(arena, region)));
   region = traced(arena, "raising", simplify(arena, raise_ops(arena, region)));
@@ -177,7 +177,7 @@ static Status attempt(Planner *p, Arena *arena, bool is_last_resort, Plan *plan,
 
 Status plan_make(Arena *arena, const PlanRequest *request, Blob *const *frozen, Plan *plan) {
   Planner p = {arena, request};
-  adopt_region(&p, prepare(arena, request->module->main, frozen));
+  adopt_region(&p, plan_prepare(arena, request->module->main, frozen));
   Arena *work = arena_child(arena);
   bool is_done = false;
   for (int round = 0; !is_done; round++) {

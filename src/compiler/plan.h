@@ -25,6 +25,9 @@ bool may_use_npu(const Module *module, const Options *options);
 
 Toolchain toolchain_for(const PlanRequest *request);
 
+/* The passes before placement. `frozen` is as below. */
+const Region *plan_prepare(Arena *arena, const Region *region, Blob *const *frozen);
+
 /* `frozen` has a blob or NULL for each argument, and outlives the plan. An op that QNN refuses is banned and left to
  * the host; with placement=strict, any op on the host is an error. */
 MUST_USE Status plan_make(Arena *arena, const PlanRequest *request, Blob *const *frozen, Plan *plan);

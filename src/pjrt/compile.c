@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "base/log.h"
+#include "base/trace.h"
 #include "bytecode/read.h"
 #include "pjrt/compile_options.h"
 #include "pjrt/element_type.h"
@@ -122,6 +123,7 @@ Status executable_create(Client *client, Chars bytecode, Chars compile_options, 
   *created = (Executable){
       .references = 1, .device = &client->device, .bytecode = bytecode, .compile_options = compile_options};
   Compilation compilation = {created};
+  int64_t start = trace_begin();
   Status status = arena_guard(compile_guarded, &compilation);
   if (status) {
     module_destroy(compilation.module);
@@ -129,6 +131,7 @@ Status executable_create(Client *client, Chars bytecode, Chars compile_options, 
   } else {
     status = program_create(compilation.module, &compilation.options, &created->program);
   }
+  trace_end(start, "compile for the host", status ? NULL : program_module(created->program)->name);
   if (status) executable_release(created);
   *executable = status ? NULL : created;
   log_deliver_warnings();

@@ -1,10 +1,11 @@
-#include "pjrt/execute.h"
-
+/* Running an executable. */
 #include <stdlib.h>
 
 #include "base/log.h"
+#include "base/trace.h"
 #include "pjrt/array.h"
 #include "pjrt/callback.h"
+#include "pjrt/capture.h"
 #include "pjrt/executable.h"
 #include "runtime/queue.h"
 
@@ -41,12 +42,8 @@ typedef struct {
   Device *device;
 } ExecuteArgs;
 
-static _Thread_local struct {
-  bool is_wanted;
-  Buffer *json;
-} report;
-
-static Status run_create(Executable *executable, size_t output_count, Run **run) {
+static Status run_create(Executable *executable, Run **run) {
+  size_t output_count = executable->results.count;
   size_t input_count = executable->parameters.count;
   Run *created = calloc(1, sizeof *created + 2 * (input_count + output_count) * sizeof(void *));
   if (!created) return status_out_of_memory();
@@ -82,35 +79,13 @@ static Status take_arguments(Run *run, const atomic_bool *cancelled) {
 
 static Status run_program(Task *task, const atomic_bool *cancelled) {
   Run *run = (Run *)task;
+  int64_t start = trace_begin();
   HostContext context = {.callback = callback_run, .cancelled = cancelled};
   Status status = take_arguments(run, cancelled);
   if (!status) status = program_run(run->executable->program, &context, run->arguments, run->results);
   for (size_t i = 0; !status && i < run->output_count; i++) run->outputs[i]->blob = run->results[i];
+  trace_end(start, "run", program_module(run->executable->program)->name);
   run_destroy(run);
-  return status;
-}
-
-typedef struct {
-  Run *run;
-  const atomic_bool *cancelled;
-  Arena arena;
-} Reporting;
-
-static Status report_guarded(void *context) {
-  Reporting *reporting = context;
-  Run *run = reporting->run;
-  Text json = {&reporting->arena};
-  TRY(program_report(run->executable->program, run->arguments, reporting->cancelled, &json));
-  return blob_create_copy(text_string(&json), json.length + 1, &run->outputs[0]->blob);
-}
-
-static Status run_report(Task *task, const atomic_bool *cancelled) {
-  Reporting reporting = {(Run *)task, cancelled};
-  Status status = take_arguments(reporting.run, cancelled);
-  if (!status) status = arena_guard(report_guarded, &reporting);
-  arena_clear(&reporting.arena);
-  for (size_t i = 0; i < reporting.run->input_count; i++) blob_release(reporting.run->arguments[i]);
-  run_destroy(reporting.run);
   return status;
 }
 
@@ -165,7 +140,7 @@ static void donate_inputs(const ExecuteArgs *args) {
   }
 }
 
-/* Each of these two consumes `run`. */
+/* Consumes `run`. */
 static Status start_program(Run *run, const ExecuteArgs *args) {
   bool runs_here = belongs_on_this_thread(run);
   Event *done = event_done();
@@ -188,21 +163,6 @@ static Status start_program(Run *run, const ExecuteArgs *args) {
   return status;
 }
 
-static Status start_report(Run *run) {
-  report.is_wanted = false;
-  run->task.run = run_report;
-  Status status = event_create(&run->task.done);
-  if (!status) status = buffer_create(run->task.done, &run->outputs[0]);
-  if (status) {
-    event_release(run->task.done);
-    run_destroy(run);
-    return status;
-  }
-  report.json = buffer_retain(run->outputs[0]);
-  queue_submit(&run->task);
-  return status_error(STATUS_CANCELLED, "the call made a report instead of running");
-}
-
 ENTRY(loaded_executable_execute, ExecuteArgs, 80) {
   TRY(check_not_forked());
   Executable *executable = args->executable;
@@ -211,25 +171,15 @@ ENTRY(loaded_executable_execute, ExecuteArgs, 80) {
     return status_error(STATUS_INVALID, "the executable takes %zu arguments on one device, not %zu on %zu",
                         executable->parameters.count, args->input_count, args->device_count);
   }
+  if (capture_is_wanted()) return capture_call(executable, args->inputs[0]);
   Run *run = NULL;
-  TRY(run_create(executable, report.is_wanted ? 1 : executable->results.count, &run));
+  TRY(run_create(executable, &run));
   Status status = acquire_inputs(run, args->inputs[0]);
   if (status) {
     run_destroy(run);
     return status;
   }
-  status = report.is_wanted ? start_report(run) : start_program(run, args);
+  status = start_program(run, args);
   log_deliver_warnings();
   return status;
-}
-
-void execute_divert_to_report(void) {
-  report.is_wanted = true;
-}
-
-Buffer *execute_take_report(void) {
-  Buffer *json = report.json;
-  report.json = NULL;
-  report.is_wanted = false;
-  return json;
 }

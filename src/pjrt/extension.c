@@ -2,7 +2,7 @@
 
 #include "host/host.h"
 #include "pjrt/client.h"
-#include "pjrt/execute.h"
+#include "pjrt/inspection.h"
 #include "pjrt/layout.h"
 #include "pjrt/transfer.h"
 #include "runtime/queue.h"
@@ -51,8 +51,9 @@ const JaxQnnExtension JAX_QNN_EXTENSION = {
     .deliver_warnings = log_deliver_warnings,
     .set_callback_handler = callback_set_handler,
     .all_work = all_work,
-    .divert_to_report = execute_divert_to_report,
-    .take_report = execute_take_report,
+    .capture_next_call = capture_next_call,
+    .take_call = capture_take,
+    .report = inspection_report,
     .wait_for = wait_for,
     .read = read_report,
     .release = buffer_release,

@@ -5,11 +5,11 @@
 #include "base/log.h"
 #include "pjrt/abi.h"
 #include "pjrt/callback.h"
-#include "runtime/buffer.h"
+#include "pjrt/inspection.h"
 #include "target/options.h"
 
 /* Changes whenever the struct below does. */
-enum { JAX_QNN_EXTENSION_VERSION = 2 };
+enum { JAX_QNN_EXTENSION_VERSION = 3 };
 
 typedef struct {
   Extension base;
@@ -37,8 +37,9 @@ typedef struct {
 
   /* Work in progress is a buffer, which Python polls so that Ctrl+C gets through, and then releases. */
   Status (*all_work)(Buffer **work);
-  void (*divert_to_report)(void);
-  Buffer *(*take_report)(void);
+  void (*capture_next_call)(void);
+  Captured *(*take_call)(void);
+  Status (*report)(Captured *call, Buffer **json);
   bool (*wait_for)(Buffer *work, int milliseconds);
   Status (*read)(Buffer *report, const char **json);
   void (*release)(Buffer *work);

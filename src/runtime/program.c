@@ -3,7 +3,7 @@
 #include <pthread.h>
 #include <stdlib.h>
 
-#include "compiler/report.h"
+#include "base/trace.h"
 #include "runtime/frozen.h"
 #include "runtime/host_call.h"
 #include "runtime/launch.h"
@@ -71,6 +71,10 @@ const Module *program_module(const Program *program) {
   return program->module;
 }
 
+const Options *program_options(const Program *program) {
+  return &program->options;
+}
+
 bool program_may_use_npu(const Program *program) {
   return program->may_use_npu;
 }
@@ -79,13 +83,14 @@ size_t program_temporary_bytes(const Program *program) {
   return host_program_temporary_bytes(program->on_host);
 }
 
-/* One run or report. */
+/* One run or visit. */
 typedef struct {
   Program *program;
-  Blob *const *arguments; /* NULL to take the plan as it is */
+  Blob *const *arguments;
   const atomic_bool *cancelled;
   Runner *runner;
-  Text *json;
+  ProgramVisitor visitor;
+  void *context;
 } Visit;
 
 static PlanRequest request_of(const Visit *visit) {
@@ -120,7 +125,9 @@ static Status update_plan(void *context) {
   visit->runner = calloc(1, sizeof(Runner));
   if (!visit->runner) return status_out_of_memory();
   visit->runner->references = 1;
+  int64_t start = trace_begin();
   TRY(runner_fill(visit->runner, request, &program->frozen));
+  trace_end(start, "compile NPU graphs", program->module->name);
   program->runner = visit->runner;
   return OK;
 }
@@ -129,7 +136,7 @@ static Status update_plan(void *context) {
 static Status acquire_runner(Visit *visit) {
   Program *program = visit->program;
   pthread_mutex_lock(&program->mutex);
-  Status status = visit->arguments && program->may_use_npu ? arena_guard(update_plan, visit) : OK;
+  Status status = program->may_use_npu ? arena_guard(update_plan, visit) : OK;
   if (status) runner_release(visit->runner);
   visit->runner = status ? NULL : program->runner;
   if (visit->runner) visit->runner->references++;
@@ -158,20 +165,18 @@ Status program_run(Program *program, const HostContext *context, Blob **argument
   return status;
 }
 
-static Status write_report(void *context) {
+static Status call_visitor(void *context) {
   const Visit *visit = context;
-  PlanRequest request = request_of(visit);
   const Runner *runner = visit->runner;
-  return report_write(visit->json, &request, runner ? &runner->plan : NULL,
-                      runner && runner->host ? runner->frozen : NULL);
+  ProgramView view = {request_of(visit), runner ? &runner->plan : NULL, runner && runner->host ? runner->frozen : NULL};
+  return visit->visitor(visit->context, &view);
 }
 
-Status program_report(Program *program, Blob *const *arguments, const atomic_bool *cancelled, Text *json) {
-  Visit visit = {program, arguments, cancelled, .json = json};
+Status program_visit(Program *program, Blob *const *arguments, const atomic_bool *cancelled, ProgramVisitor visitor,
+                     void *context) {
+  Visit visit = {program, arguments, cancelled, .visitor = visitor, .context = context};
   TRY(acquire_runner(&visit));
-  if (!visit.runner && program->may_use_npu)
-    return status_error(STATUS_PRECONDITION, "the function has no plan before its first call");
-  Status status = arena_guard(write_report, &visit);
+  Status status = arena_guard(call_visitor, &visit);
   runner_release(visit.runner);
   return status;
 }

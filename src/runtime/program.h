@@ -1,7 +1,7 @@
 /* A compiled function: everything behind a PJRT executable that knows nothing of PJRT. */
 #pragma once
 
-#include "base/text.h"
+#include "compiler/plan.h"
 #include "host/host.h"
 #include "target/options.h"
 
@@ -13,6 +13,7 @@ MUST_USE Status program_create(Module *module, Options *options, Program **progr
 void program_destroy(Program *program);
 
 const Module *program_module(const Program *program);
+const Options *program_options(const Program *program);
 
 /* False when no run can compile or launch an NPU graph. */
 bool program_may_use_npu(const Program *program);
@@ -23,6 +24,15 @@ size_t program_temporary_bytes(const Program *program);
 /* As host_run(), with `launch` left unset in `context`. Safe from any thread, and from a callback of the program. */
 MUST_USE Status program_run(Program *program, const HostContext *context, Blob **arguments, Blob **results);
 
-/* Appends the report as JSON. With `arguments`, which it only reads, it first plans as a run on them would. Without,
- * it reports the plan of the last run. `cancelled` is as in HostContext. Call it inside an arena guard. */
-MUST_USE Status program_report(Program *program, Blob *const *arguments, const atomic_bool *cancelled, Text *json);
+/* The plan that a run would follow. */
+typedef struct {
+  PlanRequest request;
+  const Plan *plan;    /* NULL if the program may not use the NPU */
+  Blob *const *frozen; /* as for plan_make(); NULL if there is no graph */
+} ProgramView;
+
+/* Plans as a run on `arguments` would, which it only reads, and calls `visitor` inside an arena guard. The visitor may
+ * run the program. `cancelled` is as in HostContext. */
+typedef Status (*ProgramVisitor)(void *context, const ProgramView *view);
+MUST_USE Status program_visit(Program *program, Blob *const *arguments, const atomic_bool *cancelled,
+                              ProgramVisitor visitor, void *context);

@@ -1,0 +1,28 @@
+/* Catches a call on its way into an executable, so that a report or an export gets the program and the arguments
+ * exactly as JAX passes them. */
+#pragma once
+
+#include "pjrt/array.h"
+#include "pjrt/executable.h"
+
+/* A call that was not run. It holds a reference to everything that it names. */
+typedef struct {
+  Executable *executable;
+  size_t count;
+  Blob **arguments; /* set by captured_await() */
+  Buffer *inputs[];
+} Captured;
+
+/* The next execution on this thread runs nothing and donates nothing. It is kept for capture_take(), and fails. */
+void capture_next_call(void);
+
+/* Ends the capture. Returns the call, or NULL if nothing was executed. */
+Captured *capture_take(void);
+
+/* For the execution: whether to do the second instead. It always fails. */
+bool capture_is_wanted(void);
+MUST_USE Status capture_call(Executable *executable, Array *const *arrays);
+
+/* Waits for the arguments. */
+MUST_USE Status captured_await(Captured *call);
+void captured_destroy(Captured *call); /* accepts NULL */

@@ -37,47 +37,53 @@ def select(pattern, one_in):
     return chosen
 
 
-def run_on(platform, harness, args):
+def jitted(harness):
+    return jax.jit(lambda *inputs: harness.dyn_fun(*inputs))
+
+
+def run_on(platform, function, args):
     device = jax.devices(platform)[0]
     with jax.default_device(device):
-        result = jax.jit(lambda *inputs: harness.dyn_fun(*inputs))(*args)
+        result = function(*args)
     if any(leaf.devices() != {device} for leaf in jax.tree.leaves(result)):
         raise RuntimeError(f"the result is not on {device}")
     return as_numpy(result)
 
 
-def arguments_and_reference(harness):
+def cached_reference(function, args, cache):
+    """The key is the program and its input, which most harnesses have in common between x64 off and on."""
+    lowered = function.lower(*args)
+    if not cache or "jax.const" in (text := lowered.as_text()):  # the text leaves out such a constant
+        return run_on("cpu", function, args)
+    key = hashlib.sha1((jax.__version__ + text).encode())
+    for arg in as_numpy(args):
+        key.update(arg.tobytes())
+    file = Path(cache) / key.hexdigest()
+    if not file.exists():
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_bytes(pickle.dumps(run_on("cpu", function, args)))
+    return pickle.loads(file.read_bytes())
+
+
+def arguments_and_reference(harness, cache):
     """Return None if XLA:CPU cannot run the harness."""
     try:
         args = harness.dyn_args_maker(np.random.RandomState(zlib.crc32(harness.fullname.encode())))
-        return args, run_on("cpu", harness, args)
+        return args, cached_reference(jitted(harness), args, cache)
+    except OSError:
+        raise
     except Exception:
         return None
 
 
-def cached_reference(harness, cache):
-    if not cache:
-        return arguments_and_reference(harness)
-    position = all_harnesses.index(harness)  # names are not unique
-    key = f"{jax.__version__} {jax.config.jax_enable_x64} {position} {harness.fullname}"
-    file = Path(cache) / hashlib.sha1(key.encode()).hexdigest()
-    if file.exists():
-        return pickle.loads(file.read_bytes())
-    reference = arguments_and_reference(harness)
-    if not reference or all(isinstance(arg, np.ndarray | np.generic) for arg in reference[0]):
-        file.parent.mkdir(parents=True, exist_ok=True)
-        file.write_bytes(pickle.dumps(reference))
-    return reference
-
-
 def judge(harness, cache, meter):
-    reference = cached_reference(harness, cache) if harness.filter("cpu") else None
+    reference = arguments_and_reference(harness, cache) if harness.filter("cpu") else None
     if not reference:
         return {"skipped": True}
     args, want = reference
     try:
         with meter.watch() if meter else contextlib.nullcontext() as seen:
-            got = run_on("qnn", harness, args)
+            got = run_on("qnn", jitted(harness), args)
     except Exception as error:
         return {"failure": f"{type(error).__name__}: {error}"[:300]}
     if invariants := INVARIANTS.get(harness.group_name):

@@ -159,6 +159,15 @@ Array array_reverse(Planner *p, Array array, Ints axes) {
   return array_view(p, array, array.type.shape, VIEW(strides));
 }
 
+Array array_every(Planner *p, Array array, int axis, int64_t first, int64_t step) {
+  Dims shape = dims_from(array.type.shape);
+  Dims strides = dims_from(array.strides);
+  shape.at[axis] = MAX(shape.at[axis] - first + step - 1, 0) / step;
+  if (shape.at[axis] > 0) array.offset += first * strides.at[axis];
+  strides.at[axis] *= step;
+  return array_view(p, array, VIEW(shape), VIEW(strides));
+}
+
 /* Finds strides for `shape`, if each of its axes lies within one axis of `walk`. */
 static bool restride(Walk walk, Ints shape, Dims *strides) {
   const WalkAxis *within = &walk.axes[walk.rank - 1];

@@ -28,29 +28,33 @@ bool gemm_takes(int64_t rows, int64_t columns, MatrixStrides strides) {
 
 /* ---- Plain loops. Integers are unsigned, so that they wrap. */
 
-#define DEFINE_LOOPS(t, T, Wide, PLUS)                                                                         \
-  VECTORIZED(loops_##t, (const Gemm *g, void *c, const void *a, const void *b), (g, c, a, b)) {                \
-    int64_t n = g->n;                                                                                          \
-    int64_t depth = g->k;                                                                                      \
-    for (int64_t i = 0; i < g->m; i++) {                                                                       \
-      T *out = (T *)c + i * g->c_row;                                                                          \
-      const T *left = (const T *)a + i * g->a.row;                                                             \
-      const T *right = b;                                                                                      \
-      if (g->b.column == 1 && n > 1) {                                                                         \
-        for (int64_t k = 0; k < depth; k++) {                                                                  \
-          Wide scale = left[k * g->a.column];                                                                  \
-          const T *row = right + k * g->b.row;                                                                 \
-          for (int64_t j = 0; j < n; j++) out[j] = (T)(out[j] PLUS scale * row[j]);                            \
-        }                                                                                                      \
-        continue;                                                                                              \
-      }                                                                                                        \
-      for (int64_t j = 0; j < n; j++) {                                                                        \
-        Wide sum = out[j];                                                                                     \
-        const T *column = right + j * g->b.column;                                                             \
-        for (int64_t k = 0; k < depth; k++) sum = sum PLUS(Wide) left[k * g->a.column] * column[k * g->b.row]; \
-        out[j] = (T)sum;                                                                                       \
-      }                                                                                                        \
-    }                                                                                                          \
+#define DEFINE_LOOPS(t, T, Wide, PLUS)                                                                           \
+  VECTORIZED(loops_##t, (const Gemm *g, void *c, const void *a, const void *b), (g, c, a, b)) {                  \
+    int64_t n = g->n;                                                                                            \
+    int64_t depth = g->k;                                                                                        \
+    for (int64_t i = 0; i < g->m; i++) {                                                                         \
+      T *out = (T *)c + i * g->c_row;                                                                            \
+      const T *left = (const T *)a + i * g->a.row;                                                               \
+      const T *right = b;                                                                                        \
+      if (g->b.column == 1 && n > 1) {                                                                           \
+        for (int64_t k = 0; k < depth; k++) {                                                                    \
+          Wide scale = left[k * g->a.column];                                                                    \
+          const T *row = right + k * g->b.row;                                                                   \
+          for (int64_t j = 0; j < n; j++) out[j] = (T)(out[j] PLUS scale * row[j]);                              \
+        }                                                                                                        \
+        continue;                                                                                                \
+      }                                                                                                          \
+      for (int64_t j = 0; j < n; j++) {                                                                          \
+        Wide sum = out[j];                                                                                       \
+        const T *column = right + j * g->b.column;                                                               \
+        if (g->a.column == 1 && g->b.row == 1) { /* the same loop, but one that vectorizes */                    \
+          for (int64_t k = 0; k < depth; k++) sum = sum PLUS(Wide) left[k] * column[k];                          \
+        } else {                                                                                                 \
+          for (int64_t k = 0; k < depth; k++) sum = sum PLUS(Wide) left[k * g->a.column] * column[k * g->b.row]; \
+        }                                                                                                        \
+        out[j] = (T)sum;                                                                                         \
+      }                                                                                                          \
+    }                                                                                                            \
   }
 
 DEFINE_LOOPS(boolean, uint8_t, uint32_t, |)

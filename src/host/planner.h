@@ -89,10 +89,14 @@ Array array_dense(Planner *p, Array array);
 Array array_view(Planner *p, Array array, Ints shape, Ints strides);
 Array array_transpose(Planner *p, Array array, Ints permutation);
 Array array_reverse(Planner *p, Array array, Ints axes);
+Array array_every(Planner *p, Array array, int axis, int64_t first, int64_t step); /* [first::step] */
 Array array_reshape(Planner *p, Array array, Ints shape);
 Array array_convert(Planner *p, Array array, DType dtype);
 Array array_pad(Planner *p, Array array, Array filler, Ints low, Ints high, Ints interior);
 Array array_constant(Planner *p, Type type, Blob *blob);
+
+/* The array of `shape` whose [i::count] along `axis` is parts[i]. */
+Array array_interleave(Planner *p, const Array *parts, int count, int axis, Ints shape);
 
 Array array_iota(Planner *p, DType dtype, int64_t length);
 

@@ -3,6 +3,7 @@
  */
 #include <stdlib.h>
 
+#include "base/cpu.h"
 #include "base/parallel.h"
 #include "host/gemm.h"
 #include "host/ops/ops.h"
@@ -191,27 +192,37 @@ static Status run_convolution(const void *plan, void *const *inputs, void *const
   return parallel_for(tiles, gemm_cost(&conv->gemm) * (conv->taps / conv->tile_taps), multiply_tiles, &run);
 }
 
-/* `input` is [batch, spatial..., feature] and dense; `kernel` is [spatial..., input feature, output feature]. */
-static void describe_axes(Planner *p, Convolution *conv, Array input, Array kernel, Ints output) {
+/* A convolution being planned. */
+typedef struct {
+  Array input;  /* dense: [batch, spatial..., feature] */
+  Array kernel; /* [spatial..., input feature, output feature] */
+  Dims output;  /* its shape, in the input's order */
+  Dims low, base_dilation;
+} Problem;
+
+static void describe_axes(Planner *p, Convolution *conv, const Problem *problem) {
   const Node *node = p->node;
+  Ints input = problem->input.type.shape;
+  Ints kernel = problem->kernel.type.shape;
+  Ints output = VIEW(problem->output);
   int rank = output.count - 2;
   conv->rank = MAX(rank, 1);
   conv->axes = NEW_ARRAY(p->arena, SpatialAxis, conv->rank);
   conv->axes[0] = (SpatialAxis){1, 1, 1, 1, 0, 1, 1};
   for (int i = 0; i < rank; i++) {
-    conv->axes[i] = (SpatialAxis){input.type.shape.at[i + 1],
-                                  kernel.type.shape.at[i],
+    conv->axes[i] = (SpatialAxis){input.at[i + 1],
+                                  kernel.at[i],
                                   output.at[i + 1],
                                   node_ints(node, ATTR_STRIDES).at[i],
-                                  node_ints(node, ATTR_LOW).at[i],
-                                  node_ints(node, ATTR_BASE_DILATION).at[i],
+                                  problem->low.at[i],
+                                  problem->base_dilation.at[i],
                                   node_ints(node, ATTR_WINDOW_DILATION).at[i],
-                                  ints_product(ints_range(input.type.shape, i + 2, rank + 2)) * conv->size};
+                                  ints_product(ints_range(input, i + 2, rank + 2)) * conv->size};
   }
-  conv->taps = ints_product(ints_range(kernel.type.shape, 0, rank));
+  conv->taps = ints_product(ints_range(kernel, 0, rank));
   conv->positions = ints_product(ints_range(output, 0, rank + 1));
-  conv->image_pitch = ints_product(ints_range(input.type.shape, 1, rank + 2)) * conv->size;
-  conv->tap_bytes = kernel.type.shape.at[rank] * conv->size;
+  conv->image_pitch = ints_product(ints_range(input, 1, rank + 2)) * conv->size;
+  conv->tap_bytes = kernel.at[rank] * conv->size;
   bool groups_batch = node_int(node, ATTR_BATCH_GROUPS) > 1;
   conv->groups = node_int(node, groups_batch ? ATTR_BATCH_GROUPS : ATTR_FEATURE_GROUPS);
   conv->group_pitch = groups_batch ? output.at[0] * conv->image_pitch : conv->tap_bytes;
@@ -231,7 +242,65 @@ static void choose_tiles(Convolution *conv) {
   conv->tile_taps = MIN(MAX(TILE_BYTES / (conv->tile_rows * line_bytes), 1), lines) * window;
 }
 
-/* `layout` lists two axes, and then the spatial ones. */
+static bool is_depthwise(const Convolution *conv) {
+  enum { FEWEST_FEATURES = 4 };
+  return conv->groups >= FEWEST_FEATURES && conv->group_pitch == conv->size && conv->tap_bytes == conv->size &&
+         conv->gemm.n == 1 && dtype_is_float(conv->gemm.dtype);
+}
+
+static Array convolve(Planner *p, const Problem *problem) {
+  DType dtype = problem->input.type.dtype;
+  Convolution *conv = NEW(p->arena, Convolution);
+  conv->size = (int64_t)dtype_size(dtype);
+  describe_axes(p, conv, problem);
+  choose_tiles(conv);
+  int64_t features = problem->output.at[problem->output.count - 1];
+  int64_t depth = conv->tile_taps * conv->tap_bytes / conv->size;
+  conv->gemm = (Gemm){dtype, conv->tile_rows, features / conv->groups, depth, {depth, 1}, {features, 1}, features};
+  gemm_prepare(&conv->gemm);
+  if (is_depthwise(conv)) conv->add_product = dtype == DT_F32 ? add_product_f32 : add_product_f64;
+  Array inputs[] = {problem->input, array_dense(p, problem->kernel)};
+  return step_compute(p, run_convolution, conv, COUNT_OF(inputs), inputs, (Type){dtype, VIEW(problem->output)});
+}
+
+/* ---- A transposed convolution dilates its input by d, so an output meets data under only every dth tap. The outputs
+ * that are d apart, a phase, use the same taps: they are a plain convolution, with a dth of the work. */
+
+enum { MOST_PHASES = 8, FEWEST_OUTPUTS_FOR_PHASES = 1 << 12 };
+
+static bool has_phases(const Node *node, const Problem *problem, int axis) {
+  int64_t dilation = problem->base_dilation.at[axis];
+  return dilation > 1 && dilation <= MIN(MOST_PHASES, problem->output.at[axis + 1]) &&
+         ints_product(VIEW(problem->output)) >= FEWEST_OUTPUTS_FOR_PHASES &&
+         node_ints(node, ATTR_STRIDES).at[axis] == 1 && node_ints(node, ATTR_WINDOW_DILATION).at[axis] == 1;
+}
+
+static Problem phase_of(Planner *p, Problem problem, int axis, int64_t phase) {
+  int64_t dilation = problem.base_dilation.at[axis];
+  int64_t first_tap = ((problem.low.at[axis] - phase) % dilation + dilation) % dilation;
+  problem.kernel = array_every(p, problem.kernel, axis, first_tap, dilation);
+  problem.output.at[axis + 1] = (problem.output.at[axis + 1] - phase + dilation - 1) / dilation;
+  problem.low.at[axis] = (problem.low.at[axis] - phase - first_tap) / dilation;
+  problem.base_dilation.at[axis] = 1;
+  return problem;
+}
+
+static Array convolve_by_phases(Planner *p, const Problem *problem) {
+  FOR_EACH (dilation, problem->base_dilation) {
+    int axis = dilation_index;
+    if (!has_phases(p->node, problem, axis)) continue;
+    Array phases[MOST_PHASES];
+    for (int i = 0; i < dilation; i++) {
+      Problem phase = phase_of(p, *problem, axis, i);
+      phases[i] = convolve_by_phases(p, &phase);
+    }
+    return array_interleave(p, phases, (int)dilation, axis + 1, VIEW(problem->output));
+  }
+  return convolve(p, problem);
+}
+
+/* ---- Layouts. Each lists two axes, and then the spatial ones. */
+
 static Dims spatial_between(Ints before, Ints layout, Ints after) {
   Dims order = dims_from(before);
   dims_append(&order, ints_range(layout, 2, layout.count));
@@ -243,46 +312,28 @@ static Dims features_last(Ints layout) {
   return spatial_between(INTS(layout.at[0]), layout, INTS(layout.at[1]));
 }
 
-static Array arranged(Planner *p, Array array, Dims order, DType dtype) {
-  return array_dense(p, array_convert(p, array_transpose(p, array, VIEW(order)), dtype));
-}
-
-static Array arranged_kernel(Planner *p, const Node *node, DType dtype) {
+static Array arranged_kernel(Planner *p, const Node *node) {
   Ints layout = node_ints(node, ATTR_KERNEL_LAYOUT);
   Dims reversed = {0};
   FOR_EACH (is_reversed, node_ints(node, ATTR_REVERSAL)) {
     if (is_reversed) dims_push(&reversed, layout.at[is_reversed_index + 2]);
   }
-  Array kernel = array_reverse(p, array_of(p, operand(node, 1)), VIEW(reversed));
-  return arranged(p, kernel, spatial_between(NO_INTS, layout, INTS(layout.at[1], layout.at[0])), dtype);
-}
-
-static bool is_depthwise(const Convolution *conv) {
-  enum { FEWEST_FEATURES = 4 };
-  return conv->groups >= FEWEST_FEATURES && conv->group_pitch == conv->size && conv->tap_bytes == conv->size &&
-         conv->gemm.n == 1 && dtype_is_float(conv->gemm.dtype);
+  Dims order = spatial_between(NO_INTS, layout, INTS(layout.at[1], layout.at[0]));
+  return array_transpose(p, array_reverse(p, array_of(p, operand(node, 1)), VIEW(reversed)), VIEW(order));
 }
 
 Status plan_convolution(Planner *p, const Node *node) {
-  const Value *out = result(node, 0);
-  DType dtype = product_dtype(node);
-  Array input = arranged(p, array_of(p, operand(node, 0)), features_last(node_ints(node, ATTR_INPUT_LAYOUT)), dtype);
-  Array kernel = arranged_kernel(p, node, dtype);
-  Dims order = features_last(node_ints(node, ATTR_OUTPUT_LAYOUT));
-  Dims shape = dims_pick(shape_of(out), VIEW(order));
-
-  Convolution *conv = NEW(p->arena, Convolution);
-  conv->size = (int64_t)dtype_size(dtype);
-  describe_axes(p, conv, input, kernel, VIEW(shape));
-  choose_tiles(conv);
-  int64_t features = shape.at[shape.count - 1];
-  int64_t depth = conv->tile_taps * conv->tap_bytes / conv->size;
-  conv->gemm = (Gemm){dtype, conv->tile_rows, features / conv->groups, depth, {depth, 1}, {features, 1}, features};
-  gemm_prepare(&conv->gemm);
-  if (is_depthwise(conv)) conv->add_product = dtype == DT_F32 ? add_product_f32 : add_product_f64;
-
-  Array sums = step_compute(p, run_convolution, conv, 2, (Array[]){input, kernel}, (Type){dtype, VIEW(shape)});
-  Dims back = dims_inverse(VIEW(order));
-  define(p, out, array_transpose(p, array_convert(p, sums, dtype_of(out)), VIEW(back)));
+  Array kernel = arranged_kernel(p, node);
+  DType dtype = product_dtype(node, ints_product(ints_range(kernel.type.shape, 0, kernel.type.shape.count - 1)));
+  Dims input_order = features_last(node_ints(node, ATTR_INPUT_LAYOUT));
+  Dims output_order = features_last(node_ints(node, ATTR_OUTPUT_LAYOUT));
+  Array input = array_transpose(p, array_of(p, operand(node, 0)), VIEW(input_order));
+  Problem problem = {.output = dims_pick(shape_of(result(node, 0)), VIEW(output_order)),
+                     .low = dims_from(node_ints(node, ATTR_LOW)),
+                     .base_dilation = dims_from(node_ints(node, ATTR_BASE_DILATION))};
+  problem.input = array_dense(p, array_convert(p, input, dtype));
+  problem.kernel = array_convert(p, kernel, dtype);
+  Dims back = dims_inverse(VIEW(output_order));
+  define(p, result(node, 0), array_transpose(p, product_result(p, convolve_by_phases(p, &problem)), VIEW(back)));
   return OK;
 }

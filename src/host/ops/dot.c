@@ -92,7 +92,8 @@ static Matrices as_matrices(Planner *p, Array array, Ints batch, Ints contractin
 }
 
 Status plan_dot(Planner *p, const Node *node) {
-  DType dtype = product_dtype(node);
+  Dims contracted = dims_pick(shape_of(operand(node, 0)), node_ints(node, ATTR_LHS_CONTRACTING));
+  DType dtype = product_dtype(node, ints_product(VIEW(contracted)));
   Matrices left = as_matrices(p, array_convert(p, array_of(p, operand(node, 0)), dtype),
                               node_ints(node, ATTR_LHS_BATCH), node_ints(node, ATTR_LHS_CONTRACTING));
   Matrices right = as_matrices(p, array_convert(p, array_of(p, operand(node, 1)), dtype),
@@ -107,6 +108,6 @@ Status plan_dot(Planner *p, const Node *node) {
   cut_for_threads(dot);
   const Value *out = result(node, 0);
   Array product = step_compute(p, run_dot, dot, 2, (Array[]){left.array, right.array}, (Type){dtype, shape_of(out)});
-  define(p, out, array_convert(p, product, dtype_of(out)));
+  define(p, out, product_result(p, product));
   return OK;
 }

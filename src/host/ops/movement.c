@@ -138,6 +138,16 @@ Status plan_concatenate(Planner *p, const Node *node) {
   return define_result(p, joined);
 }
 
+Array array_interleave(Planner *p, const Array *parts, int count, int axis, Ints shape) {
+  Step *step = step_add(p, run_assemble, NEW(p->arena, Parts));
+  Array joined = step_write(p, step, (Type){parts[0].type.dtype, shape});
+  for (int i = 0; i < count; i++) {
+    Array place = array_every(p, joined, axis, i, count);
+    add_part(p, step, parts[i], place.strides, place.offset);
+  }
+  return joined;
+}
+
 /* How many elements, `pitch` apart, a negative `padding` cuts off. */
 static int64_t cropped(int64_t padding, int64_t pitch) {
   return padding < 0 ? (pitch - 1 - padding) / pitch : 0;

@@ -1,14 +1,10 @@
 /* What dot_general and convolution share. */
 #pragma once
 
-#include "host/elementwise/lanes.h"
 #include "host/planner.h"
 
-/* The native type in which a product is multiplied and summed: its result's, unless a float operand is wider. */
-static inline DType product_dtype(const Node *node) {
-  DType dtype = native_dtype(dtype_of(result(node, 0)));
-  FOR_EACH (value, node->operands) {
-    if (dtype_is_float(dtype) && dtype_of(value) == DT_F64) dtype = DT_F64;
-  }
-  return dtype;
-}
+/* The native type in which the node's operands are multiplied, and `depth` such products are summed. */
+DType product_dtype(const Node *node, int64_t depth);
+
+/* The sums, in the type of the node's result. */
+Array product_result(Planner *p, Array sums);

@@ -49,26 +49,33 @@ static uint64_t signed_power(int64_t base, int64_t exponent) {
   return exponent < 0 && base != 1 && base != -1 ? 0 : unsigned_power((uint64_t)base, (uint64_t)exponent);
 }
 
-#define DEFINE_INTEGERS(N, U, S, Wide)                                                                        \
-  DEFINE_BITWISE(N, U, S, Wide)                                                                               \
-  DEFINE_ORDERED(u##N, U)                                                                                     \
-  DEFINE_ORDERED(i##N, S)                                                                                     \
-  UNARY(VECTOR, abs_i##N, U, S, x < 0 ? 0U - (Wide)x : (Wide)x)                                               \
-  UNARY(SCALAR, sign_u##N, U, U, x != 0)                                                                      \
-  UNARY(SCALAR, sign_i##N, S, S, (x > 0) - (x < 0))                                                           \
-  BINARY(SCALAR, divide_u##N, U, U, y ? x / y : (U)-1)                                                        \
-  BINARY(SCALAR, divide_i##N, S, S, y == 0 ? -1 : (y == -1 ? (S)(0U - (Wide)x) : x / y))                      \
-  BINARY(SCALAR, remainder_u##N, U, U, y ? x % y : x)                                                         \
-  BINARY(SCALAR, remainder_i##N, S, S, y == 0 ? x : (y == -1 ? 0 : x % y))                                    \
-  BINARY(SCALAR, power_u##N, U, U, unsigned_power(x, y))                                                      \
-  BINARY(SCALAR, power_i##N, S, S, signed_power(x, y))                                                        \
-  static const LaneTable UNSIGNED_##N = {BITWISE_ENTRIES(N), ORDERED_ENTRIES(u##N), .ops[OP_ABS] = copy_##N}; \
+/* Processors divide vectors of doubles but not of integers, and a double's quotient of 32-bit integers truncates to
+ * theirs. The divisor is never 0 or -1, since a vector computes every case before it chooses. */
+#define QUOTIENT_VECTOR(T, x, y) (T)((double)(x) / (double)(y))
+#define QUOTIENT_SCALAR(T, x, y) ((x) / (y))
+#define SIGNED_QUOTIENT(how, S, x, y) QUOTIENT_##how(S, x, (y) == 0 || (y) == -1 ? 1 : (y))
+
+#define DEFINE_INTEGERS(N, U, S, Wide, divides)                                                                      \
+  DEFINE_BITWISE(N, U, S, Wide)                                                                                      \
+  DEFINE_ORDERED(u##N, U)                                                                                            \
+  DEFINE_ORDERED(i##N, S)                                                                                            \
+  UNARY(VECTOR, abs_i##N, U, S, x < 0 ? 0U - (Wide)x : (Wide)x)                                                      \
+  UNARY(VECTOR, sign_u##N, U, U, x != 0)                                                                             \
+  UNARY(VECTOR, sign_i##N, S, S, (x > 0) - (x < 0))                                                                  \
+  BINARY(SCALAR, divide_u##N, U, U, y ? x / y : (U)-1)                                                               \
+  BINARY(divides, divide_i##N, S, S,                                                                                 \
+         y == 0 ? -1 : (S)((Wide)SIGNED_QUOTIENT(divides, S, x, y) * (y == -1 ? (Wide)-1 : 1)))                      \
+  BINARY(SCALAR, remainder_u##N, U, U, y ? x % y : x)                                                                \
+  BINARY(divides, remainder_i##N, S, S, (Wide)x - (Wide)SIGNED_QUOTIENT(divides, S, x, y) * (Wide)(y == -1 ? 1 : y)) \
+  BINARY(SCALAR, power_u##N, U, U, unsigned_power(x, y))                                                             \
+  BINARY(SCALAR, power_i##N, S, S, signed_power(x, y))                                                               \
+  static const LaneTable UNSIGNED_##N = {BITWISE_ENTRIES(N), ORDERED_ENTRIES(u##N), .ops[OP_ABS] = copy_##N};        \
   static const LaneTable SIGNED_##N = {BITWISE_ENTRIES(N), ORDERED_ENTRIES(i##N), .ops[OP_ABS] = abs_i##N};
 
-DEFINE_INTEGERS(8, uint8_t, int8_t, uint32_t)
-DEFINE_INTEGERS(16, uint16_t, int16_t, uint32_t)
-DEFINE_INTEGERS(32, uint32_t, int32_t, uint32_t)
-DEFINE_INTEGERS(64, uint64_t, int64_t, uint64_t)
+DEFINE_INTEGERS(8, uint8_t, int8_t, uint32_t, VECTOR)
+DEFINE_INTEGERS(16, uint16_t, int16_t, uint32_t, VECTOR)
+DEFINE_INTEGERS(32, uint32_t, int32_t, uint32_t, VECTOR)
+DEFINE_INTEGERS(64, uint64_t, int64_t, uint64_t, SCALAR)
 
 UNARY(VECTOR, not_bool, uint8_t, uint8_t, x ^ 1U)
 

@@ -1,4 +1,5 @@
 /* Reading and writing at positions that are known only at run time. */
+#include "base/cpu.h"
 #include "base/parallel.h"
 #include "host/body.h"
 #include "host/ops/ops.h"
@@ -178,6 +179,44 @@ static Windows plan_windows(Planner *p, Array x, Ints other, DType index_dtype, 
   return windows;
 }
 
+/* Where a block of consecutive windows begin. Finding them together keeps the loops that move data short. */
+typedef struct {
+  int64_t count;
+  Offsets at[BLOCK];      /* with each index clamped, so that the window lies in the operand */
+  bool is_outside[BLOCK]; /* it would not have otherwise */
+} Places;
+
+ALWAYS_INLINE void add_indices(Places *places, IndexedAxis axis, const void *indices, int64_t first, int64_t step,
+                               DType dtype) {
+  for (int64_t i = 0, n = places->count; i < n; i++) {
+    int64_t start = read_index(indices, first + i * step, dtype);
+    places->at[i].from += clamped_offset(axis, start);
+    places->is_outside[i] |= (start < 0) | (start > axis.last_start);
+  }
+}
+
+/* Finds as many as fit of the windows from `first` up to `end`. */
+static void find_places(const Windows *windows, const void *indices, int64_t first, int64_t end, Places *places) {
+  WalkAxis row = windows->batch.axes[windows->batch.rank - 1];
+  int64_t n = places->count = MIN(end - first, BLOCK);
+  for (int64_t i = 0; i < n;) {
+    Offsets at = walk_offsets(&windows->batch, first + i);
+    for (int64_t row_end = MIN(i + row.size - (first + i) % row.size, n); i < row_end; i++) {
+      places->at[i] = at;
+      at = (Offsets){at.from + row.from, at.to + row.to};
+    }
+  }
+  memset(places->is_outside, false, (size_t)n);
+  int64_t step = windows->indexing.axes.count;
+  FOR_EACH (axis, windows->indexing.axes) {
+    if (windows->indexing.dtype == DT_I32) { /* the usual type gets a loop of its own */
+      add_indices(places, axis, indices, first * step + axis_index, step, DT_I32);
+    } else {
+      add_indices(places, axis, indices, first * step + axis_index, step, windows->indexing.dtype);
+    }
+  }
+}
+
 /* ---- Gather */
 
 typedef struct {
@@ -187,20 +226,23 @@ typedef struct {
   char *out;
 } GatherRun;
 
+static void copy_windows(const Walk *window, const Places *places, char *out, const char *x) {
+  const Offsets *end = places->at + places->count;
+  int64_t size = window->element_size;
+  if (window->rank == 1 && window->axes[0].from == size && window->axes[0].to == size) {
+    int64_t bytes = window->count * size;
+    for (const Offsets *at = places->at; at < end; at++) copy_element(out + at->to, x + at->from, bytes);
+  } else {
+    for (const Offsets *at = places->at; at < end; at++) walk_copy(window, out + at->to, x + at->from);
+  }
+}
+
 static Status gather_windows(const void *context, int64_t start, int64_t stop) {
   const GatherRun *run = context;
-  const Indexing *indexing = &run->windows->indexing;
-  const Walk *window = &run->windows->window;
-  for (int64_t i = start; i < stop; i++) {
-    Offsets at = walk_offsets(&run->windows->batch, i);
-    FOR_EACH (axis, indexing->axes) {
-      at.from += clamped_offset(axis, read_index(run->indices, i * indexing->axes.count + axis_index, indexing->dtype));
-    }
-    if (window->count == 1) {
-      copy_element(run->out + at.to, run->x + at.from, window->element_size);
-    } else {
-      walk_copy(window, run->out + at.to, run->x + at.from);
-    }
+  Places places;
+  for (int64_t first = start; first < stop; first += BLOCK) {
+    find_places(run->windows, run->indices, first, stop, &places);
+    copy_windows(&run->windows->window, &places, run->out, run->x);
   }
   return OK;
 }
@@ -242,16 +284,6 @@ typedef struct {
   LIST(int64_t) sizes;
 } Scatter;
 
-/* Moves `at` to the `i`th window, and says whether all of that lies in the operand. */
-static inline bool place_window(const Indexing *indexing, const void *indices, int64_t i, Offsets *at) {
-  FOR_EACH (axis, indexing->axes) {
-    int64_t start = read_index(indices, i * indexing->axes.count + axis_index, indexing->dtype);
-    if (start < 0 || start > axis.last_start) return false;
-    at->from += start * axis.pitch;
-  }
-  return true;
-}
-
 typedef struct {
   const Scatter *scatter;
   void *const *updates, *const *outputs;
@@ -283,36 +315,45 @@ static void scatter_window(const ScatterRun *run, Offsets start) {
 }
 
 /* One element for each index, and one op: a histogram or a segment sum. */
-static Status run_element_scatter(const void *plan, void *const *inputs, void *const *outputs) {
-  const Scatter *scatter = plan;
-  Windows windows = scatter->windows; /* a copy, which the compiler knows that the stores leave alone */
+static void scatter_elements(const ScatterRun *run, const Places *places) {
+  const Scatter *scatter = run->scatter;
   int64_t size = scatter->sizes.at[0];
-  LaneKernel kernel = scatter->replaces ? copy_lanes((size_t)size) : scatter->body.kernel;
+  char *out = run->outputs[0];
+  const char *updates = run->updates[0];
+  LaneKernel kernel = scatter->replaces ? NULL : scatter->body.kernel;
   bool adds_floats = kernel == lane_kernel(OP_ADD, DT_F32);
-  for (int64_t i = 0; i < windows.batch.count; i++) {
-    Offsets at = walk_offsets(&windows.batch, i);
-    if (!place_window(&windows.indexing, inputs[1], i, &at)) continue;
-    void *target = (char *)outputs[0] + at.from * size;
-    const void *update = (const char *)inputs[2] + at.to * size;
+  for (int64_t i = 0; i < places->count; i++) {
+    if (places->is_outside[i]) continue;
+    void *target = out + places->at[i].from * size;
+    const void *update = updates + places->at[i].to * size;
     if (adds_floats) {
       *(float *)target += *(const float *)update;
+    } else if (kernel) {
+      kernel(1, target, target, update, NULL, 0);
     } else {
-      kernel(1, target, scatter->replaces ? update : target, update, NULL, 0);
+      copy_element(target, update, size);
     }
   }
-  return OK;
+}
+
+static void scatter_windows(const ScatterRun *run, const Places *places) {
+  for (int64_t i = 0; i < places->count; i++) {
+    if (!places->is_outside[i]) scatter_window(run, places->at[i]);
+  }
 }
 
 static Status run_scatter(const void *plan, void *const *inputs, void *const *outputs) {
   const Scatter *scatter = plan;
   const Windows *windows = &scatter->windows;
   int count = scatter->sizes.count;
+  bool is_plain = count == 1 && windows->window.count == 1 && (scatter->replaces || scatter->body.kernel);
   BodyRun body;
   TRY(body_open(&body, &scatter->body, MIN(windows->window.count, BLOCK)));
   ScatterRun run = {scatter, inputs + count + 1, outputs, body.pointers, &body};
-  for (int64_t i = 0; i < windows->batch.count; i++) {
-    Offsets at = walk_offsets(&windows->batch, i);
-    if (place_window(&windows->indexing, inputs[count], i, &at)) scatter_window(&run, at);
+  Places places;
+  for (int64_t first = 0; first < windows->batch.count; first += BLOCK) {
+    find_places(windows, inputs[count], first, windows->batch.count, &places);
+    (is_plain ? scatter_elements : scatter_windows)(&run, &places);
   }
   return body_close(&body);
 }
@@ -333,8 +374,7 @@ Status plan_scatter(Planner *p, const Node *node) {
   }
   Array indices = index_vectors(p, operand(node, count));
   scatter->windows = plan_windows(p, arrays[0], arrays[count].type.shape, indices.type.dtype, 1);
-  bool is_plain = count == 1 && scatter->windows.window.count == 1 && (scatter->replaces || scatter->body.kernel);
-  Step *step = step_add(p, is_plain ? run_element_scatter : run_scatter, scatter);
+  Step *step = step_add(p, run_scatter, scatter);
   FOR_EACH (value, node->results) define(p, value, step_update(p, step, arrays[value_index]));
   step_read(p, step, indices);
   for (int i = 0; i < count; i++) step_read(p, step, arrays[count + i]);

@@ -16,6 +16,9 @@ typedef struct {
   void *caller;
   /* Once it is true, loops stop with STATUS_CANCELLED. */
   const atomic_bool *cancelled;
+  /* Hears of each step that has run, with its start by trace_clock(). A fused step goes by its last node. */
+  void (*after_step)(void *observer, const Node *node, int64_t start);
+  void *observer;
 } HostContext;
 
 /* `region` is verified, and outlives the program. An op that cannot run is an error here, with its source line. */

@@ -3,6 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/trace.h"
+
 Status frame_open(Frame *frame, const Routine *routine, const HostContext *context) {
   size_t bytes = (size_t)routine->slot_count * sizeof(Slot) + (size_t)routine->widest_step * sizeof(void *);
   frame->routine = routine;
@@ -68,11 +70,14 @@ static Status run_kernel(const Step *step, Frame *frame) {
 
 Status frame_run(Frame *frame) {
   const Routine *routine = frame->routine;
+  const HostContext *observed = frame->context && frame->context->after_step ? frame->context : NULL;
   FOR_EACH (slot, routine->unused_params) slot_release(&frame->slots[slot]);
   for (int i = 0; i < routine->steps.count; i++) {
     const Step *step = routine->steps.at[i];
+    int64_t start = observed ? trace_clock() : 0;
     Status status = step->kernel ? run_kernel(step, frame) : step->control(step, frame);
     if (status) return step->kernel ? status_at(step->node, status) : status;
+    if (observed && step->node) observed->after_step(observed->observer, step->node, start);
     FOR_EACH (slot, step->dying) slot_release(&frame->slots[slot]);
   }
   return OK;

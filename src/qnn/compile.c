@@ -147,7 +147,17 @@ static void run_batch(Batch *batch) {
 }
 
 static void clear_results(QnnJob *job) {
-  *job = (QnnJob){job->graph, job->wants_binary, .refused_node = -1};
+  *job = (QnnJob){job->graph, job->wants_binary, job->part, .refused_node = -1};
+}
+
+static Status conclude(const Batch *batch) {
+  if (!is_cancelled(batch)) return OK;
+  for (QnnJob *job = batch->jobs; job < batch->jobs + batch->count; job++) {
+    status_destroy(job->status);
+    blob_release(job->binary);
+    clear_results(job);
+  }
+  return status_error(STATUS_CANCELLED, "compilation was cancelled");
 }
 
 Status qnn_compile(QnnTarget target, QnnJob *jobs, int count, const atomic_bool *cancelled) {
@@ -155,11 +165,22 @@ Status qnn_compile(QnnTarget target, QnnJob *jobs, int count, const atomic_bool 
   Batch batch = {.target = target, .cancelled = cancelled, .jobs = jobs, .count = count};
   TRY(qnn_library_open(options_library_dir(), target.backend, &batch.library));
   if (count) run_batch(&batch);
-  if (!is_cancelled(&batch)) return OK;
-  for (int i = 0; i < count; i++) {
-    status_destroy(jobs[i].status);
-    blob_release(jobs[i].binary);
-    clear_results(&jobs[i]);
+  return conclude(&batch);
+}
+
+Status qnn_compile_together(QnnTarget target, QnnJob *jobs, int count, const atomic_bool *cancelled) {
+  for (int i = 0; i < count; i++) clear_results(&jobs[i]);
+  Batch batch = {.target = target, .cancelled = cancelled, .jobs = jobs, .count = count};
+  TRY(qnn_library_open(options_library_dir(), target.backend, &batch.library));
+  Peer worker = {0};
+  bool has_worker = ensure_worker(&worker);
+  void *context = NULL;
+  for (int i = 0; i < count && (i == 0 || !jobs[i - 1].status); i++) {
+    jobs[i].part->context = &context;
+    run_job(&batch, &jobs[i], has_worker ? &worker : NULL);
+    jobs[i].part->context = NULL;
   }
-  return status_error(STATUS_CANCELLED, "compilation was cancelled");
+  if (worker.pid) status_destroy(peer_stop(&worker));
+  qnn_abandon(batch.library, context);
+  return conclude(&batch);
 }

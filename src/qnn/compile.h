@@ -10,16 +10,26 @@ typedef struct {
   int vtcm_mb;
 } QnnTarget;
 
-/* Estimates of Qualcomm's cost model for one execution. `cycles` is 0 on a chip that has none. */
+/* Estimates of Qualcomm's compiler for one execution. On a chip with no cost model, only the bytes are known. */
 typedef struct {
   int64_t cycles, cycles_low, cycles_high;
   int64_t read_bytes, write_bytes, spill_bytes, fill_bytes;
   int64_t uncosted_kernels;
 } QnnCost;
 
+/* A graph's place in an exported file, which may hold several. */
+typedef struct {
+  int position, count;
+  const char *name;        /* shorter than QNN_NAME_SIZE */
+  const char **port_names; /* of the inputs, then of the outputs */
+  const char *dlc_path;    /* where BACKEND_IR writes; otherwise "" */
+  void **context;          /* set by whoever compiles: QNN's context, kept from one part to the next */
+} QnnPart;
+
 typedef struct {
   const QnnGraph *graph;
   bool wants_binary; /* false to get only the cost */
+  QnnPart *part;     /* only for qnn_compile_together() */
 
   Status status;    /* why this graph failed, with QNN's log lines; the caller destroys it */
   int refused_node; /* the position of the node that QNN refused, or -1 if it named none */
@@ -31,3 +41,7 @@ typedef struct {
  * call itself fails, leaving nothing to release, when there is no usable library or `cancelled` (may be NULL) turns
  * true. Safe from any thread. */
 MUST_USE Status qnn_compile(QnnTarget target, QnnJob *jobs, int count, const atomic_bool *cancelled);
+
+/* Compiles the jobs in turn into one context, whose graphs share their weights. Each binary has its graph's ports, and
+ * only the last has the context. It stops at the first job that fails. Otherwise as qnn_compile(). */
+MUST_USE Status qnn_compile_together(QnnTarget target, QnnJob *jobs, int count, const atomic_bool *cancelled);

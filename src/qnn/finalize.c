@@ -1,5 +1,6 @@
 #include "qnn/finalize.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -7,6 +8,22 @@
 #include "qnn/quiet.h"
 
 enum { BEST_OPTIMIZATION = 3 };
+
+enum { HTP_SHARES_WEIGHTS = 1 };
+typedef struct {
+  uint32_t option;
+  _Alignas(8) uint8_t is_on;
+  uint64_t unused[6];
+} HtpContextSetting;
+
+enum { IR_SERIALIZATION = 1, IR_FLAT_BUFFER = 1 };
+typedef struct {
+  uint32_t option;
+  _Alignas(8) uint32_t format;
+  const char *path;
+  uint64_t unused[5];
+} IrGraphSetting;
+_Static_assert(offsetof(IrGraphSetting, path) == 16, "ABI");
 
 static const uint32_t ABI_TYPES[] = {[QNN_FLOAT32] = ABI_FLOAT32,
                                      [QNN_FLOAT16] = ABI_FLOAT16,
@@ -28,8 +45,9 @@ typedef struct {
   Arena arena;
   AbiHandle context, graph, profile;
   bool *node_is_live, *tensor_is_live;
-  QnnPort *ports; /* this and the next have an entry for each tensor */
+  QnnPort *ports; /* this and the next two have an entry for each tensor */
   AbiTensor *tensors;
+  const char **names;
 } Build;
 
 /* QNN gets only what an output depends on: it fails on loose tensors, and drops the inputs of dead nodes. */
@@ -50,19 +68,57 @@ static void mark_live(Build *build) {
   }
 }
 
-static Status create_graph(Build *build) {
+static const char *graph_name(const QnnJob *job) {
+  return job->part ? job->part->name : QNN_GRAPH_NAME;
+}
+
+static bool ends_context(const QnnJob *job) {
+  return !job->part || job->part->position == job->part->count - 1;
+}
+
+static Status open_context(Build *build) {
+  const QnnPart *part = build->job->part;
+  if (part && part->position > 0) {
+    build->context = *part->context;
+    return build->context ? OK : status_error(STATUS_UNAVAILABLE, "the process of Qualcomm's compiler died");
+  }
   AbiHandle device = NULL;
   TRY(qnn_library_device(build->library, build->target.chip, &device));
-  TRY(qnn_check(build->api->context_create(build->library->backend, device, NULL, &build->context),
-                "create a context"));
+  const HtpContextSetting sharing = {HTP_SHARES_WEIGHTS, true};
+  const AbiConfig *config[] = {&(AbiConfig){.setting = &sharing}, NULL};
+  bool shares = part && part->count > 1 && build->target.backend == BACKEND_HTP;
+  return qnn_check(build->api->context_create(build->library->backend, device, shares ? config : NULL, &build->context),
+                   "create a context");
+}
+
+static Status create_graph(Build *build) {
   int vtcm_mb = build->target.vtcm_mb ? build->target.vtcm_mb : build->target.chip->vtcm_mb;
   const AbiHtpGraphSetting level = {ABI_HTP_OPTIMIZATION, ABI_HTP_OPTIMIZATION_LEVEL, BEST_OPTIMIZATION};
   const AbiHtpGraphSetting memory = {ABI_HTP_VTCM_MB, (uint32_t)vtcm_mb};
   const AbiHtpGraphSetting precision = {ABI_HTP_PRECISION, ABI_PRECISION_FLOAT16};
   const AbiConfig entries[] = {{.setting = &level}, {.setting = &memory}, {.setting = &precision}};
   const AbiConfig *htp_config[] = {&entries[0], &entries[1], build->target.chip->has_floats ? &entries[2] : NULL, NULL};
+  const IrGraphSetting file = {IR_SERIALIZATION, IR_FLAT_BUFFER, build->job->part ? build->job->part->dlc_path : ""};
+  const AbiConfig *ir_config[] = {&(AbiConfig){.setting = &file}, NULL};
   const AbiConfig **config = build->target.backend == BACKEND_HTP ? htp_config : NULL;
-  return qnn_check(build->api->graph_create(build->context, QNN_GRAPH_NAME, config, &build->graph), "create a graph");
+  if (build->target.backend == BACKEND_IR) config = ir_config;
+  return qnn_check(build->api->graph_create(build->context, graph_name(build->job), config, &build->graph),
+                   "create a graph");
+}
+
+/* By tensor id. The names of ports are the exporter's, and ours start with an underscore so that none is taken twice.
+ */
+static void name_tensors(Build *build) {
+  const QnnGraph *graph = build->job->graph;
+  const char **given = build->job->part ? build->job->part->port_names : NULL;
+  build->names = NEW_ARRAY(&build->arena, const char *, graph->tensors.count);
+  FOR_EACH (tensor, graph->tensors) {
+    build->names[tensor_index] =
+        given && tensor.role == QNN_INPUT ? *given++ : arena_printf(&build->arena, "_tensor_%d", tensor_index);
+  }
+  FOR_EACH (tensor, graph->tensors) {
+    if (given && tensor.role == QNN_OUTPUT) build->names[tensor_index] = *given++;
+  }
 }
 
 static Status add_tensor(Build *build, QnnTensorId id) {
@@ -75,7 +131,7 @@ static Status add_tensor(Build *build, QnnTensorId id) {
   FOR_EACH (extent, tensor->shape) port->shape[extent_index] = (uint32_t)extent;
   AbiTensor *made = &build->tensors[id];
   *made = qnn_port_tensor(port);
-  made->name = arena_printf(&build->arena, "tensor_%d", id);
+  made->name = build->names[id];
   if (tensor->role == QNN_STATIC) {
     const void *data = tensor->data ? tensor->data->data : NULL;
     if (!data) TRY(build->weights.fetch(build->weights.context, id, &data));
@@ -144,13 +200,32 @@ static void add_up_cost(const AbiFunctions *api, const uint64_t *events, uint32_
   }
 }
 
+static void read_figure(const char *line, const char *label, int64_t *figure) {
+  const char *found = strstr(line, label);
+  if (found) *figure = strtoll(found + strlen(label), NULL, 10);
+}
+
+/* With no cost model there are no events, but the log still tells what moves to and from DDR. */
+static void hear_traffic(void *cost, const char *line) {
+  QnnCost *totals = cost;
+  read_figure(line, "spill_bytes=", &totals->spill_bytes);
+  read_figure(line, "fill_bytes=", &totals->fill_bytes);
+  read_figure(line, "read_total_bytes=", &totals->read_bytes);
+  read_figure(line, "write_total_bytes=", &totals->write_bytes);
+}
+
 static Status finalize_and_price(Build *build) {
   const AbiFunctions *api = build->api;
   QnnJob *job = build->job;
   if (build->target.backend == BACKEND_HTP) {
     TRY(qnn_check(api->profile_create(build->library->backend, ABI_PROFILE_BASIC, &build->profile), "start a profile"));
   }
+  bool listens = build->profile && !build->target.chip->has_cost_model;
+  if (listens) qnn_listen(build->library, (QnnListener){hear_traffic, &job->cost});
   Status status = qnn_check(api->graph_finalize(build->graph, build->profile, NULL), "compile the graph");
+  if (listens) qnn_listen(build->library, (QnnListener){0});
+  job->cost.read_bytes -= job->cost.fill_bytes; /* the log's totals include them */
+  job->cost.write_bytes -= job->cost.spill_bytes;
   if (status) {
     job->refused_node = qnn_node_named_in(status_message(status), job->graph->nodes.count);
     return status;
@@ -175,15 +250,19 @@ static uint32_t list_ports(const Build *build, QnnRole role, QnnPort *ports) {
 }
 
 static Status save(Build *build) {
-  QnnBinaryHeader header = {QNN_BINARY_MAGIC, list_ports(build, QNN_INPUT, NULL), list_ports(build, QNN_OUTPUT, NULL),
-                            .graph_name = QNN_GRAPH_NAME};
+  QnnBinaryHeader header = {QNN_BINARY_MAGIC, list_ports(build, QNN_INPUT, NULL), list_ports(build, QNN_OUTPUT, NULL)};
+  (void)snprintf(header.graph_name, sizeof header.graph_name, "%s", graph_name(build->job));
+  bool has_context = ends_context(build->job) && build->target.backend != BACKEND_IR;
   uint64_t capacity = 0;
-  TRY(qnn_check(build->api->context_get_binary_size(build->context, &capacity), "measure the context binary"));
+  if (has_context)
+    TRY(qnn_check(build->api->context_get_binary_size(build->context, &capacity), "measure the context binary"));
   size_t offset = qnn_context_offset(&header);
   Blob *binary = blob_in_arena(&build->arena, offset + capacity);
   char *bytes = binary->data;
-  TRY(qnn_check(build->api->context_get_binary(build->context, bytes + offset, capacity, &header.context_size),
-                "save the context binary"));
+  if (has_context) {
+    TRY(qnn_check(build->api->context_get_binary(build->context, bytes + offset, capacity, &header.context_size),
+                  "save the context binary"));
+  }
   memset(bytes + offset + header.context_size, 0, capacity - header.context_size);
   memset(bytes, 0, offset);
   memcpy(bytes, &header, sizeof header);
@@ -200,6 +279,8 @@ static Status run(void *context) {
   build->ports = NEW_ARRAY(&build->arena, QnnPort, graph->tensors.count);
   build->tensors = NEW_ARRAY(&build->arena, AbiTensor, graph->tensors.count);
   mark_live(build);
+  name_tensors(build);
+  TRY(open_context(build));
   TRY(create_graph(build));
   for (QnnTensorId id = 0; id < graph->tensors.count; id++) {
     if (build->tensor_is_live[id]) TRY(add_tensor(build, id));
@@ -216,9 +297,18 @@ void qnn_finalize(const QnnLibrary *library, QnnTarget target, QnnWeightSource w
   qnn_enter();
   quiet_begin();
   job->status = arena_guard(run, &build);
-  if (build.context) build.api->context_free(build.context, NULL);
+  bool goes_on = !job->status && !ends_context(job);
+  if (job->part) *job->part->context = goes_on ? build.context : NULL;
+  if (build.context && !goes_on) build.api->context_free(build.context, NULL);
   if (build.profile) build.api->profile_free(build.profile);
   quiet_end();
   qnn_leave();
   arena_clear(&build.arena);
+}
+
+void qnn_abandon(const QnnLibrary *library, void *context) {
+  if (!context) return;
+  qnn_enter();
+  library->api->context_free(context, NULL);
+  qnn_leave();
 }

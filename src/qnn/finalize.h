@@ -12,3 +12,6 @@ typedef struct {
 
 /* Fills in the results of `job`, whose graph has passed qnn_graph_check(). */
 void qnn_finalize(const QnnLibrary *library, QnnTarget target, QnnWeightSource weights, QnnJob *job);
+
+/* Frees what is left in QnnPart.context when the last part never came. Accepts NULL. */
+void qnn_abandon(const QnnLibrary *library, void *context);

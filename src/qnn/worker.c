@@ -1,13 +1,14 @@
 /* For each job, the parent knocks with one byte and the worker greets it. The parent then sends a Request, the
- * library's folder, the encoded graph and the small static tensors. The worker answers with a Reply for each large
- * tensor that it wants, which the parent sends straight from its blob, and at last with a Reply that is followed by the
- * failure's message or the binary. */
+ * library's folder, the names of an exported part, the encoded graph and the small static tensors. The worker answers
+ * with a Reply for each large tensor that it wants, which the parent sends straight from its blob, and at last with a
+ * Reply that is followed by the failure's message or the binary. */
 #include "qnn/worker.h"
 
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/log.h"
+#include "base/text.h"
 #include "qnn/encode.h"
 #include "qnn/finalize.h"
 
@@ -16,11 +17,12 @@
 /* QNN may read a node's parameters when the node is added, so small tensors stay for the whole job. */
 enum { SMALL_TENSOR_BYTES = 1 << 16 };
 
-static const char GREETING[] = "jax-qnn worker, protocol 1";
+static const char GREETING[] = "jax-qnn worker, protocol 2";
 
 typedef struct {
   int64_t backend, soc, vtcm_mb, wants_binary, logs_debug;
   int64_t folder_size, word_count;
+  int64_t part_position, part_count, names_size; /* all 0 unless the job is a part */
 } Request;
 
 typedef struct {
@@ -60,20 +62,42 @@ Status worker_summon(Peer *worker) {
   return greet(worker);
 }
 
+static int count_ports(const QnnGraph *graph) {
+  int count = 0;
+  FOR_EACH (tensor, graph->tensors) count += tensor.role == QNN_INPUT || tensor.role == QNN_OUTPUT;
+  return count;
+}
+
+/* The part's name, its path and the names of its ports, each with a zero at the end. */
+static Text join_names(Arena *arena, const QnnJob *job) {
+  Text names = {arena};
+  if (!job->part) return names;
+  text_printf(&names, "%s%c%s%c", job->part->name, '\0', job->part->dlc_path, '\0');
+  for (int i = 0, count = count_ports(job->graph); i < count; i++)
+    text_printf(&names, "%s%c", job->part->port_names[i], '\0');
+  return names;
+}
+
 static Status send_request(Asking *asking) {
   const QnnGraph *graph = asking->job->graph;
   QnnTarget target = asking->target;
   Ints words = qnn_graph_encode(&asking->arena, graph);
   const char *folder = asking->library->folder;
+  const QnnPart *part = asking->job->part;
+  Text names = join_names(&asking->arena, asking->job);
   Request request = {.backend = target.backend,
                      .soc = target.chip->id,
                      .vtcm_mb = target.vtcm_mb,
                      .wants_binary = asking->job->wants_binary,
                      .logs_debug = log_is_on(LOG_DEBUG),
                      .folder_size = (int64_t)strlen(folder) + 1,
-                     .word_count = words.count};
+                     .word_count = words.count,
+                     .part_position = part ? part->position : 0,
+                     .part_count = part ? part->count : 0,
+                     .names_size = (int64_t)names.length};
   TRY(peer_send(asking->worker, &request, sizeof request));
   TRY(peer_send(asking->worker, folder, (size_t)request.folder_size));
+  TRY(peer_send(asking->worker, names.chars, names.length));
   TRY(peer_send(asking->worker, words.at, (size_t)words.count * sizeof *words.at));
   FOR_EACH (tensor, graph->tensors) {
     if (is_sent_up_front(&tensor)) TRY(peer_send(asking->worker, tensor.data->data, qnn_tensor_bytes(&tensor)));
@@ -123,6 +147,7 @@ void worker_compile(Peer *worker, const QnnLibrary *library, QnnTarget target, Q
 
 typedef struct {
   Peer *parent;
+  void **context; /* of the parts so far */
   Request request;
   Arena arena;
   QnnGraph graph;
@@ -172,16 +197,36 @@ static Status send_results(Peer *parent, QnnJob *job) {
   return status;
 }
 
+static const char *take_name(const char **names) {
+  const char *name = *names;
+  *names += strlen(name) + 1;
+  return name;
+}
+
+static QnnPart *read_part(Serving *serving, const char *names) {
+  if (!serving->request.part_count) return NULL;
+  QnnPart *part = NEW(&serving->arena, QnnPart);
+  *part = (QnnPart){(int)serving->request.part_position, (int)serving->request.part_count, .context = serving->context};
+  part->name = take_name(&names);
+  part->dlc_path = take_name(&names);
+  int count = count_ports(&serving->graph);
+  part->port_names = NEW_ARRAY(&serving->arena, const char *, count);
+  for (int i = 0; i < count; i++) part->port_names[i] = take_name(&names);
+  return part;
+}
+
 static Status serve_job(void *context) {
   Serving *serving = context;
   const Request *request = &serving->request;
   char *folder = NEW_ARRAY(&serving->arena, char, request->folder_size);
   TRY(peer_receive(serving->parent, folder, (size_t)request->folder_size));
+  char *names = NEW_ARRAY(&serving->arena, char, request->names_size + 1);
+  TRY(peer_receive(serving->parent, names, (size_t)request->names_size));
   TRY(receive_graph(serving));
   log_set_level(request->logs_debug ? LOG_DEBUG : LOG_ERROR);
   QnnTarget target = {(Backend)request->backend, .vtcm_mb = (int)request->vtcm_mb};
   TRY(chip_find(arena_printf(&serving->arena, "%d", (int)request->soc), &target.chip));
-  QnnJob job = {&serving->graph, request->wants_binary, .refused_node = -1};
+  QnnJob job = {&serving->graph, request->wants_binary, read_part(serving, names), .refused_node = -1};
   const QnnLibrary *library = NULL;
   job.status = qnn_library_open(folder, target.backend, &library);
   if (!job.status) qnn_finalize(library, target, (QnnWeightSource){fetch_weight, serving}, &job);
@@ -191,8 +236,9 @@ static Status serve_job(void *context) {
 
 Status worker_serve(void) {
   Peer parent = peer_parent();
+  void *context = NULL;
   for (;;) {
-    Serving serving = {&parent};
+    Serving serving = {&parent, &context};
     TRY(peer_receive(&parent, &(char){0}, 1));
     TRY(peer_send(&parent, GREETING, sizeof GREETING));
     TRY(peer_receive(&parent, &serving.request, sizeof serving.request));

@@ -24,20 +24,8 @@ def random(shape, dtype):
 
 
 @pytest.fixture
-def compare(qnn, cpu):
-    def check(function, x, ulps=500):
-        jitted = jax.jit(function, compiler_options={"qnn_placement": "host"})
-        results = jax.tree.leaves(jitted(jax.device_put(x, qnn)))
-        expected = jax.tree.leaves(jax.jit(function)(jax.device_put(x, cpu)))
-        for ours, theirs in zip(results, map(np.asarray, expected), strict=True):
-            assert ours.devices() == {qnn}
-            scale = np.abs(theirs[np.isfinite(theirs)]).max(initial=0)
-            tolerance = (
-                ulps * float(jnp.finfo(x.dtype).eps) * float(scale) if jnp.issubdtype(theirs.dtype, jnp.inexact) else 0
-            )
-            np.testing.assert_allclose(np.asarray(ours), theirs, rtol=0, atol=tolerance, strict=True)
-
-    return check
+def compare(matches_cpu):
+    return partial(matches_cpu, ulps=500)
 
 
 def positive_definite(a):
@@ -149,6 +137,13 @@ def test_a_perturbed_solve_of_a_singular_system_finds_its_null_vector(qnn):
     system = np.array([0.0, -1, -1]), np.array([1.0, 2, 1]), np.array([-1.0, -1, 0]), np.array([[1.0], [2], [4]])
     x = np.asarray(linalg.tridiagonal_solve(*jax.device_put(system, qnn), perturb_singular=True))
     np.testing.assert_allclose(x / x[0], 1)
+
+
+def test_a_sparse_solve_runs_though_its_module_is_imported_after_the_plugin(compare):
+    from jax.experimental.sparse.linalg import spsolve
+
+    columns, row_starts = np.int32([0, 1, 1]), np.int32([0, 2, 3])
+    compare(lambda values: spsolve(values, columns, row_starts, jnp.ones(2)), random(3, np.float64))
 
 
 def test_narrow_floats_are_solved_in_float32(compare):

@@ -9,6 +9,7 @@ from typing import Any
 from jax._src import callback as jax_callback
 from jax._src import checkify, debugging
 from jax._src.interpreters import mlir
+from jax.interpreters import mlir as public_mlir
 from jaxlib.mlir import ir
 
 from jax_qnn import _callbacks
@@ -53,7 +54,7 @@ def install() -> None:
         emit: Any = _emit if tuple(ctx.module_context.platforms) == (PLATFORM,) else emit_for_others
         return emit(ctx, *args, **kwargs)
 
-    jax_callback.emit_python_callback = emit_python_callback
+    jax_callback.emit_python_callback = public_mlir.emit_python_callback = emit_python_callback
     rules: list[tuple[Any, Any]] = [
         (debugging.debug_callback_p, debugging.debug_callback_lowering),
         (debugging.debug_print_p, debugging.debug_print_lowering_rule),

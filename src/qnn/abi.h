@@ -94,6 +94,12 @@ typedef struct {
 } AbiHtpGraphSetting;
 _Static_assert(sizeof(AbiHtpGraphSetting) == 56 && offsetof(AbiHtpGraphSetting, amount) == 12, "ABI");
 
+enum { ABI_GPU_HALF_STORAGE = 2 }; /* float16 between ops, and float32 inside them */
+typedef struct {
+  uint32_t precision;
+  uint8_t unused[60];
+} AbiGpuGraphSetting;
+
 enum { ABI_PROFILE_BASIC = 1 };
 enum {
   ABI_EVENT_CYCLES = 2006,
@@ -114,6 +120,11 @@ _Static_assert(sizeof(AbiEvent) == 24, "ABI");
 
 enum { ABI_LOG_ERROR = 1, ABI_LOG_INFO = 3 };
 typedef void (*AbiLogCallback)(const char *format, uint32_t level, uint64_t time, va_list args);
+
+/* See qnn/abi_device.h. */
+typedef struct AbiMemory AbiMemory;
+typedef struct AbiPlatform AbiPlatform;
+typedef struct AbiInfrastructure AbiInfrastructure;
 
 /* The start of a backend's function table. Each list of AbiConfig ends with NULL, and may itself be NULL. */
 typedef struct {
@@ -150,7 +161,11 @@ typedef struct {
   AbiResult (*profile_get_event)(uint64_t event, AbiEvent *data);
   void *slot_33;
   AbiResult (*profile_free)(AbiHandle profile);
-  void *slots_35_to_39[5];
+  AbiResult (*mem_register)(AbiHandle context, const AbiMemory *memories, uint32_t count, AbiHandle *handles);
+  AbiResult (*mem_deregister)(const AbiHandle *handles, uint32_t count);
+  AbiResult (*device_get_platform)(AbiHandle log, const AbiPlatform **platform);
+  AbiResult (*device_free_platform)(AbiHandle log, const AbiPlatform *platform);
+  AbiResult (*device_get_infrastructure)(const AbiInfrastructure **infrastructure);
   AbiResult (*device_create)(AbiHandle log, const AbiConfig **config, AbiHandle *device);
   void *slots_41_to_42[2];
   AbiResult (*device_free)(AbiHandle device);

@@ -4,6 +4,7 @@
 
 #include "base/log.h"
 #include "compiler/cached_graph.h"
+#include "lower/listing.h"
 
 static void destroy_job_status(void *job) {
   status_destroy(((QnnJob *)job)->status);
@@ -48,6 +49,7 @@ Status candidate_compile(Arena *arena, Toolchain toolchain, Candidate *candidate
   Arena *weights = arena_child(arena);
   QnnJob *job = NEW(weights, QnnJob);
   TRY(start_job(arena, weights, candidate, job));
+  if (log_is_on(LOG_DEBUG)) log_printf(LOG_DEBUG, "QNN graph:\n%s", graph_listing(weights, job->graph));
   if (!candidate->refusal) {
     TRY(cached_graph_load(cache_of_process(), target_for(toolchain, candidate), job, toolchain.cancelled,
                           &candidate->session));

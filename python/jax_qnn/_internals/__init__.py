@@ -16,6 +16,8 @@ FEATURES = (
     "fork_guard",
     "callbacks",
     "linalg",
+    "dlpack",
+    "layouts",
 )
 
 # Each feature that could not be installed, and why.

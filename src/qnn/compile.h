@@ -8,6 +8,7 @@ typedef struct {
   Backend backend;
   const Chip *chip;
   int vtcm_mb;
+  Power power; /* for launches; it does not change what is compiled */
 } QnnTarget;
 
 /* Estimates of Qualcomm's compiler for one execution. On a chip with no cost model, only the bytes are known. */

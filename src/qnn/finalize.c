@@ -100,7 +100,9 @@ static Status create_graph(Build *build) {
   const AbiConfig *htp_config[] = {&entries[0], &entries[1], build->target.chip->has_floats ? &entries[2] : NULL, NULL};
   const IrGraphSetting file = {IR_SERIALIZATION, IR_FLAT_BUFFER, build->job->part ? build->job->part->dlc_path : ""};
   const AbiConfig *ir_config[] = {&(AbiConfig){.setting = &file}, NULL};
+  const AbiConfig *gpu_config[] = {&(AbiConfig){.setting = &(AbiGpuGraphSetting){ABI_GPU_HALF_STORAGE}}, NULL};
   const AbiConfig **config = build->target.backend == BACKEND_HTP ? htp_config : NULL;
+  if (build->target.backend == BACKEND_GPU) config = gpu_config;
   if (build->target.backend == BACKEND_IR) config = ir_config;
   return qnn_check(build->api->graph_create(build->context, graph_name(build->job), config, &build->graph),
                    "create a graph");

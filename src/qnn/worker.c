@@ -224,11 +224,14 @@ static Status serve_job(void *context) {
   TRY(peer_receive(serving->parent, names, (size_t)request->names_size));
   TRY(receive_graph(serving));
   log_set_level(request->logs_debug ? LOG_DEBUG : LOG_ERROR);
-  QnnTarget target = {(Backend)request->backend, .vtcm_mb = (int)request->vtcm_mb};
-  TRY(chip_find(arena_printf(&serving->arena, "%d", (int)request->soc), &target.chip));
+  QnnTarget target = {(Backend)request->backend, chip_default(), (int)request->vtcm_mb};
+
   QnnJob job = {&serving->graph, request->wants_binary, read_part(serving, names), .refused_node = -1};
   const QnnLibrary *library = NULL;
-  job.status = qnn_library_open(folder, target.backend, &library);
+  job.status = qnn_library_open(folder, target.backend, &library); /* first, as it may detect a chip new to us */
+  if (!job.status && target.backend == BACKEND_HTP) {
+    job.status = chip_find(arena_printf(&serving->arena, "%d", (int)request->soc), &target.chip);
+  }
   if (!job.status) qnn_finalize(library, target, (QnnWeightSource){fetch_weight, serving}, &job);
   blob_release(serving->weight);
   return send_results(serving->parent, &job);

@@ -5,8 +5,6 @@ import ctypes
 import functools
 import importlib.util
 import os
-import sys
-import sysconfig
 from pathlib import Path
 
 import jax
@@ -23,14 +21,6 @@ def _package_folder(name: str) -> Path | None:
     """Finds an installed package without importing it."""
     spec = importlib.util.find_spec(name)
     return Path(spec.origin).parent if spec and spec.origin else None
-
-
-def _wheel_library_folder() -> Path | None:
-    folder = _package_folder("onnxruntime_qnn")
-    if folder and sys.platform == "win32" and sysconfig.get_platform() == "win-amd64":
-        is_emulated = "qualcomm" in os.environ.get("PROCESSOR_IDENTIFIER", "").lower()
-        return folder / "libs" / ("arm64ec" if is_emulated else "amd64")
-    return folder
 
 
 def _openblas_library() -> Path | None:
@@ -53,7 +43,7 @@ def register() -> None:
     except OSError as error:
         backends.register_failure(f"jax_qnn cannot load its plugin: {error}", _PRIORITY_OF_SIMULATOR)
         return
-    if folder := _wheel_library_folder():
+    if folder := _package_folder("onnxruntime_qnn"):
         _native.check(extension.set_fallback_library_dir(os.fsencode(folder)))
     if library := _openblas_library():
         _native.check(extension.set_blas_library(os.fsencode(library)))

@@ -6,6 +6,7 @@
 #include "base/recycler.h"
 
 static atomic_int_least64_t live_bytes, peak_bytes;
+static _Atomic(const BlobPool *) current_pool;
 
 static void count_bytes(int64_t change) {
   int64_t now = atomic_fetch_add_explicit(&live_bytes, change, memory_order_relaxed) + change;
@@ -21,11 +22,39 @@ static int64_t spare_bytes(size_t size) {
   return usage.peak_bytes + usage.peak_bytes / 8 + ALWAYS_SPARE - usage.bytes - (int64_t)size;
 }
 
-Status blob_create(size_t size, Blob **blob) {
+void blob_set_pool(const BlobPool *pool) {
+  current_pool = pool;
+}
+
+static const BlobPool *pool_for(size_t size) {
+  const BlobPool *pool = atomic_load_explicit(&current_pool, memory_order_acquire);
+  return pool && pool->wants(size) ? pool : NULL;
+}
+
+static Blob *create_in_pool(const BlobPool *pool, size_t size) {
+  Blob *created = malloc(sizeof *created);
+  if (!created) return NULL;
+  *created = (Blob){.size = size, .references = 1, .is_pooled = true};
+  created->data = pool->take(size, &created->owner);
+  if (created->data) return created;
+  free(created);
+  return NULL;
+}
+
+static Blob *create_in_heap(size_t size) {
   Blob *created = size < SIZE_MAX / 4 ? recycler_take(sizeof(Blob) + BLOB_ALIGNMENT + size, spare_bytes(size)) : NULL;
-  if (!created) return status_error(STATUS_EXHAUSTED, "out of memory while allocating %zu bytes", size);
+  if (!created) return NULL;
   char *start = (char *)(created + 1);
   *created = (Blob){.data = start + (-(uintptr_t)start & (BLOB_ALIGNMENT - 1)), .size = size, .references = 1};
+  return created;
+}
+
+Status blob_create(size_t size, Blob **blob) {
+  const BlobPool *pool = pool_for(size);
+  Blob *created = pool ? create_in_pool(pool, size) : NULL;
+  if (!created) created = create_in_heap(size);
+  if (!created) return status_error(STATUS_EXHAUSTED, "out of memory while allocating %zu bytes", size);
+  created->has_asked_pool = pool != NULL;
   count_bytes((int64_t)size);
   *blob = created;
   return OK;
@@ -54,8 +83,8 @@ Blob *blob_retain(Blob *blob) {
 void blob_release(Blob *blob) {
   if (!blob || atomic_fetch_sub_explicit(&blob->references, 1, memory_order_acq_rel) != 1) return;
   count_bytes(-(int64_t)blob->size);
-  if (blob->give_back) {
-    blob->give_back(blob->owner);
+  if (blob->give_back || blob->is_pooled) {
+    (blob->is_pooled ? current_pool->give : blob->give_back)(blob->owner);
     free(blob);
   } else {
     recycler_give(blob);
@@ -63,7 +92,8 @@ void blob_release(Blob *blob) {
 }
 
 bool blob_is_writable(const Blob *blob) {
-  return !blob->give_back && atomic_load_explicit(&blob->references, memory_order_acquire) == 1;
+  if (blob->give_back || atomic_load_explicit(&blob->references, memory_order_acquire) != 1) return false;
+  return blob->has_asked_pool || !pool_for(blob->size);
 }
 
 static void release_deferred(void *blob) {

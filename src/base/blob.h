@@ -16,6 +16,8 @@ typedef struct {
   atomic_int references;
   void (*give_back)(void *owner); /* set when the bytes are borrowed; their owner may change them between calls */
   void *owner;
+  bool is_pooled; /* its bytes are the pool's, and `owner` says where */
+  bool has_asked_pool;
 } Blob;
 
 /* Uninitialised, aligned bytes with one reference. */
@@ -30,7 +32,8 @@ MUST_USE Status blob_borrow(const void *data, size_t size, void (*give_back)(voi
 Blob *blob_retain(Blob *blob);
 void blob_release(Blob *blob);
 
-/* Whether the caller holds the only reference to bytes of our own, and so may overwrite them. */
+/* Whether the caller holds the only reference to bytes of our own, and so may overwrite them. It says no to
+ * bytes that predate the pool's wish for them, so that an array which is updated in place moves into the pool once. */
 bool blob_is_writable(const Blob *blob);
 
 /* Hands the caller's reference to `arena`, and returns `blob`. */
@@ -38,6 +41,16 @@ Blob *blob_give_to_arena(Arena *arena, Blob *blob);
 
 /* Uninitialised bytes that `arena` holds a reference to. Fails as arena allocation does. */
 Blob *blob_in_arena(Arena *arena, size_t size);
+
+/* A better place than the heap for blobs of some sizes. Its functions are safe from any thread. */
+typedef struct {
+  bool (*wants)(size_t size);
+  void *(*take)(size_t size, void **owner); /* aligned bytes, or NULL */
+  void (*give)(void *owner);
+} BlobPool;
+
+/* At most once. The pool lasts as long as the process. */
+void blob_set_pool(const BlobPool *pool);
 
 /* The bytes in all live blobs, and the most there have been. */
 typedef struct {

@@ -76,6 +76,18 @@ void os_set_variable(const char *name, const char *value) {
   _wputenv_s(WIDE(name), WIDE(value));
 }
 
+/* Emulation hides the processor from most calls, but not from these two. */
+bool os_is_on_arm(void) {
+  typedef BOOL(WINAPI * AskMachine)(HANDLE process, USHORT * emulated, USHORT * native);
+  AskMachine ask = (AskMachine)(void (*)(void))GetProcAddress(GetModuleHandleW(L"kernel32"), "IsWow64Process2");
+  USHORT emulated = 0;
+  USHORT native = 0;
+  if (ask && ask(GetCurrentProcess(), &emulated, &native) && native == IMAGE_FILE_MACHINE_ARM64) return true;
+  char name[256] = "";
+  GetEnvironmentVariableA("PROCESSOR_IDENTIFIER", name, sizeof name);
+  return !strncmp(name, "ARM", strlen("ARM"));
+}
+
 void os_on_fork(void (*in_child)(void)) {
   (void)in_child;
 }
@@ -106,6 +118,14 @@ Strings os_variable_names(Arena *arena) {
 
 void os_set_variable(const char *name, const char *value) {
   (void)setenv(name, value, 1);
+}
+
+bool os_is_on_arm(void) {
+#ifdef __aarch64__
+  return true;
+#else
+  return false;
+#endif
 }
 
 void os_on_fork(void (*in_child)(void)) {

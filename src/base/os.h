@@ -30,6 +30,9 @@ void os_set_variable(const char *name, const char *value);
 /* Has the child of each later fork() call `in_child`. Windows has no fork(). */
 void os_on_fork(void (*in_child)(void));
 
+/* Whether the processor is an Arm, even if this is x86 code that Windows emulates on it. */
+bool os_is_on_arm(void);
+
 /* A steady clock, which starts anywhere. */
 double os_seconds(void);
 

@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "base/os.h"
 #include "qnn/session.h"
 #include "runtime/queue.h"
 
@@ -15,20 +16,26 @@ typedef struct {
 static Status find_platform(bool is_host_only, Platform *platform) {
   *platform = (Platform){0};
   TRY(options_read(NULL, 0, &platform->options));
-  if (is_host_only || platform->options.placement == PLACEMENT_HOST) return OK;
-  return qnn_library_probe(platform->options.backend, &platform->library);
+  if (is_host_only) return OK;
+  Options options = platform->options;
+  /* Even if the NPU is not the default, a function may ask for it, and must then be compiled for this very chip. */
+  bool is_default = options.backend == BACKEND_HTP && options.placement != PLACEMENT_HOST;
+  if (!is_default && os_is_on_arm()) status_destroy(qnn_library_probe(BACKEND_HTP, &(QnnLibraryInfo){0}));
+  if (options.placement == PLACEMENT_HOST) return OK;
+  return qnn_library_probe(options.backend, &platform->library);
 }
 
 bool client_would_have_hardware(void) {
   Platform platform;
   Status status = find_platform(/*is_host_only=*/false, &platform);
-  bool has_hardware = !status && platform.library.version && !platform.library.is_simulator;
+  bool has_hardware =
+      !status && platform.library.version && (platform.library.chip || platform.options.backend == BACKEND_GPU);
   status_destroy(status);
   return has_hardware;
 }
 
 static void describe_device(const Platform *platform, char *kind, size_t size) {
-  const Chip *chip = platform->options.chip;
+  const Chip *chip = platform->library.chip ? platform->library.chip : platform->options.chip;
   if (!platform->library.version) {
     (void)snprintf(kind, size, "Host executor (no NPU)");
   } else if (platform->options.backend != BACKEND_HTP) {

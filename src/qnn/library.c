@@ -1,6 +1,5 @@
 #include "qnn/library.h"
 
-#include <limits.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -10,7 +9,10 @@
 #include "base/files.h"
 #include "base/log.h"
 #include "base/os.h"
+#include "qnn/abi_device.h"
+#include "qnn/discovery.h"
 #include "qnn/quiet.h"
+#include "qnn/shared.h"
 #include "target/folders.h"
 
 enum { LONGEST_LINE = 512, LONGEST_ERRORS = 1536 };
@@ -20,9 +22,22 @@ static const char *const FILE_NAMES[] = {[BACKEND_HTP] = OS_LIBRARY_NAME("QnnHtp
                                          [BACKEND_CPU] = OS_LIBRARY_NAME("QnnCpu"),
                                          [BACKEND_IR] = OS_LIBRARY_NAME("QnnIr")};
 
-static const char HOW_TO_FIX[] =
+static const char HOW_TO_INSTALL[] =
     "Install Qualcomm's libraries with `pip install onnxruntime-qnn`, or set QNN_SDK_ROOT to a QAIRT SDK, or "
-    "JAX_QNN_LIBRARY_DIR to the folder that holds them. With JAX_QNN_PLACEMENT=host, none is needed.";
+    "JAX_QNN_LIBRARY_DIR to the folder that holds them.";
+
+static const char HOW_TO_INSTALL_CPU[] =
+    "backend=cpu needs QnnCpu, which is in the QAIRT SDK and in onnxruntime-qnn up to 2.3.0, but in no later wheel. "
+    "Set "
+    "QNN_SDK_ROOT to an SDK, or JAX_QNN_LIBRARY_DIR to a folder that holds it.";
+
+static const char *const WHAT_IT_NEEDS[COUNT_OF(FILE_NAMES)] = {
+    [BACKEND_HTP] =
+        "On Arm, Qualcomm's library has no simulator: it needs a Snapdragon with a Hexagon NPU (v68 or "
+        "later), the NPU's driver, and on Linux libcdsprpc.so and access to /dev/fastrpc-cdsp.",
+    [BACKEND_GPU] =
+        "backend=gpu needs a Snapdragon's Adreno GPU and its OpenCL driver, and has no simulator. Use "
+        "backend=htp on this machine."};
 
 typedef struct Device {
   struct Device *next;
@@ -77,6 +92,10 @@ void qnn_enter(void) {
   status_destroy(qnn_check(0, "start"));
 }
 
+bool qnn_try_enter(void) {
+  return pthread_mutex_trylock(&call_lock) == 0;
+}
+
 void qnn_leave(void) {
   pthread_mutex_unlock(&call_lock);
 }
@@ -93,23 +112,34 @@ Status qnn_check(AbiResult result, const char *action) {
   return status;
 }
 
-typedef struct {
-  const char *root, *file;
-  char *folder; /* the result, which the caller frees */
-  Arena arena;
-} Search;
+bool qnn_is_restart(AbiResult result) {
+  AbiResult code = result & ABI_CODE_MASK;
+  return code == ABI_ERROR_RESTARTED || code == ABI_ERROR_RESTART_FAILED;
+}
 
-static Status find_folder(void *context) {
-  Search *search = context;
-  if (!search->root) return status_error(STATUS_NOT_FOUND, "neither an SDK nor the onnxruntime-qnn package was found");
-  const char *const folders[] = {search->root, sdk_library_folder(&search->arena, search->root)};
+bool qnn_is_out_of_memory(AbiResult result) {
+  AbiResult code = result & ABI_CODE_MASK;
+  return code == ABI_ERROR_MEMORY || code == ABI_ERROR_RESOURCES || code == ABI_ERROR_MAPPING;
+}
+
+typedef struct {
+  const char *root;
+  QnnLibrary library;
+  const char *advice; /* for a failure at the present step */
+  Arena arena;
+} Opening;
+
+static Status find_folder(Arena *arena, const char *root, const char *file, char **folder) {
+  if (!root) return status_error(STATUS_NOT_FOUND, "neither an SDK nor the onnxruntime-qnn package was found");
+  const char *const folders[] = {root, sdk_library_folder(arena, root)};
   for (int i = 0; i < COUNT_OF(folders) && folders[i]; i++) {
-    if (!path_exists(arena_printf(&search->arena, "%s/%s", folders[i], search->file))) continue;
-    search->folder = strdup(path_absolute(&search->arena, folders[i]));
-    return search->folder ? OK : status_out_of_memory();
+    const char *absolute = path_absolute(arena, folders[i]);
+    if (!absolute || !path_exists(arena_printf(arena, "%s/%s", absolute, file))) continue;
+    *folder = strdup(absolute);
+    return *folder ? OK : status_out_of_memory();
   }
-  return status_error(STATUS_NOT_FOUND, "tried %s/%s, and the folders that an SDK there has for this machine",
-                      search->root, search->file);
+  return status_error(STATUS_NOT_FOUND, "tried %s/%s, and the folders that an SDK there has for this machine", root,
+                      file);
 }
 
 static Status find_functions(DynamicLibrary *module, const AbiFunctions **api) {
@@ -118,17 +148,26 @@ static Status find_functions(DynamicLibrary *module, const AbiFunctions **api) {
   const AbiProvider **providers = NULL;
   uint32_t count = 0;
   TRY(qnn_check(get_providers(&providers, &count), "list its interfaces"));
+  AbiVersion offered = {0};
   for (uint32_t i = 0; i < count; i++) {
-    if (providers[i]->core_version.major != ABI_MAJOR_VERSION) continue;
+    offered = providers[i]->core_version;
+    if (offered.major != ABI_MAJOR_VERSION) continue;
     *api = &providers[i]->functions;
     return OK;
   }
-  return status_error(STATUS_UNIMPLEMENTED, "it does not offer version %d of QNN's interface", ABI_MAJOR_VERSION);
+  return status_error(STATUS_UNIMPLEMENTED, "it offers version %u.%u of QNN's interface, and jax_qnn needs %d.x",
+                      offered.major, offered.minor, ABI_MAJOR_VERSION);
 }
 
-static Status start_backend(QnnLibrary *library) {
+static Status start_backend(Opening *opening, DynamicLibrary *module) {
+  QnnLibrary *library = &opening->library;
+  TRY(find_functions(module, &library->api));
   const AbiFunctions *api = library->api;
   TRY(qnn_check(api->backend_get_build_id(&library->version), "tell its version"));
+  TRY(qnn_check_release(library->version));
+  if (library->kind == BACKEND_GPU || (library->kind == BACKEND_HTP && os_is_on_arm())) {
+    opening->advice = WHAT_IT_NEEDS[library->kind];
+  }
   uint32_t level = log_is_on(LOG_DEBUG) ? ABI_LOG_INFO : ABI_LOG_ERROR;
   TRY(qnn_check(api->log_create(on_log, level, &library->log), "start its log"));
   Status status = qnn_check(api->backend_create(library->log, NULL, &library->backend), "start on this machine");
@@ -137,36 +176,39 @@ static Status start_backend(QnnLibrary *library) {
 }
 
 /* A library is never unloaded, even after a failure: it may have started threads or registered exit handlers. */
-static Status load(const char *root, QnnLibrary *library) {
+static Status load(void *context) {
+  Opening *opening = context;
+  QnnLibrary *library = &opening->library;
   const char *file = FILE_NAMES[library->kind];
-  Search search = {root, file};
-  Status missing = arena_guard(find_folder, &search);
-  arena_clear(&search.arena);
-  TRY(missing);
-  library->folder = search.folder;
-  char path[PATH_MAX];
-  (void)snprintf(path, sizeof path, "%s/%s", library->folder, file);
+  TRY(find_folder(&opening->arena, opening->root, file, &library->folder));
+  if (library->kind == BACKEND_HTP) qnn_offer_skels(&opening->arena, library->folder);
+  const char *path = arena_printf(&opening->arena, "%s/%s", library->folder, file);
   DynamicLibrary *module = NULL;
   TRY(dynamic_open(path, &module));
-  Status status = find_functions(module, &library->api);
-  return status_context(status ? status : start_backend(library), "%s", path);
+  TRY(status_context(start_backend(opening, module), "%s", path));
+  if (library->kind == BACKEND_HTP) library->chip = qnn_detect_chip(library);
+  /* A driver that is missing, or not ours to use, shows only now. Then JAX's default device must stay the CPU. */
+  return library->chip ? status_context(qnn_library_device(library, library->chip, &(AbiHandle){0}), "%s", path) : OK;
 }
 
 static Status open_once(const char *root, Backend backend) {
   if (is_open[backend]) return OK;
-  QnnLibrary library = {.kind = backend};
+  Opening opening = {root, {.kind = backend}, backend == BACKEND_CPU ? HOW_TO_INSTALL_CPU : HOW_TO_INSTALL};
   quiet_begin();
-  Status cause = load(root, &library);
+  Status cause = arena_guard(load, &opening);
   quiet_end();
+  arena_clear(&opening.arena);
   if (cause) {
-    Status status = status_error(STATUS_UNAVAILABLE, "no usable %s: %s.\n%s", FILE_NAMES[backend],
-                                 status_message(cause), HOW_TO_FIX);
+    Status status =
+        status_error(STATUS_UNAVAILABLE, "no usable %s: %s.\n%s With JAX_QNN_PLACEMENT=host, no library is needed.",
+                     FILE_NAMES[backend], status_message(cause), opening.advice);
     status_destroy(cause);
-    free(library.folder);
+    free(opening.library.folder);
     return status;
   }
-  log_printf(LOG_INFO, "loaded %s %s from %s", FILE_NAMES[backend], library.version, library.folder);
-  libraries[backend] = library;
+  const QnnLibrary *library = memcpy(&libraries[backend], &opening.library, sizeof *library);
+  log_printf(LOG_INFO, "loaded %s %s from %s", FILE_NAMES[backend], library->version, library->folder);
+  if (library->chip) shared_start(library);
   is_open[backend] = true;
   return OK;
 }
@@ -191,7 +233,9 @@ Status qnn_library_device(const QnnLibrary *library, const Chip *chip, AbiHandle
     *known = (Device){htp_devices, chip->id};
     AbiHtpDeviceSetting setting = {.soc = (uint32_t)chip->id, .soc_again = (uint32_t)chip->id};
     const AbiConfig *config[] = {&(AbiConfig){.setting = &setting}, NULL};
-    Status status = qnn_check(library->api->device_create(library->log, config, &known->handle), "create the device");
+    bool is_present = library->chip && library->chip->id == chip->id; /* and needs no telling what it is */
+    Status status = qnn_check(library->api->device_create(library->log, is_present ? NULL : config, &known->handle),
+                              "create the device");
     if (status) {
       free(known);
       return status_context(status, "soc %s with QAIRT %s", chip->name, library->version);

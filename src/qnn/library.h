@@ -11,6 +11,7 @@ typedef struct {
   const char *version;
   const AbiFunctions *api;
   AbiHandle log, backend;
+  const Chip *chip; /* NULL unless it drives a real NPU */
 } QnnLibrary;
 
 /* Loads the backend's library from `root`, which may be NULL: the folder that holds it, a wheel's package, or an SDK.
@@ -20,10 +21,15 @@ MUST_USE Status qnn_library_open(const char *root, Backend backend, const QnnLib
 /* Every call into a library, and of the functions below, is made between these two. They let one thread in at a time,
  * and gather the errors that QNN logs meanwhile. */
 void qnn_enter(void);
+bool qnn_try_enter(void); /* false if some thread, perhaps this one, has entered */
 void qnn_leave(void);
 
 /* OK for 0. Otherwise "QNN could not <action>", with the code and the errors logged since the previous check. */
 MUST_USE Status qnn_check(AbiResult result, const char *action);
+
+/* What a failure on a real NPU means. */
+bool qnn_is_restart(AbiResult result);
+bool qnn_is_out_of_memory(AbiResult result);
 
 /* The device that stands for `chip`, or NULL for a backend without devices. It lasts until the process ends. */
 MUST_USE Status qnn_library_device(const QnnLibrary *library, const Chip *chip, AbiHandle *device);

@@ -1,49 +1,182 @@
+/* On a real NPU a session keeps its binary, so its context can be dropped at any time and made again at the next
+ * launch. That answers both a restart of the NPU and a lack of room on it. */
 #include "qnn/session.h"
 
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/log.h"
 #include "base/trace.h"
 #include "qnn/binary.h"
 #include "qnn/library.h"
+#include "qnn/power.h"
 #include "qnn/quiet.h"
+#include "qnn/shared.h"
 #include "qnn/timing.h"
 
+/* What changes after loading is used only inside qnn_enter(). */
 struct QnnSession {
   const QnnLibrary *library;
-  AbiHandle context, graph;
-  uint32_t input_count, output_count;
-  AbiTensor *tensors; /* room for the arguments of one launch, used inside qnn_enter() */
+  QnnTarget target;
+  QnnBinaryHeader header;
+  const Blob *binary;
+  Blob *kept;               /* our reference to it; NULL unless on a real NPU */
+  AbiHandle context, graph; /* NULL while unloaded */
+  QnnSession *next;         /* in `on_npu` */
+  uint64_t last_use;
+  AbiResult failure;  /* of the latest call into QNN */
+  AbiTensor *tensors; /* room for the arguments of one launch */
   QnnPort ports[];
 };
+
+static QnnSession *on_npu;
+static uint64_t uses;
 
 Status qnn_library_probe(Backend backend, QnnLibraryInfo *info) {
   const QnnLibrary *library = NULL;
   TRY(qnn_library_open(options_library_dir(), backend, &library));
-  *info = (QnnLibraryInfo){.version = library->version};
-#ifdef __x86_64__
-  info->is_simulator = backend == BACKEND_HTP;
-#endif
+  *info = (QnnLibraryInfo){.version = library->version,
+                           .is_simulator = backend == BACKEND_HTP && !library->chip,
+                           .chip = library->chip,
+                           .shares_memory = library->chip && shared_is_on()};
   return OK;
 }
 
 static bool read_header(const Blob *binary, QnnBinaryHeader *header) {
   if (binary->size < sizeof *header) return false;
   memcpy(header, binary->data, sizeof *header);
+  header->graph_name[QNN_NAME_SIZE - 1] = '\0';
   size_t offset = qnn_context_offset(header);
   return header->magic == QNN_BINARY_MAGIC && offset <= binary->size && header->context_size <= binary->size - offset;
 }
 
-static Status load_context(QnnSession *session, const Chip *chip, const void *bytes, const QnnBinaryHeader *header) {
-  uint64_t size = header->context_size;
+static size_t port_count(const QnnBinaryHeader *header) {
+  return (size_t)header->input_count + header->output_count;
+}
+
+static Status check(QnnSession *session, AbiResult result, const char *action) {
+  session->failure = result;
+  return qnn_check(result, action);
+}
+
+static void unload(QnnSession *session) {
+  if (!session->context) return;
+  if (session->kept) shared_unbind(session->context);
+  session->library->api->context_free(session->context, NULL);
+  session->context = session->graph = NULL;
+}
+
+static Status load_context(QnnSession *session) {
   const QnnLibrary *library = session->library;
+  const QnnBinaryHeader *header = &session->header;
+  const char *bytes = (const char *)session->binary->data + qnn_context_offset(header);
   AbiHandle device = NULL;
   AbiHandle context = NULL;
-  TRY(qnn_library_device(library, chip, &device));
-  TRY(qnn_check(library->api->context_create_from_binary(library->backend, device, NULL, bytes, size, &context, NULL),
-                "load the context binary"));
+  TRY(qnn_library_device(library, library->chip ? library->chip : session->target.chip, &device));
+  TRY(check(session,
+            library->api->context_create_from_binary(library->backend, device, NULL, bytes, header->context_size,
+                                                     &context, NULL),
+            "load the context binary"));
   session->context = context;
-  return qnn_check(library->api->graph_retrieve(context, header->graph_name, &session->graph), "find the graph");
+  return check(session, library->api->graph_retrieve(context, header->graph_name, &session->graph), "find the graph");
+}
+
+static Status ensure_loaded(QnnSession *session) {
+  if (session->context) return OK;
+  quiet_begin();
+  Status status = load_context(session);
+  quiet_end();
+  if (status) unload(session);
+  return status;
+}
+
+typedef struct {
+  const void *const *inputs, *const *outputs;
+} Arguments;
+
+/* Points `tensors` at the caller's memory, and counts the ports that the graph has. */
+static Status bind(QnnSession *session, const QnnPort *ports, uint32_t count, const void *const *data,
+                   AbiTensor *tensors, uint32_t *bound) {
+  for (uint32_t i = 0; i < count; i++) {
+    if (!ports[i].rank) continue;
+    AbiTensor *tensor = &tensors[(*bound)++];
+    *tensor = qnn_port_tensor(&ports[i]);
+    tensor->name = "";
+    tensor->data = (void *)data[i];
+    tensor->size = ports[i].size;
+    AbiResult result = session->kept ? shared_bind(session->context, tensor) : 0;
+    if (result) return check(session, result, "map an input or output");
+  }
+  return OK;
+}
+
+static Status launch(QnnSession *session, const Arguments *arguments) {
+  const QnnBinaryHeader *header = &session->header;
+  AbiTensor *in = session->tensors;
+  AbiTensor *out = in + header->input_count;
+  uint32_t in_count = 0;
+  uint32_t out_count = 0;
+  TRY(bind(session, session->ports, header->input_count, arguments->inputs, in, &in_count));
+  TRY(bind(session, session->ports + header->input_count, header->output_count, arguments->outputs, out, &out_count));
+  int64_t start = trace_begin();
+  AbiResult result =
+      session->library->api->graph_execute(session->graph, in, in_count, out, out_count, qnn_launch_profile(), NULL);
+  trace_end(start, "QNN execute", NULL);
+  return check(session, result, "run the graph");
+}
+
+static void forget_npu_state(void) {
+  log_printf(LOG_INFO, "the NPU restarted; its graphs will be loaded again");
+  for (QnnSession *each = on_npu; each; each = each->next) unload(each);
+  power_vote_again();
+}
+
+/* Launches take turns, so every other graph is idle. Returns false if none is loaded. */
+static bool unload_least_used(const QnnSession *spared) {
+  QnnSession *least = NULL;
+  for (QnnSession *each = on_npu; each; each = each->next) {
+    if (each != spared && each->context && (!least || each->last_use < least->last_use)) least = each;
+  }
+  if (!least) return false;
+  log_printf(LOG_INFO, "unloading an idle graph of %zu bytes, to make room on the NPU", least->binary->size);
+  unload(least);
+  return true;
+}
+
+static Status exhausted(Status cause) {
+  Status status = status_error(STATUS_EXHAUSTED,
+                               "the NPU has no room for this graph and its arrays, even with every other graph "
+                               "unloaded. Use a smaller model or batch, or quantize it. %s",
+                               status_message(cause));
+  status_destroy(cause);
+  return status;
+}
+
+/* Loads the graph if need be, and launches it if there are `arguments`. */
+static Status run_and_recover(QnnSession *session, const Arguments *arguments) {
+  session->last_use = ++uses;
+  for (bool has_restarted = false, has_unmapped = false;;) {
+    session->failure = 0;
+    Status status = ensure_loaded(session);
+    if (!status && arguments) status = launch(session, arguments);
+    if (!status || !session->kept) return status;
+    if (qnn_is_restart(session->failure)) {
+      forget_npu_state();
+      if (has_restarted) return status_context(status, "the NPU restarted twice in a row");
+      has_restarted = true;
+    } else if (!qnn_is_out_of_memory(session->failure)) {
+      return status;
+    } else {
+      shared_make_room();
+      if (has_unmapped && !unload_least_used(session)) return exhausted(status);
+      has_unmapped = true;
+    }
+    status_destroy(status);
+  }
+}
+
+static void expect_ports(const QnnSession *session, int change) {
+  for (size_t i = 0; i < port_count(&session->header); i++) shared_expect(session->ports[i].size, change);
 }
 
 Status qnn_session_load(QnnTarget target, const Blob *binary, QnnSession **session) {
@@ -51,19 +184,21 @@ Status qnn_session_load(QnnTarget target, const Blob *binary, QnnSession **sessi
   TRY(qnn_library_open(options_library_dir(), target.backend, &library));
   QnnBinaryHeader header;
   if (!read_header(binary, &header)) return status_error(STATUS_DATA_LOSS, "the compiled graph is damaged");
-  size_t count = (size_t)header.input_count + header.output_count;
+  size_t count = port_count(&header);
   QnnSession *made = malloc(sizeof *made + (count * sizeof(QnnPort)));
   if (!made) return status_out_of_memory();
-  *made = (QnnSession){library, .input_count = header.input_count, .output_count = header.output_count,
-                       .tensors = calloc(count + 1, sizeof(AbiTensor))};
-  const char *bytes = binary->data;
-  memcpy(made->ports, bytes + sizeof header, count * sizeof(QnnPort));
+  *made = (QnnSession){library, target, header, binary, .tensors = calloc(count + 1, sizeof(AbiTensor))};
+  memcpy(made->ports, (const char *)binary->data + sizeof header, count * sizeof(QnnPort));
 
   qnn_enter();
-  quiet_begin();
-  Status status = made->tensors ? load_context(made, target.chip, bytes + qnn_context_offset(&header), &header)
-                                : status_out_of_memory();
-  quiet_end();
+  if (library->chip) {
+    made->kept = blob_retain((Blob *)binary);
+    made->next = on_npu;
+    on_npu = made;
+    expect_ports(made, 1);
+  }
+  Status status = made->tensors ? run_and_recover(made, NULL) : status_out_of_memory();
+  made->binary = made->kept;
   qnn_leave();
   if (status) {
     qnn_session_destroy(made);
@@ -75,11 +210,16 @@ Status qnn_session_load(QnnTarget target, const Blob *binary, QnnSession **sessi
 
 void qnn_session_destroy(QnnSession *session) {
   if (!session) return;
-  if (session->context) {
-    qnn_enter();
-    session->library->api->context_free(session->context, NULL);
-    qnn_leave();
+  qnn_enter();
+  unload(session);
+  if (session->kept) {
+    QnnSession **link = &on_npu;
+    while (*link != session) link = &(*link)->next;
+    *link = session->next;
+    expect_ports(session, -1);
   }
+  qnn_leave();
+  blob_release(session->kept);
   free(session->tensors);
   free(session);
 }
@@ -88,32 +228,11 @@ Backend qnn_session_backend(const QnnSession *session) {
   return session->library->kind;
 }
 
-/* Points `tensors` at the caller's memory, and returns how many of the ports the graph has. */
-static uint32_t bind(const QnnPort *ports, uint32_t count, const void *const *data, AbiTensor *tensors) {
-  uint32_t bound = 0;
-  for (uint32_t i = 0; i < count; i++) {
-    if (!ports[i].rank) continue;
-    AbiTensor *tensor = &tensors[bound++];
-    *tensor = qnn_port_tensor(&ports[i]);
-    tensor->name = "";
-    tensor->data = (void *)data[i];
-    tensor->size = ports[i].size;
-  }
-  return bound;
-}
-
 Status qnn_session_execute(QnnSession *session, const void *const *inputs, void *const *outputs) {
   qnn_enter();
-  AbiTensor *in = session->tensors;
-  uint32_t in_count = bind(session->ports, session->input_count, inputs, in);
-  AbiTensor *out = in + in_count;
-  uint32_t out_count =
-      bind(session->ports + session->input_count, session->output_count, (const void *const *)outputs, out);
-  int64_t start = trace_begin();
-  AbiResult result =
-      session->library->api->graph_execute(session->graph, in, in_count, out, out_count, qnn_launch_profile(), NULL);
-  trace_end(start, "QNN execute", NULL);
-  Status status = qnn_check(result, "run the graph");
+  if (session->kept) power_begin_launch(session->library, session->target.power);
+  Status status = run_and_recover(session, &(Arguments){inputs, (const void *const *)outputs});
+  if (session->kept) power_end_launch();
   qnn_leave();
   return status;
 }

@@ -8,12 +8,17 @@ typedef struct QnnSession QnnSession;
 typedef struct {
   const char *version; /* QAIRT's build id */
   bool is_simulator;
+  const Chip *chip;   /* the one that it drives; NULL unless that is a real NPU */
+  bool shares_memory; /* whether launches use arrays in place */
 } QnnLibraryInfo;
 
 /* Checks that the backend's library can be used. The failure says what was tried and how to fix it. */
 MUST_USE Status qnn_library_probe(Backend backend, QnnLibraryInfo *info);
 
-/* `binary` comes from qnn_compile() for the same target, and is not needed afterwards. */
+/* `binary` comes from qnn_compile() for the same target, and from blob_create(): on a real NPU the session retains it.
+ *
+ * There, loading and launching recover by themselves. After a restart of the NPU they load the graph again and retry
+ * once. When it has no room they unload idle graphs, and only then fail, with STATUS_EXHAUSTED. */
 MUST_USE Status qnn_session_load(QnnTarget target, const Blob *binary, QnnSession **session);
 void qnn_session_destroy(QnnSession *session);
 

@@ -1,11 +1,12 @@
 #include "target/chips.h"
 
 #include <ctype.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-enum { X_ELITE = 60, LONGEST_ENTRY = 48 };
+enum { X_ELITE = 60, FIRST_ARCH_WITH_FLOATS = 69, LONGEST_ENTRY = 48 };
 
 /* A part sold under two numbers has two rows. */
 static const Chip CHIPS[] = {
@@ -28,6 +29,8 @@ static const Chip CHIPS[] = {
     {"SC8480XP", "X2 Elite", 88, 81, 0, .has_floats = true},
     {"SA8797", NULL, 72, 81, 16, .has_floats = true, .has_cost_model = true},
 };
+
+static _Atomic(const Chip *) detected;
 
 static const char *skip_separators(const char *text) {
   return text + strspn(text, " \t\n_-");
@@ -56,6 +59,8 @@ static bool is_called(const Chip *chip, const char *name) {
 }
 
 Status chip_find(const char *name, const Chip **chip) {
+  *chip = detected;
+  if (*chip && is_called(*chip, name)) return OK;
   char valid[COUNT_OF(CHIPS) * LONGEST_ENTRY];
   size_t length = 0;
   for (const Chip *each = CHIPS; each < CHIPS + COUNT_OF(CHIPS); each++) {
@@ -70,10 +75,28 @@ Status chip_find(const char *name, const Chip **chip) {
   return status_error(STATUS_INVALID, "unknown soc \"%s\"; the valid ones are %s", name, valid);
 }
 
+static const Chip *chip_with_id(int id) {
+  for (const Chip *each = CHIPS; each < CHIPS + COUNT_OF(CHIPS); each++) {
+    if (each->id == id) return each;
+  }
+  return NULL;
+}
+
 const Chip *chip_default(void) {
-  const Chip *chip = CHIPS;
-  while (chip->id != X_ELITE) chip++;
-  return chip;
+  const Chip *present = detected;
+  return present ? present : chip_with_id(X_ELITE);
+}
+
+const Chip *chip_note_detected(int id, int arch, int vtcm_mb) {
+  static Chip chip;
+  static char name[LONGEST_ENTRY];
+  if (detected) return detected;
+  (void)snprintf(name, sizeof name, "SoC %d", id);
+  const Chip *known = chip_with_id(id);
+  chip = known ? *known : (Chip){name, NULL, id, arch, .has_floats = arch >= FIRST_ARCH_WITH_FLOATS};
+  if (vtcm_mb > 0) chip.vtcm_mb = vtcm_mb;
+  detected = &chip;
+  return &chip;
 }
 
 const Chip *chip_cost_proxy(const Chip *chip) {

@@ -17,7 +17,12 @@ typedef struct {
 
 /* Takes any name or the id, in any letter case. The failure lists the valid ones. */
 MUST_USE Status chip_find(const char *name, const Chip **chip);
+
+/* The chip that we run on, once that is known, and otherwise the X Elite. */
 const Chip *chip_default(void);
+
+/* Records what QNN says that we run on, which need not be in our table, and returns it. One thread at a time. */
+const Chip *chip_note_detected(int id, int arch, int vtcm_mb);
 
 /* The chip whose cost model prices graphs for `chip`: itself, or the costed chip of the nearest architecture. */
 const Chip *chip_cost_proxy(const Chip *chip);

@@ -3,7 +3,8 @@
 
 #include "base/arena.h"
 
-/* The folder of a QNN SDK that has the libraries for this machine. `root` may be NULL, or hold anything. */
+/* The folder of a QNN SDK or of the onnxruntime-qnn package that has the libraries for this machine. `root` may be
+ * NULL, or hold anything. */
 const char *sdk_library_folder(Arena *arena, const char *root);
 
 /* Our folder in the user's cache. It may not exist yet. */

@@ -241,6 +241,7 @@ static Status find_folder_guarded(void *context) {
   const char *folder = ambient_value(&search->arena, search->id);
   if (search->id == OPTION_LIBRARY_DIR) {
     if (!folder) folder = sdk_library_folder(&search->arena, os_variable(&search->arena, "QNN_SDK_ROOT"));
+    if (!folder) folder = sdk_library_folder(&search->arena, fallback_library_dir);
     if (!folder) folder = fallback_library_dir;
   } else if (!folder) {
     folder = user_cache_folder(&search->arena);

@@ -1,0 +1,195 @@
+#include "compiler/measure.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/log.h"
+#include "base/os.h"
+#include "compiler/cached_graph.h"
+#include "passes/place.h"
+
+enum { WARM_UPS = 2, FEWEST_SAMPLES = 5, MOST_SAMPLES = 31 };
+
+/* The clocks take about this long to follow a vote. */
+static const double WARM_UP_SECONDS = 0.01;
+static const double SAMPLING_SECONDS = 0.05;
+
+/* A smaller gain may be noise. */
+static const double CLEARLY_FASTER = 0.97;
+
+/* The launch that LAUNCH_MULTIPLY_ADDS stands for, and how far a measured one may move that threshold. */
+static const double ASSUMED_LAUNCH_SECONDS = 0.5e-3;
+static const double LARGEST_CORRECTION = 16;
+
+bool can_measure(QnnTarget target) {
+  if (target.backend != BACKEND_HTP) return false;
+  QnnLibraryInfo library = {0};
+  status_destroy(qnn_library_probe(target.backend, &library));
+  return library.chip && library.chip->id == target.chip->id;
+}
+
+static void **zeroed_arrays(Arena *arena, const QnnGraph *graph, QnnRole role) {
+  LIST(void *) arrays = {0};
+  FOR_EACH (tensor, graph->tensors) {
+    if (tensor.role != role) continue;
+    Blob *blob = blob_in_arena(arena, qnn_tensor_bytes(&tensor));
+    PUSH(arena, arrays, memset(blob->data, 0, blob->size));
+  }
+  return arrays.at;
+}
+
+static int ascending(const void *a, const void *b) {
+  return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
+}
+
+/* The median. Zeros are valid for every input, indices included, and the NPU's time does not depend on the data. */
+static Status time_launches(Arena *arena, const QnnGraph *graph, QnnSession *session, double *seconds) {
+  const void *const *inputs = (const void *const *)zeroed_arrays(arena, graph, QNN_INPUT);
+  void **outputs = zeroed_arrays(arena, graph, QNN_OUTPUT);
+  double until = os_seconds() + WARM_UP_SECONDS;
+  for (int i = 0; i < WARM_UPS || os_seconds() < until; i++) TRY(qnn_session_execute(session, inputs, outputs));
+  double samples[MOST_SAMPLES];
+  int count = 0;
+  until = os_seconds() + SAMPLING_SECONDS;
+  while (count < FEWEST_SAMPLES || (count < MOST_SAMPLES && os_seconds() < until)) {
+    double start = os_seconds();
+    TRY(qnn_session_execute(session, inputs, outputs));
+    samples[count++] = os_seconds() - start;
+  }
+  qsort(samples, (size_t)count, sizeof *samples, ascending);
+  *seconds = samples[count / 2];
+  return OK;
+}
+
+/* Fills in `candidate`, in `scratch`. Gives INFINITY for one that QNN refuses or fails to run. */
+static Status time_candidate(Arena *scratch, Toolchain toolchain, Candidate *candidate, double *seconds) {
+  *seconds = INFINITY;
+  TRY(candidate_compile(scratch, toolchain, candidate));
+  if (candidate->refusal) return OK;
+  status_destroy(time_launches(scratch, &candidate->lowered.graph, candidate->session, seconds));
+  log_printf(LOG_DEBUG, "timed %s: %.0f us", choices_text(scratch, candidate->lowered.choices), *seconds * 1e6);
+  return OK;
+}
+
+Status candidates_rate(Arena *arena, Toolchain toolchain, Candidate *candidates, int count) {
+  static atomic_bool has_priced, has_timed;
+  if (!can_measure(toolchain.target)) return candidates_price(arena, toolchain, candidates, count);
+  if (!has_timed) TRY(candidates_price(arena, toolchain, candidates, count));
+  for (int i = 0; i < count && !has_timed; i++) has_priced |= candidates[i].cost.cycles > 0;
+  for (int i = 0; i < count && !has_priced; i++) {
+    double seconds = 0;
+    TRY(time_candidate(arena, toolchain, &candidates[i], &seconds));
+    if (isinf(seconds) && !candidates[i].refusal) candidates[i].refusal = "it did not run";
+    if (isinf(seconds)) continue;
+    candidates[i].cost = (QnnCost){.cycles = (int64_t)(seconds * 1e9)};
+    has_timed = true;
+  }
+  return OK;
+}
+
+/* Spellings with the very same score are most likely the same graph. */
+void shortlist_offer(Shortlist *list, Spelling spelling, double score) {
+  int place = 0;
+  while (place < list->count && list->at[place].score < score) place++;
+  if (isinf(score) || place == SHORTLIST_LENGTH || (place < list->count && list->at[place].score == score)) return;
+  list->count = MIN(list->count + 1, SHORTLIST_LENGTH);
+  memmove(&list->at[place + 1], &list->at[place], (size_t)(list->count - 1 - place) * sizeof *list->at);
+  list->at[place].spelling = spelling;
+  list->at[place].score = score;
+}
+
+Status confirm_by_clock(Arena *arena, Toolchain toolchain, const Region *region, const Shortlist *list,
+                        Spelling *best) {
+  if (list->count < 2 || !can_measure(toolchain.target)) return OK;
+  LIST(Spelling) entrants = {0};
+  PUSH(arena, entrants, *best);
+  if (best->count) PUSH(arena, entrants, (Spelling){0});
+  FOR_EACH (entry, *list) {
+    if (entry.spelling.count && entry.spelling.at != best->at) PUSH(arena, entrants, entry.spelling);
+  }
+  double to_beat = INFINITY;
+  Arena *scratch = arena_child(arena);
+  FOR_EACH (spelling, entrants) {
+    double seconds = 0;
+    TRY(time_candidate(scratch, toolchain, &(Candidate){region, spelling}, &seconds));
+    arena_clear(scratch);
+    if (seconds >= to_beat * CLEARLY_FASTER) continue;
+    to_beat = seconds;
+    *best = spelling;
+  }
+  return OK;
+}
+
+typedef struct {
+  QnnTarget target;
+  double seconds;
+  Arena arena;
+} LaunchTiming;
+
+/* One op on a few numbers: all that it costs is its launch. */
+static QnnGraph smallest_graph(Arena *arena) {
+  QnnGraph graph = {0};
+  QnnNode node = {"Relu"};
+  Ints shape = ints_copy(arena, INTS(1, 8));
+  PUSH(arena, graph.tensors, (QnnTensor){QNN_INPUT, QNN_FLOAT32, shape});
+  PUSH(arena, graph.tensors, (QnnTensor){QNN_OUTPUT, QNN_FLOAT32, shape});
+  PUSH(arena, node.inputs, 0);
+  PUSH(arena, node.outputs, 1);
+  PUSH(arena, graph.nodes, node);
+  return graph;
+}
+
+static void destroy_session(void *session) {
+  qnn_session_destroy(session);
+}
+
+static Status time_smallest_graph(void *context) {
+  LaunchTiming *timing = context;
+  Hasher hasher = {0};
+  TRY(hash_qnn_target(&hasher, timing->target));
+  hasher_add_string(&hasher, "seconds of a launch");
+  hasher_add_int(&hasher, timing->target.power);
+  Blob *stored = blob_give_to_arena(&timing->arena, cache_get(cache_of_process(), hasher_digest(&hasher)));
+  if (stored && stored->size == sizeof timing->seconds) {
+    memcpy(&timing->seconds, stored->data, stored->size);
+    return OK;
+  }
+  QnnGraph graph = smallest_graph(&timing->arena);
+  QnnJob job = {&graph};
+  QnnSession *session = NULL;
+  TRY(cached_graph_load((Cache){0}, timing->target, &job, NULL, &session));
+  TRY(job.status);
+  arena_defer(&timing->arena, destroy_session, session);
+  TRY(time_launches(&timing->arena, &graph, session, &timing->seconds));
+  cache_put(cache_of_process(), hasher_digest(&hasher), &timing->seconds, sizeof timing->seconds);
+  return OK;
+}
+
+/* Each power mode has its own, since waking the NPU is most of a launch. */
+static double launch_seconds(QnnTarget target) {
+  static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+  static double known[POWER_DEFAULT + 1];
+  pthread_mutex_lock(&lock);
+  if (known[target.power] == 0) {
+    LaunchTiming timing = {target, ASSUMED_LAUNCH_SECONDS};
+    Status status = arena_guard(time_smallest_graph, &timing);
+    arena_clear(&timing.arena);
+    if (status) log_printf(LOG_INFO, "cannot time a launch: %s", status_message(status));
+    if (!status) log_printf(LOG_INFO, "a launch takes %.0f us", timing.seconds * 1e6);
+    status_destroy(status);
+    known[target.power] = timing.seconds;
+  }
+  double seconds = known[target.power];
+  pthread_mutex_unlock(&lock);
+  return seconds;
+}
+
+double launch_multiply_adds(QnnTarget target) {
+  double correction = can_measure(target) ? launch_seconds(target) / ASSUMED_LAUNCH_SECONDS : 1;
+  return LAUNCH_MULTIPLY_ADDS * fmin(fmax(correction, 1 / LARGEST_CORRECTION), LARGEST_CORRECTION);
+}
+
+bool repays_a_launch(QnnTarget target, double multiply_adds) {
+  return multiply_adds >= LAUNCH_MULTIPLY_ADDS / LARGEST_CORRECTION && multiply_adds >= launch_multiply_adds(target);
+}

@@ -1,0 +1,35 @@
+/* Times graphs on a real NPU. The simulator's time says nothing about one, so it is never measured. */
+#pragma once
+
+#include "compiler/candidate.h"
+
+/* Whether graphs for `target` run on the chip that they are compiled for. */
+bool can_measure(QnnTarget target);
+
+/* As candidates_price(). Where Qualcomm's compiler has no cost model but the chip is here, it times each candidate
+ * instead, and gives nanoseconds in place of cycles. */
+MUST_USE Status candidates_rate(Arena *arena, Toolchain toolchain, Candidate *candidates, int count);
+
+/* The spellings that scored lowest in a search, best first. Zero-initialise it. */
+enum { SHORTLIST_LENGTH = 4 };
+typedef struct {
+  int count;
+  struct {
+    Spelling spelling;
+    double score;
+  } at[SHORTLIST_LENGTH];
+} Shortlist;
+
+void shortlist_offer(Shortlist *list, Spelling spelling, double score);
+
+/* Replaces `best`, the search's choice, with another from the list or the default one, if that is clearly faster by the
+ * clock. Does nothing where time cannot be measured. */
+MUST_USE Status confirm_by_clock(Arena *arena, Toolchain toolchain, const Region *region, const Shortlist *list,
+                                 Spelling *best);
+
+/* How many multiply-adds repay a launch. On a real NPU the first call times one, and the cache keeps the answer, so
+ * that plans do not change from run to run. */
+double launch_multiply_adds(QnnTarget target);
+
+/* Compares with that, and loads no library for work that is too small in any case. */
+bool repays_a_launch(QnnTarget target, double multiply_adds);

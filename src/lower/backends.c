@@ -1,0 +1,178 @@
+/* Both get float32 graphs: QnnCpu has no other floats, and the GPU narrows them itself. The GPU also lacks some forms
+ * of our ops, which are said here in other words. Its limits are those of Qualcomm's "GPU Backend Op Definition
+ * Supplement". What its validator still refuses moves to the host, as on the NPU. */
+#include "lower/backends.h"
+
+#include <string.h>
+
+#include "base/half.h"
+#include "lower/emit.h"
+
+Decision float32_weights(void) {
+  return (Decision){hash_string(0, "float32 weights"), true};
+}
+
+static bool is_op(const QnnNode *node, const char *op) {
+  return strcmp(node->op, op) == 0;
+}
+
+static void widen(Arena *weights, QnnGraph *graph) {
+  for (QnnTensor *tensor = graph->tensors.at; tensor < graph->tensors.at + graph->tensors.count; tensor++) {
+    if (tensor->type != QNN_FLOAT16) continue;
+    tensor->type = QNN_FLOAT32;
+    if (!tensor->data || tensor->data->size == qnn_tensor_bytes(tensor)) continue;
+    Blob *floats = blob_in_arena(weights, qnn_tensor_bytes(tensor));
+    floats_from_halves(floats->data, tensor->data->data, floats->size / sizeof(float));
+    tensor->data = floats;
+  }
+  for (QnnNode *node = graph->nodes.at; node && node < graph->nodes.at + graph->nodes.count; node++) {
+    bool keeps_type = graph->tensors.at[node->inputs.at[0]].type == graph->tensors.at[node->outputs.at[0]].type;
+    if (is_op(node, "Cast") && keeps_type) node->op = "Reshape";
+  }
+}
+
+static QnnParam param_named(const QnnNode *node, const char *name) {
+  FOR_EACH (param, node->params) {
+    if (strcmp(param.name, name) == 0) return param;
+  }
+  return scalar_param(name, QNN_BOOL, 0);
+}
+
+static Dims list_named(const Emitter *e, const QnnNode *node, const char *name) {
+  const Blob *data = e->graph.tensors.at[param_named(node, name).tensor].data;
+  Dims list = {0};
+  for (size_t i = 0; i < data->size / sizeof(int32_t); i++) dims_push(&list, ((const int32_t *)data->data)[i]);
+  return list;
+}
+
+static Ints output_shape(const Emitter *e, const QnnNode *node) {
+  return tensor_shape(e, node->outputs.at[0]);
+}
+
+/* Each of the following returns a tensor with the elements of the node's output, or NO_TENSOR if the node will do. */
+
+/* ceil(x) -> -floor(-x) */
+static QnnTensorId without_ceil(Emitter *e, const QnnNode *node) {
+  QnnTensorId negated = emit_like(e, "ElementWiseNeg", IDS(node->inputs.at[0]), NO_PARAMS);
+  return emit_like(e, "ElementWiseNeg", IDS(emit_like(e, "ElementWiseFloor", IDS(negated), NO_PARAMS)), NO_PARAMS);
+}
+
+/* The first axis is reduced only by itself. */
+static QnnTensorId first_axis_apart(Emitter *e, const QnnNode *node) {
+  Dims axes = list_named(e, node, "axes");
+  if (axes.count == 1 || !ints_contain(VIEW(axes), 0)) return NO_TENSOR;
+  QnnTensorId x = node->inputs.at[0];
+  Dims shape = dims_from(tensor_shape(e, x));
+  Dims later = {0};
+  FOR_EACH (axis, axes) {
+    if (axis == 0) continue;
+    dims_push(&later, axis);
+    shape.at[axis] = 1;
+  }
+  QnnParam keeps = scalar_param("keep_dims", QNN_BOOL, true);
+  x = emit(e, node->op, IDS(x), PARAMS(list_param(e, "axes", VIEW(later)), keeps), QNN_FLOAT32, VIEW(shape));
+  shape.at[0] = 1;
+  return emit(e, node->op, IDS(x), PARAMS(list_param(e, "axes", INTS(0)), keeps), QNN_FLOAT32, VIEW(shape));
+}
+
+/* Repeats `x` along each of its batch axes that `shape` has longer. */
+static QnnTensorId with_batch_of(Emitter *e, QnnTensorId x, Ints shape) {
+  Dims full = dims_filled(shape.count - tensor_shape(e, x).count, 1);
+  dims_append(&full, tensor_shape(e, x));
+  for (int axis = 0; axis < shape.count - 2; axis++) {
+    if (full.at[axis] == shape.at[axis]) continue;
+    int64_t outer = ints_product(ints_range(VIEW(full), 0, axis));
+    int64_t inner = ints_product(VIEW(full)) / outer;
+    x = emit(e, "Tile", IDS(emit_reshape(e, x, INTS(outer, 1, inner))),
+             PARAMS(list_param(e, "multiples", INTS(1, shape.at[axis], 1))), QNN_FLOAT32,
+             INTS(outer, shape.at[axis], inner));
+    full.at[axis] = shape.at[axis];
+  }
+  return emit_reshape(e, x, VIEW(full));
+}
+
+/* The first operand is neither transposed nor broadcast. */
+static QnnTensorId plain_first_operand(Emitter *e, const QnnNode *node) {
+  QnnTensorId rows = node->inputs.at[0];
+  if (param_named(node, "transpose_in0").scalar != 0) {
+    Dims shape = dims_from(tensor_shape(e, rows));
+    Dims order = dims_iota(shape.count - 2);
+    dims_append(&order, INTS(shape.count - 1, shape.count - 2));
+    Dims turned = dims_pick(VIEW(shape), VIEW(order));
+    rows = emit_reshape(e, emit_transpose(e, rows, VIEW(shape), VIEW(order)), VIEW(turned));
+  }
+  Ints shape = output_shape(e, node);
+  if (!ints_equal(ints_range(tensor_shape(e, rows), 0, tensor_shape(e, rows).count - 2),
+                  ints_range(shape, 0, shape.count - 2))) {
+    rows = with_batch_of(e, rows, shape);
+  } else if (param_named(node, "transpose_in0").scalar == 0) {
+    return NO_TENSOR;
+  }
+  return emit(e, "MatMul", IDS(rows, node->inputs.at[1]), PARAMS(param_named(node, "transpose_in1")), QNN_FLOAT32,
+              shape);
+}
+
+/* Large arrays of rank 4 are not joined along their first axis, but matrices are. */
+static QnnTensorId joined_as_matrices(Emitter *e, const QnnNode *node) {
+  Ints shape = output_shape(e, node);
+  if (shape.count < 4 || param_named(node, "axis").scalar != 0) return NO_TENSOR;
+  int64_t width = ints_product(shape) / shape.at[0];
+  QnnTensorId *parts = NEW_ARRAY(e->arena, QnnTensorId, node->inputs.count);
+  FOR_EACH (part, node->inputs) parts[part_index] = emit_reshape(e, part, INTS(tensor_shape(e, part).at[0], width));
+  return emit(e, "Concat", (Ids){node->inputs.count, parts}, PARAMS(param_named(node, "axis")),
+              tensor_type(e, parts[0]), INTS(shape.at[0], width));
+}
+
+static QnnTensorId as_it_is(Emitter *e, const QnnNode *node) {
+  return emit(e, node->op, (Ids){node->inputs.count, node->inputs.at}, (Params){node->params.count, node->params.at},
+              tensor_type(e, node->inputs.at[0]), output_shape(e, node));
+}
+
+static QnnTensorId cast_to(Emitter *e, QnnTensorId x, QnnType type) {
+  return emit(e, "Cast", IDS(x), NO_PARAMS, type, tensor_shape(e, x));
+}
+
+/* Booleans travel as floats. */
+static QnnTensorId moved_as_floats(Emitter *e, const QnnNode *node) {
+  QnnNode on_floats = *node;
+  on_floats.inputs.at = NEW_ARRAY(e->arena, QnnTensorId, node->inputs.count);
+  FOR_EACH (input, node->inputs) {
+    on_floats.inputs.at[input_index] = tensor_type(e, input) == QNN_BOOL ? cast_to(e, input, QNN_FLOAT32) : input;
+  }
+  QnnTensorId moved = is_op(node, "Concat") ? joined_as_matrices(e, &on_floats) : NO_TENSOR;
+  return cast_to(e, moved == NO_TENSOR ? as_it_is(e, &on_floats) : moved, QNN_BOOL);
+}
+
+static QnnTensorId reword_for_gpu(Emitter *e, const QnnNode *node) {
+  bool moves = is_op(node, "Concat") || is_op(node, "Tile") || is_op(node, "Transpose") || is_op(node, "Gather") ||
+               is_op(node, "StridedSlice");
+  if (moves && tensor_type(e, node->outputs.at[0]) == QNN_BOOL) return moved_as_floats(e, node);
+  if (is_op(node, "Concat")) return joined_as_matrices(e, node);
+  if (is_op(node, "ElementWiseCeil")) return without_ceil(e, node);
+  if (is_op(node, "MatMul")) return plain_first_operand(e, node);
+  return strncmp(node->op, "Reduce", strlen("Reduce")) == 0 ? first_axis_apart(e, node) : NO_TENSOR;
+}
+
+static void fit_to_gpu(Arena *arena, QnnGraph *graph) {
+  Emitter e = {arena};
+  FOR_EACH (tensor, graph->tensors) emit_tensor(&e, tensor);
+  FOR_EACH (node, graph->nodes) {
+    e.origin = node.origin;
+    QnnTensorId other = reword_for_gpu(&e, &node);
+    if (other != NO_TENSOR) {
+      node = (QnnNode){"Reshape", .outputs = node.outputs, .origin = node.origin};
+      PUSH(arena, node.inputs, other);
+    }
+    PUSH(arena, e.graph.nodes, node);
+  }
+  *graph = e.graph;
+}
+
+Status lower_for(Backend backend, Arena *arena, Arena *weights, const Region *region, Spelling spelling,
+                 Lowered *lowered) {
+  if (backend != BACKEND_GPU && backend != BACKEND_CPU) return lower(arena, weights, region, spelling, lowered);
+  TRY(lower(arena, weights, region, spelling_with(arena, spelling, float32_weights()), lowered));
+  widen(weights, &lowered->graph);
+  if (backend == BACKEND_GPU) fit_to_gpu(arena, &lowered->graph);
+  return OK;
+}

@@ -1,0 +1,12 @@
+/* The lowering for QNN's backends other than the NPU: the Adreno GPU, and QnnCpu. */
+#pragma once
+
+#include "lower/lower.h"
+#include "target/options.h"
+
+/* As lower(), and then fits the graph to what `backend` can do. */
+MUST_USE Status lower_for(Backend backend, Arena *arena, Arena *weights, const Region *region, Spelling spelling,
+                          Lowered *lowered);
+
+/* With this decision, a static tensor that calls itself float16 holds float32 data, for lower_for() to relabel. */
+Decision float32_weights(void);

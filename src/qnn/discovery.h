@@ -1,0 +1,14 @@
+/* The steps of opening a library that depend on its release, or on the machine under it. */
+#pragma once
+
+#include "qnn/library.h"
+
+/* Refuses a release of QAIRT that is too old, and warns of one that is newer than any tested. Takes its build id. */
+MUST_USE Status qnn_check_release(const char *version);
+
+/* Puts the folders of the NPU-side libraries (skels) that go with those in `folder` first on the path that the NPU's
+ * loader searches. Call it before the library loads. */
+void qnn_offer_skels(Arena *arena, const char *folder);
+
+/* The chip under an HTP library, or NULL if it is the simulator. */
+const Chip *qnn_detect_chip(const QnnLibrary *library);

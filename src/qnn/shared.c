@@ -1,0 +1,253 @@
+#include "qnn/shared.h"
+
+#include <limits.h>
+#include <pthread.h>
+#include <stdlib.h>
+
+#include "base/log.h"
+#include "qnn/abi_device.h"
+#include "qnn/transport.h"
+
+enum {
+  SMALLEST_BLOCK = 4096, /* a page; anything smaller is copied sooner than it is mapped */
+  MOST_BLOCKS = 512,     /* each holds a descriptor, and a process often may have only 1,024 */
+  MOST_SIZES = 1024,
+  MOST_IDLE_BLOCKS = 128,
+  MOST_IDLE_BYTES = 1 << 28,
+};
+
+typedef struct Binding {
+  struct Binding *next;
+  AbiHandle context, handle;
+} Binding;
+
+typedef struct {
+  void *data; /* NULL in a free slot */
+  size_t size;
+  int descriptor;
+  uint64_t idle_since; /* 0 while a blob holds it */
+  Binding *bindings;   /* changed only inside qnn_enter() */
+} Block;
+
+typedef struct {
+  size_t size;
+  int tensors;
+} Demand;
+
+/* The lock is taken inside qnn_enter() and outside it, so its holder may only try to enter. */
+static struct {
+  pthread_mutex_t lock;
+  const AbiFunctions *api;
+  Transport transport;
+  atomic_bool is_on;
+  Block blocks[MOST_BLOCKS];
+  int slots_used;
+  Demand demands[MOST_SIZES];
+  int demand_count;
+  int idle_blocks;
+  size_t idle_bytes;
+  uint64_t ticks;
+} pool = {PTHREAD_MUTEX_INITIALIZER};
+
+#define FOR_EACH_BLOCK(block) for (Block *block = pool.blocks; block < pool.blocks + pool.slots_used; block++)
+
+static Demand *demand_for(size_t size) {
+  for (Demand *demand = pool.demands; demand < pool.demands + pool.demand_count; demand++) {
+    if (demand->size == size) return demand;
+  }
+  return NULL;
+}
+
+/* NULL stands for every context. After a restart QNN fails to withdraw a handle, which is gone all the same. */
+static void unbind(Block *block, AbiHandle context) {
+  for (Binding **link = &block->bindings, *binding = NULL; (binding = *link);) {
+    if (context && binding->context != context) {
+      link = &binding->next;
+      continue;
+    }
+    pool.api->mem_deregister(&binding->handle, 1);
+    *link = binding->next;
+    free(binding);
+  }
+}
+
+static void end_idleness(Block *block) {
+  block->idle_since = 0;
+  pool.idle_blocks--;
+  pool.idle_bytes -= block->size;
+}
+
+static void free_idle(Block *block) {
+  unbind(block, NULL);
+  end_idleness(block);
+  pool.transport.release(block->data);
+  *block = (Block){0};
+}
+
+static Block *longest_idle(bool may_be_bound) {
+  Block *found = NULL;
+  FOR_EACH_BLOCK(block) {
+    bool is_eligible = block->idle_since && (may_be_bound || !block->bindings);
+    if (is_eligible && (!found || block->idle_since < found->idle_since)) found = block;
+  }
+  return found;
+}
+
+/* The newest stays whatever its size, since the next call of the same function will want it. */
+static bool has_too_much_idle(void) {
+  return pool.idle_blocks > MOST_IDLE_BLOCKS || (pool.idle_blocks > 1 && pool.idle_bytes > MOST_IDLE_BYTES);
+}
+
+static void trim(bool has_entered) {
+  for (Block *block = NULL; has_too_much_idle() && (block = longest_idle(has_entered));) free_idle(block);
+}
+
+/* Prefers one that has handles, and then the most recently used. */
+static Block *reuse(size_t size) {
+  Block *best = NULL;
+  FOR_EACH_BLOCK(block) {
+    if (!block->idle_since || block->size != size) continue;
+    int gain = best ? (block->bindings != NULL) - (best->bindings != NULL) : 1;
+    if (gain > 0 || (gain == 0 && block->idle_since > best->idle_since)) best = block;
+  }
+  if (best) end_idleness(best);
+  return best;
+}
+
+static Block *allocate(size_t size) {
+  Block *block = pool.blocks;
+  while (block < pool.blocks + MOST_BLOCKS && block->data) block++;
+  if (block == pool.blocks + MOST_BLOCKS) return NULL;
+  void *data = pool.transport.allocate(TRANSPORT_SYSTEM_HEAP, TRANSPORT_CACHED, (int)size);
+  if (!data) return NULL;
+  int descriptor = pool.transport.descriptor_of(data);
+  if (descriptor < 0 || (uintptr_t)data % BLOB_ALIGNMENT) {
+    pool.transport.release(data);
+    return NULL;
+  }
+  *block = (Block){data, size, descriptor};
+  pool.slots_used = MAX(pool.slots_used, (int)(block - pool.blocks) + 1);
+  return block;
+}
+
+static bool wants(size_t size) {
+  if (size < SMALLEST_BLOCK) return false;
+  pthread_mutex_lock(&pool.lock);
+  bool is_wanted = pool.is_on && demand_for(size);
+  pthread_mutex_unlock(&pool.lock);
+  return is_wanted;
+}
+
+static void *take(size_t size, void **owner) {
+  pthread_mutex_lock(&pool.lock);
+  Block *block = reuse(size);
+  if (!block) block = allocate(size);
+  pthread_mutex_unlock(&pool.lock);
+  *owner = block;
+  return block ? block->data : NULL;
+}
+
+static void give(void *owner) {
+  Block *block = owner;
+  pthread_mutex_lock(&pool.lock);
+  block->idle_since = ++pool.ticks;
+  pool.idle_blocks++;
+  pool.idle_bytes += block->size;
+  if (!block->bindings && !demand_for(block->size)) free_idle(block);
+  if (has_too_much_idle()) {
+    bool has_entered = qnn_try_enter();
+    trim(has_entered);
+    if (has_entered) qnn_leave();
+  }
+  pthread_mutex_unlock(&pool.lock);
+}
+
+void shared_start(const QnnLibrary *library) {
+  static const BlobPool BLOB_POOL = {wants, take, give};
+  Status status = transport_open(library->folder, &pool.transport);
+  if (status) {
+    log_printf(LOG_INFO, "no shared memory, so QNN copies inputs and outputs: %s", status_message(status));
+    status_destroy(status);
+    return;
+  }
+  pool.api = library->api;
+  pool.is_on = true;
+  blob_set_pool(&BLOB_POOL);
+}
+
+bool shared_is_on(void) {
+  return pool.is_on;
+}
+
+void shared_expect(size_t size, int change) {
+  if (size < SMALLEST_BLOCK || size > INT_MAX) return;
+  pthread_mutex_lock(&pool.lock);
+  Demand *demand = demand_for(size);
+  if (!demand && change > 0 && pool.demand_count < MOST_SIZES) {
+    demand = &pool.demands[pool.demand_count++];
+    *demand = (Demand){size};
+  }
+  if (demand && (demand->tensors += change) == 0) {
+    *demand = pool.demands[--pool.demand_count];
+    FOR_EACH_BLOCK(block) {
+      if (block->idle_since && block->size == size) free_idle(block);
+    }
+  }
+  pthread_mutex_unlock(&pool.lock);
+}
+
+/* One handle serves every tensor of the context that fits in the block, whatever its shape. */
+static AbiResult add_binding(Block *block, AbiHandle context, const AbiTensor *tensor, AbiHandle *handle) {
+  AbiHtpMemory place = {ABI_HTP_SHARED_BUFFER, block->size, block->descriptor};
+  AbiMemory memory = {tensor->rank, tensor->shape, NULL, tensor->type, ABI_MEMORY_OF_BACKEND, &place};
+  Binding *binding = malloc(sizeof *binding);
+  AbiResult result = binding ? pool.api->mem_register(context, &memory, 1, handle) : ABI_ERROR_MEMORY;
+  if (result) {
+    free(binding);
+    return result;
+  }
+  pthread_mutex_lock(&pool.lock);
+  *binding = (Binding){block->bindings, context, *handle};
+  block->bindings = binding;
+  pthread_mutex_unlock(&pool.lock);
+  return 0;
+}
+
+AbiResult shared_bind(AbiHandle context, AbiTensor *tensor) {
+  if (!pool.is_on || tensor->size < SMALLEST_BLOCK) return 0;
+  Block *found = NULL;
+  pthread_mutex_lock(&pool.lock);
+  trim(/*has_entered=*/true);
+  FOR_EACH_BLOCK(block) {
+    if (block->data == tensor->data && block->size == tensor->size) found = block;
+  }
+  pthread_mutex_unlock(&pool.lock);
+  if (!found) return 0;
+  const Binding *binding = found->bindings;
+  while (binding && binding->context != context) binding = binding->next;
+  AbiHandle handle = binding ? binding->handle : NULL;
+  AbiResult result = binding ? 0 : add_binding(found, context, tensor, &handle);
+  if (qnn_is_restart(result) || qnn_is_out_of_memory(result)) return result;
+  if (result) {
+    log_warn("QNN does not take shared memory (error %d), so it copies inputs and outputs",
+             (int)(result & ABI_CODE_MASK));
+    pool.is_on = false;
+    return 0;
+  }
+  tensor->memory_kind = ABI_TENSOR_BY_HANDLE;
+  tensor->data = handle;
+  tensor->size = 0;
+  return 0;
+}
+
+void shared_unbind(AbiHandle context) {
+  pthread_mutex_lock(&pool.lock);
+  FOR_EACH_BLOCK(block) unbind(block, context);
+  pthread_mutex_unlock(&pool.lock);
+}
+
+void shared_make_room(void) {
+  pthread_mutex_lock(&pool.lock);
+  FOR_EACH_BLOCK(block) block->idle_since ? free_idle(block) : unbind(block, NULL);
+  pthread_mutex_unlock(&pool.lock);
+}

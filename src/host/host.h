@@ -14,7 +14,7 @@ typedef struct {
   /* Runs a custom call that calls back into the user's program, under the same contract. */
   Status (*callback)(void *caller, const Node *node, Blob *const *inputs, Blob **outputs);
   void *caller;
-  /* Once it is true, loops stop with STATUS_CANCELLED. */
+  /* Once it is true, the run stops before its next step, with STATUS_CANCELLED. */
   const atomic_bool *cancelled;
   /* Hears of each step that has run, with its start by trace_clock(). A fused step goes by its last node. */
   void (*after_step)(void *observer, const Node *node, int64_t start);

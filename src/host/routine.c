@@ -70,10 +70,11 @@ static Status run_kernel(const Step *step, Frame *frame) {
 
 Status frame_run(Frame *frame) {
   const Routine *routine = frame->routine;
-  const HostContext *observed = frame->context && frame->context->after_step ? frame->context : NULL;
+  const HostContext *observed = frame->context->after_step ? frame->context : NULL;
   FOR_EACH (slot, routine->unused_params) slot_release(&frame->slots[slot]);
   for (int i = 0; i < routine->steps.count; i++) {
     const Step *step = routine->steps.at[i];
+    if (frame_is_cancelled(frame)) return status_error(STATUS_CANCELLED, "the run was cancelled");
     int64_t start = observed ? trace_clock() : 0;
     Status status = step->kernel ? run_kernel(step, frame) : step->control(step, frame);
     if (status) return step->kernel ? status_at(step->node, status) : status;

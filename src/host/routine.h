@@ -84,6 +84,11 @@ static inline char *frame_data(const Frame *frame, Input input) {
   return frame->slots[input.slot].data + input.offset;
 }
 
+static inline bool frame_is_cancelled(const Frame *frame) {
+  const atomic_bool *cancelled = frame->context->cancelled;
+  return cancelled && atomic_load_explicit(cancelled, memory_order_relaxed);
+}
+
 static inline void slot_release(Slot *slot) {
   if (slot->owns_blob) blob_release(slot->blob);
   slot->owns_blob = false;

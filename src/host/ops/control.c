@@ -69,8 +69,7 @@ static Status iterate(const Step *step, Frame *frame, Frame *condition, Frame *b
       slot_borrow(&body->slots[input_index], &frame->slots[input.slot]);
     }
   }
-  const atomic_bool *cancelled = frame->context->cancelled;
-  while (!cancelled || !atomic_load_explicit(cancelled, memory_order_relaxed)) {
+  while (!frame_is_cancelled(frame)) { /* its routines check too, but may have no steps */
     bool holds = false;
     TRY(run_condition(step, frame->slots, condition, &holds));
     if (!holds) return OK;

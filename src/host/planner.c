@@ -1,6 +1,7 @@
 #include "host/planner.h"
 
 #include "host/elementwise/fuse.h"
+#include "host/in_place.h"
 #include "host/ops/ops.h"
 #include "ir/rewrite.h"
 
@@ -102,11 +103,12 @@ static Status plan_node(Planner *p, const Node *node) {
 
 Status routine_compile(Arena *arena, const Region *region, const Routine **routine) {
   while (has_raised(region)) region = rewrite_region(arena, region, inline_raised, NULL);
-  region = region_prune(arena, region);
+  region = accumulate_in_place(arena, region_prune(arena, region));
   Planner p = {arena, NEW(arena, Routine), .values = NEW_ARRAY(arena, ValueInfo, region->value_count)};
   survey_uses(&p, region);
   FOR_EACH (param, region->params) define(&p, param, new_array(&p, param->type));
-  FOR_EACH (node, region->nodes) TRY(plan_node(&p, node));
+  NodeOrder order = order_updates_last(arena, region);
+  FOR_EACH (node, order) TRY(plan_node(&p, node));
   FOR_EACH (value, region->results) {
     p.node = value->node;
     PUSH(arena, p.routine->results, input_of(whole_of(&p, value)));

@@ -23,8 +23,10 @@ def on_host(qnn):
 def matches_cpu(on_host, cpu):
     """Compares with the CPU backend. A float may differ by `ulps` of its result's largest magnitude."""
 
-    def check(function, *args, ulps=0, **options):
-        expected = map(np.asarray, jax.tree.leaves(jax.jit(function)(*jax.device_put(args, cpu))))
+    def check(function, *args, ulps=0, cpu_options=None, **options):
+        expected = map(
+            np.asarray, jax.tree.leaves(jax.jit(function, compiler_options=cpu_options)(*jax.device_put(args, cpu)))
+        )
         for ours, theirs in zip(on_host(function, *args, **options), expected, strict=True):
             if ulps and jnp.issubdtype(theirs.dtype, jnp.inexact):
                 scale = float(np.abs(theirs[np.isfinite(theirs)]).max(initial=0))

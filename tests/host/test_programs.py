@@ -13,6 +13,8 @@ from jax import lax
 SEEDS = [*range(6), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(6, 150))]
 SIZES = (1, 2, 3, 5, 16, 17, 40, 130)
 LARGEST = 200_000  # elements; enough for several threads
+# With its simplifier, XLA:CPU's result for some of these programs differs from its own result op by op.
+UNSIMPLIFIED = {"xla_disable_hlo_passes": "algsimp"}
 
 
 class RandomProgram:
@@ -84,6 +86,21 @@ class RandomProgram:
         target = x.at[tuple(self.like((count,)) % (size + 1) for size in x.shape[:indexed])]
         return self.rng.choice([target.add, target.max])(self.like((count, *x.shape[indexed:])))
 
+    def accumulate(self, x):
+        """What the gradient of indexing does."""
+        zeros, piece = jnp.zeros_like(x), self.like([self.rng.randint(1, (size + 2) // 3) for size in x.shape])
+        rooms = [size - width for size, width in zip(x.shape, piece.shape, strict=True)]
+        terms = [
+            lax.dynamic_update_slice(zeros, piece, self.starts(x)),
+            jnp.pad(piece, [(room // 3, room - room // 3) for room in rooms]),
+            self.scatter(zeros),
+        ]
+        return x + (self.rng.choice(terms) + self.rng.choice(terms))
+
+    def swap(self, x):
+        i, j = self.like(()) % len(x), self.like(()) % len(x)
+        return x.at[i].set(x[j]).at[j].set(x[i])
+
     def reduce(self, x):
         axes = tuple(self.rng.sample(range(x.ndim), self.rng.randint(1, x.ndim)))
         return x + self.rng.choice([jnp.sum, jnp.max])(self.arithmetic(x), axes, keepdims=True)
@@ -103,7 +120,9 @@ class RandomProgram:
         Callers wrap it anew each time, or JAX would reuse its first trace."""
         outer, self.arrays = self.arrays, [*self.arrays, *arrays]
         for _ in range(3):
-            op = self.rng.choice([self.arithmetic, self.update, self.scatter, self.reduce, jnp.flip])
+            op = self.rng.choice(
+                [self.arithmetic, self.update, self.scatter, self.accumulate, self.swap, self.reduce, jnp.flip]
+            )
             self.arrays.append(op(self.rng.choice(self.arrays[len(outer) :])))
         results = tuple(self.rng.choice(self.arrays[len(outer) :]) for _ in arrays)
         self.arrays = outer
@@ -126,7 +145,7 @@ class RandomProgram:
         self.rng, self.arrays = random.Random(self.seed), list(arguments)
         ops = [self.arithmetic, self.arithmetic, self.select, self.transpose, self.reshape, self.slice, self.update]
         ops += [self.concatenate, self.dynamic_slice, self.gather, self.scatter, self.reduce, self.along_axis, self.dot]
-        ops += [self.loop, self.scan, self.branch]
+        ops += [self.accumulate, self.swap, self.loop, self.scan, self.branch]
         for _ in range(12):
             x = self.rng.choice(self.arrays[-3:])
             self.arrays.append((self.rng.choice(ops) if x.size <= LARGEST else self.dynamic_slice)(x))
@@ -137,4 +156,6 @@ class RandomProgram:
 @pytest.mark.parametrize("seed", SEEDS)
 def test_a_random_program_matches_the_cpu_backend(matches_cpu, seed):
     program = RandomProgram(seed)
-    matches_cpu(program, program.argument(), program.argument(), donate_argnums=[0][: seed % 2])
+    matches_cpu(
+        program, program.argument(), program.argument(), cpu_options=UNSIMPLIFIED, donate_argnums=[0][: seed % 2]
+    )

@@ -12,11 +12,11 @@
   X(U32, uint32_t, 0, UINT32_MAX, __VA_ARGS__)       \
   X(U64, uint64_t, 0, UINT64_MAX, __VA_ARGS__)
 
-#define WRAPPING(to, To, lowest, highest, from, From) UNARY(SCALAR, from##_to_##to, To, From, x)
+#define WRAPPING(to, To, lowest, highest, from, From) UNARY(VECTOR, from##_to_##to, To, From, x)
 
 /* `highest` may round up as a float, to the first value that is out of range. */
 #define SATURATING(to, To, lowest, highest, from, From) \
-  UNARY(SCALAR, from##_to_##to, To, From,               \
+  UNARY(VECTOR, from##_to_##to, To, From,               \
         x >= (From)(highest) ? (highest) : (To)(x > (From)(lowest) ? x : (x < 0 ? (From)(lowest) : 0)))
 
 #define ENTRY(to, To, lowest, highest, from) [DT_##to] = from##_to_##to,

@@ -49,10 +49,11 @@ static uint64_t signed_power(int64_t base, int64_t exponent) {
   return exponent < 0 && base != 1 && base != -1 ? 0 : unsigned_power((uint64_t)base, (uint64_t)exponent);
 }
 
-/* Processors divide vectors of doubles but not of integers, and a double's quotient of 32-bit integers truncates to
- * theirs. The divisor is never 0 or -1, since a vector computes every case before it chooses. */
+/* Processors divide vectors of doubles but not of integers, and for integers of up to 32 bits the quotient of doubles
+ * truncates to the right one. A vector computes every case before it chooses, so 1 stands in for a special divisor. */
 #define QUOTIENT_VECTOR(T, x, y) (T)((double)(x) / (double)(y))
 #define QUOTIENT_SCALAR(T, x, y) ((x) / (y))
+#define UNSIGNED_QUOTIENT(how, U, x, y) QUOTIENT_##how(U, x, (y) == 0 ? 1 : (y))
 #define SIGNED_QUOTIENT(how, S, x, y) QUOTIENT_##how(S, x, (y) == 0 || (y) == -1 ? 1 : (y))
 
 #define DEFINE_INTEGERS(N, U, S, Wide, divides)                                                                      \
@@ -62,10 +63,10 @@ static uint64_t signed_power(int64_t base, int64_t exponent) {
   UNARY(VECTOR, abs_i##N, U, S, x < 0 ? 0U - (Wide)x : (Wide)x)                                                      \
   UNARY(VECTOR, sign_u##N, U, U, x != 0)                                                                             \
   UNARY(VECTOR, sign_i##N, S, S, (x > 0) - (x < 0))                                                                  \
-  BINARY(SCALAR, divide_u##N, U, U, y ? x / y : (U)-1)                                                               \
+  BINARY(divides, divide_u##N, U, U, UNSIGNED_QUOTIENT(divides, U, x, y) | (y ? 0 : (U)-1))                          \
   BINARY(divides, divide_i##N, S, S,                                                                                 \
          y == 0 ? -1 : (S)((Wide)SIGNED_QUOTIENT(divides, S, x, y) * (y == -1 ? (Wide)-1 : 1)))                      \
-  BINARY(SCALAR, remainder_u##N, U, U, y ? x % y : x)                                                                \
+  BINARY(divides, remainder_u##N, U, U, (Wide)x - (Wide)UNSIGNED_QUOTIENT(divides, U, x, y) * y)                     \
   BINARY(divides, remainder_i##N, S, S, (Wide)x - (Wide)SIGNED_QUOTIENT(divides, S, x, y) * (Wide)(y == -1 ? 1 : y)) \
   BINARY(SCALAR, power_u##N, U, U, unsigned_power(x, y))                                                             \
   BINARY(SCALAR, power_i##N, S, S, signed_power(x, y))                                                               \

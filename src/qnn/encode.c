@@ -34,6 +34,25 @@ static int take(const int64_t **next) {
   return (int)*(*next)++;
 }
 
+static void put_encoding(Encoder *encoder, const QnnEncoding *encoding) {
+  put(encoder, encoding->count);
+  if (!encoding->count) return;
+  put(encoder, encoding->offset);
+  put(encoder, encoding->axis);
+  put(encoder, encoding->block);
+  put_bytes(encoder, encoding->scales, (size_t)encoding->count * sizeof(float));
+}
+
+static QnnEncoding take_encoding(const int64_t **next) {
+  QnnEncoding encoding = {take(next)};
+  if (!encoding.count) return encoding;
+  encoding.offset = take(next);
+  encoding.axis = take(next);
+  encoding.block = take(next);
+  encoding.scales = take_bytes(next, (size_t)encoding.count * sizeof(float));
+  return encoding;
+}
+
 static void put_node(Encoder *encoder, const QnnNode *node) {
   put_bytes(encoder, node->op, strlen(node->op));
   put(encoder, node->inputs.count);
@@ -71,6 +90,7 @@ Ints qnn_graph_encode(Arena *arena, const QnnGraph *graph) {
     put(&encoder, tensor.type);
     put(&encoder, tensor.shape.count);
     FOR_EACH (extent, tensor.shape) put(&encoder, extent);
+    put_encoding(&encoder, &tensor.encoding);
   }
   put(&encoder, graph->nodes.count);
   FOR_EACH (node, graph->nodes) put_node(&encoder, &node);
@@ -85,6 +105,7 @@ QnnGraph qnn_graph_decode(Arena *arena, const int64_t *words) {
     tensor.shape.count = take(&words);
     tensor.shape.at = words;
     words += tensor.shape.count;
+    tensor.encoding = take_encoding(&words);
     PUSH(arena, graph.tensors, tensor);
   }
   for (int left = take(&words); left; left--) PUSH(arena, graph.nodes, take_node(arena, &words));

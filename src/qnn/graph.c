@@ -2,9 +2,21 @@
 
 #include <stdlib.h>
 
+const char *qnn_type_name(QnnType type) {
+  static const char *const NAMES[QNN_TYPE_COUNT] = {
+      [QNN_FLOAT32] = "float32", [QNN_FLOAT16] = "float16", [QNN_INT32] = "int32",     [QNN_UINT32] = "uint32",
+      [QNN_BOOL] = "bool",       [QNN_UFIXED8] = "uint8",   [QNN_UFIXED16] = "uint16", [QNN_SFIXED4] = "int4",
+      [QNN_SFIXED8] = "int8",    [QNN_SFIXED32] = "int32"};
+  return NAMES[type];
+}
+
 size_t qnn_type_size(QnnType type) {
   switch (type) {
-    case QNN_BOOL: return sizeof(uint8_t);
+    case QNN_BOOL:
+    case QNN_UFIXED8:
+    case QNN_SFIXED4:
+    case QNN_SFIXED8: return sizeof(uint8_t);
+    case QNN_UFIXED16:
     case QNN_FLOAT16: return sizeof(uint16_t);
     default: return sizeof(uint32_t);
   }

@@ -4,7 +4,20 @@
 #include "base/blob.h"
 #include "base/ints.h"
 
-typedef enum { QNN_FLOAT32, QNN_FLOAT16, QNN_INT32, QNN_UINT32, QNN_BOOL } QnnType;
+typedef enum {
+  QNN_FLOAT32,
+  QNN_FLOAT16,
+  QNN_INT32,
+  QNN_UINT32,
+  QNN_BOOL,
+  /* Fixed point, for tensors with an encoding */
+  QNN_UFIXED8,
+  QNN_UFIXED16,
+  QNN_SFIXED4, /* a byte each */
+  QNN_SFIXED8,
+  QNN_SFIXED32,
+  QNN_TYPE_COUNT
+} QnnType;
 typedef enum { QNN_INTERNAL, QNN_INPUT, QNN_OUTPUT, QNN_STATIC } QnnRole;
 
 enum { QNN_MAX_RANK = 5 };
@@ -12,11 +25,21 @@ enum { QNN_MAX_RANK = 5 };
 /* A position in QnnGraph.tensors. */
 typedef int QnnTensorId;
 
+/* A stored integer n means (n + offset) * scale. */
+typedef struct {
+  int count; /* of scales: one, one for each index of `axis`, or one for each block; 0 for no encoding */
+  const float *scales;
+  int offset;
+  int axis;  /* -1 for one scale */
+  int block; /* if not 0, each index of `axis` has a scale for each run of so many of its elements */
+} QnnEncoding;
+
 typedef struct {
   QnnRole role; /* an output may feed other nodes too */
   QnnType type;
   Ints shape;
   const Blob *data; /* of a static tensor; outlives the graph */
+  QnnEncoding encoding;
 } QnnTensor;
 
 typedef struct {
@@ -39,6 +62,7 @@ typedef struct {
   LIST(QnnNode) nodes; /* each after the nodes that make its inputs */
 } QnnGraph;
 
+const char *qnn_type_name(QnnType type); /* "float16", "uint8", "int4"... */
 size_t qnn_type_size(QnnType type);
 size_t qnn_tensor_bytes(const QnnTensor *tensor);
 

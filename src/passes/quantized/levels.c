@@ -1,0 +1,242 @@
+#include "passes/quantized/levels.h"
+
+#include <math.h>
+
+#include "base/map.h"
+#include "passes/match.h"
+#include "passes/view.h"
+
+enum { MOST_STEPS = 12, MOST_LEVELS = 1 << 16, LARGEST_DEFINITION = 48, FEWEST_DYNAMIC_STEPS = 126 };
+
+static const double LARGEST_GUARD = 1e-4;
+
+/* `value` as `x op number`, or `number op x` if the op commutes. */
+static bool match_number(const Value *value, Op op, const Value **x, double *number) {
+  const Node *node = made_by(value, op);
+  for (int side = 0; node && side < (op_is(op, OP_COMMUTES) ? 2 : 1); side++) {
+    if (!match_splat(operand(node, 1 - side), number) || isnan(*number)) continue;
+    *x = operand(node, side);
+    return true;
+  }
+  return false;
+}
+
+/* The value under the current step is clamped to these bounds. Bounds before the rounding are rounded with it. */
+static void narrow(Levels *l, double low, double high) {
+  l->lowest = fmax(l->lowest, nearbyint(low));
+  l->highest = fmin(l->highest, nearbyint(high));
+}
+
+static void shift(Levels *l, double amount) {
+  l->offset += amount;
+  l->lowest -= amount;
+  l->highest -= amount;
+}
+
+static Levels range_of_type(DType dtype) {
+  double count = ldexp(1, dtype_bits(dtype));
+  double lowest = dtype_kind(dtype) == KIND_SIGNED ? -count / 2 : 0;
+  return (Levels){.lowest = lowest, .highest = lowest + count - 1};
+}
+
+/* Steps from `l->x` down through a clamp or an integer shift. */
+static bool peel_step(Levels *l) {
+  const Node *clamp = made_by(l->x, OP_CLAMP);
+  double low = -INFINITY;
+  double high = INFINITY;
+  double amount = 0;
+  if (clamp && match_splat(operand(clamp, 0), &low) && match_splat(operand(clamp, 2), &high)) {
+    l->x = operand(clamp, 1);
+  } else if (match_number(l->x, OP_ADD, &l->x, &amount)) {
+    shift(l, amount);
+  } else if (match_number(l->x, OP_SUBTRACT, &l->x, &amount)) {
+    shift(l, -amount);
+  } else if (clamp || !(match_number(l->x, OP_MAX, &l->x, &low) || match_number(l->x, OP_MIN, &l->x, &high))) {
+    return false;
+  }
+  narrow(l, low, high);
+  return amount == trunc(amount);
+}
+
+/* Like peel_step(), but leaves `l` alone where it fails. */
+static bool try_step(Levels *l) {
+  Levels next = *l;
+  if (!peel_step(&next)) return false;
+  *l = next;
+  return true;
+}
+
+/* Floats saturate when they become integers. Integers wrap, which stays_in_type() rules out. */
+static bool peel_convert(Levels *l) {
+  const Node *convert = made_by(l->x, OP_CONVERT);
+  if (!convert || dtype_of(l->x) == DT_BOOL) return false;
+  if (dtype_is_integer(dtype_of(l->x)) && dtype_is_float(dtype_of(operand(convert, 0)))) {
+    Levels type = range_of_type(dtype_of(l->x));
+    narrow(l, type.lowest, type.highest);
+  }
+  l->x = operand(convert, 0);
+  return true;
+}
+
+/* Whether no integer on the way from the rounding to `value` has wrapped. */
+static bool stays_in_type(const Value *value, const Levels *l) {
+  if (!dtype_is_integer(dtype_of(value))) return true;
+  Levels type = range_of_type(dtype_of(value));
+  return l->lowest + l->offset >= type.lowest && l->highest + l->offset <= type.highest;
+}
+
+static void peel_scale(Levels *l) {
+  const Node *division = made_by(l->x, OP_DIVIDE);
+  const Value *x = NULL;
+  double number = 0;
+  if (match_number(l->x, OP_MULTIPLY, &x, &number) && number > 0) {
+    *l = (Levels){x, 1 / number, l->lowest, l->highest, l->offset};
+  } else if (match_number(l->x, OP_DIVIDE, &x, &number) && number > 0) {
+    *l = (Levels){x, number, l->lowest, l->highest, l->offset};
+  } else if (division && !operand(division, 1)->is_constant) {
+    l->x = operand(division, 0);
+    l->divisor = operand(division, 1);
+  }
+}
+
+static bool match_levels_within(const Value *value, int steps, Levels *l) {
+  *l = (Levels){value, 1, -INFINITY, INFINITY};
+  if (value->is_constant || !value->node || !steps) return false;
+  if (value->node->op == OP_ROUND_EVEN || value->node->op == OP_ROUND_AWAY) {
+    l->x = operand(value->node, 0);
+    while (try_step(l)) continue;
+    peel_scale(l);
+    return is_model_float(dtype_of(l->x));
+  }
+  Levels inner;
+  if (!(peel_convert(l) || try_step(l)) || !match_levels_within(l->x, steps - 1, &inner)) return false;
+  narrow(&inner, l->lowest - inner.offset, l->highest - inner.offset);
+  inner.offset += l->offset;
+  *l = inner;
+  return stays_in_type(value, l);
+}
+
+bool match_levels(const Value *value, Levels *levels) {
+  return match_levels_within(value, MOST_STEPS, levels);
+}
+
+bool levels_are_static(const Levels *l) {
+  return !l->divisor && isnormal((float)l->scale) && l->lowest <= 0 && l->highest >= 0 && l->lowest < l->highest &&
+         l->highest - l->lowest < MOST_LEVELS;
+}
+
+bool is_narrow_integer(DType dtype) {
+  return dtype_is_integer(dtype) && dtype_bits(dtype) <= 8;
+}
+
+bool is_converted_constant(const Value *value) {
+  enum { SAMPLED = 1024, FEWEST_LEVELS = 4 };
+  if (!made_by(value, OP_CONSTANT) || !is_model_float(dtype_of(value)) || elements_of(value) < SAMPLED) return false;
+  double lowest = 0;
+  double highest = 0;
+  for (int64_t i = 0; i < SAMPLED; i++) {
+    double number = 0;
+    if (!constant_element(value->node, i, &number) || number != trunc(number)) return false;
+    lowest = fmin(lowest, number);
+    highest = fmax(highest, number);
+  }
+  return lowest >= INT8_MIN && highest <= UINT8_MAX && highest - lowest >= FEWEST_LEVELS;
+}
+
+/* Steps down through what only keeps a scale away from zero: max(s, tiny), s + tiny, and where(s < tiny, 1, s). */
+static const Value *without_guard(const Value *scale) {
+  const Value *x = NULL;
+  double number = 0;
+  scale = strip_moves(scale);
+  bool is_bounded = match_number(scale, OP_MAX, &x, &number) || match_number(scale, OP_ADD, &x, &number);
+  if (is_bounded && fabs(number) <= LARGEST_GUARD) return strip_moves(x);
+  const Node *select = made_by(scale, OP_SELECT);
+  const Node *test = select ? made_by(strip_moves(operand(select, 0)), OP_COMPARE) : NULL;
+  if (!test || !match_splat(operand(test, 1), &number) || fabs(number) > LARGEST_GUARD) return scale;
+  Direction direction = (Direction)node_int(test, ATTR_DIRECTION);
+  bool is_small = direction == COMPARE_LT || direction == COMPARE_LE || direction == COMPARE_EQ;
+  return strip_moves(operand(select, is_small ? 2 : 1));
+}
+
+bool is_fine_dynamic_rounding(const Levels *l) {
+  if (!l->divisor) return false;
+  const Value *peak = NULL;
+  double steps = 0;
+  const Value *scale = without_guard(l->divisor);
+  if (match_number(scale, OP_MULTIPLY, &peak, &steps)) {
+    steps = 1 / steps;
+  } else if (!match_number(scale, OP_DIVIDE, &peak, &steps)) {
+    return false;
+  }
+  const Node *reduction = without_guard(peak)->node;
+  const Node *abs = reduction && is_reduction(reduction, OP_MAX) ? made_by(operand(reduction, 0), OP_ABS) : NULL;
+  return abs && strip_moves(operand(abs, 0)) == strip_moves(l->x) && steps >= FEWEST_DYNAMIC_STEPS &&
+         MIN(-l->lowest, l->highest) >= steps - 1;
+}
+
+/* ---- Definitions */
+
+typedef struct {
+  Builder b;
+  Map copies;
+  int budget;
+} Copier;
+
+static const Value *copy_value(Copier *c, const Value *value) {
+  const Value *copy = map_get(&c->copies, (uintptr_t)value);
+  if (copy) return copy;
+  if (!value->node || value->node->has_effects || c->budget-- <= 0) return NULL;
+  Values operands = {0};
+  FOR_EACH (needed, value->node->operands) {
+    PUSH(c->b.arena, operands, copy_value(c, needed));
+    if (!operands.at[needed_index]) return NULL;
+  }
+  copy = result(build_clone(&c->b, value->node, operands), value->index);
+  *map_slot(c->b.arena, &c->copies, (uintptr_t)value) = copy;
+  return copy;
+}
+
+static Copier copier_from(Arena *arena, const Value *x, Location location) {
+  Copier c = {build_begin(arena, location), .budget = LARGEST_DEFINITION};
+  const Value *param = build_param(&c.b, x->type);
+  *map_slot(arena, &c.copies, (uintptr_t)x) = param;
+  return c;
+}
+
+const Region *region_between(Arena *arena, const Value *x, const Value *root) {
+  Copier c = copier_from(arena, x, root->node->location);
+  const Value *y = copy_value(&c, root);
+  return y ? build_end(&c.b, VALUES(y)) : NULL;
+}
+
+const Region *scaled_levels(Arena *arena, const Levels *levels, const Value *value) {
+  Copier c = copier_from(arena, levels->x, value->node->location);
+  Builder *b = &c.b;
+  const Value *y = copy_value(&c, value);
+  const Value *divisor = levels->divisor ? copy_value(&c, levels->divisor) : NULL;
+  if (!y || (levels->divisor && !divisor)) return NULL;
+  y = build_convert(b, y, DT_F32);
+  if (levels->offset != 0) y = build_with_number(b, OP_SUBTRACT, y, levels->offset);
+  y = build_binary(b, OP_MULTIPLY, y,
+                   divisor ? build_convert(b, divisor, DT_F32) : build_splat(b, y->type, levels->scale));
+  return build_end(b, VALUES(build_convert(b, y, dtype_of(levels->x))));
+}
+
+static const Region *spell_quantize(Arena *arena, Location location, Type type, Grid grid) {
+  Builder b = build_begin(arena, location);
+  const Value *y = build_convert(&b, build_param(&b, type), DT_F32);
+  y = build_unary(&b, OP_ROUND_EVEN, build_with_number(&b, OP_DIVIDE, y, grid.scale));
+  y = build_with_number(&b, OP_MIN, build_with_number(&b, OP_MAX, y, grid.lowest), grid.highest);
+  return build_end(&b, VALUES(build_convert(&b, build_with_number(&b, OP_MULTIPLY, y, grid.scale), type.dtype)));
+}
+
+const Value *build_quantize(Builder *b, const Value *x, Grid grid, const Region *definition) {
+  if (!definition) definition = spell_quantize(b->arena, b->location, x->type, grid);
+  Attrs attrs = ATTRS(FLOAT_ATTR(SCALE, grid.scale), INT_ATTR(LOWEST, grid.lowest), INT_ATTR(HIGHEST, grid.highest));
+  return result(build_node(b, OP_QUANTIZE, VALUES(x), attrs, REGIONS(definition), TYPES(x->type)), 0);
+}
+
+const Value *build_rounding(Builder *b, const Value *x, const Levels *l, const Region *definition) {
+  if (!l->divisor) return build_quantize(b, x, (Grid){(float)l->scale, (int)l->lowest, (int)l->highest}, definition);
+  return result(build_node(b, OP_DYNAMIC_QUANTIZE, VALUES(x), NO_ATTRS, REGIONS(definition), TYPES(x->type)), 0);
+}

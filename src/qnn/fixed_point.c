@@ -1,0 +1,123 @@
+#include "qnn/fixed_point.h"
+
+#include <string.h>
+
+enum { ABI_SFIXED8 = 0x308, ABI_SFIXED32 = 0x332, ABI_UFIXED8 = 0x408, ABI_UFIXED16 = 0x416 };
+enum { ABI_DEFINED = 1 };
+enum { ABI_PER_TENSOR = 0, ABI_PER_CHANNEL = 1, ABI_NARROW_PER_CHANNEL = 3, ABI_PER_BLOCK = 11 };
+
+typedef struct {
+  float scale;
+  int32_t offset;
+} AbiScale;
+
+typedef union {
+  uint64_t words[4];
+  AbiScale per_tensor;
+  struct {
+    int32_t axis;
+    uint32_t count;
+    const AbiScale *scales;
+  } per_channel;
+  struct {
+    uint32_t bits;
+    int32_t axis;
+    uint32_t count;
+    const float *scales;
+    const int32_t *offsets; /* NULL for zeros */
+  } narrow_per_channel;
+  struct {
+    uint32_t bits;
+    const uint32_t *block_shape;
+    const AbiScale *scales; /* the offsets are floats, so only 0 carries over */
+  } per_block;
+} AbiEncoding;
+_Static_assert(sizeof(AbiEncoding) == 32 && offsetof(AbiEncoding, narrow_per_channel.scales) == 16, "ABI");
+
+/* Four bits are a width within an 8-bit type. */
+static uint32_t abi_type(const QnnTensor *tensor) {
+  switch (tensor->type) {
+    case QNN_UFIXED8: return ABI_UFIXED8;
+    case QNN_UFIXED16: return ABI_UFIXED16;
+    case QNN_SFIXED4:
+    case QNN_SFIXED8: return ABI_SFIXED8;
+    default: return ABI_SFIXED32;
+  }
+}
+
+static const AbiScale *abi_scales(Arena *arena, const QnnEncoding *encoding) {
+  AbiScale *scales = NEW_ARRAY(arena, AbiScale, encoding->count);
+  for (int i = 0; i < encoding->count; i++) scales[i] = (AbiScale){encoding->scales[i], encoding->offset};
+  return scales;
+}
+
+static const uint32_t *block_shape(Arena *arena, const QnnTensor *tensor) {
+  int rank = tensor->shape.count;
+  uint32_t *shape = NEW_ARRAY(arena, uint32_t, rank);
+  for (int axis = 0; axis < rank; axis++) shape[axis] = 1;
+  shape[tensor->encoding.axis == rank - 1 ? rank - 2 : rank - 1] = (uint32_t)tensor->encoding.block;
+  return shape;
+}
+
+void qnn_describe_fixed_point(Arena *arena, const QnnTensor *tensor, AbiTensor *made) {
+  const QnnEncoding *encoding = &tensor->encoding;
+  if (!encoding->count) return;
+  AbiEncoding abi = {0};
+  uint32_t kind = ABI_PER_TENSOR;
+  if (encoding->block) {
+    kind = ABI_PER_BLOCK;
+    abi.per_block.bits = tensor->type == QNN_SFIXED4 ? 4 : 8;
+    abi.per_block.block_shape = block_shape(arena, tensor);
+    abi.per_block.scales = abi_scales(arena, encoding);
+  } else if (encoding->axis < 0) {
+    abi.per_tensor = (AbiScale){encoding->scales[0], encoding->offset};
+  } else if (tensor->type == QNN_SFIXED4) {
+    kind = ABI_NARROW_PER_CHANNEL;
+    abi.narrow_per_channel.bits = 4;
+    abi.narrow_per_channel.axis = encoding->axis;
+    abi.narrow_per_channel.count = (uint32_t)encoding->count;
+    abi.narrow_per_channel.scales = encoding->scales;
+  } else {
+    kind = ABI_PER_CHANNEL;
+    abi.per_channel.axis = encoding->axis;
+    abi.per_channel.count = (uint32_t)encoding->count;
+    abi.per_channel.scales = abi_scales(arena, encoding);
+  }
+  made->type = abi_type(tensor);
+  made->quantization = (AbiQuantization){ABI_DEFINED, kind};
+  memcpy(made->quantization.parameters, &abi, sizeof abi);
+}
+
+/* Adding this leaves a float no bits for a fraction, which rounds it to even in a way that vectorizes. */
+static const float ROUNDER = 0x1.8p23F;
+
+static int32_t level_of(float x, float inverse_scale, float lowest, float highest) {
+  float steps = x * inverse_scale;
+  steps = steps > lowest ? steps : lowest;
+  steps = steps < highest ? steps : highest;
+  return (int32_t)(steps + ROUNDER - ROUNDER - lowest);
+}
+
+void qnn_levels_from_floats(const QnnTensor *port, void *levels, const float *floats) {
+  int64_t count = ints_product(port->shape);
+  float inverse = 1 / port->encoding.scales[0];
+  float lowest = (float)port->encoding.offset;
+  if (port->type == QNN_UFIXED8) {
+    for (int64_t i = 0; i < count; i++)
+      ((uint8_t *)levels)[i] = (uint8_t)level_of(floats[i], inverse, lowest, lowest + UINT8_MAX);
+  } else {
+    for (int64_t i = 0; i < count; i++)
+      ((uint16_t *)levels)[i] = (uint16_t)level_of(floats[i], inverse, lowest, lowest + UINT16_MAX);
+  }
+}
+
+void qnn_floats_from_levels(const QnnTensor *port, float *floats, const void *levels) {
+  int64_t count = ints_product(port->shape);
+  float scale = port->encoding.scales[0];
+  int offset = port->encoding.offset;
+  if (port->type == QNN_UFIXED8) {
+    for (int64_t i = 0; i < count; i++) floats[i] = (float)(((const uint8_t *)levels)[i] + offset) * scale;
+  } else {
+    for (int64_t i = 0; i < count; i++) floats[i] = (float)(((const uint16_t *)levels)[i] + offset) * scale;
+  }
+}

@@ -56,6 +56,7 @@ const char *elementwise_refusal(const Node *node) {
       break;
     case OP_CLAMP:
     case OP_ERF:
+    case OP_ERFC:
     case OP_EXP2:
     case OP_EXPM1:
     case OP_FMA:

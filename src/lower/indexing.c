@@ -13,9 +13,44 @@ static int taken_axis(const Node *node) {
   return takes_whole_slices ? (int)index_map.at[0] : -1;
 }
 
+/* For any other gather, and for a scatter, the prelude runs the op on row numbers, and the NPU then moves whole rows.
+ * A row spans the trailing axes that each window takes in full. */
+typedef struct {
+  int rank;     /* of a row */
+  int64_t size; /* its elements */
+  Dims axes;    /* where they are in `windows`, the gather's result or the scatter's updates */
+} Rows;
+
+static Rows find_rows(const Node *node, const Value *windows) {
+  Ints shape = shape_of(operand(node, 0));
+  Ints window_axes = node_ints(node, ATTR_WINDOW_AXES);
+  Rows rows = {.size = 1};
+  for (int axis = shape.count - 1; rows.rank < window_axes.count; axis--, rows.rank++) {
+    bool is_indexed = ints_contain(node_ints(node, ATTR_COLLAPSED_AXES), axis) ||
+                      ints_contain(node_ints(node, ATTR_OPERAND_BATCH), axis);
+    if (is_indexed || shape_of(windows).at[window_axes.at[window_axes.count - 1 - rows.rank]] != shape.at[axis]) break;
+    rows.size *= shape.at[axis];
+  }
+  rows.axes = dims_from(ints_range(window_axes, window_axes.count - rows.rank, window_axes.count));
+  return rows;
+}
+
+static const char *rows_refusal(const Node *node, const Value *windows) {
+  enum { SHORTEST_ROW = 8, FEW_ELEMENTS = 4096 };
+  bool is_small = MAX(elements_of(operand(node, 0)), elements_of(windows)) <= FEW_ELEMENTS;
+  return is_small || find_rows(node, windows).size >= SHORTEST_ROW ? NULL
+                                                                   : "the NPU indexes large arrays only by whole rows";
+}
+
 const char *gather_refusal(const Node *node) {
-  if (taken_axis(node) < 0) return "the NPU gathers only whole slices along one axis";
-  return NULL;
+  return taken_axis(node) < 0 ? rows_refusal(node, result(node, 0)) : NULL;
+}
+
+const char *scatter_refusal(const Node *node) {
+  const Region *region = node->regions.at[0];
+  if (node->results.count != 1 || region->results.at[0] != region->params.at[1])
+    return "the NPU's scatters only overwrite";
+  return rows_refusal(node, operand(node, 2));
 }
 
 /* Clamps integers of any type to [0, last], as int32. */
@@ -52,7 +87,8 @@ static View take(Lowering *l, View view, int axis, const Value *indices) {
     indices = build_binary(b, OP_ADD, build_broadcast(b, firsts, INTS(0), INTS(outer, count)),
                            build_broadcast(b, indices, INTS(1), INTS(outer, count)));
   }
-  QnnTensorId matrix = arrange_view(l, view, view.extent, view.order, takes_columns ? INTS(outer, size) : INTS(outer * size, inner));
+  QnnTensorId matrix =
+      arrange_view(l, view, view.extent, view.order, takes_columns ? INTS(outer, size) : INTS(outer * size, inner));
   QnnTensorId taken = emit(&l->emitter, "Gather", IDS(matrix, bring_in(l, indices, INTS(elements_of(indices)))),
                            PARAMS(scalar_param("axis", QNN_INT32, takes_columns)), QNN_FLOAT16,
                            takes_columns ? INTS(outer, count) : INTS(outer * count, inner));
@@ -61,9 +97,85 @@ static View take(Lowering *l, View view, int axis, const Value *indices) {
   return view_of_tensor(l, taken, VIEW(extent), view.order);
 }
 
+/* `shape`, with 1 on `axes`. */
+static Dims without_rows(Ints shape, Ints axes) {
+  Dims reduced = dims_from(shape);
+  FOR_EACH (axis, axes) reduced.at[axis] = 1;
+  return reduced;
+}
+
+static Dims trailing_axes(int rank, int count) {
+  Dims all = dims_iota(rank);
+  return dims_from(ints_range(VIEW(all), rank - count, rank));
+}
+
+/* The axes of `x`, with those of a row last. */
+static Dims rows_last(const Value *x, Ints row_axes) {
+  Dims order = dims_other_axes(rank_of(x), row_axes);
+  dims_append(&order, row_axes);
+  return order;
+}
+
+static const Value *number_rows(Builder *b, const Value *x, Ints row_axes) {
+  Dims shape = without_rows(shape_of(x), row_axes);
+  return build_reshape(b, counting(b, ints_product(VIEW(shape))), VIEW(shape));
+}
+
+/* The rows of `x` that have these `numbers`, as a matrix. */
+static QnnTensorId take_rows(Lowering *l, const Value *x, Ints row_axes, const Value *numbers) {
+  int64_t size = size_of_axes(x, row_axes);
+  Dims order = rows_last(x, row_axes);
+  Ints shape = INTS(elements_of(x) / size, size);
+  View matrix = view_of_tensor(l, arrange(l, x, VIEW(order), shape), shape, INTS(0, 1));
+  return arrange_view(l, take(l, matrix, 0, numbers), INTS(elements_of(numbers), size), INTS(0, 1), NO_INTS);
+}
+
+static void gather_rows(Lowering *l, const Node *node) {
+  const Value *table = operand(node, 0);
+  Rows rows = find_rows(node, result(node, 0));
+  Dims row_axes = trailing_axes(rank_of(table), rows.rank);
+  Dims sizes = without_rows(node_ints(node, ATTR_SLICE_SIZES), VIEW(row_axes));
+  Dims shape = without_rows(shape_of(result(node, 0)), VIEW(rows.axes));
+  LIST(Attr) attrs = {0};
+  FOR_EACH (attr, node->attrs)
+    PUSH(l->emitter.arena, attrs, attr.key == ATTR_SLICE_SIZES ? INTS_ATTR(SLICE_SIZES, VIEW(sizes)) : attr);
+  const Value *numbers = build_op(
+      &l->prelude, OP_GATHER, VALUES(number_rows(&l->prelude, table, VIEW(row_axes)), l->on_host[operand(node, 1)->id]),
+      (Attrs){attrs.count, attrs.at}, (Type){DT_I32, VIEW(shape)});
+  Dims order = rows_last(result(node, 0), VIEW(rows.axes));
+  define_result(l, node, take_rows(l, table, VIEW(row_axes), numbers), VIEW(order));
+}
+
+/* Each row of the result is selected from the operand, or from the update that lands there last. */
+void lower_scatter(Lowering *l, const Node *node) {
+  Builder *b = &l->prelude;
+  const Value *x = operand(node, 0);
+  const Value *updates = operand(node, 2);
+  Rows rows = find_rows(node, updates);
+  Dims row_axes = trailing_axes(rank_of(x), rows.rank);
+  Dims shape = without_rows(shape_of(x), VIEW(row_axes));
+  Type type = {DT_I32, VIEW(shape)};
+  Builder overwrite = build_begin(b->arena, node->location);
+  build_param(&overwrite, (Type){DT_I32});
+  const Value *update = build_param(&overwrite, (Type){DT_I32});
+  Values operands =
+      VALUES(build_splat(b, type, -1), l->on_host[operand(node, 1)->id], number_rows(b, updates, VIEW(rows.axes)));
+  const Value *sources = result(
+      build_node(b, OP_SCATTER, operands, node->attrs, REGIONS(build_end(&overwrite, VALUES(update))), TYPES(type)), 0);
+  const Value *is_hit = build_compare(b, COMPARE_GE, sources, build_splat(b, type, 0));
+  QnnTensorId spread = take_rows(l, updates, VIEW(rows.axes), build_with_number(b, OP_MAX, sources, 0));
+  Dims row_major = dims_iota(rank_of(x));
+  View views[] = {view_of_stored(l, is_hit), view_of_tensor(l, spread, shape_of(x), VIEW(row_major)), view_of(l, x)};
+  l->views[result(node, 0)->id] = combine(l, "ElementWiseSelect", views, COUNT_OF(views), QNN_FLOAT16);
+}
+
 void lower_gather(Lowering *l, const Node *node) {
   const Value *table = operand(node, 0);
   int axis = taken_axis(node);
+  if (axis < 0) {
+    gather_rows(l, node);
+    return;
+  }
   const Value *indices = clamp_indices(&l->prelude, l->on_host[operand(node, 1)->id], shape_of(table).at[axis] - 1);
   View taken = take(l, view_of(l, table), axis, indices);
   Dims shape = dims_from(shape_of(table));

@@ -17,11 +17,6 @@ typedef struct {
   bool is_supported, takes_bools;
 } Rule;
 
-static const char *pad_refusal(const Node *node) {
-  double fill = 0;
-  return match_splat(operand(node, 1), &fill) ? NULL : "the NPU pads only with a constant";
-}
-
 static Rule rule_for(Op op) {
   static const Rule RULES[OP_COUNT] = {
       [OP_ATTENTION] = {NULL, NULL, true, .takes_bools = true},
@@ -35,12 +30,14 @@ static Rule rule_for(Op op) {
       [OP_LAYER_NORM] = {lower_norm, NULL, true},
       [OP_LOG_SOFTMAX] = {lower_softmax, NULL, true},
       [OP_MEAN] = {lower_reduce, NULL, true},
-      [OP_PAD] = {lower_pad, pad_refusal, true},
+      [OP_PAD] = {NULL, NULL, true},
       [OP_REDUCE] = {lower_reduce, reduction_refusal, true},
       [OP_REDUCE_WINDOW] = {lower_reduce_window, reduction_refusal, true},
+      [OP_RESAMPLE] = {NULL, NULL, true},
       [OP_RESHAPE] = {lower_reshape, NULL, true, .takes_bools = true},
       [OP_REVERSE] = {lower_reverse, NULL, true},
       [OP_RMS_NORM] = {lower_norm, NULL, true},
+      [OP_SCATTER] = {lower_scatter, scatter_refusal, true},
       [OP_SLICE] = {lower_slice, NULL, true},
       [OP_SOFTMAX] = {lower_softmax, NULL, true, .takes_bools = true},
       [OP_TRANSPOSE] = {lower_transpose, NULL, true, .takes_bools = true},
@@ -58,6 +55,7 @@ static const char *value_refusal(const Value *value, Rule rule) {
 }
 
 static bool is_index(const Node *node, int position) {
+  if (node->op == OP_SCATTER) return position == node->results.count;
   int first_index = node->op == OP_DYNAMIC_UPDATE_SLICE ? 2 : 1;
   return position >= first_index && (node->op == OP_GATHER || node->op == OP_DYNAMIC_SLICE || first_index == 2);
 }
@@ -119,7 +117,8 @@ static bool belongs_to_prelude(const Node *node) {
 static void lower_node(Lowering *l, const Node *node) {
   l->emitter.origin = node->location.layer;
   l->prelude.location = node->location;
-  l->prefers_half_inputs = node->op == OP_DYNAMIC_UPDATE_SLICE; /* a cache costs only the bytes that are read */
+  /* A cache costs only the bytes that are read. */
+  l->prefers_half_inputs = node->op == OP_DYNAMIC_UPDATE_SLICE || node->op == OP_SCATTER;
   bool is_on_host = belongs_to_prelude(node);
   if (is_on_host || op_is(node->op, OP_MOVES)) copy_to_prelude(l, node);
   if (is_on_host && !op_is_view(node->op)) return;

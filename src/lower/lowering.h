@@ -93,11 +93,13 @@ typedef struct {
 } Span;
 Span find_span(Lowering *l, QnnTensorId x, int64_t outer, int64_t size, bool must_be_exact);
 void lower_slice(Lowering *l, const Node *node);
-void lower_pad(Lowering *l, const Node *node);
+
 void lower_concatenate(Lowering *l, const Node *node);
 
 const char *gather_refusal(const Node *node);
 void lower_gather(Lowering *l, const Node *node);
+const char *scatter_refusal(const Node *node);
+void lower_scatter(Lowering *l, const Node *node);
 void lower_dynamic_slice(Lowering *l, const Node *node);
 void lower_dynamic_update_slice(Lowering *l, const Node *node);
 void lower_reverse(Lowering *l, const Node *node);

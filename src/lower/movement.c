@@ -1,6 +1,5 @@
-/* Slice, pad and concatenate. Each works on one axis at a time, so that any rank fits. */
+/* Slice and concatenate. Each works on one axis at a time, so that any rank fits. */
 #include "lower/lowering.h"
-#include "passes/match.h"
 
 Span find_span(Lowering *l, QnnTensorId x, int64_t outer, int64_t size, bool must_be_exact) {
   Ints shape = tensor_shape(&l->emitter, x);
@@ -44,37 +43,6 @@ void lower_slice(Lowering *l, const Node *node) {
     outer *= extent.at[axis];
   }
   l->views[result(node, 0)->id] = view_of_tensor(l, x, VIEW(extent), view.order);
-}
-
-static QnnTensorId pad_span(Emitter *e, Span span, int64_t low, int64_t high, double fill) {
-  Dims shape = dims_from(tensor_shape(e, span.tensor));
-  Dims amounts = {0};
-  for (int axis = 0; axis < shape.count; axis++) {
-    dims_append(&amounts, axis == span.axis ? INTS(low * span.step, high * span.step) : INTS(0, 0));
-  }
-  shape.at[span.axis] += (low + high) * span.step;
-  return emit(e, "Pad", IDS(span.tensor),
-              PARAMS(scalar_param("scheme", QNN_UINT32, 0), table_param(e, "pad_amount", QNN_UINT32, VIEW(amounts), 2),
-                     scalar_param("pad_constant_value", QNN_FLOAT32, fill)),
-              QNN_FLOAT16, VIEW(shape));
-}
-
-/* Respelling has left only padding at the ends, by a constant. */
-void lower_pad(Lowering *l, const Node *node) {
-  const Value *input = operand(node, 0);
-  Ints order = view_of(l, input).order;
-  QnnTensorId x = arrange(l, input, order, NO_INTS);
-  double fill = 0;
-  (void)match_splat(operand(node, 1), &fill);
-  int64_t outer = 1;
-  FOR_EACH (axis, order) {
-    int64_t low = node_ints(node, ATTR_LOW).at[axis];
-    int64_t high = node_ints(node, ATTR_HIGH).at[axis];
-    if (low || high)
-      x = pad_span(&l->emitter, find_span(l, x, outer, shape_of(input).at[axis], false), low, high, fill);
-    outer *= shape_of(result(node, 0)).at[axis];
-  }
-  define_result(l, node, x, order);
 }
 
 void lower_concatenate(Lowering *l, const Node *node) {

@@ -13,18 +13,20 @@ static const Value *with_number(Builder *b, Op op, const Value *x, double number
   return build_binary(b, op, x, like(b, x, number));
 }
 
-static const Value *pad_ends(Builder *b, const Value *x, const Value *fill, int axis, int64_t low, int64_t high) {
-  if (!low && !high) return x;
-  Dims lows = dims_filled(rank_of(x), 0);
-  Dims highs = lows;
-  Dims interiors = lows;
+static const Value *filler(Builder *b, const Value *x, const Value *fill, int axis, int64_t size) {
   Dims shape = dims_from(shape_of(x));
-  lows.at[axis] = low;
-  highs.at[axis] = high;
-  shape.at[axis] += low + high;
-  return build_op(b, OP_PAD, VALUES(x, fill),
-                  ATTRS(INTS_ATTR(LOW, VIEW(lows)), INTS_ATTR(HIGH, VIEW(highs)), INTS_ATTR(INTERIOR, VIEW(interiors))),
-                  (Type){dtype_of(x), VIEW(shape)});
+  shape.at[axis] = size;
+  return build_broadcast(b, fill, NO_INTS, VIEW(shape));
+}
+
+/* QAIRT 2.51 folds a Pad into the convolution or pool after it, even across a reshape that gives its axes another
+ * meaning, so this never uses that op. */
+static const Value *pad_ends(Builder *b, const Value *x, const Value *fill, int axis, int64_t low, int64_t high) {
+  Values parts = {0};
+  if (low) PUSH(b->arena, parts, filler(b, x, fill, axis, low));
+  PUSH(b->arena, parts, x);
+  if (high) PUSH(b->arena, parts, filler(b, x, fill, axis, high));
+  return build_concatenate(b, parts, axis);
 }
 
 const Value *pad_axis(Builder *b, const Value *x, const Value *fill, int axis, int64_t low, int64_t high,
@@ -147,6 +149,7 @@ static const Value *respell_node(Builder *b, Chooser *chooser, const Node *node,
     case OP_DIVIDE:
       return y->is_constant ? build_binary(b, OP_MULTIPLY, x, build_binary(b, OP_DIVIDE, like(b, y, 1), y)) : NULL;
     case OP_ERF: return respell_erf(b, x);
+    case OP_ERFC: return build_binary(b, OP_SUBTRACT, like(b, x, 1), respell_erf(b, x));
     case OP_EXP2: return build_unary(b, OP_EXP, with_number(b, OP_MULTIPLY, x, M_LN2));
     case OP_EXPM1: return with_number(b, OP_SUBTRACT, build_unary(b, OP_EXP, x), 1);
     case OP_FMA: return build_binary(b, OP_ADD, build_binary(b, OP_MULTIPLY, x, y), operands.at[2]);
@@ -156,6 +159,8 @@ static const Value *respell_node(Builder *b, Chooser *chooser, const Node *node,
     case OP_LOG2: return with_number(b, OP_MULTIPLY, build_unary(b, OP_LOG, x), M_LOG2E);
     case OP_PAD: return respell_pad(b, node, x, y);
     case OP_REDUCE_WINDOW: return respell_pool(b, node, x, y);
+    case OP_RESAMPLE: /* as a product it costs a fraction of QNN's ResizeBilinear */
+      return build_inline(b, node->regions.at[0], operands).at[0];
     case OP_SIGN: return respell_sign(b, x);
     case OP_SILU: return build_binary(b, OP_MULTIPLY, x, build_unary(b, OP_LOGISTIC, x));
     default: return NULL;
@@ -164,8 +169,10 @@ static const Value *respell_node(Builder *b, Chooser *chooser, const Node *node,
 
 static bool respell_rule(Rewriter *rewriter, const Node *node) {
   if (result(node, 0)->is_constant) return false;
-  const Value *value =
-      respell_node(&rewriter->builder, rewriter->context, node, rewritten_all(rewriter, node->operands));
+  Values operands = rewritten_all(rewriter, node->operands);
+  const Node *pad = node->op == OP_CONVOLUTION ? absorbed_pad(node) : NULL;
+  if (pad) operands.at[0] = rewritten(rewriter, operand(pad, 0));
+  const Value *value = respell_node(&rewriter->builder, rewriter->context, node, operands);
   return value && rewrite_replace(rewriter, result(node, 0), value);
 }
 

@@ -1,5 +1,6 @@
 /* Brings any convolution to one over two spatial axes that QNN runs correctly. */
 #include "lower/respell.h"
+#include "passes/match.h"
 
 typedef struct {
   int64_t stride, low, high, base_dilation, window_dilation;
@@ -36,6 +37,20 @@ static Dims features_last(Ints layout) {
   return joined(INTS(layout.at[0]), ints_range(layout, 2, layout.count), INTS(layout.at[1]));
 }
 
+static bool pads_only_the_ends_of_an_image(const Node *pad, Ints layout) {
+  for (int i = 0; i < 2; i++) {
+    if (node_ints(pad, ATTR_LOW).at[layout.at[i]] || node_ints(pad, ATTR_HIGH).at[layout.at[i]]) return false;
+  }
+  return is_splat_of(operand(pad, 1), 0) && ints_all_are(node_ints(pad, ATTR_INTERIOR), 0);
+}
+
+const Node *absorbed_pad(const Node *convolution) {
+  const Node *pad = made_by(operand(convolution, 0), OP_PAD);
+  bool fits = pad && ints_all_are(node_ints(convolution, ATTR_BASE_DILATION), 1) &&
+              ints_all_are(node_ints(convolution, ATTR_LOW), 0) && ints_all_are(node_ints(convolution, ATTR_HIGH), 0);
+  return fits && pads_only_the_ends_of_an_image(pad, node_ints(convolution, ATTR_INPUT_LAYOUT)) ? pad : NULL;
+}
+
 static Convolution describe(Builder *b, const Node *node, Values operands) {
   Ints kernel_layout = node_ints(node, ATTR_KERNEL_LAYOUT);
   Dims input_order = features_last(node_ints(node, ATTR_INPUT_LAYOUT));
@@ -52,6 +67,10 @@ static Convolution describe(Builder *b, const Node *node, Values operands) {
     c.window[i] =
         (Window){node_ints(node, ATTR_STRIDES).at[i], node_ints(node, ATTR_LOW).at[i], node_ints(node, ATTR_HIGH).at[i],
                  node_ints(node, ATTR_BASE_DILATION).at[i], node_ints(node, ATTR_WINDOW_DILATION).at[i]};
+    if (absorbed_pad(node)) {
+      c.window[i].low = node_ints(absorbed_pad(node), ATTR_LOW).at[input_order.at[i + 1]];
+      c.window[i].high = node_ints(absorbed_pad(node), ATTR_HIGH).at[input_order.at[i + 1]];
+    }
     if (node_ints(node, ATTR_REVERSAL).at[i]) c.kernel = reversed(b, c.kernel, INTS(i));
   }
   return c;

@@ -51,6 +51,11 @@ static bool is_on_npu(const Policy *p, const Value *value) {
   return value->node && !p->verdicts[value->node->id].reason;
 }
 
+/* The NPU takes only the scatters that overwrite. */
+static bool only_moves(const Node *node) {
+  return op_is(node->op, OP_MOVES) || node->op == OP_SCATTER;
+}
+
 static bool is_scalar(const Value *value) {
   return elements_of(strip_broadcasts(value)) == 1;
 }
@@ -107,7 +112,9 @@ static unsigned poles_of_operand(const Policy *p, const Node *node, int position
 
 /* Float16 rounds a probability near 0 or 1 to just that, and log(p) or log(1 - p) would then be infinite. */
 static bool saturates_before_pole(const Policy *p, const Node *node) {
-  bool saturates = node->op == OP_SOFTMAX || node->op == OP_LOGISTIC || node->op == OP_TANH || node->op == OP_ERF;
+  bool saturates = node->op == OP_SOFTMAX || node->op == OP_LOGISTIC || node->op == OP_TANH || node->op == OP_ERF ||
+                   node->op == OP_ERFC;
+  if (p->rules.takes_all && p->poles[node->id] & POLE_DIRECTLY && !node_multiply_adds(node)) return true;
   FOR_EACH (value, node->operands) {
     saturates |= value->node && p->verdicts[value->node->id].reason == NEAR_A_POLE && !node_multiply_adds(node);
   }
@@ -160,7 +167,8 @@ static bool is_safe_to_end_with(const Policy *p, const Node *node) {
     case OP_SELECT:
     case OP_TANH: return true;
     case OP_CONVERT: return dtype_is_float(dtype_of(result(node, 0)));
-    default: return op_is(node->op, OP_MOVES | OP_RAISED);
+    case OP_ERFC: return false;
+    default: return only_moves(node) || op_is(node->op, OP_RAISED);
   }
 }
 
@@ -189,7 +197,7 @@ static bool can_be_copied(const Policy *p, const Node *node) {
 /* Data that only passes through an op must keep its bits, and what an op only spreads out is cheaper to fetch before.
  */
 static bool host_repeats_it(const Policy *p, const Node *node) {
-  if (!op_is(node->op, OP_MOVES) && node->op != OP_SELECT && node->op != OP_CONVERT) return false;
+  if (!only_moves(node) && node->op != OP_SELECT && node->op != OP_CONVERT) return false;
   if (node->op == OP_BROADCAST || node->op == OP_PAD) return true;
   FOR_EACH (value, node->operands) {
     if (!dtype_is_float(dtype_of(value))) continue;

@@ -191,6 +191,28 @@ def update(p, x):
     return lax.dynamic_update_slice(x, p.operand(sizes), starts)
 
 
+def gather(p, x):
+    x = jnp.atleast_2d(x)
+    if p.flip():
+        return x[p.indices((3,)), p.indices((3,))]
+    axis = p.integer(0, x.ndim - 1)
+    return jnp.take_along_axis(x, p.indices([2 if i == axis else n for i, n in enumerate(x.shape)]), axis, mode="clip")
+
+
+def scatter(p, x):
+    x = jnp.atleast_2d(x)
+    rows = jnp.abs(p.indices(())) + jnp.arange(2)  # no two are the same
+    where = p.pick(((rows,), (slice(None), rows), (rows, p.indices((2,))), (0, p.indices(()))))
+    return x.at[where].set(p.operand(x[where].shape))
+
+
+def resize(p, x):
+    shape = [
+        p.pick((size, size, 2 * size, p.pick(SIZES[:6]))) if axis < 3 else size for axis, size in enumerate(x.shape)
+    ]
+    return jax.image.resize(x, shape, p.pick(("nearest", "linear", "cubic")))
+
+
 def on_host(p, x):
     """An op that splits the graph."""
     return jnp.sort(jnp.atleast_1d(x), p.integer(-max(x.ndim, 1), -1))
@@ -199,5 +221,5 @@ def on_host(p, x):
 STEPS = (
     *(unary, partial_function, jump, binary, binary, select, convert, dot, dot, dense, convolution, pool, reduction),
     *(softmax, norm, attention, reshape, transpose, broadcast, strided_slice, pad, concatenate, reverse, take),
-    *(dynamic_slice, update, on_host),
+    *(dynamic_slice, update, gather, scatter, resize, on_host),
 )

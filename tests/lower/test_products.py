@@ -71,7 +71,9 @@ def convolutions(draw):
         "feature_group_count": feature_groups,
         "batch_group_count": batch_groups,
     }
-    shapes = [[sizes[spec.index(i)] for i in range(rank + 2)] for sizes, spec in zip((image, kernel), specs, strict=False)]
+    shapes = [
+        [sizes[spec.index(i)] for i in range(rank + 2)] for sizes, spec in zip((image, kernel), specs, strict=False)
+    ]
     return shapes, options
 
 
@@ -97,7 +99,9 @@ def test_transposed_convolution(npu, rank, window, stride, padding, dilation):
     check_strict(npu, f, normal(0, 2, *[5, 4, 3][:rank], 3), weights(1, *[window] * rank, 3, 4))
 
 
-@pytest.mark.parametrize(("window", "stride", "padding"), [(7, 2, (3, 3)), (3, 2, (0, 1)), (4, 4, (0, 0)), (5, 4, (1, 2))])
+@pytest.mark.parametrize(
+    ("window", "stride", "padding"), [(7, 2, (3, 3)), (3, 2, (0, 1)), (4, 4, (0, 0)), (5, 4, (1, 2))]
+)
 def test_a_strided_convolution_of_an_image_works_on_blocks_of_pixels(npu, window, stride, padding):
     def f(x, w):
         return lax.conv_general_dilated(x, w, (stride,) * 2, [padding] * 2, dimension_numbers=("NHWC", "HWIO", "NHWC"))
@@ -115,3 +119,27 @@ def test_channels_first_layers_are_transposed_only_at_the_ends(npu):
 
     kernels = [normal(i, 6, 6, 3, 3) / 8 for i in range(3)]
     assert check_strict(npu, f, normal(0, 1, 6, 9, 10), kernels, normal(4, 6, 1, 1)).ops["Transpose"] == 2
+
+
+def test_the_input_gradient_of_a_strided_convolution(npu):
+    def f(dy, w):
+        return lax.conv_transpose(dy, w, (2, 2), "SAME")
+
+    check_strict(npu, f, normal(0, 2, 4, 4, 8), weights(1, 3, 3, 8, 8), frozen_argnums=())
+
+
+def test_a_pad_of_zeros_becomes_the_convolution_s_own(npu):
+    def f(x, w):
+        return lax.conv(jnp.pad(x, ((0, 0), (0, 0), (2, 0), (1, 1))), w, (1, 2), "VALID")
+
+    assert "Concat" not in check_strict(npu, f, normal(0, 2, 3, 6, 7), normal(1, 4, 3, 3, 3) / 5).ops
+
+
+def test_a_convolution_of_padded_features(npu):
+    def f(x):
+        return lax.conv_general_dilated(
+            jnp.pad(x, (0, 1), constant_values=1.5)[None, :, None], kernel, (1,), [(2, 2)], feature_group_count=2
+        )
+
+    kernel = normal(1, 4, 1, 3)
+    check_strict(npu, f, normal(0, 1))

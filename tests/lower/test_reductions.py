@@ -76,6 +76,12 @@ def test_windows_that_the_npu_s_own_pools_get_wrong(npu, window, strides, pool):
     )
 
 
+@pytest.mark.parametrize("method", ["nearest", "linear", "cubic"])
+@pytest.mark.parametrize("size", [(12, 10), (3, 7)])
+def test_resize(npu, method, size):
+    check_strict(npu, lambda x: jax.image.resize(x, (2, *size, 3), method), normal(0, 2, 6, 5, 3))
+
+
 @pytest.mark.parametrize("shape", [(2, 64, 16), (20, 4, 32), (2, 4, 32, 8)])
 def test_rms_norm_of_narrow_rows(npu, shape):
     assert check_strict(

@@ -43,6 +43,11 @@ static double hard_swish(double x, double unused) {
   return x * fmin(fmax(x + 3, 0), 6) / 6;
 }
 
+static double complementary_error(double x, double unused) {
+  (void)unused;
+  return erfc(x);
+}
+
 static double softplus(double x, double unused) {
   (void)unused;
   return fmax(x, 0) + log1p(exp(-fabs(x)));
@@ -102,6 +107,7 @@ static const Activation ACTIVATIONS[] = {
     {gelu, build_raised, OP_GELU, OP_TANH, 1},
     {gelu, build_raised, OP_GELU, OP_COUNT, 0},
     {hard_swish, build_raised, OP_HARD_SWISH, OP_COUNT},
+    {complementary_error, build_raised, OP_ERFC, OP_SELECT},
     {softplus, build_softplus, OP_COUNT, OP_SELECT},
     {elu, build_elu, OP_COUNT, OP_SELECT, .gauge = -INFINITY},
     {leaky_relu, build_leaky_relu, OP_COUNT, OP_SELECT, .gauge = -1},

@@ -9,6 +9,8 @@ bool raise_softmax(Rewriter *rewriter, const Node *node);
 bool raise_log_softmax(Rewriter *rewriter, const Node *node);
 bool raise_norm(Rewriter *rewriter, const Node *node);
 bool raise_mean(Rewriter *rewriter, const Node *node);
+bool raise_resample(Rewriter *rewriter, const Node *node);
+bool split_complex(Rewriter *rewriter, const Node *node);
 
 /* These build on ops that the rules above have raised. */
 bool raise_attention(Rewriter *rewriter, const Node *node);

@@ -8,21 +8,32 @@ static int64_t clamp_start(double start, int64_t room) {
   return start >= (double)room ? room : (int64_t)start;
 }
 
-/* The window of `sizes` in operand 0 that the operands from `first_index` on choose, if they leave no doubt. */
-static bool match_window(const Node *node, int first_index, Ints sizes, Box *box) {
-  *box = box_of_whole(sizes);
-  for (int axis = 0; axis < sizes.count; axis++) {
-    int64_t room = shape_of(operand(node, 0)).at[axis] - sizes.at[axis];
-    double start = 0;
-    if (room && !match_splat(operand(node, first_index + axis), &start)) return false;
-    box->starts.at[axis] = clamp_start(start, room);
-  }
+bool match_window_start(const Node *node, int first_index, int axis, int64_t size, int64_t *start) {
+  int64_t room = shape_of(operand(node, 0)).at[axis] - size;
+  double number = 0;
+  if (room && !match_splat(operand(node, first_index + axis), &number)) return false;
+  *start = clamp_start(number, room);
   return true;
+}
+
+/* The least box that holds the window of `sizes` in operand 0. Returns whether that is the window itself. */
+static bool match_window(const Node *node, int first_index, Ints sizes, Box *box) {
+  *box = box_of_whole(shape_of(operand(node, 0)));
+  for (int axis = 0; axis < sizes.count; axis++) {
+    if (match_window_start(node, first_index, axis, sizes.at[axis], &box->starts.at[axis]))
+      box->sizes.at[axis] = sizes.at[axis];
+  }
+  return ints_equal(VIEW(box->sizes), sizes);
 }
 
 const Value *simplify_dynamic_slice(Builder *b, const Node *node) {
   Box box;
-  return match_window(node, 1, shape_of(result(node, 0)), &box) ? build_box(b, operand(node, 0), &box) : NULL;
+  if (match_window(node, 1, shape_of(result(node, 0)), &box)) return build_box(b, operand(node, 0), &box);
+  const Value *x = before_missing_updates(operand(node, 0), &box);
+  if (x == operand(node, 0)) return NULL;
+  Values operands = {0};
+  FOR_EACH (value, node->operands) PUSH(b->arena, operands, operands.count ? value : x);
+  return result(build_clone(b, node, operands), 0);
 }
 
 /* Surrounds `update` with the rest of `x`, one axis after another. */
@@ -65,8 +76,26 @@ static const Value *gather_one(Builder *b, const Node *node, Box *box) {
   return build_reshape(b, build_box(b, operand(node, 0), box), shape_of(result(node, 0)));
 }
 
-/* A gather of evenly spaced rows along `axis`  ->  a strided slice, with that axis moved to where the indices' go */
-static const Value *gather_rows(Builder *b, const Node *node, int64_t axis, Box *box) {
+/* A gather of each row along `axis` so many times over, as a nearest-neighbour resize makes  ->  a broadcast */
+static const Value *repeat_rows(Builder *b, const Node *node, int64_t axis) {
+  const Value *x = operand(node, 0);
+  int64_t count = elements_of(operand(node, 1));
+  int64_t times = count / shape_of(x).at[axis];
+  Dims shape = dims_from(shape_of(x));
+  shape.at[axis] = count;
+  if (times < 2 || count % shape_of(x).at[axis] || ints_product(VIEW(shape)) != elements_of(result(node, 0)))
+    return NULL;
+  for (int64_t i = 0, start = 0; i < count; i++) {
+    if (!match_start(node, i, axis, &start) || start != i / times) return NULL;
+  }
+  int64_t inner = ints_product(ints_range(shape_of(x), (int)axis + 1, rank_of(x)));
+  int64_t outer = elements_of(x) / inner;
+  x = build_broadcast(b, build_reshape(b, x, INTS(outer, inner)), INTS(0, 2), INTS(outer, times, inner));
+  return build_reshape(b, x, VIEW(shape));
+}
+
+/* A gather of evenly spaced rows along `axis`  ->  a strided slice */
+static const Value *stride_rows(Builder *b, const Node *node, int64_t axis, Box *box) {
   int64_t count = elements_of(operand(node, 1));
   int64_t first = 0;
   int64_t start = 0;
@@ -78,6 +107,14 @@ static const Value *gather_rows(Builder *b, const Node *node, int64_t axis, Box 
   box->starts.at[axis] = first;
   box->sizes.at[axis] = count;
   box->strides.at[axis] = step;
+  return build_box(b, operand(node, 0), box);
+}
+
+/* Either of those, with the axis moved to where the indices' go */
+static const Value *gather_rows(Builder *b, const Node *node, int64_t axis, Box *box) {
+  const Value *rows = repeat_rows(b, node, axis);
+  if (!rows) rows = stride_rows(b, node, axis, box);
+  if (!rows) return NULL;
   const Value *y = result(node, 0);
   Dims others = dims_other_axes(box->sizes.count, INTS(axis));
   Dims rows_first = dims_from(INTS(axis));
@@ -86,7 +123,7 @@ static const Value *gather_rows(Builder *b, const Node *node, int64_t axis, Box 
   dims_append(&order, node_ints(node, ATTR_WINDOW_AXES));
   Dims shape = dims_pick(shape_of(y), VIEW(order));
   Dims permutation = dims_inverse(VIEW(order));
-  const Value *rows = build_transpose(b, build_box(b, operand(node, 0), box), VIEW(rows_first));
+  rows = build_transpose(b, rows, VIEW(rows_first));
   return build_transpose(b, build_reshape(b, rows, VIEW(shape)), VIEW(permutation));
 }
 

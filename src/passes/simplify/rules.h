@@ -44,3 +44,18 @@ typedef struct {
 
 Box box_of_whole(Ints shape);
 const Value *build_box(Builder *b, const Value *x, const Box *box);
+int64_t box_last(const Box *box, int axis); /* the last position that it takes */
+
+/* Where a window of `size` starts along one axis of operand 0, if the start indices leave no doubt. */
+bool match_window_start(const Node *node, int first_index, int axis, int64_t size, int64_t *start);
+
+/* updates.c */
+
+/* `x` before the dynamic updates that are known to leave `box` alone. */
+const Value *before_missing_updates(const Value *x, const Box *box);
+
+/* slice(update(x, u))  ->  slice(x), or update(slice(x), slice(u)) */
+const Value *slice_of_update(Builder *b, const Node *update, const Box *box);
+
+/* stack(update(x[0], u0), update(x[1], u1), ...), all at one place  ->  update(x, stack(u0, u1, ...)) */
+const Value *restack_updates(Builder *b, const Node *concatenate);

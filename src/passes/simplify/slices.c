@@ -18,7 +18,7 @@ static Box box_pick(const Box *box, Ints axes) {
                dims_pick(VIEW(box->strides), axes)};
 }
 
-static int64_t box_last(const Box *box, int axis) {
+int64_t box_last(const Box *box, int axis) {
   return box->starts.at[axis] + (box->sizes.at[axis] - 1) * box->strides.at[axis];
 }
 
@@ -135,6 +135,7 @@ const Value *simplify_slice(Builder *b, const Node *node) {
     case OP_SLICE: return slice_of_slice(b, x->node, &box);
     case OP_BROADCAST: return slice_of_broadcast(b, x->node, &box);
     case OP_CONCATENATE: return slice_of_concatenate(b, x->node, &box);
+    case OP_DYNAMIC_UPDATE_SLICE: return slice_of_update(b, x->node, &box);
     case OP_PAD: return slice_of_pad(b, x->node, &box);
     default: return x->is_constant ? slice_of_computed_constant(b, x->node, &box) : NULL;
   }
@@ -174,7 +175,9 @@ const Value *simplify_concatenate(Builder *b, const Node *node) {
       PUSH(b->arena, parts, part);
     }
   }
-  return has_changed ? build_concatenate(b, parts, axis) : rejoin_slices(b, node, axis);
+  if (has_changed) return build_concatenate(b, parts, axis);
+  const Value *rejoined = rejoin_slices(b, node, axis);
+  return rejoined || axis != 0 ? rejoined : restack_updates(b, node);
 }
 
 /* A pad of nothing  ->  its padding value. A pad that only crops  ->  a slice. */

@@ -45,24 +45,32 @@ static Digest cost_key(Digest key) {
   return digest_of(&key, sizeof key);
 }
 
+/* A full NPU is no fault of the graph, so it fails the call. Any other failure goes to `job`. */
+static Status load(QnnTarget target, QnnJob *job, QnnSession **session) {
+  Status status = qnn_session_load(target, job->binary, session);
+  if (status && status_code(status) == STATUS_EXHAUSTED) return status;
+  job->status = status;
+  return OK;
+}
+
 /* Leaves `session` NULL on a miss. */
-static void load_stored(Cache cache, Digest key, QnnTarget target, QnnJob *job, QnnSession **session) {
+static Status load_stored(Cache cache, Digest key, QnnTarget target, QnnJob *job, QnnSession **session) {
   Blob *cost = cache_get(cache, cost_key(key));
   job->binary = cost && cost->size == sizeof job->cost ? cache_get(cache, key) : NULL;
-  if (job->binary) {
-    memcpy(&job->cost, cost->data, sizeof job->cost);
-    Status status = qnn_session_load(target, job->binary, session);
-    if (status) log_printf(LOG_INFO, "ignoring a cached graph: %s", status_message(status));
-    status_destroy(status);
-  }
+  if (job->binary) memcpy(&job->cost, cost->data, sizeof job->cost);
   blob_release(cost);
+  if (job->binary) TRY(load(target, job, session));
+  if (job->status) log_printf(LOG_INFO, "ignoring a cached graph: %s", status_message(job->status));
+  status_destroy(job->status);
+  job->status = OK;
+  return OK;
 }
 
 static Status compile_and_store(Cache cache, Digest key, QnnTarget target, QnnJob *job, const atomic_bool *cancelled,
                                 QnnSession **session) {
   blob_release(job->binary);
   TRY(qnn_compile(target, job, 1, cancelled));
-  if (!job->status) job->status = qnn_session_load(target, job->binary, session);
+  if (!job->status) TRY(load(target, job, session));
   if (job->status) return OK;
   cache_put(cache, key, job->binary->data, job->binary->size);
   cache_put(cache, cost_key(key), &job->cost, sizeof job->cost);
@@ -76,7 +84,7 @@ Status cached_graph_load(Cache cache, QnnTarget target, QnnJob *job, const atomi
   *session = NULL;
   Digest key = {0};
   Status status = cache.folder ? qnn_graph_key(target, job->graph, &key) : OK;
-  if (!status) load_stored(cache, key, target, job, session);
+  if (!status) status = load_stored(cache, key, target, job, session);
   if (!status && !*session) status = compile_and_store(cache, key, target, job, cancelled, session);
   job->wants_binary = wants_binary;
   if (!wants_binary || !*session) {

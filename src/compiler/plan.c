@@ -3,6 +3,7 @@
 #include "base/log.h"
 #include "base/map.h"
 #include "compiler/cut.h"
+#include "compiler/measure.h"
 #include "compiler/tuner.h"
 #include "ir/print.h"
 #include "lower/respell.h"
@@ -21,14 +22,17 @@ typedef struct {
   Map ordinals; /* from a node to the count of those before it with the same key */
 } Planner;
 
+static QnnTarget target_of(const Options *options) {
+  return (QnnTarget){options->backend, options->chip, options->vtcm_mb, options->power};
+}
+
 bool may_use_npu(const Module *module, const Options *options) {
   if (options->placement != PLACEMENT_AUTO) return options->placement != PLACEMENT_HOST;
-  return region_multiply_adds(module->main, LONGEST_UNROLLED_LOOP) >= LAUNCH_MULTIPLY_ADDS;
+  return repays_a_launch(target_of(options), region_multiply_adds(module->main, LONGEST_UNROLLED_LOOP));
 }
 
 Toolchain toolchain_for(const PlanRequest *request) {
-  const Options *options = request->options;
-  return (Toolchain){{options->backend, options->chip, options->vtcm_mb}, request->cancelled};
+  return (Toolchain){target_of(request->options), request->cancelled};
 }
 
 static const Region *traced(Arena *arena, const char *pass, const Region *region) {
@@ -68,7 +72,9 @@ static void number_nodes(Planner *p, Map *latest, const Region *region) {
 static const char *refusal(void *planner, const Node *node) {
   Planner *p = planner;
   const char *reason = lower_refusal(node);
-  if (!reason && !p->request->options->chip->has_floats) reason = "this chip's NPU takes no floats";
+  const Options *options = p->request->options;
+  if (!reason && options->backend == BACKEND_HTP && !options->chip->has_floats)
+    reason = "this chip's NPU takes no floats";
   if (!reason) reason = history_ban_reason(p->request->history, op_key(node));
   return reason ? reason : history_ban_reason(p->request->history, narrow_key(p, node));
 }
@@ -160,7 +166,8 @@ static Status compile_graph(Arena *arena, const PlanRequest *request, int graph_
 static Status attempt(Planner *p, Arena *arena, bool is_last_resort, Plan *plan, bool *is_done) {
   Placement mode = p->request->options->placement;
   *plan = (Plan){.ban_count = p->request->history->ban_count};
-  plan->placed = place(arena, p->prepared, (PlacementRules){mode != PLACEMENT_AUTO, refusal, p});
+  double least_work = mode == PLACEMENT_AUTO ? launch_multiply_adds(target_of(p->request->options)) : 0;
+  plan->placed = place(arena, p->prepared, (PlacementRules){mode != PLACEMENT_AUTO, refusal, p, least_work});
   if (mode == PLACEMENT_STRICT) TRY(require_all_on_npu(&plan->placed));
   plan->graphs = NEW_ARRAY(arena, Candidate, plan->placed.graphs.count);
   *is_done = true;

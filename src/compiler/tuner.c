@@ -7,6 +7,7 @@
 #include "base/map.h"
 #include "compiler/cached_graph.h"
 #include "compiler/cut.h"
+#include "compiler/measure.h"
 #include "passes/place.h"
 
 /* Work is counted in rough seconds of Qualcomm's compiler on one core. */
@@ -28,6 +29,7 @@ typedef struct {
   Choices choices; /* those that the best spelling meets */
   double score;
   int64_t uncosted_kernels;
+  Shortlist shortlist;
 } Search;
 
 static double estimate_work(const Region *region) {
@@ -87,11 +89,12 @@ static void adopt(Search *s, const Candidate *candidate) {
 
 static Status try_spellings(Search *s, Candidate *candidates, int count) {
   Arena *scratch = arena_child(s->arena);
-  TRY(candidates_price(scratch, s->toolchain, candidates, count));
+  TRY(candidates_rate(scratch, s->toolchain, candidates, count));
   for (int i = 0; i < count; i++) {
     log_printf(LOG_DEBUG, "priced %s: %" PRId64 " cycles, %" PRId64 " uncosted kernels",
                choices_text(scratch, candidates[i].lowered.choices), candidates[i].cost.cycles,
                candidates[i].cost.uncosted_kernels);
+    shortlist_offer(&s->shortlist, candidates[i].spelling, score_of(&candidates[i]));
     if (is_better(s, &candidates[i])) adopt(s, &candidates[i]);
   }
   s->budget -= count * s->work_per_trial;
@@ -152,6 +155,7 @@ static Status search(Search *s) {
 static Status key_of(const Search *s, Digest *key) {
   Hasher hasher = {0};
   TRY(hash_qnn_target(&hasher, s->toolchain.target));
+  hasher_add_int(&hasher, can_measure(s->toolchain.target));
   hasher_add_string(&hasher, s->is_quick ? "quick search" : "full search");
   FOR_EACH (node, s->region->nodes) {
     uint64_t hash = signature(node);
@@ -172,7 +176,12 @@ Status tune(Arena *arena, Toolchain toolchain, Tune effort, int graph_count, con
   bool is_quick = effort == TUNE_QUICK;
   if (effort == TUNE_OFF || toolchain.target.backend != BACKEND_HTP) return OK;
   if (is_quick && region_multiply_adds(region, 1) < LAUNCH_MULTIPLY_ADDS) return OK;
-  Search s = {arena, toolchain, region, is_quick, (is_quick ? QUICK_BUDGET : FULL_BUDGET) / sqrt(graph_count), .score = INFINITY};
+  Search s = {arena,
+              toolchain,
+              region,
+              is_quick,
+              (is_quick ? QUICK_BUDGET : FULL_BUDGET) / sqrt(graph_count),
+              .score = INFINITY};
   Digest key;
   TRY(key_of(&s, &key));
   Blob *stored = cache_get(cache_of_process(), key);
@@ -181,6 +190,7 @@ Status tune(Arena *arena, Toolchain toolchain, Tune effort, int graph_count, con
     return OK;
   }
   TRY(search(&s));
+  TRY(confirm_by_clock(arena, toolchain, s.region, &s.shortlist, &s.best));
   *best = s.best;
   cache_put(cache_of_process(), key, best->count ? (const void *)best->at : "", (size_t)best->count * sizeof(Decision));
   return OK;

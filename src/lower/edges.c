@@ -3,6 +3,7 @@
 #include "base/half.h"
 #include "host/host.h"
 #include "ir/rewrite.h"
+#include "lower/backends.h"
 #include "lower/lowering.h"
 
 static QnnTensorId cast(Lowering *l, QnnTensorId x, QnnType type) {
@@ -19,6 +20,11 @@ const Blob *evaluate_in(Lowering *l, Arena *arena, const Value *constant) {
 static const Blob *evaluate_weights(Lowering *l, const Value *constant) {
   if (!dtype_is_float(dtype_of(constant))) return evaluate_in(l, l->weights, constant);
   size_t count = (size_t)elements_of(constant);
+  if (spelling_has(l->chooser.spelling, float32_weights())) {
+    const Blob *wide = evaluate_in(l, l->weights, build_convert(&l->prelude, constant, DT_F32));
+    if (wide && !(floats_peak(wide->data, count) <= NPU_LARGEST)) l->lowered->layer_out_of_range = l->emitter.origin;
+    return wide;
+  }
   Blob *halves = blob_in_arena(l->weights, count * sizeof(uint16_t));
   Arena *scratch = arena_child(l->weights);
   const Blob *floats = evaluate_in(l, scratch, build_convert(&l->prelude, constant, DT_F32));

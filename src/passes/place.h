@@ -3,13 +3,14 @@
 
 #include "ir/graph.h"
 
-/* Below this many multiply-adds, a graph does not repay its launch. */
+/* Below this many multiply-adds, a graph does not repay its launch, until a launch is timed on a device. */
 enum { LAUNCH_MULTIPLY_ADDS = 4000000 };
 
 typedef struct {
   bool takes_all; /* whatever the NPU can do, rather than what repays a launch and tolerates rounding */
   const char *(*refusal)(void *context, const Node *node); /* why the NPU may not take a node, or NULL */
   void *context;
+  double least_work; /* the multiply-adds that repay a launch; 0 for LAUNCH_MULTIPLY_ADDS */
 } PlacementRules;
 
 enum { ON_HOST = -1 };

@@ -223,7 +223,8 @@ static void return_small_graphs_to_host(Policy *p, Arena *arena) {
   }
   FOR_EACH (node, p->region->nodes) {
     Verdict *verdict = &p->verdicts[node->id];
-    if (verdict->reason || work[verdict->stage] >= LAUNCH_MULTIPLY_ADDS) continue;
+    if (verdict->reason || work[verdict->stage] >= (p->rules.least_work ? p->rules.least_work : LAUNCH_MULTIPLY_ADDS))
+      continue;
     *verdict = (Verdict){"there is too little work around it to repay a launch", verdict->stage, op_is_view(node->op)};
   }
 }

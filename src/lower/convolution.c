@@ -93,10 +93,23 @@ static void fold_blocks_into_features(Lowering *l, const Node *node, Convolution
                        INTS(k.at[0] / block, k.at[1] / block, block * block * k.at[2], k.at[3]));
 }
 
+/* Where a reshape cuts one tall image into several, QAIRT 2.51 lets an unpadded convolution read them in place, and
+ * then gets all but the first wrong, or crashes. A clamp that changes nothing makes it copy them. */
+QnnTensorId as_separate_images(Emitter *e, QnnTensorId images, int64_t window_height) {
+  Ints shape = tensor_shape(e, images);
+  Ints source = tensor_shape(e, e->sources.at[images]);
+  bool is_cut = shape.at[0] > (source.count == NPU_RANK ? source.at[0] : 1);
+  if (!is_cut || window_height == 1 || shape.at[1] % BLOCK_HEIGHT == 0) return images;
+  return emit_like(e, "ReluMinMax", IDS(images),
+                   PARAMS(scalar_param("min_value", QNN_FLOAT32, -NPU_LARGEST),
+                          scalar_param("max_value", QNN_FLOAT32, NPU_LARGEST)));
+}
+
 void lower_convolution(Lowering *l, const Node *node) {
   Ints row_major = INTS(0, 1, 2, 3);
   Convolution c = {
-      .input = arrange(l, operand(node, 0), row_major, shape_of(operand(node, 0))),
+      .input = as_separate_images(&l->emitter, arrange(l, operand(node, 0), row_major, shape_of(operand(node, 0))),
+                                  shape_of(operand(node, 1)).at[0]),
       .bias = take_bias(l, node, INTS(3)),
       .strides = dims_from(node_ints(node, ATTR_STRIDES)),
       .low = dims_from(node_ints(node, ATTR_LOW)),

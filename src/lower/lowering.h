@@ -9,6 +9,9 @@
 #include "lower/emit.h"
 #include "lower/lower.h"
 
+/* The HTP holds float activations in blocks of 8 rows by 4 columns of an image. */
+enum { BLOCK_HEIGHT = 8, BLOCK_WIDTH = 4 };
+
 /* Where the elements of a value are. They are stored as an array of `extent`, transposed by `order`. */
 typedef struct {
   Ints extent;         /* the value's shape, with 1 on each axis along which it repeats */
@@ -108,6 +111,8 @@ void lower_reverse(Lowering *l, const Node *node);
 QnnTensorId take_bias(Lowering *l, const Node *product, Ints channel_axes);
 void lower_dot(Lowering *l, const Node *node);
 
+/* The input for a convolution. */
+QnnTensorId as_separate_images(Emitter *e, QnnTensorId images, int64_t window_height);
 const char *convolution_refusal(const Node *node);
 void lower_convolution(Lowering *l, const Node *node);
 

@@ -2,8 +2,7 @@
 
 #include "lower/lowering.h"
 
-/* The HTP holds float activations in blocks of 8 rows by 4 columns of an image. */
-enum { BLOCK_HEIGHT = 8, BLOCK_WIDTH = 4, QUICK_TILINGS = 12, MOST_TILINGS = 48, MOST_FULLY_CONNECTED_ROWS = 256 };
+enum { QUICK_TILINGS = 12, MOST_TILINGS = 48, MOST_FULLY_CONNECTED_ROWS = 256 };
 
 /* One operand's axes, each group in the order in which the product will read it. */
 typedef struct {

@@ -145,7 +145,8 @@ void lower_reduce_window(Lowering *l, const Node *node) {
   if (is_sum && ints_all_are(VIEW(strides), 1) && !ints_all_are(VIEW(to), 1)) {
     /* QAIRT 2.51's PoolAvg2d is wrong at stride 1 for most padded windows, even if the padding is an op of its own. */
     QnnTensorId kernel = float_constant(l, excess / count, INTS(window.at[0], window.at[1], 1, channels));
-    x = emit(e, "DepthWiseConv2d", IDS(x, kernel), (Params){2, params.at}, QNN_FLOAT16, shape);
+    x = emit(e, "DepthWiseConv2d", IDS(as_separate_images(e, x, window.at[0]), kernel), (Params){2, params.at},
+             QNN_FLOAT16, shape);
   } else {
     params.count -= !is_sum;
     x = emit(e, is_sum ? "PoolAvg2d" : "PoolMax2d", IDS(x), params, QNN_FLOAT16, shape);

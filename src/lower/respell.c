@@ -19,8 +19,7 @@ static const Value *filler(Builder *b, const Value *x, const Value *fill, int ax
   return build_broadcast(b, fill, NO_INTS, VIEW(shape));
 }
 
-/* QAIRT 2.51 folds a Pad into the convolution or pool after it, even across a reshape that gives its axes another
- * meaning, so this never uses that op. */
+/* QAIRT 2.51 can lose the value of a Pad that feeds a convolution, so this never uses that op. */
 static const Value *pad_ends(Builder *b, const Value *x, const Value *fill, int axis, int64_t low, int64_t high) {
   Values parts = {0};
   if (low) PUSH(b->arena, parts, filler(b, x, fill, axis, low));

@@ -128,6 +128,15 @@ def test_the_input_gradient_of_a_strided_convolution(npu):
     check_strict(npu, f, normal(0, 2, 4, 4, 8), weights(1, 3, 3, 8, 8), frozen_argnums=())
 
 
+@pytest.mark.parametrize("groups", [1, 8])
+def test_an_unpadded_convolution_of_images_cut_from_a_tall_one(npu, groups):
+    def f(x, w):
+        images, layout = jnp.tanh(x).reshape(3, 10, 10, 8), ("NHWC", "HWIO", "NHWC")
+        return lax.conv_general_dilated(images, w, (1, 1), "VALID", None, None, layout, groups)
+
+    check_strict(npu, f, normal(0, 30, 10, 8), weights(1, 3, 3, 8 // groups, 8))
+
+
 def test_a_pad_of_zeros_becomes_the_convolution_s_own(npu):
     def f(x, w):
         return lax.conv(jnp.pad(x, ((0, 0), (0, 0), (2, 0), (1, 1))), w, (1, 2), "VALID")

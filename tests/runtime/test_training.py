@@ -53,8 +53,6 @@ def test_training_reaches_the_accuracy_of_the_cpu(npu, name):
     with npu.watch() as seen:
         accuracy, arguments = train(on_npu)
     reference, _ = train(jax.jit(step))
-    print(
-        f"{name}: {accuracy:.2f}% on the NPU, {reference:.2f}% on the CPU; {seen.launches} launches"
-    )
+    print(f"{name}: {accuracy:.2f}% on the NPU, {reference:.2f}% on the CPU; {seen.launches} launches")
     assert seen.launches >= STEPS and reference > 90 and abs(accuracy - reference) <= 1
     assert not {op.op for op in jax_qnn.explain(on_npu, *arguments).host_ops} & {"dot_general", "convolution"}

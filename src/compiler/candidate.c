@@ -4,6 +4,7 @@
 
 #include "base/log.h"
 #include "compiler/cached_graph.h"
+#include "compiler/integer_chips.h"
 #include "lower/backends.h"
 #include "lower/listing.h"
 
@@ -22,11 +23,15 @@ static void refuse(Arena *arena, Candidate *candidate, const char *message, int 
 }
 
 /* Lowers the candidate into `job`, unless that refuses it. `weights` holds the job's memory. */
-static Status start_job(Arena *arena, Arena *weights, Backend backend, Candidate *candidate, QnnJob *job) {
+static Status start_job(Arena *arena, Arena *weights, QnnTarget target, Candidate *candidate, QnnJob *job) {
   *candidate = (Candidate){candidate->region, candidate->spelling};
-  TRY(lower_for(backend, arena, weights, candidate->region, candidate->spelling, &candidate->lowered));
+  Spelling spelling = spelling_for_chip(arena, candidate->spelling, target.chip);
+  TRY(lower_for(target.backend, arena, weights, candidate->region, spelling, &candidate->lowered));
   int layer = candidate->lowered.layer_out_of_range;
   if (layer >= 0) refuse(arena, candidate, "a constant is out of the NPU's range", layer);
+  layer = candidate->lowered.first_float_layer;
+  if (layer >= 0 && target.backend == BACKEND_HTP && !target.chip->has_floats)
+    refuse(arena, candidate, float_refusal(arena, target.chip), layer);
   *job = (QnnJob){&candidate->lowered.graph};
   return OK;
 }
@@ -49,7 +54,7 @@ static QnnTarget target_for(Toolchain toolchain, const Candidate *candidate) {
 Status candidate_compile(Arena *arena, Toolchain toolchain, Candidate *candidate) {
   Arena *weights = arena_child(arena);
   QnnJob *job = NEW(weights, QnnJob);
-  TRY(start_job(arena, weights, toolchain.target.backend, candidate, job));
+  TRY(start_job(arena, weights, toolchain.target, candidate, job));
   if (log_is_on(LOG_DEBUG)) log_printf(LOG_DEBUG, "QNN graph:\n%s", graph_listing(weights, job->graph));
   if (!candidate->refusal) {
     TRY(cached_graph_load(cache_of_process(), target_for(toolchain, candidate), job, toolchain.cancelled,
@@ -66,7 +71,7 @@ Status candidates_price(Arena *arena, Toolchain toolchain, Candidate *candidates
   QnnJob *jobs = NEW_ARRAY(weights, QnnJob, count);
   int job_count = 0;
   for (int i = 0; i < count; i++) {
-    TRY(start_job(arena, weights, toolchain.target.backend, &candidates[i], &jobs[job_count]));
+    TRY(start_job(arena, weights, toolchain.target, &candidates[i], &jobs[job_count]));
     job_count += !candidates[i].refusal;
   }
   QnnTarget target = target_for(toolchain, candidates);

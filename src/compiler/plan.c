@@ -3,12 +3,14 @@
 #include "base/log.h"
 #include "base/map.h"
 #include "compiler/cut.h"
+#include "compiler/integer_chips.h"
 #include "compiler/measure.h"
 #include "compiler/tuner.h"
 #include "ir/print.h"
 #include "lower/respell.h"
 #include "passes/passes.h"
 #include "passes/precompute.h"
+#include "passes/quantized.h"
 
 enum {
   LONGEST_UNROLLED_LOOP = 128,
@@ -19,7 +21,8 @@ typedef struct {
   Arena *arena;
   const PlanRequest *request;
   const Region *prepared;
-  Map ordinals; /* from a node to the count of those before it with the same key */
+  Map ordinals;      /* from a node to the count of those before it with the same key */
+  Map integer_nodes; /* those that a chip without floats can take */
 } Planner;
 
 static QnnTarget target_of(const Options *options) {
@@ -47,6 +50,7 @@ static const Region *traced(Arena *arena, const char *pass, const Region *region
 const Region *plan_prepare(Arena *arena, const Region *region, Blob *const *frozen) {
   region = traced(arena, "freezing", simplify(arena, freeze(arena, region, frozen)));
   region = traced(arena, "unrolling", simplify(arena, unroll(arena, region)));
+  region = traced(arena, "raising quantization", simplify(arena, raise_quantized(arena, region)));
   region = traced(arena, "raising", simplify(arena, raise_ops(arena, region)));
   region = traced(arena, "arranging dots", simplify(arena, arrange_dots(arena, region)));
   region = traced(arena, "folding weights", simplify(arena, fold_weights(arena, region)));
@@ -69,12 +73,15 @@ static void number_nodes(Planner *p, Map *latest, const Region *region) {
   }
 }
 
+static bool lacks_floats_for(const Planner *p, const Node *node) {
+  const Options *options = p->request->options;
+  return options->backend == BACKEND_HTP && !options->chip->has_floats && !map_get(&p->integer_nodes, (uintptr_t)node);
+}
+
 static const char *refusal(void *planner, const Node *node) {
   Planner *p = planner;
   const char *reason = lower_refusal(node);
-  const Options *options = p->request->options;
-  if (!reason && options->backend == BACKEND_HTP && !options->chip->has_floats)
-    reason = "this chip's NPU takes no floats";
+  if (!reason && lacks_floats_for(p, node)) reason = float_refusal(p->arena, p->request->options->chip);
   if (!reason) reason = history_ban_reason(p->request->history, op_key(node));
   return reason ? reason : history_ban_reason(p->request->history, narrow_key(p, node));
 }
@@ -127,6 +134,7 @@ static bool split_attention(Rewriter *rewriter, const Node *node) {
 static void adopt_region(Planner *p, const Region *prepared) {
   p->prepared = prepared;
   number_nodes(p, &(Map){0}, prepared);
+  find_integer_nodes(p->arena, prepared, &p->integer_nodes);
 }
 
 /* Bans the op that a graph was refused for. QNN would refuse its like too, but a constant's range is the op's own. */
@@ -182,6 +190,19 @@ static Status attempt(Planner *p, Arena *arena, bool is_last_resort, Plan *plan,
   return OK;
 }
 
+/* A model that wants the NPU, and only lacks quantization, should not run on the host unnoticed. */
+static Status warn_of_floats(Planner *p, const Placed *placed) {
+  FOR_EACH (layer, placed->layers) {
+    const Node *node = layer.node;
+    if (!node_multiply_adds(node) || result(node, 0)->is_constant || !lacks_floats_for(p, node) || lower_refusal(node))
+      continue;
+    return history_warn_once(p->request->history, hash_string(0, "floats"),
+                             arena_printf(p->arena, "%s: %s runs on the host: %s.", location_text(node->location).text,
+                                          op_name(node->op), layer.reason));
+  }
+  return OK;
+}
+
 Status plan_make(Arena *arena, const PlanRequest *request, Blob *const *frozen, Plan *plan) {
   Planner p = {arena, request};
   adopt_region(&p, plan_prepare(arena, request->module->main, frozen));
@@ -191,6 +212,7 @@ Status plan_make(Arena *arena, const PlanRequest *request, Blob *const *frozen, 
     arena_clear(work);
     TRY(attempt(&p, work, round >= MOST_REFUSALS, plan, &is_done));
   }
+  TRY(warn_of_floats(&p, &plan->placed));
   plan->layer_keys = NEW_ARRAY(arena, uint64_t, plan->placed.layers.count);
   for (int i = 0; i < plan->placed.layers.count; i++)
     plan->layer_keys[i] = narrow_key(&p, plan->placed.layers.at[i].node);

@@ -4,6 +4,7 @@
 #include "host/host.h"
 #include "ir/rewrite.h"
 #include "lower/backends.h"
+#include "lower/fixed/fixed.h"
 #include "lower/lowering.h"
 
 static QnnTensorId cast(Lowering *l, QnnTensorId x, QnnType type) {
@@ -17,7 +18,7 @@ const Blob *evaluate_in(Lowering *l, Arena *arena, const Value *constant) {
   return blob ? blob_give_to_arena(arena, blob) : NULL;
 }
 
-static const Blob *evaluate_weights(Lowering *l, const Value *constant) {
+const Blob *evaluate_weights(Lowering *l, const Value *constant) {
   if (!dtype_is_float(dtype_of(constant))) return evaluate_in(l, l->weights, constant);
   size_t count = (size_t)elements_of(constant);
   if (spelling_has(l->chooser.spelling, float32_weights())) {
@@ -49,7 +50,9 @@ QnnTensorId bring_in(Lowering *l, const Value *in_prelude, Ints shape) {
   DType dtype = dtype_of(in_prelude);
   if (in_prelude->is_constant) {
     QnnType type = dtype_is_float(dtype) ? QNN_FLOAT16 : type_at_edge(l, NULL, in_prelude, true);
-    return emit_tensor(e, (QnnTensor){QNN_STATIC, type, shape, evaluate_weights(l, in_prelude)});
+    bool is_deferred = l->is_quantized && type == QNN_FLOAT16;
+    return emit_tensor(
+        e, (QnnTensor){QNN_STATIC, type, shape, (is_deferred ? defer_constant : evaluate_weights)(l, in_prelude)});
   }
   QnnTensorId *input = emit_memo(e, hash_mix(QNN_INPUT, (uintptr_t)in_prelude));
   if (*input == NO_TENSOR) {
@@ -100,6 +103,7 @@ void finish_graph(Lowering *l, Values results) {
   }
   FOR_EACH (check, l->check_tensors) PUSH(e->arena, outputs, check);
   l->lowered->graph = emit_finish(e, l->input_tensors.at, l->input_tensors.count, (Ids){outputs.count, outputs.at});
+  if (l->is_quantized) make_fixed_point(l, &l->lowered->graph);
   Values inputs = {0};
   for (int i = 0; i < l->input_values.count; i++) {
     if (l->input_tensors.at[i] != NO_TENSOR) PUSH(e->arena, inputs, l->input_values.at[i]);

@@ -2,6 +2,7 @@
 
 #include <math.h>
 
+#include "lower/fixed/fixed.h"
 #include "lower/lowering.h"
 #include "lower/respell.h"
 #include "passes/match.h"
@@ -24,6 +25,7 @@ static Rule rule_for(Op op) {
       [OP_CONCATENATE] = {lower_concatenate, NULL, true, .takes_bools = true},
       [OP_CONVOLUTION] = {lower_convolution, convolution_refusal, true},
       [OP_DOT] = {lower_dot, NULL, true},
+      [OP_DYNAMIC_QUANTIZE] = {lower_quantize, NULL, true},
       [OP_DYNAMIC_SLICE] = {lower_dynamic_slice, NULL, true},
       [OP_DYNAMIC_UPDATE_SLICE] = {lower_dynamic_update_slice, NULL, true},
       [OP_GATHER] = {lower_gather, gather_refusal, true},
@@ -31,6 +33,7 @@ static Rule rule_for(Op op) {
       [OP_LOG_SOFTMAX] = {lower_softmax, NULL, true},
       [OP_MEAN] = {lower_reduce, NULL, true},
       [OP_PAD] = {NULL, NULL, true},
+      [OP_QUANTIZE] = {lower_quantize, NULL, true},
       [OP_REDUCE] = {lower_reduce, reduction_refusal, true},
       [OP_REDUCE_WINDOW] = {lower_reduce_window, reduction_refusal, true},
       [OP_RESAMPLE] = {NULL, NULL, true},
@@ -42,7 +45,8 @@ static Rule rule_for(Op op) {
       [OP_SOFTMAX] = {lower_softmax, NULL, true, .takes_bools = true},
       [OP_TRANSPOSE] = {lower_transpose, NULL, true, .takes_bools = true},
   };
-  return op_is(op, OP_ELEMENTWISE) ? (Rule){lower_elementwise, elementwise_refusal, true, true} : RULES[op];
+  return op_is(op, OP_ELEMENTWISE) && op != OP_QUANTIZE ? (Rule){lower_elementwise, elementwise_refusal, true, true}
+                                                        : RULES[op];
 }
 
 static const char *value_refusal(const Value *value, Rule rule) {
@@ -130,11 +134,13 @@ static void lower_node(Lowering *l, const Node *node) {
 }
 
 Status lower(Arena *arena, Arena *weights, const Region *region, Spelling spelling, Lowered *lowered) {
-  *lowered = (Lowered){.layer_out_of_range = -1};
+  *lowered = (Lowered){.layer_out_of_range = -1, .first_float_layer = -1};
   Lowering l = {.emitter = {arena},
                 .chooser = {arena, spelling},
                 .prelude = build_begin(arena, (Location){0}),
                 .weights = weights,
+
+                .is_quantized = needs_fixed_point(region, spelling),
                 .lowered = lowered};
   region = respell(arena, region, &l.chooser);
   l.views = NEW_ARRAY(arena, View, region->value_count);

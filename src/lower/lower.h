@@ -29,6 +29,7 @@ typedef struct {
   int vtcm_mb;               /* how much on-chip memory to ask for; 0 for all */
   bool assumes_visible_rows; /* a mask that hides a whole row makes an input NaN, unless exact_masks() is decided */
   int layer_out_of_range;    /* the Location.layer of an op with a constant that the NPU cannot hold, or -1 */
+  int first_float_layer;     /* in a quantized graph, that of the first op that still needs floats; else -1 */
 } Lowered;
 
 Decision exact_masks(void);

@@ -25,7 +25,9 @@ typedef struct {
   Chooser chooser;
   Builder prelude;
   Arena *weights;
-  Status failure; /* the first one; lowering goes on regardless */
+
+  bool is_quantized; /* see fixed/fixed.h */
+  Status failure;    /* the first one; lowering goes on regardless */
 
   bool prefers_half_inputs; /* for those that the current node brings in. Inside, every float is float16 */
   View *views;              /* by value id */
@@ -66,6 +68,9 @@ void lower_broadcast(Lowering *l, const Node *node);
 
 /* The bytes of a constant of the prelude, which `arena` holds; NULL after a failure. */
 const Blob *evaluate_in(Lowering *l, Arena *arena, const Value *constant);
+
+/* The same as a static tensor holds it, with floats as float16. */
+const Blob *evaluate_weights(Lowering *l, const Value *constant);
 
 /* A value of the prelude as a tensor: a static one if it is constant, and otherwise an input. */
 QnnTensorId bring_in(Lowering *l, const Value *in_prelude, Ints shape);

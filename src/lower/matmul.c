@@ -184,7 +184,8 @@ static QnnTensorId emit_dense(Lowering *l, const Node *node, const Product *p) {
   int64_t depth = size_of_axes(p->rows.value, VIEW(p->rows.contracting));
   int64_t columns = size_of_axes(p->columns.value, VIEW(p->columns.free));
   int first_guess = rows > MOST_FULLY_CONNECTED_ROWS ? AS_CONVOLUTION : AS_FULLY_CONNECTED;
-  int spelling = (first_guess + choose(&l->chooser, "dense", INTS(rows), SPELLING_COUNT)) % SPELLING_COUNT;
+  int count = l->is_quantized ? AS_MATMUL : SPELLING_COUNT; /* an integer kernel must take its bias */
+  int spelling = (first_guess + choose(&l->chooser, "dense", INTS(rows), count)) % count;
   if (spelling == AS_MATMUL) return emit_matmul(l, p);
   QnnTensorId bias = take_bias(l, node, VIEW(p->columns.results));
   int input_count = bias == NO_TENSOR ? 2 : 3;

@@ -14,7 +14,7 @@ typedef struct {
   PlacementRules rules;
   Verdict *verdicts;
   const char **refusals;
-  bool *feeds_product; /* by node id: a matmul or convolution that the NPU could take depends on it */
+  bool *feeds_product; /* by node id: a rounding, or a product that the NPU could take, depends on it */
   bool *is_step;       /* by node id: it only scales the increment of some state */
   unsigned *poles;     /* by node id: how its result reaches an op that magnifies errors near zero */
 } Policy;
@@ -130,7 +130,7 @@ static void look_ahead(Policy *p, Arena *arena) {
     for (int position = 0; position < node->operands.count; position++) {
       const Node *source = operand(node, position)->node;
       if (!source) continue;
-      p->feeds_product[source->id] |= is_product || p->feeds_product[i];
+      p->feeds_product[source->id] |= is_product || node->op == OP_QUANTIZE || p->feeds_product[i];
       p->poles[source->id] |= poles_of_operand(p, node, position);
     }
     for (int side = 0; (node->op == OP_ADD || node->op == OP_SUBTRACT) && side < 2; side++) {

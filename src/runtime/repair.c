@@ -5,6 +5,7 @@
 #include "compiler/cut.h"
 #include "runtime/host_call.h"
 #include "runtime/launch_state.h"
+#include "runtime/verify_quantized.h"
 
 /* An error that passes, but is worth removing if range is its cause. */
 static const double COARSE_ERROR = 0.01;
@@ -128,6 +129,8 @@ Status verify_and_repair(Call *call, bool *is_sound) {
   Launch *launch = call->launch;
   Error error = error_of(call, &call->run);
   *is_sound = error.largest <= COARSE_ERROR;
+  if (!*is_sound)
+    TRY(is_within_rounding(&call->arena, launch->planned->region, call->inputs, &call->run, call->expected, is_sound));
   if (!*is_sound) TRY(try_rescaling(call, error, is_sound));
   if (!*is_sound && call->run.outcome == RUN_CLEAN) TRY(judge(call, &launch->variant, error, is_sound));
   if (*is_sound) return OK;

@@ -4,7 +4,9 @@
 
 #include "base/half.h"
 #include "ir/rewrite.h"
+#include "passes/quantized.h"
 #include "runtime/host_call.h"
+#include "runtime/verify_quantized.h"
 
 /* How far rounding may have moved the operand of a jump, as a share of its largest magnitude. */
 static const double JUMP_SLACK = 0.02;
@@ -136,7 +138,10 @@ static Status compare_exposed(Arena *arena, const Comparison *c, bool *agrees) {
   Blob **expected = NULL;
   TRY(host_call_once(arena, reference, extended(arena, reference, c->region, c->arguments, jumped), &expected));
   *agrees = measure_error(arena, reference->results, &run, expected).largest <= WRONG_ERROR;
-  return *agrees && c->rest && !has_jumps(c->rest) ? rest_agrees(arena, c, run.results, expected, agrees) : OK;
+  if (!*agrees) return is_within_rounding(arena, c->region, c->arguments, &run, expected, agrees);
+  return c->rest && !has_jumps(c->rest) && !has_quantized_activations(c->rest)
+             ? rest_agrees(arena, c, run.results, expected, agrees)
+             : OK;
 }
 
 Status agrees_with_host(Arena *arena, Comparison comparison, bool *agrees) {

@@ -1,0 +1,93 @@
+/* Convolutions and matrix products. */
+#include <math.h>
+
+#include "lower/fixed/conversion.h"
+
+/* Leaves half of the accumulator's 32 bits to the products. */
+static const float LARGEST_BIAS_LEVEL = 0x1p30F;
+
+bool is_product_node(const QnnNode *node) {
+  return op_is_named(node, "FullyConnected") || op_is_named(node, "MatMul") || op_is_named(node, "Conv2d") ||
+         op_is_named(node, "DepthWiseConv2d") || op_is_named(node, "TransposeConv2d");
+}
+
+static WeightRules rules_for(const Conversion *c, const QnnNode *node) {
+  int rank = tensor_at(c, node->inputs.at[1]).shape.count;
+  bool is_transposed = op_is_named(node, "FullyConnected") || node_param(node, "transpose_in1") != 0;
+  return (WeightRules){rank - 1 - is_transposed, .takes_four_bits = true};
+}
+
+/* Beside float activations, the HTP takes integer weights only if they are one matrix. */
+static bool is_dense(const Conversion *c, const QnnNode *node) {
+  Ints shape = tensor_at(c, node->inputs.at[1]).shape;
+  if (op_is_named(node, "Conv2d")) return ints_all_are(ints_range(shape, 0, 2), 1) && node_param(node, "group") <= 1;
+  return op_is_named(node, "FullyConnected");
+}
+
+bool convert_weights_only(Conversion *c, const QnnNode *node) {
+  if (!is_product_node(node) || !is_static(c, node->inputs.at[1]) || !is_dense(c, node)) return false;
+  WeightRules rules = rules_for(c, node);
+  rules.takes_blocks = true;
+  QnnTensorId inputs[] = {NO_TENSOR, weights_as_fixed(c, node->inputs.at[1], rules), NO_TENSOR};
+  if (inputs[1] == NO_TENSOR) return false;
+  for (int i = 0; i < node->inputs.count; i += 2) inputs[i] = as_floats(c, node->inputs.at[i]);
+  add_like(c, node, (Ids){node->inputs.count, inputs}, node->outputs.at[0]);
+  return true;
+}
+
+static const float *least_weight_scales(Conversion *c, QnnTensorId bias, Code input) {
+  int64_t channels = ints_product(tensor_at(c, bias).shape);
+  const float *values = constant_rows(c, c->l->weights, bias, 1, 1);
+  float *scales = NEW_ARRAY(c->arena, float, channels);
+  for (int64_t i = 0; values && i < channels; i++) scales[i] = fabsf(values[i]) / input.scale / LARGEST_BIAS_LEVEL;
+  return scales;
+}
+
+static QnnTensorId bias_as_fixed(Conversion *c, QnnTensorId bias, Code input, QnnEncoding weights) {
+  float *scales = NEW_ARRAY(c->arena, float, weights.count);
+  for (int i = 0; i < weights.count; i++) scales[i] = input.scale * weights.scales[i];
+  return constant_as_int32(c, bias, scales, weights.count);
+}
+
+/* With no marker after it, a product of 8-bit inputs gets 16 bits that cover every sum that it could make. Their steps
+ * are still small beside what rounding the inputs has done. */
+static QnnTensorId with_constant_weights(Conversion *c, const QnnNode *node, Code wanted) {
+  QnnTensorId x = node->inputs.at[0];
+  QnnTensorId bias = node->inputs.count > 2 ? node->inputs.at[2] : NO_TENSOR;
+  Code input = code_of(c, c->forms[x].fixed);
+  if ((!wanted.bits && input.bits > 8) || (bias != NO_TENSOR && !is_static(c, bias))) return NO_TENSOR;
+  input = widened_code(input, wanted.bits ? wanted.bits : 16);
+  WeightRules rules = rules_for(c, node);
+  if (bias != NO_TENSOR) rules.least_scales = least_weight_scales(c, bias, input);
+  QnnTensorId inputs[] = {as_fixed(c, x, input), weights_as_fixed(c, node->inputs.at[1], rules), NO_TENSOR};
+  if (inputs[1] == NO_TENSOR) return NO_TENSOR;
+  if (bias != NO_TENSOR) inputs[2] = bias_as_fixed(c, bias, input, tensor_at(c, inputs[1]).encoding);
+  if (bias != NO_TENSOR && inputs[2] == NO_TENSOR) return NO_TENSOR;
+  if (!wanted.bits) {
+    Interval sums = product_interval(c, inputs[1], code_interval(input));
+    Interval shifts = bias == NO_TENSOR ? (Interval){0} : constant_interval(c, bias);
+    wanted = code_covering((Interval){sums.low + shifts.low, sums.high + shifts.high}, 16);
+    c->forms[node->outputs.at[0]].guesses = MOST_GUESSES;
+  }
+  return add_coded(c, node, (Ids){node->inputs.count, inputs}, widened_code(wanted, input.bits));
+}
+
+/* A second operand of 16 bits must be symmetric, and needs v73. */
+static QnnTensorId of_two_activations(Conversion *c, const QnnNode *node, Code wanted) {
+  QnnTensorId x = node->inputs.at[0];
+  QnnTensorId y = node->inputs.at[1];
+  if (!wanted.bits || !is_fixed(c, y) || node->inputs.count > 2) return NO_TENSOR;
+  Code first = code_of(c, c->forms[x].fixed);
+  Code second = code_of(c, c->forms[y].fixed);
+  int bits = MAX(wanted.bits, MAX(first.bits, second.bits));
+  if (second.bits == 16)
+    second = takes_16_bit_weights(c) ? symmetric_code(second) : code_covering(code_interval(second), 8);
+  return add_coded(c, node, IDS(as_fixed(c, x, widened_code(first, bits)), as_fixed(c, y, second)),
+                   widened_code(wanted, bits));
+}
+
+QnnTensorId convert_product(Conversion *c, const QnnNode *node) {
+  if (!is_fixed(c, node->inputs.at[0])) return NO_TENSOR;
+  Code wanted = c->forms[node->outputs.at[0]].wanted;
+  return (is_static(c, node->inputs.at[1]) ? with_constant_weights : of_two_activations)(c, node, wanted);
+}

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "qnn/binary.h"
+#include "qnn/fixed_point.h"
 #include "qnn/quiet.h"
 
 enum { BEST_OPTIMIZATION = 3 };
@@ -25,11 +26,11 @@ typedef struct {
 } IrGraphSetting;
 _Static_assert(offsetof(IrGraphSetting, path) == 16, "ABI");
 
-static const uint32_t ABI_TYPES[] = {[QNN_FLOAT32] = ABI_FLOAT32,
-                                     [QNN_FLOAT16] = ABI_FLOAT16,
-                                     [QNN_INT32] = ABI_INT32,
-                                     [QNN_UINT32] = ABI_UINT32,
-                                     [QNN_BOOL] = ABI_BOOL};
+static const uint32_t ABI_TYPES[QNN_TYPE_COUNT] = {[QNN_FLOAT32] = ABI_FLOAT32,
+                                                   [QNN_FLOAT16] = ABI_FLOAT16,
+                                                   [QNN_INT32] = ABI_INT32,
+                                                   [QNN_UINT32] = ABI_UINT32,
+                                                   [QNN_BOOL] = ABI_BOOL};
 static const uint32_t ABI_ROLES[] = {[QNN_INTERNAL] = ABI_TENSOR_INTERNAL,
                                      [QNN_INPUT] = ABI_TENSOR_INPUT,
                                      [QNN_OUTPUT] = ABI_TENSOR_OUTPUT,
@@ -133,6 +134,8 @@ static Status add_tensor(Build *build, QnnTensorId id) {
   FOR_EACH (extent, tensor->shape) port->shape[extent_index] = (uint32_t)extent;
   AbiTensor *made = &build->tensors[id];
   *made = qnn_port_tensor(port);
+  qnn_describe_fixed_point(&build->arena, tensor, made);
+  port->type = made->type;
   made->name = build->names[id];
   if (tensor->role == QNN_STATIC) {
     const void *data = tensor->data ? tensor->data->data : NULL;

@@ -72,7 +72,7 @@ def verdict(meter, program):
     return outcome
 
 
-def fuzz(meter, count, is_hostile, run_seed):
+def fuzz(meter, count, is_hostile, run_seed, announce=lambda replay: None):
     """Counts the verdicts. A wrong result's verdict is its own message."""
     verdicts = collections.Counter()
 
@@ -87,11 +87,12 @@ def fuzz(meter, count, is_hostile, run_seed):
     @given(st.data())
     def run(data):
         program = Program(lambda low, high: data.draw(st.integers(low, high)), is_hostile)
+        replay = f"{' '.join(program.names)}: Program.replayed({program.choices}, {is_hostile})"
+        announce(replay)
         try:
             verdicts[verdict(meter, program)] += 1
         except (AssertionError, jax.errors.JaxRuntimeError) as failure:
-            replay = f"Program.replayed({program.choices}, {is_hostile})"
-            verdicts[f"WRONG: {failure}: {' '.join(program.names)}: {replay}"] += 1
+            verdicts[f"WRONG: {failure}: {replay}"] += 1
 
     run()
     return verdicts
@@ -101,10 +102,12 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--count", type=int, default=5000, help="half benign, half hostile")
     parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--verbose", action="store_true", help="print each program first, to find one that crashes")
     args = parser.parse_args()
+    announce = (lambda replay: print(replay, file=sys.stderr, flush=True)) if args.verbose else lambda replay: None
     meter, is_wrong = Meter(), False
     for is_hostile in False, True:
-        for text, count in fuzz(meter, args.count // 2, is_hostile, args.seed).most_common():
+        for text, count in fuzz(meter, args.count // 2, is_hostile, args.seed, announce).most_common():
             print(f"{'hostile' if is_hostile else 'benign'}: {count} {text}", flush=True)
             is_wrong |= text.startswith("WRONG")
     return is_wrong

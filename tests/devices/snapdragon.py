@@ -26,7 +26,7 @@ def install(folder):
     (folder / "libcdsprpc.so").symlink_to("libQnnHtp.so")
     return {
         "JAX_QNN_LIBRARY_DIR": folder,
-        "JAX_QNN_CACHE_DIR": "off",
+        "JAX_QNN_CACHE_DIR": folder / "cache",
         "JAX_QNN_SOC": None,
         "JAX_PLATFORMS": None,
         "STAND_IN_REAL": wheel_folder() / "libQnnHtp.so",

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/half.h"
+#include "qnn/fixed_point.h"
 #include "runtime/host_call.h"
 
 struct NpuGraph {
@@ -30,6 +31,16 @@ static float convert_floats(Arena *arena, Blob **blob, QnnType from, QnnType to)
                            : floats_from_halves_peak((*blob)->data, data, count);
 }
 
+/* As convert_floats(), to an input of the graph, which may be in fixed point. */
+static float convert_input(Arena *arena, Blob **blob, QnnType from, const QnnTensor *port) {
+  if (!port->encoding.count) return convert_floats(arena, blob, from, port->type);
+  float peak = convert_floats(arena, blob, from, QNN_FLOAT32);
+  const float *floats = (*blob)->data;
+  *blob = blob_in_arena(arena, qnn_tensor_bytes(port));
+  qnn_levels_from_floats(port, (*blob)->data, floats);
+  return peak;
+}
+
 static QnnType float_type(const Value *value) {
   return dtype_of(value) == DT_F16 ? QNN_FLOAT16 : QNN_FLOAT32;
 }
@@ -46,20 +57,28 @@ static Blob *to_bfloat16(Arena *arena, const Blob *floats) {
 
 /* As convert_floats(). The HTP's float32 outputs are float16 values plus one or two ulps, so its 1 would not equal 1.
  */
-static float convert_output(Arena *arena, Backend backend, Blob **blob, QnnType from, QnnType to) {
+static float convert_output(Arena *arena, Backend backend, Blob **blob, const QnnTensor *port, QnnType to) {
+  if (port->encoding.count) {
+    const void *levels = (*blob)->data;
+    *blob = blob_in_arena(arena, (size_t)ints_product(port->shape) * sizeof(float));
+    qnn_floats_from_levels(port, (*blob)->data, levels);
+    return convert_floats(arena, blob, QNN_FLOAT32, to);
+  }
+  QnnType from = port->type;
   bool is_noisy = backend == BACKEND_HTP && from == QNN_FLOAT32 && to == QNN_FLOAT32;
   return is_noisy ? floats_trim_peak((*blob)->data, (*blob)->size / sizeof(float))
                   : convert_floats(arena, blob, from, to);
 }
 
 /* Brings an output of the graph to the type of `value`. Returns false if it is saturated. */
-static bool finish_result(Arena *arena, Backend backend, Blob **blob, QnnType from, const Value *value, double factor) {
+static bool finish_result(Arena *arena, Backend backend, Blob **blob, const QnnTensor *port, const Value *value,
+                          double factor) {
   if (dtype_of(value) == DT_BOOL) {
     for (uint8_t *flag = (*blob)->data, *end = flag + (*blob)->size; flag < end; flag++) *flag = *flag != 0;
     return true;
   }
   QnnType to = factor == 1 ? float_type(value) : QNN_FLOAT32;
-  if (!(convert_output(arena, backend, blob, from, to) < NPU_LARGEST)) return false;
+  if (!(convert_output(arena, backend, blob, port, to) < NPU_LARGEST)) return false;
   if (factor != 1) {
     for (float *x = (*blob)->data, *end = x + elements_of(value); x < end; x++) *x = (float)(*x * factor);
     if (dtype_of(value) == DT_F16) (void)convert_floats(arena, blob, QNN_FLOAT32, QNN_FLOAT16);
@@ -81,7 +100,7 @@ Status npu_graph_run(Arena *arena, const NpuGraph *graph, Blob *const *arguments
   for (int i = 0; i < fed.count; i++) {
     Blob *input = made[i];
     if (dtype_is_float(dtype_of(fed.at[i]))) {
-      run->magnitudes.at[i] = convert_floats(arena, &input, float_type(fed.at[i]), tensors[i].type);
+      run->magnitudes.at[i] = convert_input(arena, &input, float_type(fed.at[i]), &tensors[i]);
     }
     if (!(run->magnitudes.at[i] <= NPU_LARGEST)) return OK;
     inputs[i] = input->data;
@@ -97,19 +116,20 @@ Status npu_graph_run(Arena *arena, const NpuGraph *graph, Blob *const *arguments
   }
   TRY(qnn_session_execute(graph->candidate->session, inputs, outputs));
 
+  Backend backend = qnn_session_backend(graph->candidate->session);
   run->outcome = RUN_OUT_OF_DOMAIN;
   for (int i = 0; i < lowered->checks.count; i++) {
     Blob **check = &run->results[results.count + i];
-    (void)convert_floats(arena, check, tensors[results.count + i].type, QNN_FLOAT32);
+    (void)convert_output(arena, backend, check, &tensors[results.count + i], QNN_FLOAT32);
     float extreme = *(const float *)(*check)->data;
     run->failed_check = &lowered->checks.at[i];
     if (!(extreme >= run->failed_check->low && extreme <= run->failed_check->high)) return OK;
   }
   run->outcome = RUN_SATURATED;
-  Backend backend = qnn_session_backend(graph->candidate->session);
+
   for (int i = 0; i < results.count; i++) {
     double factor = result_factors ? result_factors[i] : 1;
-    if (!finish_result(arena, backend, &run->results[i], tensors[i].type, results.at[i], factor)) return OK;
+    if (!finish_result(arena, backend, &run->results[i], &tensors[i], results.at[i], factor)) return OK;
   }
   run->outcome = RUN_CLEAN;
   return OK;

@@ -10,7 +10,7 @@ PLATFORM_TOOLS := $(CURDIR)/build/wheel-tools
 debian = command -v $(1) >/dev/null || { sudo=$$([ $$(id -u) = 0 ] || echo sudo); $$sudo apt-get update -qq && \
   $$sudo env DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends $(2) >/dev/null; }
 
-.PHONY: cross wheel test-wine test-qemu test-releases
+.PHONY: cross wheel test-wine test-qemu test-releases test-backends test-headers
 
 compiler-linux-x86_64:
 compiler-windows-amd64:
@@ -43,7 +43,7 @@ build/stamps/wheel-tools:
 	@mkdir -p $(@D) && touch $@
 
 EMULATE = PYTHON="$(PLATFORM_TOOLS)/bin/python" JAX=$(JAX) tests/platforms/emulate
-FOREIGN_PYTEST = -m pytest -v -c tests/platforms/pytest.ini $(ARGS)
+FOREIGN_PYTEST = -m pytest -q -rP -c tests/platforms/pytest.ini $(ARGS)
 
 test-wine: wheel-windows-amd64
 	@$(call debian,wine,wine wine64)
@@ -52,3 +52,23 @@ test-wine: wheel-windows-amd64
 test-qemu: wheel-linux-aarch64
 	@$(call debian,qemu-aarch64,qemu-user)
 	$(EMULATE) qemu build/$</out/*.whl $(FOREIGN_PYTEST) tests/platforms/on_arm.py
+
+# Older releases of Qualcomm's libraries, each put ahead of the installed one. 2.3.0 is the last with QnnCpu.
+build/qnn-%/onnxruntime_qnn: | $(call needs,test)
+	$(RUN) -m pip install -q --disable-pip-version-check --no-deps --target $(@D) onnxruntime-qnn==$*
+pytest_with = PYTHONPATH="$(CURDIR)/build/qnn-$(1):$(CURDIR)/python:$(CURDIR)/tests" "$(VENV)/bin/python" -m pytest -q
+
+test-releases: build build/qnn-2.3.0/onnxruntime_qnn build/qnn-2.5.0/onnxruntime_qnn
+	$(call pytest_with,2.3.0) tests/lower $(ARGS)
+	$(call pytest_with,2.5.0) tests/lower $(ARGS)
+	$(RUN) -m pytest -q tests/lower $(ARGS)
+
+test-backends: build $(call needs,bench) build/qnn-2.3.0/onnxruntime_qnn
+	$(call pytest_with,2.3.0) -s tests/devices/on_three_backends.py
+	JAX_QNN_BACKEND=cpu $(call pytest_with,2.3.0) -p devices.other_backend tests/lower $(ARGS)
+	JAX_QNN_BACKEND=gpu $(call pytest_with,2.3.0) -p devices.other_backend tests/lower $(ARGS)
+
+QNN_HEADERS ?= $(QNN_SDK_ROOT)/include/QNN
+test-headers:
+	@test -f "$(QNN_HEADERS)/QnnInterface.h" || { echo "Set QNN_HEADERS to the folder of QnnInterface.h" && exit 1; }
+	$(CC) -std=c17 -fsyntax-only -Isrc -isystem "$(QNN_HEADERS)" tests/devices/headers.c

@@ -25,7 +25,7 @@ def _package_folder(name: str) -> Path | None:
 
 def _openblas_library() -> Path | None:
     folder = _package_folder("scipy_openblas32")
-    found = sorted(folder.glob("lib/libscipy_openblas*")) if folder else []
+    found = sorted(folder.glob("lib/*scipy_openblas*")) if folder else []
     return next((path for path in found if path.suffix in {".so", ".dll"}), None)
 
 

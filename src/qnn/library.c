@@ -184,7 +184,8 @@ static Status load(void *context) {
   if (library->kind == BACKEND_HTP) qnn_offer_skels(&opening->arena, library->folder);
   const char *path = arena_printf(&opening->arena, "%s/%s", library->folder, file);
   DynamicLibrary *module = NULL;
-  TRY(dynamic_open(path, &module));
+  const char *target = path_absolute(&opening->arena, path); /* of a link, as it finds what it needs beside itself */
+  TRY(dynamic_open(target ? target : path, &module));
   TRY(status_context(start_backend(opening, module), "%s", path));
   if (library->kind == BACKEND_HTP) library->chip = qnn_detect_chip(library);
   /* A driver that is missing, or not ours to use, shows only now. Then JAX's default device must stay the CPU. */

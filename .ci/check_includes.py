@@ -5,7 +5,21 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-ORDER = ["base", "target", "qnn", "ir", "bytecode", "host", "passes", "lower", "compiler", "runtime", "pjrt"]
+ORDER = [
+    "base",
+    "target",
+    "qnn",
+    "ir",
+    "bytecode",
+    "host",
+    "passes",
+    "lower",
+    "compiler",
+    "runtime",
+    "export",
+    "report",
+    "pjrt",
+]
 SOURCES = Path(__file__).resolve().parent.parent / "src"
 
 

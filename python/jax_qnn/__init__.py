@@ -9,25 +9,31 @@ from jax_qnn._environment import (
     is_qnn_sdk_available,
     set_qnn_sdk_root,
 )
-from jax_qnn._explain import explain
+from jax_qnn._explain import compare, explain, profile
+from jax_qnn._export import export
 from jax_qnn._jit import jit
-from jax_qnn._report import Graph, Layer, Report
+from jax_qnn._report import ChipComparison, Finding, Graph, Layer, Report
 from jax_qnn._warnings import QnnWarning, sync
 
 __version__ = "0.2.0"
 
 __all__ = [
+    "ChipComparison",
+    "Finding",
     "Graph",
     "Layer",
     "QnnWarning",
     "Report",
+    "compare",
     "explain",
+    "export",
     "get_backend_name",
     "get_qnn_sdk_root",
     "get_target_device_info",
     "is_native_available",
     "is_qnn_sdk_available",
     "jit",
+    "profile",
     "set_qnn_sdk_root",
     "sync",
 ]

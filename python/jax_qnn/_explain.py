@@ -1,38 +1,76 @@
-"""jax_qnn.explain."""
+"""jax_qnn.explain, profile and compare."""
 
-import types
-from collections.abc import Callable
-from typing import Any
+import enum
+from collections.abc import Callable, Mapping, Sequence
+from ctypes import c_void_p
+from typing import Any, overload
 
 import jax
 
 from jax_qnn import _native
-from jax_qnn._internals.jitted import is_jitted
-from jax_qnn._jit import QnnFunction, as_qnn_function
-from jax_qnn._report import Report
+from jax_qnn._capture import capture, name_of
+from jax_qnn._report import ChipComparison, Report
+from jax_qnn._spinner import spinner
+
+Chips = list[str] | list[int] | list[str | int] | tuple[str | int, ...]
 
 
-def explain(f: Callable[..., Any], /, *args: Any, **options: Any) -> Report:
+class _Kind(enum.IntEnum):
+    """As ReportKind in src/report/report.h."""
+
+    EXPLAINING = 0
+    PROFILING = 1
+    COMPARING = 2
+
+
+def _report(kind: _Kind, f: Callable[..., Any], args: Sequence[Any], options: Mapping[str, Any]) -> Report:
+    chip = f" for {options['soc']}" if options.get("soc") else ""
+    with spinner(f"{kind.name.capitalize()} {name_of(f)}{chip}"):
+        work = c_void_p()
+        _native.check(_native.extension().report(capture(f, args, options).handle, kind, work))
+        return Report.from_json(_native.text_of(work.value, jax.errors.JaxRuntimeError))
+
+
+def _reports(
+    kind: _Kind, f: Callable[..., Any], args: Sequence[Any], options: Mapping[str, Any]
+) -> Report | ChipComparison:
+    chips = options.get("soc")
+    if not isinstance(chips, list | tuple):
+        return _report(kind, f, args, options)
+    if not chips:
+        raise ValueError("soc is an empty list; name at least one chip")
+    for chip in chips:
+        _native.apply_settings({"soc": str(chip)})  # a bad name fails before any compile
+    return ChipComparison({chip: _report(kind, f, args, {**options, "soc": chip}) for chip in chips})
+
+
+@overload
+def explain(f: Callable[..., Any], /, *args: Any, soc: str | int | None = None, **options: Any) -> Report: ...
+@overload
+def explain(f: Callable[..., Any], /, *args: Any, soc: Chips, **options: Any) -> ChipComparison: ...
+def explain(f: Callable[..., Any], /, *args: Any, **options: Any) -> Report | ChipComparison:
     """Plans `f(*args)` as a call would, and reports what runs where. It runs no callback, and donates nothing.
 
     `f` may be plain or jitted. `options` are those of `jax_qnn.jit`, and override those that `f` has. Without any, the
-    report of a function from `jax_qnn.jit` includes what its calls so far have changed.
+    report of a function from `jax_qnn.jit` includes what its calls so far have changed. With a list for `soc`, it
+    compares those chips.
     """
-    if isinstance(f, types.MethodType) and (isinstance(f.__func__, QnnFunction) or is_jitted(f.__func__)):
-        args, f = (f.__self__, *args), f.__func__
-    extension = _native.extension()
-    with jax.disable_jit(False):
-        jitted = as_qnn_function(f, options).specialize(args, {})
-        # Tracing may run other computations, so it comes before the diversion, and the call finds it done.
-        jitted.trace(*args)
-        extension.capture_next_call()
-        failure = None
-        try:
-            jitted(*args)
-        except Exception as error:
-            failure = error
-        finally:
-            report = extension.take_call()
-    if not report:
-        raise failure or ValueError("explain needs concrete arguments, and a function that runs on the qnn device")
-    return Report.from_json(_native.read_report(report, jax.errors.JaxRuntimeError))
+    return _reports(_Kind.EXPLAINING, f, args, options)
+
+
+@overload
+def profile(f: Callable[..., Any], /, *args: Any, soc: str | int | None = None, **options: Any) -> Report: ...
+@overload
+def profile(f: Callable[..., Any], /, *args: Any, soc: Chips, **options: Any) -> ChipComparison: ...
+def profile(f: Callable[..., Any], /, *args: Any, **options: Any) -> Report | ChipComparison:
+    """As `explain`, with measured times. It calls `f` at least twice, callbacks included, and donates nothing."""
+    return _reports(_Kind.PROFILING, f, args, options)
+
+
+@overload
+def compare(f: Callable[..., Any], /, *args: Any, soc: str | int | None = None, **options: Any) -> Report: ...
+@overload
+def compare(f: Callable[..., Any], /, *args: Any, soc: Chips, **options: Any) -> ChipComparison: ...
+def compare(f: Callable[..., Any], /, *args: Any, **options: Any) -> Report | ChipComparison:
+    """As `explain`, with each NPU layer's error against the host. It calls `f` once, and donates nothing."""
+    return _reports(_Kind.COMPARING, f, args, options)

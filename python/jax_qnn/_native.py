@@ -7,12 +7,14 @@ import itertools
 import os
 import sys
 from collections.abc import Iterator, Mapping
-from ctypes import CFUNCTYPE, POINTER, c_bool, c_char_p, c_int, c_size_t, c_void_p
+from ctypes import CFUNCTYPE, POINTER, c_bool, c_char_p, c_int, c_int64, c_size_t, c_void_p
 from pathlib import Path
 
 PLUGIN_PATH = Path(__file__).parent / "lib" / f"jax_qnn_plugin.{'dll' if sys.platform == 'win32' else 'so'}"
 
-_EXTENSION_VERSION = 3
+BACKENDS = ("htp", "gpu", "cpu")
+
+_EXTENSION_VERSION = 4
 _POLL_MILLISECONDS = 100
 _Status = c_void_p
 
@@ -34,6 +36,27 @@ class _Setting(ctypes.Structure):
     _fields_ = (("name", c_char_p), ("value", c_char_p))
 
 
+class GivenRange(ctypes.Structure):
+    _fields_ = (("input", c_char_p), ("low", c_int64), ("high", c_int64), ("is_used", c_bool))
+
+
+class ExportOrder(ctypes.Structure):
+    """See src/pjrt/inspection.h."""
+
+    _fields_ = (
+        ("count", c_int),
+        ("calls", POINTER(c_void_p)),
+        ("names", POINTER(c_char_p)),
+        ("output_names", POINTER(c_char_p)),
+        ("output_count", c_int),
+        ("range_count", c_int),
+        ("ranges", POINTER(GivenRange)),
+        ("dlc_path", c_char_p),
+        ("shares_weights", c_bool),
+        ("wants_reports", c_bool),
+    )
+
+
 WarningHandler = CFUNCTYPE(None, c_char_p)
 CallbackHandler = CFUNCTYPE(None, POINTER(CallbackCall))
 
@@ -48,6 +71,8 @@ class Extension(ctypes.Structure):
         ("set_blas_library", CFUNCTYPE(_Status, c_char_p)),
         ("follow_jax_version", CFUNCTYPE(None, c_int, c_int)),
         ("library_dir", CFUNCTYPE(c_char_p)),
+        ("cache_dir", CFUNCTYPE(c_char_p)),
+        ("probe", CFUNCTYPE(_Status, c_int, POINTER(c_char_p), POINTER(c_bool))),
         ("option_name", CFUNCTYPE(c_char_p, c_int)),
         ("apply_settings", CFUNCTYPE(_Status, POINTER(_Setting), c_int)),
         ("has_hardware", CFUNCTYPE(c_bool)),
@@ -60,9 +85,11 @@ class Extension(ctypes.Structure):
         ("all_work", CFUNCTYPE(_Status, POINTER(c_void_p))),
         ("capture_next_call", CFUNCTYPE(None)),
         ("take_call", CFUNCTYPE(c_void_p)),
-        ("report", CFUNCTYPE(_Status, c_void_p, POINTER(c_void_p))),
+        ("drop_call", CFUNCTYPE(None, c_void_p)),
+        ("report", CFUNCTYPE(_Status, c_void_p, c_int, POINTER(c_void_p))),
+        ("export_calls", CFUNCTYPE(_Status, POINTER(ExportOrder), POINTER(c_void_p), POINTER(c_void_p))),
         ("wait_for", CFUNCTYPE(c_bool, c_void_p, c_int)),
-        ("read", CFUNCTYPE(_Status, c_void_p, POINTER(c_char_p))),
+        ("read", CFUNCTYPE(_Status, c_void_p, POINTER(c_void_p))),
         ("release", CFUNCTYPE(None, c_void_p)),
     )
 
@@ -119,11 +146,24 @@ def wait_for_all_work() -> None:
         extension().deliver_warnings()
 
 
-def read_report(call: int, error_type: type[Exception]) -> str:
-    """Consumes what `take_call` gave."""
-    report = c_void_p()
-    check(extension().report(call, report))
-    with _finished(report.value):
-        json = c_char_p()
-        check(extension().read(report, json), error_type)
-        return (json.value or b"").decode(errors="replace")
+@contextlib.contextmanager
+def result_of(work: int | None, error_type: type[Exception]) -> Iterator[int]:
+    """Consumes `work`, and gives the address of its bytes, which last until the block ends."""
+    with _finished(work):
+        data = c_void_p()
+        status = extension().read(work, data)
+        extension().deliver_warnings()
+        check(status, error_type)
+        yield data.value or 0
+
+
+def text_of(work: int | None, error_type: type[Exception]) -> str:
+    with result_of(work, error_type) as address:
+        return ctypes.string_at(address).decode(errors="replace")
+
+
+def probe(backend: str) -> tuple[str, bool]:
+    """The version of a backend's library, and whether it is a simulator. Raises RuntimeError if it cannot be used."""
+    version, is_simulator = c_char_p(), c_bool()
+    check(extension().probe(BACKENDS.index(backend), version, is_simulator))
+    return (version.value or b"").decode(), is_simulator.value

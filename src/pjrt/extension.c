@@ -3,7 +3,7 @@
 #include "host/host.h"
 #include "pjrt/client.h"
 #include "pjrt/inspection.h"
-#include "pjrt/layout.h"
+#include "pjrt/profiler.h"
 #include "pjrt/transfer.h"
 #include "runtime/queue.h"
 
@@ -26,14 +26,23 @@ static bool wait_for(Buffer *work, int milliseconds) {
   return event_wait_for(work->ready, milliseconds);
 }
 
-static Status read_report(Buffer *report, const char **json) {
-  TRY(event_await(report->ready));
-  *json = report->blob->data;
+static Status read_work(Buffer *work, const char **data) {
+  TRY(event_await(work->ready));
+  *data = work->blob->data;
+  return OK;
+}
+
+/* Tells the library's version, or why it cannot be used. */
+static Status probe(Backend backend, const char **version, bool *is_simulator) {
+  QnnLibraryInfo library;
+  TRY(qnn_library_probe(backend, &library));
+  *version = library.version;
+  *is_simulator = library.is_simulator;
   return OK;
 }
 
 const JaxQnnExtension JAX_QNN_EXTENSION = {
-    .base = {sizeof JAX_QNN_EXTENSION, EXTENSION_UNKNOWN, &LAYOUTS_EXTENSION.base},
+    .base = {sizeof JAX_QNN_EXTENSION, EXTENSION_UNKNOWN, &PROFILER_EXTENSION.base},
     .version = JAX_QNN_EXTENSION_VERSION,
     .status_message = status_message,
     .status_destroy = status_destroy,
@@ -41,6 +50,8 @@ const JaxQnnExtension JAX_QNN_EXTENSION = {
     .set_blas_library = host_set_blas_library,
     .follow_jax_version = host_follow_jax_version,
     .library_dir = options_library_dir,
+    .cache_dir = options_cache_dir,
+    .probe = probe,
     .option_name = option_name,
     .apply_settings = apply_settings,
     .has_hardware = client_would_have_hardware,
@@ -53,8 +64,10 @@ const JaxQnnExtension JAX_QNN_EXTENSION = {
     .all_work = all_work,
     .capture_next_call = capture_next_call,
     .take_call = capture_take,
+    .drop_call = captured_destroy,
     .report = inspection_report,
+    .export_calls = inspection_export,
     .wait_for = wait_for,
-    .read = read_report,
+    .read = read_work,
     .release = buffer_release,
 };

@@ -9,7 +9,7 @@
 #include "target/options.h"
 
 /* Changes whenever the struct below does. */
-enum { JAX_QNN_EXTENSION_VERSION = 3 };
+enum { JAX_QNN_EXTENSION_VERSION = 4 };
 
 typedef struct {
   Extension base;
@@ -23,6 +23,8 @@ typedef struct {
   Status (*set_blas_library)(const char *path);
   void (*follow_jax_version)(int major, int minor);
   const char *(*library_dir)(void);
+  const char *(*cache_dir)(void);
+  Status (*probe)(Backend backend, const char **version, bool *is_simulator);
   const char *(*option_name)(int index);
   Status (*apply_settings)(const Setting *settings, int count); /* checks all, and fixes the per-process ones */
   bool (*has_hardware)(void);
@@ -39,9 +41,11 @@ typedef struct {
   Status (*all_work)(Buffer **work);
   void (*capture_next_call)(void);
   Captured *(*take_call)(void);
-  Status (*report)(Captured *call, Buffer **json);
+  void (*drop_call)(Captured *call);
+  Status (*report)(Captured *call, ReportKind kind, Buffer **json);
+  Status (*export_calls)(const ExportOrder *order, Buffer **json, Buffer **binary);
   bool (*wait_for)(Buffer *work, int milliseconds);
-  Status (*read)(Buffer *report, const char **json);
+  Status (*read)(Buffer *work, const char **data);
   void (*release)(Buffer *work);
 } JaxQnnExtension;
 

@@ -173,11 +173,10 @@ Status qnn_compile_together(QnnTarget target, QnnJob *jobs, int count, const ato
   Batch batch = {.target = target, .cancelled = cancelled, .jobs = jobs, .count = count};
   TRY(qnn_library_open(options_library_dir(), target.backend, &batch.library));
   Peer worker = {0};
-  bool has_worker = ensure_worker(&worker);
   void *context = NULL;
   for (int i = 0; i < count && (i == 0 || !jobs[i - 1].status); i++) {
     jobs[i].part->context = &context;
-    run_job(&batch, &jobs[i], has_worker ? &worker : NULL);
+    run_job(&batch, &jobs[i], &worker);
     jobs[i].part->context = NULL;
   }
   if (worker.pid) status_destroy(peer_stop(&worker));

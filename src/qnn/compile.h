@@ -21,6 +21,7 @@ typedef struct {
 /* A graph's place in an exported file, which may hold several. */
 typedef struct {
   int position, count;
+  bool shares_weights;     /* the simulator cannot load such a binary */
   const char *name;        /* shorter than QNN_NAME_SIZE */
   const char **port_names; /* of the inputs, then of the outputs */
   const char *dlc_path;    /* where BACKEND_IR writes; otherwise "" */
@@ -43,6 +44,6 @@ typedef struct {
  * true. Safe from any thread. */
 MUST_USE Status qnn_compile(QnnTarget target, QnnJob *jobs, int count, const atomic_bool *cancelled);
 
-/* Compiles the jobs in turn into one context, whose graphs share their weights. Each binary has its graph's ports, and
+/* Compiles the jobs in turn into one context. Each binary has its graph's ports, and
  * only the last has the context. It stops at the first job that fails. Otherwise as qnn_compile(). */
 MUST_USE Status qnn_compile_together(QnnTarget target, QnnJob *jobs, int count, const atomic_bool *cancelled);

@@ -87,9 +87,18 @@ static Status open_context(Build *build) {
   TRY(qnn_library_device(build->library, build->target.chip, &device));
   const HtpContextSetting sharing = {HTP_SHARES_WEIGHTS, true};
   const AbiConfig *config[] = {&(AbiConfig){.setting = &sharing}, NULL};
-  bool shares = part && part->count > 1 && build->target.backend == BACKEND_HTP;
+  bool shares = part && part->shares_weights && build->target.backend == BACKEND_HTP;
   return qnn_check(build->api->context_create(build->library->backend, device, shares ? config : NULL, &build->context),
                    "create a context");
+}
+
+/* Ir reads it only when the graph is finalized. */
+static const AbiConfig **dlc_config(Build *build) {
+  IrGraphSetting *file = NEW(&build->arena, IrGraphSetting);
+  *file = (IrGraphSetting){IR_SERIALIZATION, IR_FLAT_BUFFER, build->job->part ? build->job->part->dlc_path : ""};
+  const AbiConfig **config = NEW_ARRAY(&build->arena, const AbiConfig *, 2);
+  config[0] = arena_copy(&build->arena, &(AbiConfig){.setting = file}, 1, sizeof(AbiConfig));
+  return config;
 }
 
 static Status create_graph(Build *build) {
@@ -99,12 +108,10 @@ static Status create_graph(Build *build) {
   const AbiHtpGraphSetting precision = {ABI_HTP_PRECISION, ABI_PRECISION_FLOAT16};
   const AbiConfig entries[] = {{.setting = &level}, {.setting = &memory}, {.setting = &precision}};
   const AbiConfig *htp_config[] = {&entries[0], &entries[1], build->target.chip->has_floats ? &entries[2] : NULL, NULL};
-  const IrGraphSetting file = {IR_SERIALIZATION, IR_FLAT_BUFFER, build->job->part ? build->job->part->dlc_path : ""};
-  const AbiConfig *ir_config[] = {&(AbiConfig){.setting = &file}, NULL};
   const AbiConfig *gpu_config[] = {&(AbiConfig){.setting = &(AbiGpuGraphSetting){ABI_GPU_HALF_STORAGE}}, NULL};
   const AbiConfig **config = build->target.backend == BACKEND_HTP ? htp_config : NULL;
   if (build->target.backend == BACKEND_GPU) config = gpu_config;
-  if (build->target.backend == BACKEND_IR) config = ir_config;
+  if (build->target.backend == BACKEND_IR) config = dlc_config(build);
   return qnn_check(build->api->graph_create(build->context, graph_name(build->job), config, &build->graph),
                    "create a graph");
 }

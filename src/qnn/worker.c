@@ -22,7 +22,7 @@ static const char GREETING[] = "jax-qnn worker, protocol 2";
 typedef struct {
   int64_t backend, soc, vtcm_mb, wants_binary, logs_debug;
   int64_t folder_size, word_count;
-  int64_t part_position, part_count, names_size; /* all 0 unless the job is a part */
+  int64_t part_position, part_count, shares_weights, names_size; /* all 0 unless the job is a part */
 } Request;
 
 typedef struct {
@@ -94,6 +94,7 @@ static Status send_request(Asking *asking) {
                      .word_count = words.count,
                      .part_position = part ? part->position : 0,
                      .part_count = part ? part->count : 0,
+                     .shares_weights = part && part->shares_weights,
                      .names_size = (int64_t)names.length};
   TRY(peer_send(asking->worker, &request, sizeof request));
   TRY(peer_send(asking->worker, folder, (size_t)request.folder_size));
@@ -206,7 +207,8 @@ static const char *take_name(const char **names) {
 static QnnPart *read_part(Serving *serving, const char *names) {
   if (!serving->request.part_count) return NULL;
   QnnPart *part = NEW(&serving->arena, QnnPart);
-  *part = (QnnPart){(int)serving->request.part_position, (int)serving->request.part_count, .context = serving->context};
+  *part = (QnnPart){(int)serving->request.part_position, (int)serving->request.part_count,
+                    serving->request.shares_weights, .context = serving->context};
   part->name = take_name(&names);
   part->dlc_path = take_name(&names);
   int count = count_ports(&serving->graph);

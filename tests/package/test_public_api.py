@@ -9,16 +9,20 @@ import jax_qnn
 from jax_qnn import _internals, _native
 
 SIGNATURES = {
+    "compare": "(f, /, *args, **options)",
     "explain": "(f, /, *args, **options)",
+    "export": "(f, /, *args, path, format='context', ranges=None, share_weights=True, **options)",
     "get_backend_name": "()",
     "get_qnn_sdk_root": "()",
     "get_target_device_info": "()",
     "is_native_available": "()",
     "is_qnn_sdk_available": "()",
     "jit": "(f=None, /, frozen_argnums=None, **options)",
+    "profile": "(f, /, *args, **options)",
     "set_qnn_sdk_root": "(path)",
     "sync": "()",
 }
+CLASSES = ["ChipComparison", "Finding", "Graph", "Layer", "QnnWarning", "Report"]
 OPTIONS = ["backend", "soc", "placement", "verify", "tune", "power", "vtcm_mb", "library_dir", "cache_dir", "log"]
 MANUAL = (Path(__file__).parents[2] / "docs" / "api.md").read_text()
 
@@ -33,7 +37,7 @@ def public_names(kind):
 
 
 def test_the_names_and_signatures():
-    assert sorted(jax_qnn.__all__) == ["Graph", "Layer", "QnnWarning", "Report", *SIGNATURES]
+    assert sorted(jax_qnn.__all__) == [*CLASSES, *SIGNATURES]
     assert {name: bare_signature(getattr(jax_qnn, name)) for name in SIGNATURES} == SIGNATURES
     assert re.fullmatch(r"\d+\.\d+\.\d+", jax_qnn.__version__)
 

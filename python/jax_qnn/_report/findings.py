@@ -1,0 +1,172 @@
+"""What to look at first in a report, and what to do about it."""
+
+import collections
+import math
+from collections.abc import Iterator, Sequence
+
+from jax_qnn._report.records import MOST_MAPPED_BYTES, Finding, Graph, Layer
+from jax_qnn._report.wording import count, duration, mention, size, whole
+
+_COSTLIEST = 5
+_PRODUCTS = ("dot_general", "convolution")
+_LARGEST_HALF, _SMALLEST_NORMAL_HALF = 65504, 2**-14
+_ROUNDING = {"float16": 2**-11, "bfloat16": 2**-8}
+_HONEST_ROUNDINGS = 8
+_LEAST_SHARE_OF_WEIGHTS = 0.7  # one step down in width would leave half
+_SMALLEST_WEIGHED_BYTES = 1 << 14
+_DDR_BYTES_PER_CYCLE = 30
+
+_KEEP_FLOAT32 = "give its matmul or convolution precision=HIGHEST, which keeps it on the host"
+_HARMLESS = 'Nothing, as a rule. placement="all" moves it to the NPU, where it is rounded to float16.'
+_HOST_ADVICE = {
+    "placement=host": "Leave that option out to use the NPU.",
+    "repay a launch": 'Give each call more work, such as a larger batch, or force it with placement="all".',
+    "integers must be exact": "Nothing, if it only makes indices or masks. Otherwise compute it in floats.",
+    "more precision": "Drop precision=HIGHEST here if 11 significant bits will do.",
+    "no such float type": "Use float32 here if 11 significant bits will do.",
+    "takes no floats": "Quantize the function with jax_qnn.quantize.",
+    "range": "Scale the values so that they stay between 6e-5 and 65504.",
+    "off the host's": "Use jax_qnn.compare to see the error, and please report it.",
+    "computed once": "Nothing: it costs no time in a call.",
+    "precision": _HARMLESS,
+    "more accurate": _HARMLESS,
+    "keeps its bits": _HARMLESS,
+    "needs float32": "Nothing: in float16 the small steps would be lost.",
+}
+
+
+def _cost(layer: Layer, is_measured: bool) -> float:
+    return ((layer.measured_cycles or layer.microseconds) if is_measured else layer.cycles) or 0
+
+
+def _speed_advice(layer: Layer) -> str:
+    if layer.graph is None:
+        return "It runs on the host; see why below."
+    is_float = (layer.used_dtype or "").startswith("float")
+    if layer.op in _PRODUCTS and layer.weight_dtype is None:
+        return "Both operands are inputs. If one is a weight, name it in frozen_argnums: constants are far cheaper."
+    if layer.op in _PRODUCTS and (layer.weight_bytes or 0) / _DDR_BYTES_PER_CYCLE > (layer.cycles or math.inf) / 2:
+        narrower = '"w8" or "w4"' if layer.weight_dtype == "float16" else "4-bit weights"
+        return f"Reading its weights takes most of that. Quantize with {narrower}, or use a larger batch."
+    if layer.op in _PRODUCTS and is_float:
+        return 'Quantize it with jax_qnn.quantize, as "w8a8" or "w8a16".'
+    if layer.op in _PRODUCTS:
+        return 'Use 8-bit activations if it has 16, or a smaller layer; tune="full" may find a cheaper spelling.'
+    if layer.op == "attention":
+        return 'Its cost grows with queries times keys: shorten the context, or try tune="full".'
+    if "Transpose" in layer.qnn_ops:
+        return "It needs a transpose. Keep channels last, and reduce over the last axis."
+    return "It mostly moves data, and costs less inside the graph than alone. Smaller or quantized arrays help."
+
+
+def costliest(layers: Sequence[Layer]) -> list[Finding]:
+    """By a device's measurements if there are any, else by the estimates, else by the host's clock."""
+    on_npu = [layer for layer in layers if layer.graph is not None]
+    is_measured = any(_cost(layer, True) for layer in on_npu) or not any(layer.cycles for layer in on_npu)
+    ranked = {i: layer for i, layer in enumerate(layers) if layer.graph is not None or not on_npu}
+    total = sum(_cost(layer, is_measured) for layer in ranked.values())
+    findings = []
+    for i in sorted(ranked, key=lambda i: -_cost(layers[i], is_measured))[:_COSTLIEST]:
+        layer = layers[i]
+        if cost := _cost(layer, is_measured):
+            figure = f"{whole(cost)} cycles" if layer.measured_cycles or not is_measured else duration(cost)
+            basis = "measured" if is_measured else "estimated"
+            what = f"{mention(layer)}: {figure} {basis}, {cost / total:.0%} of the layers' sum"
+            findings.append(Finding(what, _speed_advice(layer), (i,)))
+    return findings
+
+
+def _splits_graphs(layers: Sequence[Layer]) -> set[int]:
+    """The host layers that lie between two NPU layers."""
+    follows = [False] * len(layers)
+    for i, layer in enumerate(layers):
+        follows[i] = layer.graph is not None or any(follows[j] for j in layer.inputs)
+    feeds = [layer.graph is not None for layer in layers]
+    for i in reversed(range(len(layers))):
+        for j in layers[i].inputs:
+            feeds[j] |= feeds[i]
+    return {i for i, layer in enumerate(layers) if layer.graph is None and follows[i] and feeds[i]}
+
+
+def on_host(layers: Sequence[Layer]) -> list[Finding]:
+    """One for each reason. Those that cut the NPU's work in two come first."""
+    splitting = _splits_graphs(layers)
+    groups: dict[tuple[bool, str], list[int]] = collections.defaultdict(list)
+    for i, layer in enumerate(layers):
+        if layer.graph is None:
+            groups[i not in splitting, layer.reason or ""].append(i)
+    findings = []
+    for (is_outside, reason), members in sorted(groups.items(), key=lambda group: group[0][0]):
+        advice = next((advice for words, advice in _HOST_ADVICE.items() if words in reason), None)
+        if not is_outside:
+            other = advice if advice and not advice.startswith("Nothing") else "Replace it, or move it to either end."
+            advice = f"It lies between two NPU graphs, so it costs a launch. {other}"
+        names = collections.Counter(mention(layers[i]) for i in members)
+        listed = ", ".join(name + (f" ({times} times)" if times > 1 else "") for name, times in names.items())
+        findings.append(Finding(f"{listed}: {reason}", advice or "Nothing, unless profile shows it as slow.", members))
+    return findings
+
+
+def _narrowed_types(layers: Sequence[Layer]) -> Iterator[Finding]:
+    groups: dict[tuple[str, str], list[int]] = collections.defaultdict(list)
+    for i, layer in enumerate(layers):
+        if "float" in layer.dtype and layer.used_dtype not in (None, layer.dtype, "float32", "bool"):
+            groups[layer.dtype, layer.used_dtype or ""].append(i)
+    for (asked, used), members in groups.items():
+        what = f"{count(len(members), 'layer')} asked for {asked} and got {used}"
+        if used == "float16":
+            advice = f"jax_qnn.compare shows the error. Where it is too large, {_KEEP_FLOAT32}."
+            yield Finding(f"{what}: 11 significant bits, up to 65504", advice, members)
+        else:
+            advice = "Where the error is too large, use a wider scheme, or max_error= in jax_qnn.quantize."
+            yield Finding(f"{what}, since the function is quantized", advice, members)
+
+
+def _surprises(layer: Layer) -> Iterator[tuple[str, str]]:
+    given, kept = layer.weight_bytes or 0, layer.compiled_weight_bytes or 0
+    if given >= _SMALLEST_WEIGHED_BYTES and kept < _LEAST_SHARE_OF_WEIGHTS * given:
+        yield (
+            f"Qualcomm's compiler kept {size(kept)} of its {size(given)} of {layer.weight_dtype} weights",
+            f"It may have narrowed them unasked: check own_error with jax_qnn.compare, and if need be {_KEEP_FLOAT32}.",
+        )
+    if layer.weight_peak is not None and layer.weight_peak < 4 * _SMALLEST_NORMAL_HALF:
+        yield (
+            f"its weights are at most {layer.weight_peak:.1e}, so float16 holds most with fewer bits, or as zero",
+            "Multiply them by a power of two, and divide elsewhere.",
+        )
+    if layer.used_dtype != "float16":
+        return
+    if layer.peak and not _SMALLEST_NORMAL_HALF <= layer.peak <= _LARGEST_HALF:
+        yield (
+            f"its largest result is {layer.peak:.1e}, outside float16's range",
+            "A call rescales it, or runs on the host. For an export, scale it in the program.",
+        )
+    elif (layer.own_error or 0) > _HONEST_ROUNDINGS * _ROUNDING.get(layer.dtype, _ROUNDING["float16"]):
+        bits = max(0, -math.log2(layer.own_error or 1))
+        yield (
+            f"its own error is {layer.own_error:.1e}, so the NPU's kernel keeps about {bits:.0f} bits of float16's 11",
+            'If the results suffer, spell the op another way, or run this part with placement="host".',
+        )
+
+
+def precision_losses(layers: Sequence[Layer]) -> list[Finding]:
+    unasked = [
+        Finding(f"{mention(layer)}: {what}", advice, (i,))
+        for i, layer in enumerate(layers)
+        for what, advice in _surprises(layer)
+    ]
+    return [*unasked, *_narrowed_types(layers)]
+
+
+def misfits(graphs: Sequence[Graph]) -> Iterator[Finding]:
+    for number, graph in enumerate(graphs):
+        if graph.spill_bytes:
+            yield Finding(
+                f"graph {number} spills {size(graph.spill_bytes)} out of VTCM, and reads {size(graph.fill_bytes)} back",
+                "Raise vtcm_mb if it is set, use a smaller batch or image, or quantize the activations.",
+            )
+        if graph.weight_bytes > MOST_MAPPED_BYTES:
+            yield Finding(
+                f"graph {number} has {size(graph.weight_bytes)} of weights, more than one process can map on the NPU",
+                'Quantize the weights, with "w4" for instance.',
+            )

@@ -1,0 +1,23 @@
+/* What the integers of a program can be, once its inputs are known to stay in a range. */
+#pragma once
+
+#include "ir/graph.h"
+
+typedef struct {
+  bool is_whole; /* an integer or a bool, also one that is held in a float64. Nothing is known of other values */
+  double low, high;
+} Bounds;
+
+/* All that the type can hold. */
+Bounds bounds_of_type(DType dtype);
+
+/* The smallest that hold an array. */
+Bounds bounds_of_array(Type type, const Blob *blob);
+Bounds bounds_of_constant(Arena *arena, const Value *constant);
+
+/* By value id, for the values that are not constant. `of_params` has an entry for each parameter. */
+const Bounds *find_bounds(Arena *arena, const Region *region, const Bounds *of_params);
+
+/* Removes what the bounds decide: the wrapping of negative indices, their clamps, and the masks of those out of range.
+ */
+const Region *fold_bounds(Arena *arena, const Region *region, const Bounds *of_params);

@@ -1,0 +1,322 @@
+#include "export/side.h"
+
+#include <math.h>
+
+#include "export/numbers.h"
+#include "lower/lower.h"
+#include "passes/match.h"
+
+/* What stands for the infinite fill of a mask. It leaves room to subtract. */
+static const double HUGE_FILL = 30000;
+
+static const char *const BINARY_OPS[OP_COUNT] = {
+    [OP_ADD] = "ElementWiseAdd",     [OP_SUBTRACT] = "ElementWiseSubtract", [OP_MULTIPLY] = "ElementWiseMultiply",
+    [OP_MIN] = "ElementWiseMinimum", [OP_MAX] = "ElementWiseMaximum",       [OP_AND] = "ElementWiseAnd",
+    [OP_OR] = "ElementWiseOr",
+};
+static const char *const REDUCTIONS[OP_COUNT] = {[OP_ADD] = "ReduceSum",
+                                                 [OP_MIN] = "ReduceMin",
+                                                 [OP_AND] = "ReduceMin",
+                                                 [OP_MAX] = "ReduceMax",
+                                                 [OP_OR] = "ReduceMax"};
+static const char *const COMPARISONS[] = {
+    [COMPARE_EQ] = "ElementWiseEqual",        [COMPARE_NE] = "ElementWiseNotEqual",
+    [COMPARE_GE] = "ElementWiseGreaterEqual", [COMPARE_GT] = "ElementWiseGreater",
+    [COMPARE_LE] = "ElementWiseLessEqual",    [COMPARE_LT] = "ElementWiseLess",
+};
+
+/* The op of a reduction that starts from its neutral element, or OP_COUNT. */
+static Op combiner_of(const Node *node) {
+  Op op = OP_COUNT;
+  double start = 0;
+  if (node->operands.count != 2 || !region_is_binary_op(node->regions.at[0], &op) || !REDUCTIONS[op] ||
+      !match_splat(operand(node, 1), &start))
+    return OP_COUNT;
+  Bounds most = bounds_of_type(dtype_of(result(node, 0)));
+  if ((op == OP_AND || op == OP_OR) && dtype_of(result(node, 0)) != DT_BOOL) return OP_COUNT;
+  if (!most.is_whole) most = (Bounds){false, -INFINITY, INFINITY};
+  double neutral = op == OP_MIN || op == OP_AND ? most.high : most.low;
+  return start == (op == OP_ADD ? 0 : neutral) ? op : OP_COUNT;
+}
+
+/* jnp.cumsum over the last axis. */
+static bool is_running_sum(const Node *node) {
+  Ints shape = shape_of(operand(node, 0));
+  if (!shape.count || combiner_of(node) != OP_ADD || !ints_equal(shape, shape_of(result(node, 0)))) return false;
+  int64_t length = shape.at[shape.count - 1];
+  Ints window = node_ints(node, ATTR_WINDOW);
+  return ints_product(window) == length && window.at[shape.count - 1] == length &&
+         node_ints(node, ATTR_LOW).at[shape.count - 1] == length - 1 && ints_all_are(node_ints(node, ATTR_HIGH), 0) &&
+         ints_all_are(node_ints(node, ATTR_STRIDES), 1) && ints_all_are(node_ints(node, ATTR_WINDOW_DILATION), 1);
+}
+
+static bool has_huge_constant(const Node *node) {
+  FOR_EACH (value, node->operands) {
+    double number = 0;
+    bool is_narrow_float = dtype_is_float(dtype_of(value)) && dtype_of(value) != DT_F64;
+    if (is_narrow_float && match_splat(value, &number) && !(fabs(number) <= NPU_LARGEST)) return true;
+  }
+  return false;
+}
+
+bool side_has_kernel(const Node *node) {
+  DType dtype = dtype_of(result(node, 0));
+  if (!is_number_type(dtype)) return false;
+  switch (node->op) {
+    case OP_AND:
+    case OP_OR:
+    case OP_NOT: return dtype == DT_BOOL;
+    case OP_CONVERT:
+      return !dtype_is_integer(dtype) || !dtype_is_float(dtype_of(operand(node, 0))) ||
+             dtype_of(operand(node, 0)) == DT_F64;
+    case OP_REDUCE: return combiner_of(node) != OP_COUNT;
+    case OP_REDUCE_WINDOW: return is_running_sum(node);
+    case OP_SLICE: return ints_all_are(node_ints(node, ATTR_STRIDES), 1);
+    case OP_CLAMP:
+    case OP_COMPARE:
+    case OP_CONCATENATE:
+    case OP_SELECT: return true;
+    default: return op_is_view(node->op) || (BINARY_OPS[node->op] && !has_huge_constant(node));
+  }
+}
+
+Side side_begin(Emitter *emitter, const Region *region, const Bounds *of_params, Obstacles *obstacles) {
+  Arena *arena = emitter->arena;
+  const Bounds *bounds = find_bounds(arena, region, of_params);
+  QnnTensorId *tensors = NEW_ARRAY(arena, QnnTensorId, region->value_count);
+  for (int i = 0; i < region->value_count; i++) tensors[i] = NO_TENSOR;
+  return (Side){emitter, region, bounds, find_lookups(arena, region, bounds), tensors, obstacles};
+}
+
+/* ---- Tensors ---- */
+
+/* A static tensor for set_entry() to fill. */
+static QnnTensorId new_static(Emitter *e, QnnType type, Ints shape) {
+  QnnTensor tensor = {QNN_STATIC, type, shape};
+  tensor.data = blob_in_arena(e->arena, qnn_tensor_bytes(&tensor));
+  return emit_tensor(e, tensor);
+}
+
+static void set_entry(Emitter *e, QnnTensorId id, int64_t index, double number) {
+  const QnnTensor *tensor = &e->graph.tensors.at[id];
+  if (tensor->type == QNN_FLOAT16 && fabs(number) > NPU_LARGEST) number = copysign(HUGE_FILL, number);
+  tensor_set_number(tensor, tensor->data->data, index, number);
+}
+
+static QnnTensorId scalar(Emitter *e, QnnType type, int rank, double number) {
+  Dims ones = dims_filled(rank, 1);
+  QnnTensorId id = new_static(e, type, VIEW(ones));
+  set_entry(e, id, 0, number);
+  return id;
+}
+
+QnnTensorId emit_as(Emitter *e, QnnTensorId x, QnnType type, Ints shape) {
+  x = emit_reshape(e, x, shape);
+  QnnType from = tensor_type(e, x);
+  if (from == type) return x;
+  if (type != QNN_BOOL) return emit(e, "Cast", IDS(x), NO_PARAMS, type, shape);
+  return emit(e, "ElementWiseNotEqual", IDS(x, scalar(e, from, shape.count, 0)), NO_PARAMS, type, shape);
+}
+
+/* A float64 here holds an index, which the lowering clamps in that type. */
+static QnnType type_of(const Value *value) {
+  if (dtype_of(value) == DT_BOOL) return QNN_BOOL;
+  return dtype_is_integer(dtype_of(value)) || dtype_of(value) == DT_F64 ? QNN_INT32 : QNN_FLOAT16;
+}
+
+/* The NPU does little with booleans. */
+static QnnType number_type_of(const Value *value) {
+  return type_of(value) == QNN_BOOL ? QNN_INT32 : type_of(value);
+}
+
+static QnnTensorId give_up(Side *s, const Value *value, const char *reason) {
+  obstacles_add(s->obstacles, value->node, reason);
+  return emit_tensor(s->emitter, (QnnTensor){QNN_INTERNAL, type_of(value), INTS(elements_of(value))});
+}
+
+static QnnTensorId constant_as(Side *s, const Value *value, QnnType type, Ints shape) {
+  const Blob *bytes = is_number_type(dtype_of(value)) ? constant_bytes(s->emitter->arena, value) : NULL;
+  if (!bytes) return give_up(s, value, "the NPU has no such type");
+  QnnTensorId id = new_static(s->emitter, type, shape);
+  for (int64_t i = 0; i < elements_of(value); i++)
+    set_entry(s->emitter, id, i, number_at(dtype_of(value), bytes->data, i));
+  return id;
+}
+
+static QnnTensorId value_as(Side *s, const Value *value, QnnType type, Ints shape) {
+  return value->is_constant ? constant_as(s, value, type, shape)
+                            : emit_as(s->emitter, side_tensor(s, value), type, shape);
+}
+
+/* ---- Tables ---- */
+
+static bool is_identity(const Table *table, double first) {
+  for (int64_t i = 0; i < table->rows; i++) {
+    if (table->width != 1 || table->numbers[i] != first + (double)i) return false;
+  }
+  return true;
+}
+
+static QnnTensorId look_up(Side *s, const Value *value, const Value *key) {
+  Emitter *e = s->emitter;
+  Bounds range = s->bounds[key->id];
+  Table table;
+  Status status = tabulate(e->arena, s->region, value, key, range, &table);
+  if (status) {
+    arena_defer(e->arena, (void (*)(void *))status_destroy, status);
+    return give_up(s, value, status_message(status));
+  }
+  QnnTensorId rows = value_as(s, key, QNN_INT32, INTS(elements_of(key)));
+  if (type_of(value) == QNN_INT32 && is_identity(&table, range.low)) return rows;
+  if (range.low != 0)
+    rows = emit_like(e, "ElementWiseSubtract", IDS(rows, scalar(e, QNN_INT32, 1, range.low)), NO_PARAMS);
+  QnnType type = type_of(value) == QNN_INT32 ? QNN_INT32 : QNN_FLOAT16;
+  QnnTensorId entries = new_static(e, type, INTS(table.rows, table.width));
+  for (int64_t i = 0; i < table.rows * table.width; i++) {
+    double number = table.numbers[i];
+    if (isnan(number) || (type == QNN_INT32 && (number != floor(number) || fabs(number) > INT32_MAX))) {
+      return give_up(s, value,
+                     arena_printf(e->arena, "for the input %lld it gives %g, which the NPU cannot hold",
+                                  (long long)range.low + (i / table.width), number));
+    }
+    set_entry(e, entries, i, number);
+  }
+  return emit(e, "Gather", IDS(entries, rows), PARAMS(scalar_param("axis", QNN_INT32, 0)), type,
+              INTS(elements_of(key), table.width));
+}
+
+/* ---- Ops ---- */
+
+/* An operand of an elementwise op, which QNN repeats if it is one number. */
+static QnnTensorId operand_as(Side *s, const Value *value, QnnType type, Ints shape) {
+  const Value *source = strip_broadcasts(value);
+  Dims ones = dims_filled(shape.count, 1);
+  return elements_of(source) == 1 ? value_as(s, source, type, VIEW(ones)) : value_as(s, value, type, shape);
+}
+
+static QnnTensorId lower_arithmetic(Side *s, const Node *node) {
+  Emitter *e = s->emitter;
+  const Value *made = result(node, 0);
+  Dims fitted = shape_within_rank(shape_of(made), NPU_RANK);
+  Ints shape = VIEW(fitted);
+  bool is_logic = node->op == OP_AND || node->op == OP_OR || node->op == OP_NOT;
+  QnnType type = is_logic ? QNN_BOOL : number_type_of(operand(node, node->operands.count - 1));
+  QnnTensorId x[3] = {0};
+  bool has_full_operand = false;
+  FOR_EACH (value, node->operands) has_full_operand |= elements_of(strip_broadcasts(value)) > 1;
+  FOR_EACH (value, node->operands) {
+    QnnType wanted = node->op == OP_SELECT && value_index == 0 ? QNN_BOOL : type;
+    x[value_index] = (has_full_operand ? operand_as : value_as)(s, value, wanted, shape);
+  }
+  switch (node->op) {
+    case OP_NOT: return emit_like(e, "ElementWiseNot", IDS(x[0]), NO_PARAMS);
+    case OP_COMPARE:
+      return emit(e, COMPARISONS[node_int(node, ATTR_DIRECTION)], IDS(x[0], x[1]), NO_PARAMS, QNN_BOOL, shape);
+    case OP_SELECT: return emit(e, "ElementWiseSelect", IDS(x[0], x[1], x[2]), NO_PARAMS, type, shape);
+    case OP_CLAMP:
+      x[1] = emit(e, BINARY_OPS[OP_MAX], IDS(x[0], value_as(s, operand(node, 1), type, shape)), NO_PARAMS, type, shape);
+      return emit(e, BINARY_OPS[OP_MIN], IDS(x[1], x[2]), NO_PARAMS, type, shape);
+    default: return emit(e, BINARY_OPS[node->op], IDS(x[0], x[1]), NO_PARAMS, type, shape);
+  }
+}
+
+/* `shape` as what comes before `axis`, that axis, and what comes after. */
+static Dims around(Ints shape, int axis) {
+  return dims_from(INTS(ints_product(ints_range(shape, 0, axis)), shape.at[axis],
+                        ints_product(ints_range(shape, axis + 1, shape.count))));
+}
+
+/* A broadcast, a slice or a reduction, one axis after another. */
+static QnnTensorId resize(Side *s, const Node *node, QnnTensorId x, Dims sizes, Ints wanted) {
+  Emitter *e = s->emitter;
+  QnnType type = number_type_of(operand(node, 0));
+  for (int axis = 0; axis < sizes.count; axis++) {
+    int64_t size = wanted.at[axis];
+    if (sizes.at[axis] == size) continue;
+    Dims from = around(VIEW(sizes), axis);
+    sizes.at[axis] = size;
+    Dims to = around(VIEW(sizes), axis);
+    x = emit_as(e, x, type, VIEW(from));
+    if (node->op == OP_BROADCAST) {
+      x = emit(e, "Tile", IDS(x), PARAMS(list_param(e, "multiples", INTS(1, size, 1))), type, VIEW(to));
+    } else if (node->op == OP_SLICE) {
+      int64_t start = node_ints(node, ATTR_STARTS).at[axis];
+      Ints ranges = INTS(0, to.at[0], 1, start, start + size, 1, 0, to.at[2], 1);
+      x = emit(e, "StridedSlice", IDS(x), PARAMS(table_param(e, "ranges", QNN_INT32, ranges, 3)), type, VIEW(to));
+    } else {
+      Params params = PARAMS(list_param(e, "axes", INTS(1)), scalar_param("keep_dims", QNN_BOOL, true));
+      x = emit(e, REDUCTIONS[combiner_of(node)], IDS(x), params, type, VIEW(to));
+    }
+  }
+  return x;
+}
+
+static QnnTensorId lower_spread(Side *s, const Node *node, QnnTensorId x) {
+  Ints from = shape_of(operand(node, 0));
+  Ints axes = node_ints(node, ATTR_AXES);
+  Dims sizes = dims_filled(rank_of(result(node, 0)), 1);
+  Dims order = {0};
+  for (int axis = 0; axis < sizes.count; axis++) {
+    int source = ints_find(axes, axis);
+    if (source < 0) continue;
+    sizes.at[axis] = from.at[source];
+    dims_push(&order, source);
+  }
+  return resize(s, node, emit_transpose(s->emitter, x, from, VIEW(order)), sizes, shape_of(result(node, 0)));
+}
+
+static QnnTensorId lower_join(Side *s, const Node *node) {
+  int axis = (int)node_int(node, ATTR_AXIS);
+  QnnType type = number_type_of(result(node, 0));
+  QnnTensorId *parts = NEW_ARRAY(s->emitter->arena, QnnTensorId, node->operands.count);
+  FOR_EACH (value, node->operands) {
+    Dims shape = around(shape_of(value), axis);
+    parts[value_index] = value_as(s, value, type, VIEW(shape));
+  }
+  Dims shape = around(shape_of(result(node, 0)), axis);
+  return emit(s->emitter, "Concat", (Ids){node->operands.count, parts}, PARAMS(scalar_param("axis", QNN_UINT32, 1)),
+              type, VIEW(shape));
+}
+
+static QnnTensorId lower_side_op(Side *s, const Node *node) {
+  if (node->op == OP_CONCATENATE) return lower_join(s, node);
+  if (node->op != OP_CONVERT && op_is(node->op, OP_ELEMENTWISE)) return lower_arithmetic(s, node);
+  Emitter *e = s->emitter;
+  const Value *made = result(node, 0);
+  Ints from = shape_of(operand(node, 0));
+  QnnTensorId x = side_tensor(s, operand(node, 0));
+  Dims sizes = dims_from(from);
+  switch (node->op) {
+    case OP_RESHAPE: return x;
+    case OP_CONVERT:
+      return type_of(made) == type_of(operand(node, 0)) ? x : emit_as(e, x, type_of(made), tensor_shape(e, x));
+    case OP_TRANSPOSE: return emit_transpose(e, x, from, node_ints(node, ATTR_PERMUTATION));
+    case OP_BROADCAST: return lower_spread(s, node, x);
+    case OP_SLICE: return resize(s, node, x, sizes, shape_of(made));
+    case OP_REDUCE:
+      FOR_EACH (axis, node_ints(node, ATTR_AXES)) sizes.at[axis] = 1;
+      return resize(s, node, x, dims_from(from), VIEW(sizes));
+    default:
+      sizes = around(from, from.count - 1);
+      return emit_like(e, "CumulativeSum", IDS(emit_as(e, x, number_type_of(made), INTS(sizes.at[0], sizes.at[1]))),
+                       PARAMS(scalar_param("axis", QNN_UINT32, 1), scalar_param("exclusive", QNN_BOOL, false),
+                              scalar_param("reverse", QNN_BOOL, false)));
+  }
+}
+
+/* A position's table is one Gather, however long the way to the value. */
+static QnnTensorId make(Side *s, const Value *value) {
+  const Node *node = value->node;
+  if (value->is_constant) return constant_as(s, value, type_of(value), INTS(elements_of(value)));
+  Lookup lookup = s->lookups[value->id];
+  bool has_table = lookup.key && lookup.key != value && node->op != OP_RESHAPE;
+  if (has_table && (lookup.is_needed || elements_of(lookup.key) == 1)) return look_up(s, value, lookup.key);
+  if (dtype_of(value) == DT_F64 && !s->bounds[value->id].is_whole) return give_up(s, value, "the NPU has no float64");
+  if (side_has_kernel(node)) return lower_side_op(s, node);
+  return give_up(s, value, "it has no NPU kernel for these types, and no table of its results is small enough");
+}
+
+QnnTensorId side_tensor(Side *side, const Value *value) {
+  if (side->tensors[value->id] == NO_TENSOR) side->tensors[value->id] = make(side, value);
+  return side->tensors[value->id];
+}

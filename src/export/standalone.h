@@ -1,0 +1,35 @@
+/* A whole program as one QNN graph, with nothing left for a host to do. */
+#pragma once
+
+#include "compiler/plan.h"
+#include "export/bounds.h"
+
+/* A range that the user gives for an integer input, in place of the one that would be assumed. */
+typedef struct {
+  const char *input; /* JAX's name for it, or its port's */
+  int64_t low, high;
+  bool is_used; /* set once an input has that name */
+} GivenRange;
+
+typedef struct {
+  PlanRequest plan;
+  Blob *const *arguments;
+  GivenRange *ranges;
+  int range_count;
+} StandaloneRequest;
+
+/* The graph's inputs are `inputs`, and its outputs are the program's results, then one for each check. */
+typedef struct {
+  QnnGraph graph;         /* the origin of a node is the id of a node of `prepared`, or -1 for side work */
+  const Region *prepared; /* has the program's parameters and results */
+  Blob *const *frozen;    /* for each parameter */
+  const Bounds *ranges;   /* the same */
+  LIST(int) inputs;       /* the parameters that the graph reads */
+  Candidate model;        /* the part that is no side work. It has no session, and no region if there is no such part */
+} Standalone;
+
+/* Fails with a list of the ops that the NPU cannot run. */
+MUST_USE Status standalone_make(Arena *arena, const StandaloneRequest *request, Standalone *made);
+
+/* "cache[0]['k']" gives "cache_0_k". */
+const char *port_name(Arena *arena, const char *name);

@@ -1,0 +1,21 @@
+/* Finds the values that can be looked up by an integer, and computes their tables with the host's precision. */
+#pragma once
+
+#include "export/bounds.h"
+
+/* With a key of n elements, the value is n rows, each a function of its own element of the key. */
+typedef struct {
+  const Value *key; /* NULL if there is none. An integer with no other key is its own */
+  bool is_needed;   /* on the way from the key there is an op that the NPU lacks */
+} Lookup;
+
+/* By value id. */
+const Lookup *find_lookups(Arena *arena, const Region *region, const Bounds *bounds);
+
+typedef struct {
+  int64_t rows, width; /* a row for each number in the key's bounds */
+  double *numbers;
+} Table;
+
+MUST_USE Status tabulate(Arena *arena, const Region *region, const Value *value, const Value *key, Bounds of_key,
+                         Table *table);

@@ -1,0 +1,146 @@
+/* Finds each layer's error with a graph that returns them all. */
+#include <math.h>
+
+#include "export/numbers.h"
+#include "ir/rewrite.h"
+#include "passes/quantized.h"
+#include "report/survey.h"
+#include "runtime/host_call.h"
+#include "runtime/verify.h"
+
+typedef struct {
+  Survey *survey;
+  LaunchVisitor visit;
+  bool *was_visited; /* by graph */
+  const Node *node;
+  Blob *const *inputs;
+  Blob **outputs;
+  Arena scratch;
+} Tour;
+
+static Status launch_guarded(void *context) {
+  Tour *tour = context;
+  int graph = (int)node_int(tour->node, ATTR_INDEX);
+  if (!tour->was_visited[graph]) TRY(tour->visit(tour->survey, &tour->scratch, graph, tour->inputs));
+  tour->was_visited[graph] = true;
+  Blob **results = NULL;
+  TRY(host_call_once(&tour->scratch, tour->survey->plan->graphs[graph].region, tour->inputs, &results));
+  for (int i = 0; i < tour->node->results.count; i++) tour->outputs[i] = blob_retain(results[i]);
+  return OK;
+}
+
+static Status launch_on_host(void *launcher, const Node *node, Blob *const *inputs, Blob **outputs) {
+  Tour tour = *(const Tour *)launcher;
+  tour.node = node;
+  tour.inputs = inputs;
+  tour.outputs = outputs;
+  Status status = arena_guard(launch_guarded, &tour);
+  arena_clear(&tour.scratch);
+  return status;
+}
+
+Status visit_launches(Survey *survey, LaunchVisitor visit) {
+  if (!survey->plan->placed.graphs.count) return OK;
+  Arena *arena = survey->arena;
+  const Region *region = survey->plan->host_region;
+  const HostProgram *program = NULL;
+  TRY(host_compile_in(arena, region, &program));
+  Tour tour = {survey, visit, NEW_ARRAY(arena, bool, survey->plan->placed.graphs.count)};
+  HostContext context = survey->context;
+  context.launch = launch_on_host;
+  context.launcher = &tour;
+  Blob **lent = NEW_ARRAY(arena, Blob *, region->params.count);
+  Blob **results = NEW_ARRAY(arena, Blob *, region->results.count);
+  for (int i = 0; i < region->params.count; i++) lent[i] = blob_retain(survey->arguments[i]);
+  TRY(host_run(program, &context, lent, results));
+  for (int i = 0; i < region->results.count; i++) blob_release(results[i]);
+  return OK;
+}
+
+/* In a quantized graph, the values between two roundings exist only on the host. */
+static bool is_watched(const Node *node, bool is_quantized) {
+  if (is_quantized && node->op != OP_QUANTIZE) return false;
+  const Value *value = result(node, 0);
+  return !value->is_constant && !op_is_view(node->op) && dtype_is_float(dtype_of(value)) && dtype_of(value) != DT_F64;
+}
+
+/* `region` with the watched values as its results. With `follows_npu`, it takes the NPU's values for them as further
+ * parameters, and each node reads those. */
+static const Region *expose_layers(Arena *arena, const Region *region, bool follows_npu) {
+  Rewriter r = rewrite_begin(arena, region, NULL);
+  FOR_EACH (param, region->params) rewrite_replace(&r, param, build_param(&r.builder, param->type));
+  Values results = {0};
+  bool is_quantized = has_quantized_activations(region);
+  FOR_EACH (node, region->nodes) {
+    const Node *copy = rewrite_keep(&r, node);
+    if (!is_watched(node, is_quantized)) continue;
+    PUSH(arena, results, result(copy, 0));
+    if (follows_npu) rewrite_replace(&r, result(node, 0), build_param(&r.builder, result(node, 0)->type));
+  }
+  return build_end(&r.builder, results);
+}
+
+static double peak_of(const Value *value, const Blob *blob) {
+  double peak = 0;
+  for (int64_t i = 0, end = elements_of(value); i < end; i++)
+    peak = fmax(peak, fabs(number_at(dtype_of(value), blob->data, i)));
+  return peak;
+}
+
+static double error_at(Arena *arena, Values values, int index, const Run *run, Blob *const *expected) {
+  Run one = {RUN_CLEAN, .results = run->results + index};
+  return measure_error(arena, (Values){1, values.at + index}, &one, expected + index).largest;
+}
+
+/* Leaves the outcome unclean if QNN refused the graph. */
+static Status run_candidate(Arena *arena, const Candidate *candidate, Blob *const *inputs, Run *run) {
+  *run = (Run){RUN_BAD_INPUT};
+  if (candidate->refusal) return OK;
+  NpuGraph *graph = NULL;
+  TRY(npu_graph_create(arena, candidate, &graph));
+  return npu_graph_run(arena, graph, inputs, NULL, run);
+}
+
+static Status compare_layers(Survey *survey, Arena *arena, const Candidate *planned, Blob *const *inputs) {
+  const Region *exposed = expose_layers(arena, planned->region, false);
+  Values values = exposed->results;
+  if (!values.count) return OK;
+  Blob **expected = NULL;
+  TRY(host_call_once(arena, exposed, inputs, &expected));
+  FOR_EACH (value, values) survey->layers[value->node->location.layer].peak = peak_of(value, expected[value_index]);
+  Candidate *candidate = NEW(arena, Candidate);
+  *candidate = (Candidate){exposed, spelling_with(arena, planned->spelling, exact_masks())};
+  TRY(candidate_compile(arena, toolchain_for(&survey->request), candidate));
+  Run run;
+  TRY(run_candidate(arena, candidate, inputs, &run));
+  if (run.outcome != RUN_CLEAN) return OK;
+
+  const Region *following = expose_layers(arena, planned->region, true);
+  int own_count = exposed->params.count;
+  Blob **extended = NEW_ARRAY(arena, Blob *, following->params.count);
+  for (int i = 0; i < following->params.count; i++)
+    extended[i] = i < own_count ? inputs[i] : run.results[i - own_count];
+  Blob **locally_expected = NULL;
+  TRY(host_call_once(arena, following, extended, &locally_expected));
+  FOR_EACH (value, values) {
+    LayerFacts *layer = &survey->layers[value->node->location.layer];
+    layer->error = error_at(arena, values, value_index, &run, expected);
+    layer->own_error = error_at(arena, values, value_index, &run, locally_expected);
+  }
+  return OK;
+}
+
+/* Returning every layer keeps QNN from fusing them, so the error of the whole comes from the real graph. */
+static Status compare_graph(Survey *survey, Arena *scratch, int graph, Blob *const *inputs) {
+  const Candidate *planned = &survey->plan->graphs[graph];
+  Run run;
+  Blob **expected = NULL;
+  TRY(run_candidate(scratch, planned, inputs, &run));
+  TRY(host_call_once(scratch, planned->region, inputs, &expected));
+  survey->graphs[graph].error = measure_error(scratch, planned->region->results, &run, expected).largest;
+  return compare_layers(survey, scratch, planned, inputs);
+}
+
+Status survey_errors(Survey *survey) {
+  return visit_launches(survey, compare_graph);
+}

@@ -1,0 +1,232 @@
+#include "report/report.h"
+
+#include <math.h>
+
+#include "base/json.h"
+#include "base/map.h"
+#include "compiler/weights.h"
+#include "report/survey.h"
+
+/* A profile starts again when its runs move an op to the host, but not for ever. */
+enum { MOST_ATTEMPTS = 8 };
+
+typedef struct {
+  Survey survey;
+  ReportKind kind;
+  Text *json;
+  int attempts_left;
+  bool is_written;
+} Reporter;
+
+static void write_known(Text *json, const char *key, double number) {
+  if (!isfinite(number)) return;
+  if (number == floor(number) && fabs(number) < 0x1p53) {
+    json_int(json, key, (int64_t)number);
+  } else {
+    json_real(json, key, number);
+  }
+}
+
+static void write_graph(Text *json, const Candidate *graph, const GraphFacts *facts, bool is_simulator) {
+  QnnCost cost = facts->cost;
+  json_open(json, NULL, '{');
+  if (cost.cycles) {
+    json_int(json, "cycles", cost.cycles);
+    json_int(json, "cycles_low", cost.cycles_low);
+    json_int(json, "cycles_high", cost.cycles_high);
+  }
+  json_int(json, "read_bytes", cost.read_bytes);
+  json_int(json, "write_bytes", cost.write_bytes);
+  json_int(json, "spill_bytes", cost.spill_bytes);
+  json_int(json, "fill_bytes", cost.fill_bytes);
+  json_int(json, "weight_bytes", facts->weight_bytes);
+  json_int(json, "uncosted_kernels", cost.uncosted_kernels);
+  json_int(json, "multiply_adds", (int64_t)region_multiply_adds(graph->region, 1));
+  json_string(json, "spelling", choices_text(json->arena, graph->lowered.choices));
+  write_known(json, "launches", facts->launches);
+  write_known(json, is_simulator ? "simulator_microseconds" : "launch_microseconds", facts->launch_microseconds);
+  write_known(json, "measured_cycles", facts->npu_cycles);
+  write_known(json, "measured_microseconds", facts->npu_microseconds);
+  write_known(json, "error", facts->error);
+  json_bool(json, "is_out_of_range", isinf(facts->error));
+  json_close(json, '}');
+}
+
+typedef LIST(int) Positions;
+
+/* Adds the reported layers that make `value`, looking through those that are not. `positions` is by node. */
+static void find_makers(Arena *arena, const Map *positions, const Value *value, Positions *makers) {
+  if (!value->node || value->is_constant) return;
+  const int *position = map_get(positions, (uintptr_t)value->node);
+  if (!position) {
+    FOR_EACH (source, value->node->operands) find_makers(arena, positions, source, makers);
+    return;
+  }
+  FOR_EACH (known, *makers) {
+    if (known == *position) return;
+  }
+  PUSH(arena, *makers, *position);
+}
+
+static void write_layer(Text *json, Layer layer, const LayerFacts *facts, const Map *positions) {
+  const Node *node = layer.node;
+  json_open(json, NULL, '{');
+  json_string(json, "op", op_name(node->op));
+  json_string(json, "file", node->location.file);
+  json_int(json, "line", node->location.line);
+  json_string(json, "scope", node->location.scope);
+  if (node->results.count) {
+    json_string(json, "dtype", dtype_name(dtype_of(result(node, 0))));
+    json_ints(json, "shape", shape_of(result(node, 0)));
+  }
+  if (layer.graph != ON_HOST) json_int(json, "graph", layer.graph);
+  json_string(json, "reason", layer.reason);
+  Positions makers = {0};
+  FOR_EACH (value, node->operands) find_makers(json->arena, positions, value, &makers);
+  json_open(json, "inputs", '[');
+  FOR_EACH (maker, makers) json_int(json, NULL, maker);
+  json_close(json, ']');
+  json_open(json, "qnn_ops", '[');
+  FOR_EACH (name, facts->qnn_ops) json_string(json, NULL, name);
+  json_close(json, ']');
+  json_string(json, "used_dtype", facts->used_type);
+  json_string(json, "weight_dtype", facts->weight_type);
+  write_known(json, "weight_peak", facts->weight_peak);
+  if (facts->weight_bytes) {
+    json_int(json, "weight_bytes", facts->weight_bytes);
+    json_int(json, "compiled_weight_bytes", facts->compiled_weight_bytes);
+  }
+  write_known(json, "cycles", facts->cycles);
+  json_int(json, "uncosted_kernels", facts->uncosted_kernels);
+  json_bool(json, "is_fused", facts->is_fused);
+  write_known(json, "microseconds", facts->microseconds);
+  write_known(json, "measured_cycles", facts->npu_cycles);
+  write_known(json, "error", facts->error);
+  write_known(json, "own_error", facts->own_error);
+  write_known(json, "peak", facts->peak);
+  json_close(json, '}');
+}
+
+static void write_layers(Text *json, const Survey *survey) {
+  Map positions = {0};
+  int count = 0;
+  json_open(json, "layers", '[');
+  FOR_EACH (layer, survey->plan->placed.layers) {
+    if (!layer_is_reported(layer)) continue;
+    write_layer(json, layer, &survey->layers[layer_index], &positions);
+    *map_slot(json->arena, &positions, (uintptr_t)layer.node) = arena_copy(json->arena, &count, 1, sizeof count);
+    count++;
+  }
+  json_close(json, ']');
+}
+
+static void write_survey(Text *json, const char *key, const Survey *survey, Blob *const *frozen, bool is_simulator) {
+  static const char *const BACKEND_NAMES[] = {[BACKEND_HTP] = "htp", [BACKEND_GPU] = "gpu", [BACKEND_CPU] = "cpu"};
+  const Module *module = survey->request.module;
+  const Options *options = survey->request.options;
+  json_open(json, key, '{');
+  json_string(json, "name", module->name);
+  json_string(json, "backend", BACKEND_NAMES[options->backend]);
+  json_string(json, "soc", options->chip->name);
+  json_string(json, "cost_soc", options->backend == BACKEND_HTP ? chip_cost_proxy(options->chip)->name : NULL);
+  json_bool(json, "is_simulated", is_simulator);
+  write_known(json, "host_microseconds", survey->host_microseconds);
+  json_open(json, "graphs", '[');
+  for (int i = 0; i < survey->plan->placed.graphs.count; i++)
+    write_graph(json, &survey->plan->graphs[i], &survey->graphs[i], is_simulator);
+  json_close(json, ']');
+  write_layers(json, survey);
+  json_open(json, "frozen", '[');
+  for (int i = 0; frozen && i < module->main->params.count; i++) {
+    if (frozen[i]) json_string(json, NULL, argument_name(json->arena, module, i));
+  }
+  json_close(json, ']');
+  json_open(json, "changes", '[');
+  Changes changes = history_changes(json->arena, survey->request.history);
+  FOR_EACH (change, changes) json_string(json, NULL, change);
+  json_close(json, ']');
+  json_close(json, '}');
+}
+
+static const char *reason_to_keep_all(void *options, const Node *node) {
+  (void)node;
+  if (((const Options *)options)->placement == PLACEMENT_HOST) return "placement=host";
+  return "the program has too few multiply-adds to repay a launch";
+}
+
+static void begin_survey(Survey *survey, const ProgramView *view) {
+  Arena *arena = survey->arena;
+  survey->request = view->request;
+  survey->plan = view->plan;
+  if (!view->plan) {
+    Plan *on_host = NEW(arena, Plan);
+    PlacementRules rules = {false, reason_to_keep_all, (void *)view->request.options};
+    on_host->placed = place(arena, view->request.module->main, rules);
+    survey->plan = on_host;
+  }
+  const Placed *placed = &survey->plan->placed;
+  survey->host_microseconds = NAN;
+  survey->layers = NEW_ARRAY(arena, LayerFacts, placed->layers.count);
+  survey->graphs = NEW_ARRAY(arena, GraphFacts, placed->graphs.count);
+  for (int i = 0; i < placed->layers.count; i++) {
+    survey->layers[i] = (LayerFacts){.weight_peak = NAN,
+                                     .cycles = NAN,
+                                     .microseconds = NAN,
+                                     .npu_cycles = NAN,
+                                     .error = NAN,
+                                     .own_error = NAN,
+                                     .peak = NAN};
+  }
+  for (int i = 0; i < placed->graphs.count; i++) {
+    survey->graphs[i] = (GraphFacts){
+        .launches = NAN, .launch_microseconds = NAN, .npu_cycles = NAN, .npu_microseconds = NAN, .error = NAN};
+  }
+}
+
+static Status survey_and_write(void *context, const ProgramView *view) {
+  Reporter *reporter = context;
+  Survey *survey = &reporter->survey;
+  begin_survey(survey, view);
+  QnnLibraryInfo library = {0};
+  if (survey->plan->placed.graphs.count) TRY(qnn_library_probe(view->request.options->backend, &library));
+  if (reporter->kind == REPORT_PROFILE) {
+    TRY(survey_times(survey));
+    if (survey->plan->ban_count != view->request.history->ban_count && --reporter->attempts_left) return OK;
+    if (library.chip) TRY(survey_npu_times(survey));
+  }
+  if (reporter->kind == REPORT_COMPARE) TRY(survey_errors(survey));
+  TRY(survey_costs(survey));
+  write_survey(reporter->json, NULL, survey, view->frozen, library.is_simulator);
+  reporter->is_written = true;
+  return OK;
+}
+
+Status report_write(Text *json, Program *program, ReportKind kind, HostContext context, Blob *const *arguments) {
+  Reporter reporter = {{json->arena, program, .context = context, .arguments = arguments}, kind, json, MOST_ATTEMPTS};
+  while (!reporter.is_written) TRY(program_visit(program, arguments, context.cancelled, survey_and_write, &reporter));
+  return OK;
+}
+
+Status report_write_export(Text *json, PlanRequest request, const Standalone *standalone, QnnCost cost) {
+  Arena *arena = json->arena;
+  Candidate model = standalone->model;
+  if (!model.region) return status_error(STATUS_INVALID, "the function has no layer of floats to report on");
+  model.cost = cost;
+  Plan plan = {.graphs = &model};
+  PUSH(arena, plan.placed.graphs, model.region);
+  int64_t *positions = NEW_ARRAY(arena, int64_t, standalone->prepared->nodes.count);
+  int count = 0;
+  FOR_EACH (node, standalone->prepared->nodes) {
+    Layer layer = {node, 0};
+    PUSH(arena, plan.placed.layers, layer);
+    positions[node->id] = layer_is_reported(layer) ? count++ : -1;
+  }
+  Survey survey = {arena};
+  begin_survey(&survey, &(ProgramView){request, &plan});
+  TRY(survey_costs(&survey));
+  write_survey(json, "report", &survey, standalone->frozen, false);
+  json_open(json, "node_layers", '[');
+  FOR_EACH (node, standalone->graph.nodes) json_int(json, NULL, node.origin < 0 ? -1 : positions[node.origin]);
+  json_close(json, ']');
+  return OK;
+}

@@ -1,0 +1,17 @@
+/* What runs where, at what cost and with what error, as JSON for jax_qnn.explain(), profile() and compare(). */
+#pragma once
+
+#include "base/text.h"
+#include "export/standalone.h"
+#include "runtime/program.h"
+
+typedef enum { REPORT_EXPLAIN, REPORT_PROFILE, REPORT_COMPARE } ReportKind;
+
+/* It only reads `arguments`. All kinds but the first run the program, in `context`, which has no `launch`. Call it
+ * inside an arena guard. */
+MUST_USE Status report_write(Text *json, Program *program, ReportKind kind, HostContext context,
+                             Blob *const *arguments);
+
+/* Adds the members "report", of an exported graph, and "node_layers": for each QNN node, its position in the report's
+ * layers, or -1 for side work. */
+MUST_USE Status report_write_export(Text *json, PlanRequest request, const Standalone *standalone, QnnCost cost);

@@ -1,0 +1,100 @@
+#include "model.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/files.h"
+#include "base/os.h"
+#include "qnn/fixed_point.h"
+#include "sha256.h"
+#include "whole_file.h"
+
+static QnnPort *add_ports(Arena *arena, QnnPort *next, Ports ports, uint32_t role) {
+  static const uint32_t ABI_TYPES[] = {
+      [QNN_FLOAT32] = ABI_FLOAT32, [QNN_FLOAT16] = ABI_FLOAT16, [QNN_INT32] = ABI_INT32, [QNN_BOOL] = ABI_BOOL};
+  FOR_EACH (port, ports) {
+    AbiTensor described = {.type = port.stored.encoding.count ? 0 : ABI_TYPES[port.stored.type]};
+    qnn_describe_fixed_point(arena, &port.stored, &described);
+    *next = (QnnPort){.id = port.id,
+                      .role = role,
+                      .type = described.type,
+                      .size = (uint32_t)qnn_tensor_bytes(&port.stored),
+                      .rank = (uint32_t)port.tensor.shape.count};
+    FOR_EACH (extent, port.tensor.shape) next->shape[extent_index] = (uint32_t)extent;
+    next++;
+  }
+  return next;
+}
+
+/* QNN loads a binary with damaged weights, and gives wrong numbers. */
+static Status check_contents(const char *bytes, size_t size, const Manifest *manifest) {
+  if ((double)size != manifest->bytes)
+    return status_error(STATUS_DATA_LOSS, "it has %.0f bytes, and its manifest says %.0f", (double)size,
+                        manifest->bytes);
+  if (!strcmp(sha256_of(bytes, size).hex, manifest->sha256)) return OK;
+  return status_error(STATUS_DATA_LOSS, "its SHA-256 checksum is not the manifest's");
+}
+
+Status model_read(Arena *arena, const char *path, const Manifest *manifest, const Function *function, Blob **binary) {
+  QnnBinaryHeader header = {QNN_BINARY_MAGIC, (uint32_t)function->inputs.count,
+                            (uint32_t)(function->outputs.count + function->checks.count)};
+  size_t offset = qnn_context_offset(&header);
+  size_t size = 0;
+  TRY(file_read_whole(arena, path, offset, binary, &size));
+  char *bytes = (*binary)->data;
+  TRY(status_context(check_contents(bytes + offset, size, manifest),
+                     "%s is damaged, or from another export than its manifest", path));
+  header.context_size = size;
+  (void)snprintf(header.graph_name, sizeof header.graph_name, "%s", function->name);
+  memset(bytes, 0, offset);
+  memcpy(bytes, &header, sizeof header);
+  QnnPort *outputs = add_ports(arena, (QnnPort *)(bytes + sizeof header), function->inputs, ABI_TENSOR_INPUT);
+  add_ports(arena, add_ports(arena, outputs, function->outputs, ABI_TENSOR_OUTPUT), function->checks,
+            ABI_TENSOR_OUTPUT);
+  return OK;
+}
+
+Status model_find_libraries(Arena *arena) {
+  const char *own = path_of_own_folder(arena);
+  if (!own) return OK;
+  Strings folders = {0};
+  PUSH(arena, folders, own);
+  PUSH(arena, folders, arena_printf(arena, "%s/../Lib/site-packages/onnxruntime_qnn/libs/amd64", own));
+  const char *lib = arena_printf(arena, "%s/../lib", own);
+  FolderEntries pythons = folder_list(arena, lib);
+  FOR_EACH (python, pythons)
+    PUSH(arena, folders, arena_printf(arena, "%s/%s/site-packages/onnxruntime_qnn", lib, python.name));
+  FOR_EACH (folder, folders) {
+    if (path_exists(arena_printf(arena, "%s/" OS_LIBRARY_NAME("QnnHtp"), folder)))
+      return options_set_fallback_library_dir(folder);
+  }
+  return OK;
+}
+
+/* "v2.51.0.260101" gives 2051. */
+static long release_of(const char *version) {
+  char *end = NULL;
+  long major = strtol(version + strcspn(version, "0123456789"), &end, 10);
+  long minor = *end == '.' ? strtol(end + 1, NULL, 10) : 0;
+  return (MIN(major, 999) * 1000) + MIN(minor, 999);
+}
+
+Status model_check_machine(const Manifest *manifest, const Chip *chip, const char *qairt_version) {
+  if (chip->arch != manifest->hexagon) {
+    return status_error(
+        STATUS_PRECONDITION,
+        "the binary is for another chip: %s, with Hexagon v%d. This is %s, with v%d. Export it again with soc=\"%s\".",
+        manifest->soc, manifest->hexagon, chip->name, chip->arch, chip->name);
+  }
+  if (chip->vtcm_mb && chip->vtcm_mb < manifest->vtcm_mb) {
+    return status_error(STATUS_PRECONDITION,
+                        "the binary is for another chip: %s, with %d MB of VTCM. This is %s, with %d MB. Export it "
+                        "again with soc=\"%s\".",
+                        manifest->soc, manifest->vtcm_mb, chip->name, chip->vtcm_mb, chip->name);
+  }
+  if (release_of(manifest->qairt_version) <= release_of(qairt_version)) return OK;
+  return status_error(STATUS_PRECONDITION,
+                      "the binary was made by a newer QAIRT, %s, than these libraries, which are %s. Update them, or "
+                      "export with library_dir= set to an SDK as old.",
+                      manifest->qairt_version, qairt_version);
+}

@@ -1,0 +1,16 @@
+/* An exported binary: checked against its manifest and against this machine, and then loaded. */
+#pragma once
+
+#include "manifest.h"
+#include "qnn/session.h"
+
+/* Reads the file into the form that qnn_session_load() takes, for one of its functions. */
+MUST_USE Status model_read(Arena *arena, const char *path, const Manifest *manifest, const Function *function,
+                           Blob **binary);
+
+/* Looks for QNN's libraries beside this program, and in the Python environment that it was installed into. An option
+ * or QNN_SDK_ROOT comes before both. */
+MUST_USE Status model_find_libraries(Arena *arena);
+
+/* `chip` is this machine's. */
+MUST_USE Status model_check_machine(const Manifest *manifest, const Chip *chip, const char *qairt_version);

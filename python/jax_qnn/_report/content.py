@@ -65,7 +65,7 @@ def summary(report: "Report") -> Iterator[str]:
     if report.cycles is not None:
         proxy = "" if report.cost_soc == report.soc else f", a proxy standing in for {report.soc}"
         time = duration(report.cycles / CYCLES_PER_MICROSECOND)
-        yield f"{report.cycles:,} cycles, {time}: an estimate by Qualcomm's cost model of {report.cost_soc}{proxy}"
+        yield f"{report.cycles:,} cycles: an estimate by Qualcomm's cost model of {report.cost_soc}{proxy} ({time})"
     elif graphs:
         yield "No estimate of cycles: there is no cost model for this target"
     if (on_npu := _total(graphs, "measured_microseconds")) is not None:

@@ -1,0 +1,119 @@
+"""Who makes and who reads each variable of a flat jaxpr, and the values of its constants."""
+
+import collections
+import contextlib
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+from jax.extend import core
+
+from jax_qnn._internals.backends import PLATFORM
+from jax_qnn._quantize.flatten import apply, is_float
+
+Var = Any  # a variable of the jaxpr or, where it is read, a literal
+Eqn = Any  # JAX does not declare the shapes and types of its variables
+
+# These keep every element of their one operand.
+VIEWS = frozenset(
+    {"reshape", "transpose", "broadcast_in_dim", "squeeze", "convert_element_type", "copy", "copy_p", "stop_gradient"}
+    | {"name", "sharding_constraint", "device_put"}
+)
+
+# Weights mostly reach their product through these, which JAX would compile one by one.
+_IN_NUMPY: dict[str, Callable[[Any, Eqn], Any]] = {
+    "transpose": lambda x, eqn: x.transpose(eqn.params["permutation"]),
+    "squeeze": lambda x, eqn: x.squeeze(eqn.params["dimensions"]),
+    "convert_element_type": lambda x, eqn: x.astype(eqn.params["new_dtype"]),
+    "slice": lambda x, eqn: x[
+        tuple(
+            map(slice, eqn.params["start_indices"], eqn.params["limit_indices"], eqn.params["strides"] or [1] * x.ndim)
+        )
+    ],
+}
+
+
+def off_the_npu() -> Any:
+    """Where the NPU is JAX's default device, moves work to the CPU, since a reference must not be rounded."""
+    default = jax.config.jax_default_device
+    if (getattr(default, "platform", default) or jax.default_backend()) == PLATFORM:
+        with contextlib.suppress(RuntimeError):
+            return jax.default_device(jax.devices("cpu")[0])
+    return contextlib.nullcontext()
+
+
+def kind(eqn: Eqn | None) -> str:
+    return eqn.primitive.name if eqn else ""
+
+
+def is_view(eqn: Eqn | None) -> bool:
+    return (
+        eqn is not None
+        and kind(eqn) in VIEWS
+        and len(eqn.invars) == 1
+        and is_float(eqn.invars[0])
+        and is_float(eqn.outvars[0])
+    )
+
+
+class Dataflow:
+    def __init__(self, closed: Any) -> None:
+        self.jaxpr = closed.jaxpr
+        self.constants = dict(zip(self.jaxpr.constvars, closed.consts, strict=True))
+        self.results = {var for var in self.jaxpr.outvars if not isinstance(var, core.Literal)}
+        self.position = {eqn: i for i, eqn in enumerate(self.jaxpr.eqns)}
+        self._makers: dict[Var, Eqn] = {}
+        self._readers: dict[Var, list[Eqn]] = collections.defaultdict(list)
+        self._varying = set(self.jaxpr.invars)
+        for eqn in self.jaxpr.eqns:
+            operands = self.varying(eqn)
+            for var in operands:
+                self._readers[var].append(eqn)
+            self._makers.update(dict.fromkeys(eqn.outvars, eqn))
+            if operands or eqn.effects:
+                self._varying.update(eqn.outvars)
+
+    def is_constant(self, var: Var) -> bool:
+        return isinstance(var, core.Literal) or var not in self._varying
+
+    def varying(self, eqn: Eqn) -> list[Var]:
+        """The operands that are not constant, each once."""
+        return list(dict.fromkeys(var for var in eqn.invars if not self.is_constant(var)))
+
+    def maker(self, var: Var) -> Eqn | None:
+        return None if isinstance(var, core.Literal) else self._makers.get(var)
+
+    def readers(self, var: Var) -> list[Eqn]:
+        return self._readers[var]
+
+    def only_reader(self, var: Var) -> Eqn | None:
+        readers = self._readers[var]
+        return readers[0] if len(readers) == 1 and var not in self.results else None
+
+    def before_views(self, var: Var) -> Var:
+        while (eqn := self.maker(var)) and is_view(eqn):
+            var = eqn.invars[0]
+        return var
+
+    def distinct_elements(self, var: Var) -> int:
+        """How many elements `var` has, not counting those that a broadcast repeats."""
+        return int(self.before_views(var).aval.size)
+
+    def evaluate(self, var: Var) -> np.ndarray[Any, Any]:
+        """The value of a constant."""
+        eqn = self.maker(var)
+        if eqn is None:
+            return np.asarray(var.val if isinstance(var, core.Literal) else self.constants[var], var.aval.dtype)
+        if kind(eqn) in _IN_NUMPY and is_float(eqn.invars[0]) and is_float(var):
+            return np.asarray(_IN_NUMPY[kind(eqn)](self.evaluate(eqn.invars[0]), eqn))
+        with jax.ensure_compile_time_eval(), off_the_npu():
+            return np.asarray(self._compute(var, {}))
+
+    def _compute(self, var: Var, known: dict[Var, Any]) -> Any:
+        eqn = self.maker(var)
+        if eqn is None:
+            return var.val if isinstance(var, core.Literal) else self.constants[var]
+        if var not in known:
+            known.update(zip(eqn.outvars, apply(eqn, [self._compute(each, known) for each in eqn.invars]), strict=True))
+        return known[var]

@@ -1,0 +1,92 @@
+"""Reads and checks calibration samples, one at a time."""
+
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+Arguments = tuple[Any, ...]
+
+
+def _as_arrays(index: int, sample: Any) -> Arguments:
+    def convert(path: Any, leaf: Any) -> Any:
+        if isinstance(leaf, jax.Array) and jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key):
+            return leaf
+        array = np.asarray(leaf)
+        where = f"calibration sample {index}: {_argument_name(path)}"
+        if not (jnp.issubdtype(array.dtype, jnp.number) or array.dtype == bool):
+            raise TypeError(f"{where} is a {type(leaf).__name__}, not an array of numbers")
+        if not array.size:
+            raise ValueError(f"{where} is empty: it has shape {array.shape}")
+        if jnp.issubdtype(array.dtype, jnp.inexact) and np.isnan(array).any():
+            raise ValueError(f"{where} holds NaN at index {tuple(map(int, np.argwhere(np.isnan(array))[0]))}")
+        return array.astype(jax.dtypes.canonicalize_dtype(array.dtype), copy=False)
+
+    arguments: Arguments = jax.tree_util.tree_map_with_path(convert, sample if type(sample) is tuple else (sample,))
+    return arguments
+
+
+def _argument_name(path: Any) -> str:
+    return f"argument {path[0].idx}{jax.tree_util.keystr(path[1:])}"
+
+
+def _like_first(index: int, arguments: Arguments, first: Arguments) -> Arguments:
+    structures: list[object] = [jax.tree.structure(each) for each in (arguments, first)]
+    if structures[0] != structures[1]:
+        raise ValueError(f"calibration sample {index} is {_describe(arguments)}, but sample 0 is {_describe(first)}")
+
+    def check(path: Any, leaf: Any, model: Any) -> Any:
+        where = f"calibration sample {index}: {_argument_name(path)}"
+        if leaf.shape != model.shape:
+            raise ValueError(f"{where} has shape {leaf.shape}, but in sample 0 it has shape {model.shape}")
+        if jnp.issubdtype(leaf.dtype, jnp.inexact) and not jnp.issubdtype(model.dtype, jnp.inexact):
+            raise TypeError(f"{where} has type {leaf.dtype}, but in sample 0 it has type {model.dtype}")
+        return leaf if leaf.dtype == model.dtype else leaf.astype(model.dtype)
+
+    checked: Arguments = jax.tree_util.tree_map_with_path(check, arguments, first)
+    return checked
+
+
+def _describe(arguments: Arguments) -> str:
+    return str(jax.tree.map(lambda x: f"{x.dtype}{list(x.shape)}", arguments)).replace("'", "")
+
+
+def _misfit(f: Callable[..., Any], arguments: Arguments) -> Exception | None:
+    try:
+        jax.eval_shape(f, *arguments)
+    except Exception as error:
+        return error
+    return None
+
+
+class Samples:
+    """The samples of `data` as tuples of arguments for `f`. They can be read once."""
+
+    def __init__(self, f: Callable[..., Any], data: Any) -> None:
+        if isinstance(data, Mapping) or not isinstance(data, Iterable) or getattr(data, "ndim", 1) == 0:
+            raise TypeError(
+                f"calibration must be an array, a list or a generator of samples, not a {type(data).__name__}"
+            )
+        self.count = len(data) if isinstance(data, Sized) else None
+        stream = iter(np.asarray(data) if isinstance(data, jax.Array) else data)
+        head = list(itertools.islice(stream, 1))
+        if not head:
+            raise ValueError("the calibration data is empty: there is no sample 0. Give 128 to 512 typical inputs")
+        self.first = _as_arrays(0, head[0])
+        if error := _misfit(f, self.first):
+            # The rows of one array may lack the batch axis that the function takes.
+            is_array = isinstance(data, (np.ndarray, jax.Array))
+            if not is_array or _misfit(f, (self.first[0][None],)):
+                raise ValueError(
+                    f"calibration sample 0, {_describe(self.first)}, does not fit the function: {error}"
+                ) from error
+            self.first, stream = (self.first[0][None],), (row[None] for row in stream)
+        self._rest = stream
+
+    def __iter__(self) -> Iterator[Arguments]:
+        yield self.first
+        for index, sample in enumerate(self._rest, 1):
+            yield _like_first(index, _as_arrays(index, sample), self.first)

@@ -30,8 +30,8 @@ worst input, and `error` is the root mean square over all, relative to the resul
 PERPLEXITY_LEGEND = f"""\
 DistilGPT-2's perplexity on {PERPLEXITY_WINDOWS * gpt2.CONTEXT:,} tokens, with quantization simulated on XLA:CPU."""
 DECODE_LEGEND = """\
-One decode step on the simulator. `share` is of the float step's cycles. `cosine` is that of the logits with those of the
-same quantized function on XLA:CPU, and `top` says whether the two pick the same token."""
+One decode step on the simulator. `share` is of the float step's cycles. `cosine` is that of the logits with those of
+the same function on XLA:CPU, and `top` says whether the two pick the same token."""
 
 
 def sentence_embedding(hidden: np.ndarray, _ids: np.ndarray, mask: np.ndarray) -> np.ndarray:
@@ -39,7 +39,11 @@ def sentence_embedding(hidden: np.ndarray, _ids: np.ndarray, mask: np.ndarray) -
 
 
 def encoder_row(
-    meter: Meter, f: Callable[..., PyTree], tests: Sequence[Sample], wanted: list[np.ndarray], pool: Callable[..., PyTree]
+    meter: Meter,
+    f: Callable[..., PyTree],
+    tests: Sequence[Sample],
+    wanted: list[np.ndarray],
+    pool: Callable[..., PyTree],
 ) -> dict[str, object]:
     got = []
     for sample in tests:  # the first call also tunes and verifies
@@ -138,7 +142,12 @@ def measure_decode(meter: Meter, args: argparse.Namespace) -> None:
             print_row(f"{name} {scheme}", row, DECODE_LEGEND if scheme == "float" else None)
 
 
-PARTS = {"resnet18": measure_resnet, "minilm": measure_minilm, "perplexity": measure_perplexity, "decode": measure_decode}
+PARTS = {
+    "resnet18": measure_resnet,
+    "minilm": measure_minilm,
+    "perplexity": measure_perplexity,
+    "decode": measure_decode,
+}
 
 
 def main() -> None:

@@ -57,5 +57,5 @@ def padded_ids(repo: str, texts: list[str], tokens: int) -> list[tuple[np.ndarra
 
 def token_windows(repo: str, count: int, tokens: int) -> np.ndarray:
     """Return [count, 1, tokens] of running text, from the story on."""
-    ids = load_tokenizer(repo).encode("\n".join([STORY, *paragraphs()[1::2][:count * 4]])).ids
+    ids = load_tokenizer(repo).encode("\n".join([STORY, *paragraphs()[1::2][: count * 4]])).ids
     return np.array(ids[: count * tokens], np.int32).reshape(count, 1, tokens)

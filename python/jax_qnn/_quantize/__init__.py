@@ -16,7 +16,7 @@ from jax_qnn._quantize.calibration import Calibration
 from jax_qnn._quantize.chips import schemes_for
 from jax_qnn._quantize.mixed import Schemes, overridden, raise_until
 from jax_qnn._quantize.model import Changes, Model
-from jax_qnn._quantize.observe import Leaves, calibrate
+from jax_qnn._quantize.observe import Leaves, calibrate, probe
 from jax_qnn._quantize.ranges import METHODS
 from jax_qnn._quantize.samples import Samples
 from jax_qnn._quantize.schemes import SCHEMES, scheme_name
@@ -69,7 +69,9 @@ class Quantized:
         if key not in self._prepared:
             model = model or self._trace(args, kwargs)
             self.layers = self._schemes(model)
-            self._prepared[key] = model, model.quantized(self.layers, self.calibration)
+            probes = not self.calibration.features and any(SCHEMES[name].block for name in self.layers.values())
+            calibration = probe(model) if probes and not self._widens else self.calibration
+            self._prepared[key] = model, model.quantized(self.layers, calibration)
         return self._prepared[key]
 
     def _run(self, /, *args: Any, **kwargs: Any) -> Any:

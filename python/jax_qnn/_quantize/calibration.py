@@ -5,7 +5,7 @@ import json
 import math
 import os
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -13,6 +13,11 @@ FORMAT = "jax-qnn calibration"
 VERSION = 1
 
 Range = tuple[float, float]
+
+
+class Features(NamedTuple):
+    mean: np.ndarray[Any, np.dtype[np.float32]]
+    deviation: np.ndarray[Any, np.dtype[np.float32]]
 
 
 def _section(name: str, entries: dict[str, Any]) -> str:
@@ -43,8 +48,8 @@ class Calibration:
     samples: int = 0
     ranges: dict[str, dict[int, Range]] = dataclasses.field(default_factory=dict)
     """For each tensor, the range to hold in 8 bits and in 16."""
-    means: dict[str, list[float]] = dataclasses.field(default_factory=dict)
-    """For each layer with weights, the mean of each feature of its input."""
+    features: dict[str, dict[str, list[float]]] = dataclasses.field(default_factory=dict)
+    """For each layer with weights, the "mean" and the "deviation" of each feature of its input."""
     raised: dict[str, dict[str, str]] = dataclasses.field(default_factory=dict)
     """For a scheme, the layers that `max_error` gave a finer one."""
 
@@ -59,14 +64,15 @@ class Calibration:
             )
         return self.ranges[tensor][bits]
 
-    def mean_of(self, layer: str) -> np.ndarray[Any, np.dtype[np.float32]] | None:
-        return np.array(self.means[layer], np.float32) if layer in self.means else None
+    def features_of(self, layer: str) -> Features | None:
+        found = self.features.get(layer)
+        return Features(*(np.array(found[name], np.float32) for name in Features._fields)) if found else None
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes it as JSON. An earlier file stays whole if that fails."""
         header = {"format": FORMAT, "version": VERSION, "method": self.method, "samples": self.samples}
         parts = [f"  {json.dumps(key)}: {json.dumps(value)}" for key, value in header.items()]
-        parts += [_section("ranges", self.ranges), _section("raised", self.raised), _section("means", self.means)]
+        parts += [_section("ranges", self.ranges), _section("raised", self.raised), _section("features", self.features)]
         partial = Path(f"{os.fspath(path)}.{os.getpid()}.partial")
         try:
             partial.write_text("{\n" + ",\n".join(parts) + "\n}\n", encoding="utf-8")
@@ -86,7 +92,10 @@ class Calibration:
                 str(fields["method"]),
                 int(fields["samples"]),
                 {name: {bits: _range(each[str(bits)]) for bits in (8, 16)} for name, each in fields["ranges"].items()},
-                {name: _finite(mean) for name, mean in fields["means"].items()},
+                {
+                    name: {key: _finite(each[key]) for key in Features._fields}
+                    for name, each in fields["features"].items()
+                },
                 {scheme: dict(layers) for scheme, layers in fields["raised"].items()},
             )
         except (ValueError, KeyError, TypeError, AttributeError) as error:

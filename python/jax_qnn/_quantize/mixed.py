@@ -66,7 +66,7 @@ class _Trials:
     def _weights_of(self, layer: Layer, scheme: str) -> tuple[Any, Any]:
         key = layer, SCHEMES[scheme].weight_bits, SCHEMES[scheme].block
         if key not in self._weights:
-            rounded = self._model.rounded_weights(layer, scheme)
+            rounded = self._model.rounded_weights(layer, scheme, self._calibration)
             lost = self._model.correction(layer, scheme if rounded else "w8", self._calibration)
             correction = np.float32(0) if lost is None else lost * bool(rounded)  # the same shape for every scheme
             self._weights[key] = jax.device_put(

@@ -1,6 +1,7 @@
 """A function at one set of shapes, with the places where it can be rounded."""
 
 import dataclasses
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -11,12 +12,12 @@ from jax import Array, lax
 from jax.extend import core
 
 from jax_qnn._internals.backends import PLATFORM
-from jax_qnn._quantize.calibration import Calibration
+from jax_qnn._quantize.calibration import Calibration, Features
 from jax_qnn._quantize.dataflow import Dataflow, Eqn, Var, is_view, kind
 from jax_qnn._quantize.flatten import PRODUCTS, apply, at_source_of, flatten, has_products
 from jax_qnn._quantize.layers import Layer, find_layers
 from jax_qnn._quantize.schemes import SCHEMES, Grid, grid_covering
-from jax_qnn._quantize.weights import Floats, RoundedWeights, bias_correction, round_weights
+from jax_qnn._quantize.weights import Floats, RoundedWeights, bias_correction, feature_axes, round_weights
 
 _SELECTIONS = frozenset({"slice", "split", "dynamic_slice", "rev", "unstack"})
 # The only 16-bit encodings that the NPU's kernels for these ops give.
@@ -133,7 +134,15 @@ class Model:
             raise ValueError(f"the weights of {layer.name} hold NaN or inf")
         return weights
 
-    def rounded_weights(self, layer: Layer, scheme_name: str) -> RoundedWeights | None:
+    def _features(self, layer: Layer, calibration: Calibration) -> Features | None:
+        features, axes = calibration.features_of(layer.name), feature_axes(layer)
+        if features is None or axes is None:
+            return None
+        if any(each.size != math.prod(layer.inputs[0].aval.shape[axis] for axis in axes) for each in features):
+            raise ValueError(f"the calibration was made for another function: {layer.name} has other sizes")
+        return features
+
+    def rounded_weights(self, layer: Layer, scheme_name: str, calibration: Calibration) -> RoundedWeights | None:
         scheme = SCHEMES[scheme_name]
         if layer.weights is None or not scheme.weight_bits:
             return None
@@ -142,24 +151,29 @@ class Model:
         source = id(var) if isinstance(var, core.Literal) else var  # the steps of an unrolled loop share their weights
         key = source, layer.weights, eqn.params["dimension_numbers"], scheme.weight_bits, scheme.block
         if key not in self._rounded_weights:
-            self._rounded_weights[key] = round_weights(layer, self.float_weights(layer), scheme)
+            features = self._features(layer, calibration)
+            self._rounded_weights[key] = round_weights(layer, self.float_weights(layer), scheme, features)
         return self._rounded_weights[key]
 
     def correction(self, layer: Layer, scheme_name: str, calibration: Calibration) -> Floats | None:
-        rounded, mean = self.rounded_weights(layer, scheme_name), calibration.mean_of(layer.name)
-        if rounded is None or mean is None:
+        rounded, features = self.rounded_weights(layer, scheme_name, calibration), self._features(layer, calibration)
+        if rounded is None or features is None:
             return None
-        try:
-            return bias_correction(layer, self.float_weights(layer) - rounded.values(), mean)
-        except ValueError:
-            raise ValueError(f"the calibration was made for another function: {layer.name} has other sizes") from None
+        return bias_correction(layer, self.float_weights(layer) - rounded.values(), features.mean)
 
     def quantized(self, schemes: Mapping[str, str], calibration: Calibration) -> Changes:
         grids = self.grids(schemes, calibration)
-        weights = {layer: self.rounded_weights(layer, schemes[layer.name]) for layer in self.layers}
+        weights = {layer: self.rounded_weights(layer, schemes[layer.name], calibration) for layer in self.layers}
         corrections = {layer: self.correction(layer, schemes[layer.name], calibration) for layer in self.layers}
+
+        def activation(point: Point, x: Any) -> Any:
+            if point in grids:
+                return round_to(x, *grids[point])
+            rounded = weights[point.layer]
+            return rounded.adapted_input(point.layer, x) if rounded and not point.is_output else x
+
         return Changes(
-            lambda point, x: round_to(x, *grids[point]) if point in grids else x,
+            activation,
             lambda layer, w: rounded.traced(w.dtype) if (rounded := weights[layer]) else w,
             lambda layer, y: y if (lost := corrections[layer]) is None else y + lost.astype(y.dtype),
         )

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from jax import Array, lax
 
+from jax_qnn._quantize.calibration import Features
 from jax_qnn._quantize.dataflow import kind
 from jax_qnn._quantize.layers import Layer, channel_axes
 from jax_qnn._quantize.schemes import Scheme
@@ -16,6 +17,10 @@ Floats = np.ndarray[Any, np.dtype[np.float32]]
 # At 4 bits it pays to clip the largest weights, for finer steps among the rest.
 _CHANNEL_CLIPS = np.linspace(1, 0.4, 13, dtype=np.float32)
 _BLOCK_CLIPS = np.linspace(1.05, 0.8, 6, dtype=np.float32)
+# The bias is corrected for a feature's mean, but other inputs than the samples have other means.
+_UNCORRECTED_MEAN = 0.5
+_LEAST_SIZE = 0.3
+_GAIN_EXPONENT, _LARGEST_GAIN = 0.4, 8
 _CHUNK = 1 << 17  # weights at a time, to stay in the cache
 
 
@@ -26,59 +31,92 @@ class RoundedWeights:
     scales: Floats
     """These broadcast against `levels`."""
     shape: tuple[int, ...]
+    gains: Floats | None = None
+    """What the weights of each input feature were multiplied by, and so what the input must be divided by."""
 
     def values(self) -> Floats:
+        """The weights that the layer as a whole applies."""
         floats: Floats = (self.levels * self.scales).reshape(self.shape)
-        return floats
+        return floats if self.gains is None else floats / self.gains
 
     def traced(self, dtype: Any) -> Array:
-        """The same as JAX operations, so that the program holds the integers."""
+        """Levels times scales as JAX operations, so that the program holds the integers."""
         scales = lax.broadcast_in_dim(self.scales, self.levels.shape, tuple(range(self.levels.ndim)))
         levels = lax.reshape(self.levels[None], self.levels.shape)  # JAX would convert an array at once
         floats = lax.convert_element_type(levels, np.float32) * scales
         return lax.convert_element_type(floats.reshape(self.shape), dtype)
+
+    def adapted_input(self, layer: Layer, x: Array) -> Array:
+        if self.gains is None:
+            return x
+        factors = (1 / self.gains.reshape(-1)).astype(x.dtype)
+        return x * lax.broadcast_in_dim(factors, x.shape, feature_axes(layer) or ())
 
 
 def _contracted_axes(layer: Layer, side: int) -> list[int]:
     return list(layer.eqns[0].params["dimension_numbers"][0][side])
 
 
-def _best_scales(runs: Floats, lowest: int, highest: int, clips: Floats) -> Floats:
-    """For each row, the scale with the least squared error."""
+def _best_scales(runs: Floats, importance: Floats, lowest: int, highest: int, clips: Floats) -> Floats:
+    """For each row, the scale with the least squared error, weighted by `importance`."""
     widest = np.maximum(runs.max(1, keepdims=True) / highest, runs.min(1, keepdims=True) / lowest)
     widest = np.where(widest > 1e-30, widest, 1)
     if len(clips) == 1:
         return widest
-    errors = []
+    errors, unclipped = [], runs / widest
     for clip in clips:
-        exact = runs / (widest * clip)
+        exact = unclipped * (1 / clip)
         exact -= np.clip(np.rint(exact), lowest, highest)
-        errors.append(np.einsum("ij,ij->i", exact, exact) * clip**2)
+        errors.append(np.einsum("ij,ij,ij->i", exact, exact, importance) * clip**2)
     best: Floats = widest * clips[np.argmin(errors, axis=0)][:, None]
     return best
 
 
-def round_weights(layer: Layer, weights: Floats, scheme: Scheme) -> RoundedWeights:
+def _feature_sizes(layer: Layer, shape: tuple[int, ...], features: Features | None) -> Floats:
+    """How much an error in each weight counts, as a factor near 1 that broadcasts against the weights."""
+    assert layer.weights is not None
+    axes = _contracted_axes(layer, layer.weights) if features and layer.kind == "dense" else []
+    if features is None or len(axes) != 1:
+        return np.ones((1,) * len(shape), np.float32)
+    sizes = np.hypot(features.deviation, features.mean * _UNCORRECTED_MEAN)
+    typical = max(float(np.median(sizes)), float(sizes.max()) * 1e-3, 1e-30)
+    relative: Floats = np.maximum(sizes / typical, _LEAST_SIZE).astype(np.float32)
+    return relative.reshape([-1 if axis in axes else 1 for axis in range(len(shape))])
+
+
+def _block_axis(layer: Layer, shape: tuple[int, ...], block: int | None) -> int | None:
+    assert layer.weights is not None
+    axes = _contracted_axes(layer, layer.weights) if feature_axes(layer) and layer.kind == "dense" else []
+    return axes[-1] if block and axes and shape[axes[-1]] % block == 0 else None
+
+
+def round_weights(layer: Layer, weights: Floats, scheme: Scheme, features: Features | None) -> RoundedWeights:
     """Each output channel has its own scale, so folding a batch norm in before or after gives the same integers."""
     assert layer.weights is not None and scheme.weight_bits
     shape, own = weights.shape, channel_axes(layer.eqns[0], layer.weights)
-    bits = scheme.weight_bits
-    if layer.kind == "embedding" and scheme.block:
-        bits = 8  # a lookup reads too little for its size to matter
+    bits = 8 if layer.kind == "embedding" and scheme.block else scheme.weight_bits  # a lookup reads little anyway
     highest = 2 ** (bits - 1) - 1
     lowest, clips = -highest, _CHANNEL_CLIPS[: 1 if bits == 8 else None]  # symmetric, as a folded scale may be negative
-    if scheme.block and layer.kind == "dense" and not any(layer.eqns[0].params["dimension_numbers"][1]):
-        axis = (_contracted_axes(layer, layer.weights) or [-1])[-1]
-        if axis >= 0 and shape[axis] % scheme.block == 0:
-            weights = weights.reshape(*shape[:axis], -1, scheme.block, *shape[axis + 1 :])
-            own = [each for each in range(weights.ndim) if each != axis + 1]
-            lowest, clips = -highest - 1, _BLOCK_CLIPS
-    sizes = [size if axis in own else 1 for axis, size in enumerate(weights.shape)]
-    runs = np.moveaxis(weights, own, range(len(own))).reshape(math.prod(sizes), -1)
+    sizes, gains = _feature_sizes(layer, shape, features), None
+    if (axis := _block_axis(layer, shape, scheme.block)) is not None:
+        if sizes.size > 1:  # the weights of a large feature get finer steps, at the cost of the others in their block
+            gains = np.minimum(sizes**_GAIN_EXPONENT, _LARGEST_GAIN)
+            weights, sizes = weights * gains, sizes / gains
+        split = (*shape[:axis], -1, scheme.block or 1, *shape[axis + 1 :])
+        weights, sizes = weights.reshape(split), np.broadcast_to(sizes, shape).reshape(split)
+        own = [each for each in range(weights.ndim) if each != axis + 1]
+        lowest, clips = -highest - 1, _BLOCK_CLIPS
+    scale_shape = [size if axis in own else 1 for axis, size in enumerate(weights.shape)]
+    runs, importance = (
+        np.moveaxis(np.broadcast_to(each, weights.shape), own, range(len(own))).reshape(math.prod(scale_shape), -1)
+        for each in (weights, sizes)
+    )
     step = max(_CHUNK // runs.shape[1], 1)
-    parts = [_best_scales(runs[i : i + step], lowest, highest, clips) for i in range(0, len(runs), step)]
-    scales = np.concatenate(parts).astype(np.float32).reshape(sizes)
-    return RoundedWeights(np.clip(np.rint(weights / scales), lowest, highest).astype(np.int8, order="C"), scales, shape)
+    chunks = [slice(start, start + step) for start in range(0, len(runs), step)]
+    parts = [_best_scales(runs[chunk], importance[chunk] ** 2, lowest, highest, clips) for chunk in chunks]
+    scales = np.concatenate(parts).astype(np.float32).reshape(scale_shape)
+    levels = np.clip(np.rint(weights / scales), lowest, highest).astype(np.int8, order="C")
+    return RoundedWeights(levels, scales, shape, gains)
 
 
 def feature_axes(layer: Layer) -> list[int] | None:

@@ -79,7 +79,7 @@ def probe(model: Model) -> Calibration:
     counts = {eqn: eqn.outvars[0].aval.size // eqn.invars[0].aval.shape[1] for eqn in lookups}
 
     def observe(constants: Leaves, rows: Leaves) -> dict[str, Any]:
-        tables = {}
+        tables: dict[Layer, Any] = {}
 
         def look_up(layer: Layer, y: Any) -> Any:
             eqn = layer.eqns[0]

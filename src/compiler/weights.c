@@ -37,8 +37,7 @@ static bool is_repeated(const Value *value) {
  * the matrix, else the second. */
 static int weight_side(const Analysis *a, const Node *node) {
   for (int side = 0; side < 2; side++) {
-    double number = 0;
-    if (match_splat(operand(node, 1 - side), &number)) return side; /* such as a recurrence's first state */
+    if (is_splat_of(operand(node, 1 - side), 0)) return side; /* a recurrence's first state */
   }
   for (int side = 0; side < 2; side++) {
     if (operand(node, side)->is_constant || is_activation(a, operand(node, 1 - side))) return side;

@@ -175,9 +175,12 @@ const Value *respell_convolution(Builder *b, Chooser *chooser, const Node *node,
   if (is_transposed(&c)) {
     c.kernel = reversed(b, c.kernel, INTS(0, 1));
   } else {
+    /* QAIRT 2.51 ignores the padding and dilation of a kernel that has the size of its image. */
+    bool is_image_sized = ints_equal(ints_range(shape_of(c.input), 1, 3), ints_range(shape_of(c.kernel), 0, 2));
     for (int i = 0; i < c.rank; i++) {
       Window w = c.window[i];
-      if (w.base_dilation > 1 || MIN(w.low, w.high) < 0 || MAX(w.low, w.high) >= reach(&c, i)) pad_explicitly(b, &c, i);
+      if (is_image_sized || w.base_dilation > 1 || MIN(w.low, w.high) < 0 || MAX(w.low, w.high) >= reach(&c, i))
+        pad_explicitly(b, &c, i);
     }
   }
   Dims order = features_last(node_ints(node, ATTR_OUTPUT_LAYOUT));

@@ -137,6 +137,13 @@ def test_an_unpadded_convolution_of_images_cut_from_a_tall_one(npu, groups):
     check_strict(npu, f, normal(0, 30, 10, 8), weights(1, 3, 3, 8 // groups, 8))
 
 
+def test_a_dilated_kernel_of_the_size_of_its_image(npu):
+    def f(x, w):
+        return lax.conv_general_dilated(x, w, (1, 1), ((0, 0), (0, 1)), rhs_dilation=(1, 2))
+
+    check_strict(npu, f, normal(0, 2, 1, 3, 2), normal(1, 5, 1, 3, 2))
+
+
 def test_a_pad_of_zeros_becomes_the_convolution_s_own(npu):
     def f(x, w):
         return lax.conv(jnp.pad(x, ((0, 0), (0, 0), (2, 0), (1, 1))), w, (1, 2), "VALID")

@@ -87,3 +87,10 @@ def test_training_stops_compiling_after_the_third_step(npu, qnn, updates_inside)
     for _ in range(100):
         loss, w = jax.jit(descend)(w, X)
     assert losses[-1] == pytest.approx(loss, rel=0.02) and loss < losses[0] / 5
+
+
+def test_a_recurrence_from_a_state_of_zeros_freezes_its_weights():
+    def f(xs, w):
+        return jax.lax.scan(lambda h, x: (jnp.tanh(h @ w + x), None), jnp.zeros_like(X), xs)[0]
+
+    assert frozen_in(f, np.stack([X] * 3), weights(1, 256, 256)) == ["w"]

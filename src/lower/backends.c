@@ -3,6 +3,7 @@
  * Supplement". What its validator still refuses moves to the host, as on the NPU. */
 #include "lower/backends.h"
 
+#include <math.h>
 #include <string.h>
 
 #include "base/half.h"
@@ -50,6 +51,32 @@ static Ints output_shape(const Emitter *e, const QnnNode *node) {
 }
 
 /* Each of the following returns a tensor with the elements of the node's output, or NO_TENSOR if the node will do. */
+
+static QnnTensorId one_longer(Emitter *e, QnnTensorId coefficients, double factor) {
+  int64_t width = tensor_shape(e, coefficients).at[0];
+  Blob *data = blob_in_arena(e->arena, (size_t)(width + 1) * sizeof(float));
+  const float *from = e->graph.tensors.at[coefficients].data->data;
+  for (int64_t i = 0; i <= width; i++) ((float *)data->data)[i] = i < width ? (float)(from[i] * factor) : 0;
+  return emit_tensor(e, (QnnTensor){QNN_STATIC, QNN_FLOAT32, INTS(width + 1), data});
+}
+
+/* QAIRT 2.47's QnnCpu does not add RmsNorm's epsilon under the root, and the GPU may not either. So each row gets one
+ * more element, whose square adds it to the mean. */
+static QnnTensorId epsilon_as_a_column(Emitter *e, const QnnNode *node) {
+  int64_t width = tensor_shape(e, node->inputs.at[1]).at[0];
+  int64_t rows = ints_product(output_shape(e, node)) / width;
+  double extra = sqrt((double)width * param_named(node, "epsilon").scalar);
+  QnnTensorId x =
+      emit(e, "Pad", IDS(emit_reshape(e, node->inputs.at[0], INTS(rows, width))),
+           PARAMS(scalar_param("scheme", QNN_UINT32, 0), table_param(e, "pad_amount", QNN_UINT32, INTS(0, 0, 0, 1), 2),
+                  scalar_param("pad_constant_value", QNN_FLOAT32, extra)),
+           QNN_FLOAT32, INTS(rows, width + 1));
+  QnnTensorId scale = one_longer(e, node->inputs.at[1], sqrt((double)width / (double)(width + 1)));
+  x = emit_like(e, "RmsNorm", IDS(x, scale, one_longer(e, node->inputs.at[2], 1)),
+                PARAMS(scalar_param("epsilon", QNN_FLOAT32, 0), list_param(e, "axes", INTS(1))));
+  return emit(e, "StridedSlice", IDS(x), PARAMS(table_param(e, "ranges", QNN_INT32, INTS(0, rows, 1, 0, width, 1), 3)),
+              QNN_FLOAT32, INTS(rows, width));
+}
 
 /* ceil(x) -> -floor(-x) */
 static QnnTensorId without_ceil(Emitter *e, const QnnNode *node) {
@@ -143,7 +170,11 @@ static QnnTensorId moved_as_floats(Emitter *e, const QnnNode *node) {
   return cast_to(e, moved == NO_TENSOR ? as_it_is(e, &on_floats) : moved, QNN_BOOL);
 }
 
-static QnnTensorId reword_for_gpu(Emitter *e, const QnnNode *node) {
+static QnnTensorId reword(Emitter *e, Backend backend, const QnnNode *node) {
+  if (tensor_type(e, node->inputs.at[0]) != QNN_FLOAT32 && tensor_type(e, node->inputs.at[0]) != QNN_BOOL)
+    return NO_TENSOR;
+  if (is_op(node, "RmsNorm")) return epsilon_as_a_column(e, node);
+  if (backend != BACKEND_GPU) return NO_TENSOR;
   bool moves = is_op(node, "Concat") || is_op(node, "Tile") || is_op(node, "Transpose") || is_op(node, "Gather") ||
                is_op(node, "StridedSlice");
   if (moves && tensor_type(e, node->outputs.at[0]) == QNN_BOOL) return moved_as_floats(e, node);
@@ -153,12 +184,12 @@ static QnnTensorId reword_for_gpu(Emitter *e, const QnnNode *node) {
   return strncmp(node->op, "Reduce", strlen("Reduce")) == 0 ? first_axis_apart(e, node) : NO_TENSOR;
 }
 
-static void fit_to_gpu(Arena *arena, QnnGraph *graph) {
+static void reword_all(Arena *arena, Backend backend, QnnGraph *graph) {
   Emitter e = {arena};
   FOR_EACH (tensor, graph->tensors) emit_tensor(&e, tensor);
   FOR_EACH (node, graph->nodes) {
     e.origin = node.origin;
-    QnnTensorId other = reword_for_gpu(&e, &node);
+    QnnTensorId other = reword(&e, backend, &node);
     if (other != NO_TENSOR) {
       node = (QnnNode){"Reshape", .outputs = node.outputs, .origin = node.origin};
       PUSH(arena, node.inputs, other);
@@ -173,6 +204,6 @@ Status lower_for(Backend backend, Arena *arena, Arena *weights, const Region *re
   if (backend != BACKEND_GPU && backend != BACKEND_CPU) return lower(arena, weights, region, spelling, lowered);
   TRY(lower(arena, weights, region, spelling_with(arena, spelling, float32_weights()), lowered));
   widen(weights, &lowered->graph);
-  if (backend == BACKEND_GPU) fit_to_gpu(arena, &lowered->graph);
+  reword_all(arena, backend, &lowered->graph);
   return OK;
 }

@@ -1,5 +1,5 @@
-/* The topology of a client, which is the client itself. PJRT lets a plugin have none, but then jaxlib 0.12 for Windows
- * corrupts its heap at the first compile. */
+/* The topology of a client, which is the client itself. PJRT lets a plugin have none, but then jaxlib throws and
+ * catches an exception at every compile, which Wine's C++ runtime does not survive. */
 #include "base/digest.h"
 #include "pjrt/client.h"
 

@@ -76,6 +76,25 @@ def test_windows_that_the_npu_s_own_pools_get_wrong(npu, window, strides, pool):
     )
 
 
+@pytest.mark.parametrize("window", [(1, 2, 2, 1), (1, 3, 1, 1), (1, 3, 3, 1)])
+def test_the_gradient_of_a_max_pool_goes_to_the_first_maximum(npu, window):
+    def f(x):
+        pooled, pull_back = jax.vjp(lambda x: lax.reduce_window(x, -jnp.inf, lax.max, window, window, "VALID"), x)
+        return pull_back(pooled + 5)
+
+    check_strict(npu, f, np.round(normal(0, 2, 7, 6, 3)))
+
+
+@pytest.mark.parametrize("centres", [True, False])
+@pytest.mark.parametrize("epsilon", [1e-12, 1e-6])
+def test_a_norm_of_rows_that_are_zero_or_tiny(npu, centres, epsilon):
+    def f(x):
+        x = x - x.mean(-1, keepdims=True) if centres else x
+        return x * lax.rsqrt(jnp.square(x).mean(-1, keepdims=True) + epsilon)
+
+    check_strict(npu, f, normal(0, 5, 96) * np.float32([[0], [1e-3], [1e-2], [1], [1e3]]))
+
+
 @pytest.mark.parametrize("method", ["nearest", "linear", "cubic"])
 @pytest.mark.parametrize("size", [(12, 10), (3, 7)])
 def test_resize(npu, method, size):

@@ -19,7 +19,15 @@ def build(name):
             [lambda x: x.reshape(len(x), -1), nn.Dense(128), nn.relu, nn.Dense(64), nn.relu, nn.Dense(10)]
         )
     return nn.Sequential(
-        [nn.Conv(8, (3, 3)), nn.relu, nn.Conv(16, (3, 3), 2), nn.relu, lambda x: x.reshape(len(x), -1), nn.Dense(10)]
+        [
+            nn.Conv(8, (3, 3)),
+            nn.relu,
+            nn.Conv(16, (3, 3), 2),
+            nn.relu,
+            lambda x: nn.max_pool(x, (2, 2), (2, 2)),
+            lambda x: x.reshape(len(x), -1),
+            nn.Dense(10),
+        ]
     )
 
 

@@ -10,7 +10,10 @@ bool raise_log_softmax(Rewriter *rewriter, const Node *node);
 bool raise_norm(Rewriter *rewriter, const Node *node);
 bool raise_mean(Rewriter *rewriter, const Node *node);
 bool raise_resample(Rewriter *rewriter, const Node *node);
+
+/* These go the other way: they spell out, in ops that the NPU has, what would split a graph. */
 bool split_complex(Rewriter *rewriter, const Node *node);
+bool spell_unpooling(Rewriter *rewriter, const Node *node);
 
 /* These build on ops that the rules above have raised. */
 bool raise_attention(Rewriter *rewriter, const Node *node);

@@ -7,6 +7,8 @@
 /* A constant factor of at most this marks the step of an optimizer or a solver. */
 static const double LARGEST_SMALL_STEP = 0.1;
 
+enum { MOST_JOINED_RESULTS = 4 };
+
 static const char NEAR_A_POLE[] = "a logarithm or a division needs the digits of its result near 0 or 1";
 
 typedef struct {
@@ -199,6 +201,8 @@ static bool can_be_copied(const Policy *p, const Node *node) {
 static bool host_repeats_it(const Policy *p, const Node *node) {
   if (!only_moves(node) && node->op != OP_SELECT && node->op != OP_CONVERT) return false;
   if (node->op == OP_BROADCAST || node->op == OP_PAD) return true;
+  /* Joining a piece from each of many layers takes Qualcomm's compiler minutes to schedule. */
+  if (node->op == OP_CONCATENATE && node->operands.count > MOST_JOINED_RESULTS) return true;
   FOR_EACH (value, node->operands) {
     if (!dtype_is_float(dtype_of(value))) continue;
     bool is_exact = is_on_npu(p, value) ? p->verdicts[value->node->id].host_repeats_it

@@ -124,5 +124,9 @@ bool is_product_node(const QnnNode *node);
 QnnTensorId convert_product(Conversion *c, const QnnNode *node);
 QnnTensorId convert_kernel(Conversion *c, const QnnNode *node);
 
-/* A product of floats with integer weights. */
+WeightRules weight_rules(const Conversion *c, const QnnNode *product);
+
+/* ---- weights_only.c */
+
+/* Adds `node` with float activations and integer weights, if it is a product that can have them. */
 bool convert_weights_only(Conversion *c, const QnnNode *node);

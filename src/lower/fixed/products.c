@@ -11,28 +11,10 @@ bool is_product_node(const QnnNode *node) {
          op_is_named(node, "DepthWiseConv2d") || op_is_named(node, "TransposeConv2d");
 }
 
-static WeightRules rules_for(const Conversion *c, const QnnNode *node) {
+WeightRules weight_rules(const Conversion *c, const QnnNode *node) {
   int rank = tensor_at(c, node->inputs.at[1]).shape.count;
   bool is_transposed = op_is_named(node, "FullyConnected") || node_param(node, "transpose_in1") != 0;
   return (WeightRules){rank - 1 - is_transposed, .takes_four_bits = true};
-}
-
-/* Beside float activations, the HTP takes integer weights only if they are one matrix. */
-static bool is_dense(const Conversion *c, const QnnNode *node) {
-  Ints shape = tensor_at(c, node->inputs.at[1]).shape;
-  if (op_is_named(node, "Conv2d")) return ints_all_are(ints_range(shape, 0, 2), 1) && node_param(node, "group") <= 1;
-  return op_is_named(node, "FullyConnected");
-}
-
-bool convert_weights_only(Conversion *c, const QnnNode *node) {
-  if (!is_product_node(node) || !is_static(c, node->inputs.at[1]) || !is_dense(c, node)) return false;
-  WeightRules rules = rules_for(c, node);
-  rules.takes_blocks = true;
-  QnnTensorId inputs[] = {NO_TENSOR, weights_as_fixed(c, node->inputs.at[1], rules), NO_TENSOR};
-  if (inputs[1] == NO_TENSOR) return false;
-  for (int i = 0; i < node->inputs.count; i += 2) inputs[i] = as_floats(c, node->inputs.at[i]);
-  add_like(c, node, (Ids){node->inputs.count, inputs}, node->outputs.at[0]);
-  return true;
 }
 
 static const float *least_weight_scales(Conversion *c, QnnTensorId bias, Code input) {
@@ -57,7 +39,7 @@ static QnnTensorId with_constant_weights(Conversion *c, const QnnNode *node, Cod
   Code input = code_of(c, c->forms[x].fixed);
   if ((!wanted.bits && input.bits > 8) || (bias != NO_TENSOR && !is_static(c, bias))) return NO_TENSOR;
   input = widened_code(input, wanted.bits ? wanted.bits : 16);
-  WeightRules rules = rules_for(c, node);
+  WeightRules rules = weight_rules(c, node);
   if (bias != NO_TENSOR) rules.least_scales = least_weight_scales(c, bias, input);
   QnnTensorId inputs[] = {as_fixed(c, x, input), weights_as_fixed(c, node->inputs.at[1], rules), NO_TENSOR};
   if (inputs[1] == NO_TENSOR) return NO_TENSOR;

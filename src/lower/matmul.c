@@ -2,7 +2,7 @@
 
 #include "lower/lowering.h"
 
-enum { QUICK_TILINGS = 12, MOST_TILINGS = 48, MOST_FULLY_CONNECTED_ROWS = 256 };
+enum { QUICK_SPELLINGS = 14, MOST_TILINGS = 48, MOST_FULLY_CONNECTED_ROWS = 256 };
 
 /* One operand's axes, each group in the order in which the product will read it. */
 typedef struct {
@@ -121,9 +121,12 @@ static int by_penalty(const void *a, const void *b) {
   return (x->height > y->height) - (x->height < y->height);
 }
 
-static Tiling choose_tiling(Lowering *l, int64_t rows) {
+typedef LIST(Tiling) Tilings;
+
+/* Best first. */
+static Tilings list_tilings(Lowering *l, int64_t rows) {
   enum { LARGEST_BATCH = 16 };
-  LIST(Tiling) tilings = {0};
+  Tilings tilings = {0};
   for (int64_t batch = 1; batch <= LARGEST_BATCH; batch++) {
     int64_t pixels = rows % batch ? 0 : rows / batch;
     for (int64_t side = 1; side * side <= pixels; side++) {
@@ -132,10 +135,27 @@ static Tiling choose_tiling(Lowering *l, int64_t rows) {
       if (side * side != pixels) PUSH(l->emitter.arena, tilings, (Tiling){batch, pixels / side, side});
     }
   }
-  if (!tilings.count) return (Tiling){1, 1, rows};
+  if (!tilings.count) PUSH(l->emitter.arena, tilings, (Tiling){1, 1, rows});
   for (int i = 0; i < tilings.count; i++) tilings.at[i].penalty = tiling_penalty(tilings.at[i]);
   qsort(tilings.at, (size_t)tilings.count, sizeof(Tiling), by_penalty);
-  return tilings.at[choose_among(&l->chooser, "tiling", INTS(rows), QUICK_TILINGS, MIN(tilings.count, MOST_TILINGS))];
+  tilings.count = MIN(tilings.count, MOST_TILINGS);
+  return tilings;
+}
+
+/* Any other answer is a 1x1 convolution with the tiling of that number. */
+enum { AS_FULLY_CONNECTED = -1, AS_MATMUL = -2 };
+
+/* The ops and the tilings are one question, or the search would give up on convolutions after one poor tiling. */
+static int choose_dense(Lowering *l, int64_t rows, int tiling_count) {
+  enum { TILINGS_BEFORE_MATMUL = 4 };
+  bool takes_matmul = !l->is_quantized; /* an integer kernel must take its bias */
+  Dims spellings = dims_from(rows > MOST_FULLY_CONNECTED_ROWS ? INTS(0, AS_FULLY_CONNECTED) : INTS(AS_FULLY_CONNECTED, 0));
+  for (int tiling = 1; tiling < tiling_count; tiling++) {
+    if (tiling == TILINGS_BEFORE_MATMUL && takes_matmul) dims_push(&spellings, AS_MATMUL);
+    dims_push(&spellings, tiling);
+  }
+  if (tiling_count <= TILINGS_BEFORE_MATMUL && takes_matmul) dims_push(&spellings, AS_MATMUL);
+  return (int)spellings.at[choose_among(&l->chooser, "dense", INTS(rows), QUICK_SPELLINGS, spellings.count)];
 }
 
 /* The addition that `x` reaches through reshapes and transposes alone. Sets `axes` to what `axes` of `x` are there. */
@@ -178,14 +198,13 @@ QnnTensorId take_bias(Lowering *l, const Node *product, Ints channel_axes) {
 
 /* Rows times constant weights. */
 static QnnTensorId emit_dense(Lowering *l, const Node *node, const Product *p) {
-  enum { AS_CONVOLUTION, AS_FULLY_CONNECTED, AS_MATMUL, SPELLING_COUNT };
+  
   Emitter *e = &l->emitter;
   int64_t rows = size_of_axes(p->rows.value, VIEW(p->rows.free));
   int64_t depth = size_of_axes(p->rows.value, VIEW(p->rows.contracting));
   int64_t columns = size_of_axes(p->columns.value, VIEW(p->columns.free));
-  int first_guess = rows > MOST_FULLY_CONNECTED_ROWS ? AS_CONVOLUTION : AS_FULLY_CONNECTED;
-  int count = l->is_quantized ? AS_MATMUL : SPELLING_COUNT; /* an integer kernel must take its bias */
-  int spelling = (first_guess + choose(&l->chooser, "dense", INTS(rows), count)) % count;
+  Tilings tilings = list_tilings(l, rows);
+  int spelling = choose_dense(l, rows, tilings.count);
   if (spelling == AS_MATMUL) return emit_matmul(l, p);
   QnnTensorId bias = take_bias(l, node, VIEW(p->columns.results));
   int input_count = bias == NO_TENSOR ? 2 : 3;
@@ -193,7 +212,7 @@ static QnnTensorId emit_dense(Lowering *l, const Node *node, const Product *p) {
     QnnTensorId inputs[] = {as_matrices(l, &p->rows, NO_INTS, true), as_matrices(l, &p->columns, NO_INTS, true), bias};
     return emit(e, "FullyConnected", (Ids){input_count, inputs}, NO_PARAMS, QNN_FLOAT16, INTS(rows, columns));
   }
-  Tiling t = choose_tiling(l, rows);
+  Tiling t = tilings.at[spelling];
   Dims order = factor_order(&p->rows, true);
   QnnTensorId inputs[] = {arrange(l, p->rows.value, VIEW(order), INTS(t.batch, t.height, t.width, depth)),
                           as_matrices(l, &p->columns, INTS(1, 1), false), bias};

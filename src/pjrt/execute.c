@@ -77,10 +77,15 @@ static Status take_arguments(Run *run, const atomic_bool *cancelled) {
   return OK;
 }
 
+static void trace_step(void *unused, const Node *node, int64_t start) {
+  (void)unused;
+  trace_end(start, op_name(node->op), location_text(node->location).text);
+}
+
 static Status run_program(Task *task, const atomic_bool *cancelled) {
   Run *run = (Run *)task;
   int64_t start = trace_begin();
-  HostContext context = {.callback = callback_run, .cancelled = cancelled};
+  HostContext context = {.callback = callback_run, .cancelled = cancelled, .after_step = start ? trace_step : NULL};
   Status status = take_arguments(run, cancelled);
   if (!status) status = program_run(run->executable->program, &context, run->arguments, run->results);
   for (size_t i = 0; !status && i < run->output_count; i++) run->outputs[i]->blob = run->results[i];

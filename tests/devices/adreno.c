@@ -1,5 +1,5 @@
 /* Stands in for libQnnGpu.so, which runs only on an Adreno. It refuses each node that Qualcomm's "GPU Backend Op
- * Definition Supplement" (QAIRT 2.25) rules out, and has the real QnnCpu, whose path is STAND_IN_REAL, compute the
+ * Definition Supplement" (QAIRT 2.25) rules out, and has the real QnnCpu, whose path is STAND_IN_CPU, compute the
  * rest. The table holds the supplement's entries for the ops that we emit, so any other op is refused too. */
 #include <dlfcn.h>
 #include <stdbool.h>
@@ -187,7 +187,7 @@ AbiResult QnnInterface_getProviders(const AbiProvider ***providers, uint32_t *co
     void *later_functions[84]; /* which the meter copies */
   } ours;
   static const AbiProvider *only = &ours.provider;
-  void *library = dlopen(getenv("STAND_IN_REAL"), RTLD_LAZY | RTLD_LOCAL);
+  void *library = dlopen(getenv("STAND_IN_CPU"), RTLD_LAZY | RTLD_LOCAL);
   if (!library || ((AbiGetProviders)dlsym(library, ABI_ENTRY_POINT))(providers, count)) return REFUSED;
   ours.provider = ***providers;
   real = ours.provider.functions;

@@ -27,7 +27,7 @@ def libraries():
             Path(folder, name).symlink_to(wheel_folder() / name)
         build("adreno.c", Path(folder, "libQnnGpu.so"))
         os.environ.update(
-            JAX_QNN_LIBRARY_DIR=folder, JAX_QNN_CACHE_DIR="off", STAND_IN_REAL=str(wheel_folder() / "libQnnCpu.so")
+            JAX_QNN_LIBRARY_DIR=folder, JAX_QNN_CACHE_DIR="off", STAND_IN_CPU=str(wheel_folder() / "libQnnCpu.so")
         )
         yield
 

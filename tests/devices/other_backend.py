@@ -20,7 +20,7 @@ def pytest_configure(config):
     real, cpu = meter.folder / "real", wheel_folder() / "libQnnCpu.so"
     real.unlink()
     if backend == "gpu":
-        os.environ["STAND_IN_REAL"] = str(cpu)
+        os.environ["STAND_IN_CPU"] = str(cpu)
         build("adreno.c", real)
     else:
         real.symlink_to(cpu)

@@ -134,7 +134,7 @@ typedef struct {
   AbiResult (*backend_get_build_id)(const char **id);
   void *slots_5_to_6[2];
   AbiResult (*backend_validate_node)(AbiHandle backend, AbiNode node);
-  void *slot_8;
+  AbiResult (*backend_free)(AbiHandle backend);
   AbiResult (*context_create)(AbiHandle backend, AbiHandle device, const AbiConfig **config, AbiHandle *context);
   void *slot_10;
   AbiResult (*context_get_binary_size)(AbiHandle context, uint64_t *size);

@@ -49,6 +49,7 @@ static pthread_mutex_t call_lock = PTHREAD_MUTEX_INITIALIZER;
 static QnnLibrary libraries[COUNT_OF(FILE_NAMES)];
 static atomic_bool is_open[COUNT_OF(FILE_NAMES)];
 static Device *htp_devices;
+static bool is_closed;
 
 /* QNN's own threads log too, so the errors have a lock to themselves. */
 static pthread_mutex_t errors_lock = PTHREAD_MUTEX_INITIALIZER;
@@ -194,6 +195,7 @@ static Status load(void *context) {
 
 static Status open_once(const char *root, Backend backend) {
   if (is_open[backend]) return OK;
+  if (is_closed) return status_error(STATUS_CANCELLED, "the process is exiting");
   Opening opening = {root, {.kind = backend}, backend == BACKEND_CPU ? HOW_TO_INSTALL_CPU : HOW_TO_INSTALL};
   quiet_begin();
   Status cause = arena_guard(load, &opening);
@@ -245,4 +247,18 @@ Status qnn_library_device(const QnnLibrary *library, const Chip *chip, AbiHandle
   }
   *device = known->handle;
   return OK;
+}
+
+void qnn_libraries_close(void) {
+  is_closed = true;
+  for (Device *device = htp_devices; device; device = htp_devices) {
+    libraries[BACKEND_HTP].api->device_free(device->handle);
+    htp_devices = device->next;
+    free(device);
+  }
+  for (int i = 0; i < COUNT_OF(libraries); i++) {
+    if (!atomic_exchange(&is_open[i], false)) continue;
+    libraries[i].api->backend_free(libraries[i].backend);
+    libraries[i].api->log_free(libraries[i].log);
+  }
 }

@@ -27,6 +27,9 @@ void qnn_leave(void);
 /* OK for 0. Otherwise "QNN could not <action>", with the code and the errors logged since the previous check. */
 MUST_USE Status qnn_check(AbiResult result, const char *action);
 
+/* Frees every device and backend, for good. No context may be left. */
+void qnn_libraries_close(void);
+
 /* What a failure on a real NPU means. */
 bool qnn_is_restart(AbiResult result);
 bool qnn_is_out_of_memory(AbiResult result);

@@ -22,15 +22,16 @@ struct QnnSession {
   const Blob *binary;
   Blob *kept;               /* our reference to it; NULL unless on a real NPU */
   AbiHandle context, graph; /* NULL while unloaded */
-  QnnSession *next;         /* in `on_npu` */
+  QnnSession *next;         /* in `sessions` */
   uint64_t last_use;
   AbiResult failure;  /* of the latest call into QNN */
   AbiTensor *tensors; /* room for the arguments of one launch */
   QnnPort ports[];
 };
 
-static QnnSession *on_npu;
+static QnnSession *sessions;
 static uint64_t uses;
+static bool is_exiting;
 
 Status qnn_library_probe(Backend backend, QnnLibraryInfo *info) {
   const QnnLibrary *library = NULL;
@@ -83,6 +84,7 @@ static Status load_context(QnnSession *session) {
 
 static Status ensure_loaded(QnnSession *session) {
   if (session->context) return OK;
+  if (is_exiting) return status_error(STATUS_CANCELLED, "the process is exiting");
   quiet_begin();
   Status status = load_context(session);
   quiet_end();
@@ -127,15 +129,17 @@ static Status launch(QnnSession *session, const Arguments *arguments) {
 
 static void forget_npu_state(void) {
   log_printf(LOG_INFO, "the NPU restarted; its graphs will be loaded again");
-  for (QnnSession *each = on_npu; each; each = each->next) unload(each);
+  for (QnnSession *each = sessions; each; each = each->next) {
+    if (each->kept) unload(each);
+  }
   power_vote_again();
 }
 
 /* Launches take turns, so every other graph is idle. Returns false if none is loaded. */
 static bool unload_least_used(const QnnSession *spared) {
   QnnSession *least = NULL;
-  for (QnnSession *each = on_npu; each; each = each->next) {
-    if (each != spared && each->context && (!least || each->last_use < least->last_use)) least = each;
+  for (QnnSession *each = sessions; each; each = each->next) {
+    if (each != spared && each->kept && each->context && (!least || each->last_use < least->last_use)) least = each;
   }
   if (!least) return false;
   log_printf(LOG_INFO, "unloading an idle graph of %zu bytes, to make room on the NPU", least->binary->size);
@@ -191,10 +195,10 @@ Status qnn_session_load(QnnTarget target, const Blob *binary, QnnSession **sessi
   memcpy(made->ports, (const char *)binary->data + sizeof header, count * sizeof(QnnPort));
 
   qnn_enter();
+  made->next = sessions;
+  sessions = made;
   if (library->chip) {
     made->kept = blob_retain((Blob *)binary);
-    made->next = on_npu;
-    on_npu = made;
     expect_ports(made, 1);
   }
   Status status = made->tensors ? run_and_recover(made, NULL) : status_out_of_memory();
@@ -212,12 +216,10 @@ void qnn_session_destroy(QnnSession *session) {
   if (!session) return;
   qnn_enter();
   unload(session);
-  if (session->kept) {
-    QnnSession **link = &on_npu;
-    while (*link != session) link = &(*link)->next;
-    *link = session->next;
-    expect_ports(session, -1);
-  }
+  QnnSession **link = &sessions;
+  while (*link != session) link = &(*link)->next;
+  *link = session->next;
+  if (session->kept) expect_ports(session, -1);
   qnn_leave();
   blob_release(session->kept);
   free(session->tensors);
@@ -235,4 +237,17 @@ Status qnn_session_execute(QnnSession *session, const void *const *inputs, void 
   if (session->kept) power_end_launch();
   qnn_leave();
   return status;
+}
+
+/* Windows ends a process's threads before it unloads its libraries, and then QnnHtp.dll aborts unless it was shut down.
+ */
+void qnn_prepare_to_exit(void) {
+  power_release();
+#ifdef _WIN32
+  qnn_enter();
+  is_exiting = true;
+  for (QnnSession *each = sessions; each; each = each->next) unload(each);
+  qnn_libraries_close();
+  qnn_leave();
+#endif
 }

@@ -26,3 +26,6 @@ Backend qnn_session_backend(const QnnSession *session);
 
 /* One launch. The pointers are to dense tensors, ordered as qnn/graph.h says. Safe from any thread. */
 MUST_USE Status qnn_session_execute(QnnSession *session, const void *const *inputs, void *const *outputs);
+
+/* Call it before the process exits. It withdraws the vote on the NPU's clocks, and on Windows shuts QNN down. */
+void qnn_prepare_to_exit(void);

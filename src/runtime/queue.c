@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "base/log.h"
-#include "qnn/power.h"
+#include "qnn/session.h"
 
 enum {
   WORKER_STACK_BYTES = 32 << 20,
@@ -111,7 +111,7 @@ void queue_stop(void) {
   pthread_cond_signal(&queue.changed);
   pthread_join(queue.worker, NULL);
   queue.is_stopping = false;
-  power_release();
+  qnn_prepare_to_exit();
 }
 
 static void run_here(Task *task) {

@@ -17,7 +17,7 @@ typedef struct Task {
 /* Does nothing if the worker is running. */
 MUST_USE Status queue_start(void);
 
-/* Cancels what is queued or running, waits for the worker to end, and withdraws the vote on the NPU's clocks. */
+/* Cancels what is queued or running, waits for the worker to end, and readies QNN for the exit. */
 void queue_stop(void);
 
 /* Takes `task`. While the worker is stopped, the task runs on the calling thread. */

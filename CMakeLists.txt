@@ -55,12 +55,6 @@ set_source_files_properties(${kernel_sources} PROPERTIES COMPILE_OPTIONS
   "-fopenmp-simd;-fno-math-errno;-fno-trapping-math;$<IF:$<C_COMPILER_ID:GNU>,-fvect-cost-model=dynamic,-Wno-pass-failed>")
 target_compile_options(core PRIVATE -ffp-contract=off)
 
-# gcc 12 for Arm crashes on some loops over fmin() and fmax(), and the compiler's own code gains nothing from vectors.
-if(CMAKE_C_COMPILER_ID STREQUAL "GNU" AND CMAKE_C_COMPILER_VERSION VERSION_LESS 13 AND CMAKE_SYSTEM_PROCESSOR STREQUAL "aarch64")
-  file(GLOB_RECURSE compiler_sources src/passes/*.c src/lower/*.c src/compiler/*.c src/export/*.c)
-  set_property(SOURCE ${compiler_sources} APPEND PROPERTY COMPILE_OPTIONS -fno-tree-loop-vectorize)
-endif()
-
 # Places a binary inside the Python package.
 function(ship target)
   install(TARGETS ${target} LIBRARY DESTINATION jax_qnn/lib RUNTIME DESTINATION jax_qnn/lib)
@@ -123,3 +117,9 @@ file(GLOB parts CONFIGURE_DEPENDS cmake/parts/*.cmake)
 foreach(part ${parts})
   include(${part})
 endforeach()
+
+# gcc 12 for Arm crashes on some loops over fmin() and fmax(), and the compiler's own code gains nothing from vectors.
+if(CMAKE_C_COMPILER_ID STREQUAL "GNU" AND CMAKE_C_COMPILER_VERSION VERSION_LESS 13 AND CMAKE_SYSTEM_PROCESSOR STREQUAL "aarch64")
+  file(GLOB_RECURSE compiler_sources src/passes/*.c src/lower/*.c src/compiler/*.c src/export/*.c)
+  set_property(SOURCE ${compiler_sources} APPEND PROPERTY COMPILE_OPTIONS -fno-tree-loop-vectorize)
+endif()

@@ -2,6 +2,7 @@
 
 #include <ctype.h>
 #include <math.h>
+
 #include <string.h>
 
 #include "compiler/tuner.h"
@@ -29,6 +30,37 @@ const char *port_name(Arena *arena, const char *name) {
 
 static void clear_frozen(void *frozen) {
   frozen_clear(frozen);
+}
+
+/* Whether most of the arrays in the dict or object that holds this one are frozen. */
+static bool is_among_weights(const Module *module, Blob *const *frozen, int position) {
+  const char *name = module->arguments[position].name;
+  const char *key = NULL;
+  for (const char *at = name; at && *at; at++) {
+    if (*at == '.' || *at == '[') key = at;
+  }
+  if (!key || isdigit((unsigned char)key[1])) return false;
+  size_t length = (size_t)(key - name);
+  int majority = 0;
+  for (int i = 0; i < module->main->params.count; i++) {
+    const char *other = module->arguments[i].name;
+    if (other && !strncmp(other, name, length) && other[length] && strchr(".[", other[length])) majority += frozen[i] ? 1 : -1;
+  }
+  return majority > 0;
+}
+
+/* A call loses nothing when the guess misses a weight that the host adds, such as a table of positions. An export would
+ * get it as an input. State, which comes back as a result of its type, must stay one. */
+static Blob *const *with_missed_weights(Arena *arena, const StandaloneRequest *request, Blob *const *guessed) {
+  const Module *module = request->plan.module;
+  Blob **frozen = NEW_ARRAY(arena, Blob *, module->main->params.count);
+  FOR_EACH (param, module->main->params) {
+    int i = param->index;
+    bool may_be_weight = !guessed[i] && dtype_is_float(dtype_of(param)) && rank_of(param) && !module->arguments[i].is_donated;
+    FOR_EACH (value, module->main->results) may_be_weight &= !type_equal(value->type, param->type);
+    frozen[i] = may_be_weight && is_among_weights(module, guessed, i) ? request->arguments[i] : guessed[i];
+  }
+  return frozen;
 }
 
 static const Bounds *choose_ranges(Arena *arena, const StandaloneRequest *request, const Region *region) {
@@ -101,16 +133,15 @@ static const QnnTensor *input_made_of(const Joiner *j, const int *uses, const Va
   return NULL;
 }
 
-/* An input in fixed point stays so, since the NPU is slow to quantize. */
+/* A port keeps the type that the tuner or the quantization gave it: to convert on the NPU can cost more than a layer. */
 static QnnTensorId add_input(Joiner *j, const int *uses, const Value *param) {
   Dims shape = port_shape(param);
   QnnTensor port = {QNN_INPUT, port_type(dtype_of(param)), VIEW(shape)};
   const QnnTensor *taken = dtype_is_float(dtype_of(param)) ? input_made_of(j, uses, param) : NULL;
-  if (taken && taken->encoding.count) {
+  if (taken) {
     port.type = taken->type;
     port.encoding = taken->encoding;
-  } else if (taken && !j->can_reshape_floats) {
-    port.shape = taken->shape;
+    if (!taken->encoding.count && !j->can_reshape_floats) port.shape = taken->shape;
   }
   return j->side.tensors[param->id] = emit_tensor(&j->emitter, port);
 }
@@ -132,8 +163,8 @@ static QnnTensorId as_output(Joiner *j, QnnTensorId x, const Value *value) {
   QnnEncoding encoding = e->graph.tensors.at[x].encoding;
   Dims shape = port_shape(value);
   if (encoding.count) return with_encoding(e, emit_reshape(e, x, VIEW(shape)), encoding);
-  x = emit_as(e, x, port_type(dtype_of(value)), tensor_shape(e, x));
-  return j->can_reshape_floats ? emit_reshape(e, x, VIEW(shape)) : x;
+  if (!dtype_is_float(dtype_of(value))) x = emit_as(e, x, port_type(dtype_of(value)), tensor_shape(e, x));
+  return j->can_reshape_floats   ? emit_reshape(e, x, VIEW(shape)) : x;
 }
 
 static void copy_model(Joiner *j) {
@@ -238,7 +269,7 @@ Status standalone_make(Arena *arena, const StandaloneRequest *request, Standalon
   Frozen *frozen = NEW(arena, Frozen);
   arena_defer(arena, clear_frozen, frozen);
   TRY(frozen_update(frozen, &request->plan, request->arguments));
-  *made = (Standalone){.frozen = frozen->blobs};
+  *made = (Standalone){.frozen = request->plan.options->frozen ? frozen->blobs : with_missed_weights(arena, request, frozen->blobs)};
   const Region *region = plan_prepare(arena, request->plan.module->main, made->frozen);
   made->ranges = choose_ranges(arena, request, region);
   made->prepared = fold_bounds(arena, region, made->ranges);

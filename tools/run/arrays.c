@@ -8,6 +8,7 @@
 #include "base/cpu.h"
 #include "base/half.h"
 #include "base/text.h"
+#include "qnn/fixed_point.h"
 #include "whole_file.h"
 
 static const char MAGIC[] = "\x93NUMPY";
@@ -50,7 +51,7 @@ static double npy_element(const Npy *npy, int64_t index) {
 double array_element(const QnnTensor *tensor, const void *data, int64_t index) {
   switch (tensor->type) {
     case QNN_FLOAT32: return ((const float *)data)[index];
-    case QNN_FLOAT16: return widened(((const Half *)data)[index]);
+    
     case QNN_BOOL: return ((const uint8_t *)data)[index] != 0;
     default: return ((const int32_t *)data)[index];
   }
@@ -59,10 +60,32 @@ double array_element(const QnnTensor *tensor, const void *data, int64_t index) {
 static void set_element(const QnnTensor *tensor, void *data, int64_t index, double number) {
   switch (tensor->type) {
     case QNN_FLOAT32: ((float *)data)[index] = (float)number; break;
-    case QNN_FLOAT16: halves_from_floats((Half *)data + index, &(float){(float)number}, 1); break;
+    
     case QNN_BOOL: ((uint8_t *)data)[index] = number != 0; break;
     default: ((int32_t *)data)[index] = (int32_t)number;
   }
+}
+
+void *array_to_stored(Arena *arena, const Port *port, void *data) {
+  if (port->stored.type == port->tensor.type) return data;
+  void *stored = blob_in_arena(arena, qnn_tensor_bytes(&port->stored))->data;
+  if (port->stored.encoding.count) {
+    qnn_levels_from_floats(&port->stored, stored, data);
+  } else {
+    halves_from_floats(stored, data, (size_t)ints_product(port->stored.shape));
+  }
+  return stored;
+}
+
+void *array_from_stored(Arena *arena, const Port *port, void *stored) {
+  if (port->stored.type == port->tensor.type) return stored;
+  void *data = blob_in_arena(arena, qnn_tensor_bytes(&port->tensor))->data;
+  if (port->stored.encoding.count) {
+    qnn_floats_from_levels(&port->stored, data, stored);
+  } else {
+    floats_from_halves(data, stored, (size_t)ints_product(port->stored.shape));
+  }
+  return data;
 }
 
 /* ---- Reading ---- */
@@ -118,7 +141,7 @@ static const char *dtype_of(Arena *arena, const Npy *npy) {
 
 static Status check_fit(Arena *arena, const Npy *npy, const Port *port) {
   Ints shape = VIEW(npy->shape);
-  bool takes_floats = port->tensor.type == QNN_FLOAT32 || port->tensor.type == QNN_FLOAT16;
+  bool takes_floats = port->tensor.type == QNN_FLOAT32 ;
   bool has_shape = ints_equal(shape, port->shape) || ints_equal(shape, port->tensor.shape);
   if (!has_shape || takes_floats != (npy->kind == 'f' || npy->kind == 'V')) {
     return status_error(STATUS_INVALID, "it has the wrong %s: it holds %s, and the model takes %s",
@@ -166,6 +189,10 @@ Status array_read(Arena *arena, const char *path, const Port *port, void **data)
   *data = file->data;
   size_t wanted = qnn_tensor_bytes(&port->tensor);
   if (size == wanted) return OK;
+ if (size == qnn_tensor_bytes(&port->stored)) {
+ *data = array_from_stored(arena, port, file->data);
+ return OK;
+}
   return status_error(
       STATUS_INVALID,
       "%s: it is no .npy file, and as raw data it has the wrong size: %" PRIu64 " bytes, where %s takes %" PRIu64, path,
@@ -175,8 +202,7 @@ Status array_read(Arena *arena, const char *path, const Port *port, void **data)
 /* ---- Writing ---- */
 
 void array_write(Arena *arena, FILE *stream, const Port *port, const void *data) {
-  static const char *const TYPES[] = {
-      [QNN_FLOAT32] = "<f4", [QNN_FLOAT16] = "<f2", [QNN_INT32] = "<i4", [QNN_BOOL] = "|b1"};
+  static const char *const TYPES[] = {[QNN_FLOAT32] = "<f4", [QNN_INT32] = "<i4", [QNN_BOOL] = "|b1"};
   Text header = {arena};
   text_printf(&header, "{'descr': '%s', 'fortran_order': False, 'shape': (", TYPES[port->tensor.type]);
   FOR_EACH (size, port->shape) text_printf(&header, "%" PRId64 ", ", size);

@@ -5,11 +5,15 @@
 
 #include "manifest.h"
 
-/* Reads the file into the port's own type and order. A file that does not start as a .npy does is raw: the bytes of the
- * port's tensor. */
+/* Reads the file into the type of the port's `tensor`, in row-major order. A file that does not start as a .npy does is
+ * raw: the bytes of that tensor, or of the stored one. */
 MUST_USE Status array_read(Arena *arena, const char *path, const Port *port, void **data);
 
-/* Writes a .npy, in the port's shape and its tensor's type. The stream keeps any error. */
+/* Writes a .npy of the port's shape. The stream keeps any error. */
 void array_write(Arena *arena, FILE *stream, const Port *port, const void *data);
 
 double array_element(const QnnTensor *tensor, const void *data, int64_t index);
+
+/* From the type that we hold to the one that the graph has, and back. Each may return its argument. */
+void *array_to_stored(Arena *arena, const Port *port, void *data);
+void *array_from_stored(Arena *arena, const Port *port, void *stored);

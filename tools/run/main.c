@@ -9,7 +9,7 @@
 #include "base/text.h"
 #include "command.h"
 #include "model.h"
-#include "qnn/fixed_point.h"
+
 #include "whole_file.h"
 
 #ifdef _WIN32
@@ -104,7 +104,7 @@ static Status assign_paths(Runner *r, const char **paths) {
 
 /* The NPU turns what it cannot hold into finite, wrong numbers. */
 static Status check_input(const Port *port, const void *data) {
-  bool is_float = port->tensor.type == QNN_FLOAT32 || port->tensor.type == QNN_FLOAT16;
+  bool is_float = port->tensor.type == QNN_FLOAT32 ;
   double low = is_float ? -LARGEST_HALF : port->low;
   double high = is_float ? LARGEST_HALF : port->high;
   for (int64_t i = 0, count = ints_product(port->shape); i < count; i++) {
@@ -130,10 +130,7 @@ static Status read_inputs(Runner *r) {
     Status status = array_read(&r->arena, paths[port_index], &port, &r->inputs[port_index]);
     if (!status && !r->command.skips_checks) status = check_input(&port, r->inputs[port_index]);
     TRY(status_context(status, "input %s", port.name));
-    if (!port.stored.encoding.count) continue;
-    const float *floats = r->inputs[port_index];
-    r->inputs[port_index] = room_for(r, &port.stored);
-    qnn_levels_from_floats(&port.stored, r->inputs[port_index], floats);
+    r->inputs[port_index] = array_to_stored(&r->arena, &port, r->inputs[port_index]);
   }
   return OK;
 }
@@ -153,13 +150,8 @@ static Status prepare_outputs(Runner *r) {
   return OK;
 }
 
-static void dequantize(Runner *r, Ports ports, void **data) {
-  FOR_EACH (port, ports) {
-    if (!port.stored.encoding.count) continue;
-    const void *levels = data[port_index];
-    data[port_index] = room_for(r, &port.tensor);
-    qnn_floats_from_levels(&port.stored, data[port_index], levels);
-  }
+static void convert_outputs(Runner *r, Ports ports, void **data) {
+  FOR_EACH (port, ports) data[port_index] = array_from_stored(&r->arena, &port, data[port_index]);
 }
 
 static Status check_outputs(const Runner *r) {
@@ -282,8 +274,8 @@ static Status run(void *context) {
   TRY(read_inputs(r));
   TRY(prepare_outputs(r));
   TRY(load_and_launch(r, binary));
-  dequantize(r, r->function->outputs, r->outputs);
-  dequantize(r, r->function->checks, r->outputs + r->function->outputs.count);
+  convert_outputs(r, r->function->outputs, r->outputs);
+  convert_outputs(r, r->function->checks, r->outputs + r->function->outputs.count);
   if (!r->command.skips_checks) TRY(check_outputs(r));
   return give_outputs(r);
 }

@@ -7,7 +7,7 @@ typedef struct {
   const char *name;
   const char *dtype; /* this and the next as in JAX */
   Ints shape;
-  QnnTensor tensor; /* as we read and write it: float32 if it is stored in fixed point */
+  QnnTensor tensor; /* as we hold it: float32, int32 or bool */
   QnnTensor stored; /* as the graph has it */
   uint32_t id;
   double low, high;   /* where an input or a check must stay; infinite if anywhere */

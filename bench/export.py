@@ -1,6 +1,6 @@
 """Holds each workload's report to the meter, and its export to JAX, in jax-qnn-run and in ONNX Runtime.
 
-    python -m bench.export [--no-clients] [NAME ...]
+python -m bench.export [--no-clients] [NAME ...]
 """
 
 import argparse

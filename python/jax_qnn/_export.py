@@ -33,6 +33,11 @@ def manifest_path(path: Path) -> Path:
     return path.with_name(f"{path.name}.json")
 
 
+def check_format(format: str) -> None:
+    if format not in FORMATS:
+        raise ValueError(f"unknown format {format!r}; the valid ones are {', '.join(FORMATS)}")
+
+
 def functions_of(f: Function | Mapping[str, Sequence[Any]], args: Sequence[Any]) -> Functions:
     if not isinstance(f, Mapping):
         name = getattr(f, "__name__", "")
@@ -142,8 +147,7 @@ def export(
     """
     from jax_qnn import __version__
 
-    if format not in FORMATS:
-        raise ValueError(f"unknown format {format!r}; the valid ones are {', '.join(FORMATS)}")
+    check_format(format)
     if isinstance(options.get("soc"), list | tuple):
         raise ValueError("a file is for one chip; export once for each soc")
     functions, path = functions_of(f, args), Path(path)

@@ -161,12 +161,16 @@ static void write_port(Text *json, const Exporter *x, const Entry *entry, int po
 static void write_ports(Text *json, const Exporter *x, const Entry *entry) {
   const Standalone *standalone = &entry->standalone;
   int port = 0;
+  int closed_over = 0; /* they come first */
+  FOR_EACH (param, standalone->prepared->params)
+    closed_over += entry->function->module->arguments[param->index].is_const;
   json_open(json, "inputs", '[');
   FOR_EACH (index, standalone->inputs) {
     const Value *param = standalone->prepared->params.at[index];
     Bounds range = standalone->ranges[index];
     json_open(json, NULL, '{');
     write_port(json, x, entry, port++, param);
+    if (x->request->describe_more) json_int(json, "position", index - closed_over);
     json_string(json, "argument", argument_name(x->arena, entry->function->module, index));
     if (dtype_is_integer(dtype_of(param))) json_ints(json, "range", INTS((int64_t)range.low, (int64_t)range.high));
     json_close(json, '}');

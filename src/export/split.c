@@ -150,7 +150,8 @@ static void copy_node(Splitter *s, const Node *node) {
 static const char *reason_against(const Node *node) {
   if (node->op == OP_WHILE) return "a loop must have a fixed count, and be short enough to unroll";
   if (node->op == OP_CASE) return "the NPU cannot branch; use jnp.where";
-  if (node->op == OP_REDUCE && node->results.count > 1) return "an argmax or argmin on the NPU would compare rounded values";
+  if (node->op == OP_REDUCE && node->results.count > 1)
+    return "an argmax or argmin on the NPU would compare rounded values";
   if (node->has_effects || !node->results.count) return "it has an effect, such as printing or a callback";
   return lower_refusal(node);
 }

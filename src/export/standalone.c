@@ -2,7 +2,6 @@
 
 #include <ctype.h>
 #include <math.h>
-
 #include <string.h>
 
 #include "compiler/tuner.h"
@@ -44,7 +43,8 @@ static bool is_among_weights(const Module *module, Blob *const *frozen, int posi
   int majority = 0;
   for (int i = 0; i < module->main->params.count; i++) {
     const char *other = module->arguments[i].name;
-    if (other && !strncmp(other, name, length) && other[length] && strchr(".[", other[length])) majority += frozen[i] ? 1 : -1;
+    if (other && !strncmp(other, name, length) && other[length] && strchr(".[", other[length]))
+      majority += frozen[i] ? 1 : -1;
   }
   return majority > 0;
 }
@@ -56,7 +56,8 @@ static Blob *const *with_missed_weights(Arena *arena, const StandaloneRequest *r
   Blob **frozen = NEW_ARRAY(arena, Blob *, module->main->params.count);
   FOR_EACH (param, module->main->params) {
     int i = param->index;
-    bool may_be_weight = !guessed[i] && dtype_is_float(dtype_of(param)) && rank_of(param) && !module->arguments[i].is_donated;
+    bool may_be_weight =
+        !guessed[i] && dtype_is_float(dtype_of(param)) && rank_of(param) && !module->arguments[i].is_donated;
     FOR_EACH (value, module->main->results) may_be_weight &= !type_equal(value->type, param->type);
     frozen[i] = may_be_weight && is_among_weights(module, guessed, i) ? request->arguments[i] : guessed[i];
   }
@@ -133,7 +134,8 @@ static const QnnTensor *input_made_of(const Joiner *j, const int *uses, const Va
   return NULL;
 }
 
-/* A port keeps the type that the tuner or the quantization gave it: to convert on the NPU can cost more than a layer. */
+/* A port keeps the type that the tuner or the quantization gave it: to convert on the NPU can cost more than a layer.
+ */
 static QnnTensorId add_input(Joiner *j, const int *uses, const Value *param) {
   Dims shape = port_shape(param);
   QnnTensor port = {QNN_INPUT, port_type(dtype_of(param)), VIEW(shape)};
@@ -164,7 +166,7 @@ static QnnTensorId as_output(Joiner *j, QnnTensorId x, const Value *value) {
   Dims shape = port_shape(value);
   if (encoding.count) return with_encoding(e, emit_reshape(e, x, VIEW(shape)), encoding);
   if (!dtype_is_float(dtype_of(value))) x = emit_as(e, x, port_type(dtype_of(value)), tensor_shape(e, x));
-  return j->can_reshape_floats   ? emit_reshape(e, x, VIEW(shape)) : x;
+  return j->can_reshape_floats ? emit_reshape(e, x, VIEW(shape)) : x;
 }
 
 static void copy_model(Joiner *j) {
@@ -269,7 +271,8 @@ Status standalone_make(Arena *arena, const StandaloneRequest *request, Standalon
   Frozen *frozen = NEW(arena, Frozen);
   arena_defer(arena, clear_frozen, frozen);
   TRY(frozen_update(frozen, &request->plan, request->arguments));
-  *made = (Standalone){.frozen = request->plan.options->frozen ? frozen->blobs : with_missed_weights(arena, request, frozen->blobs)};
+  *made = (Standalone){.frozen = request->plan.options->frozen ? frozen->blobs
+                                                               : with_missed_weights(arena, request, frozen->blobs)};
   const Region *region = plan_prepare(arena, request->plan.module->main, made->frozen);
   made->ranges = choose_ranges(arena, request, region);
   made->prepared = fold_bounds(arena, region, made->ranges);

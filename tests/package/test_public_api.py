@@ -19,10 +19,14 @@ SIGNATURES = {
     "is_qnn_sdk_available": "()",
     "jit": "(f=None, /, frozen_argnums=None, **options)",
     "profile": "(f, /, *args, **options)",
+    "quantize": (
+        "(f, /, calibration=None, scheme='w8a16', *, method='mse', percentile=99.99, overrides=None, max_error=None, "
+        "soc=None, progress=None)"
+    ),
     "set_qnn_sdk_root": "(path)",
     "sync": "()",
 }
-CLASSES = ["ChipComparison", "Finding", "Graph", "Layer", "QnnWarning", "Report"]
+CLASSES = ["Calibration", "ChipComparison", "Finding", "Graph", "Layer", "QnnWarning", "Quantized", "Report"]
 OPTIONS = ["backend", "soc", "placement", "verify", "tune", "power", "vtcm_mb", "library_dir", "cache_dir", "log"]
 MANUAL = (Path(__file__).parents[2] / "docs" / "api.md").read_text()
 
@@ -37,7 +41,7 @@ def public_names(kind):
 
 
 def test_the_names_and_signatures():
-    assert sorted(jax_qnn.__all__) == [*CLASSES, *SIGNATURES]
+    assert sorted(jax_qnn.__all__) == sorted([*CLASSES, *SIGNATURES, "hub"])
     assert {name: bare_signature(getattr(jax_qnn, name)) for name in SIGNATURES} == SIGNATURES
     assert re.fullmatch(r"\d+\.\d+\.\d+", jax_qnn.__version__)
 

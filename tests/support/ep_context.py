@@ -7,7 +7,7 @@ import numpy as np
 
 
 def run_in_onnx_runtime(path, manifest, inputs):
-    """The outputs of the binary's one function. ONNX Runtime gets only the file, and the manifest's names and shapes."""
+    """The outputs of the one function. ONNX Runtime gets only the file, and the manifest's names and shapes."""
     import onnxruntime
     import onnxruntime_qnn
     from onnx import helper

@@ -51,7 +51,7 @@ static double npy_element(const Npy *npy, int64_t index) {
 double array_element(const QnnTensor *tensor, const void *data, int64_t index) {
   switch (tensor->type) {
     case QNN_FLOAT32: return ((const float *)data)[index];
-    
+
     case QNN_BOOL: return ((const uint8_t *)data)[index] != 0;
     default: return ((const int32_t *)data)[index];
   }
@@ -60,7 +60,7 @@ double array_element(const QnnTensor *tensor, const void *data, int64_t index) {
 static void set_element(const QnnTensor *tensor, void *data, int64_t index, double number) {
   switch (tensor->type) {
     case QNN_FLOAT32: ((float *)data)[index] = (float)number; break;
-    
+
     case QNN_BOOL: ((uint8_t *)data)[index] = number != 0; break;
     default: ((int32_t *)data)[index] = (int32_t)number;
   }
@@ -141,7 +141,7 @@ static const char *dtype_of(Arena *arena, const Npy *npy) {
 
 static Status check_fit(Arena *arena, const Npy *npy, const Port *port) {
   Ints shape = VIEW(npy->shape);
-  bool takes_floats = port->tensor.type == QNN_FLOAT32 ;
+  bool takes_floats = port->tensor.type == QNN_FLOAT32;
   bool has_shape = ints_equal(shape, port->shape) || ints_equal(shape, port->tensor.shape);
   if (!has_shape || takes_floats != (npy->kind == 'f' || npy->kind == 'V')) {
     return status_error(STATUS_INVALID, "it has the wrong %s: it holds %s, and the model takes %s",
@@ -189,10 +189,10 @@ Status array_read(Arena *arena, const char *path, const Port *port, void **data)
   *data = file->data;
   size_t wanted = qnn_tensor_bytes(&port->tensor);
   if (size == wanted) return OK;
- if (size == qnn_tensor_bytes(&port->stored)) {
- *data = array_from_stored(arena, port, file->data);
- return OK;
-}
+  if (size == qnn_tensor_bytes(&port->stored)) {
+    *data = array_from_stored(arena, port, file->data);
+    return OK;
+  }
   return status_error(
       STATUS_INVALID,
       "%s: it is no .npy file, and as raw data it has the wrong size: %" PRIu64 " bytes, where %s takes %" PRIu64, path,

@@ -9,7 +9,7 @@
 #include "base/text.h"
 #include "command.h"
 #include "model.h"
-
+#include "qnn/power.h"
 #include "whole_file.h"
 
 #ifdef _WIN32
@@ -104,7 +104,7 @@ static Status assign_paths(Runner *r, const char **paths) {
 
 /* The NPU turns what it cannot hold into finite, wrong numbers. */
 static Status check_input(const Port *port, const void *data) {
-  bool is_float = port->tensor.type == QNN_FLOAT32 ;
+  bool is_float = port->tensor.type == QNN_FLOAT32;
   double low = is_float ? -LARGEST_HALF : port->low;
   double high = is_float ? LARGEST_HALF : port->high;
   for (int64_t i = 0, count = ints_product(port->shape); i < count; i++) {
@@ -284,6 +284,7 @@ int main(int argc, char **argv) {
   Runner runner = {.argc = argc, .argv = argv};
   Status status = arena_guard(run, &runner);
   arena_clear(&runner.arena);
+  power_release();
   if (!status) return EXIT_SUCCESS;
   (void)fflush(stdout);
   (void)fprintf(stderr, "jax-qnn-run: %s\n%s", status_message(status), runner.is_understood ? "" : USAGE);

@@ -87,7 +87,8 @@ static Status read_tensor(Arena *arena, const Json *object, Port *port) {
   if (id->kind != JSON_NUMBER || !(id->number >= 0 && id->number <= UINT32_MAX)) return invalid("id");
   port->id = (uint32_t)id->number;
   TRY(read_shape(arena, object, &stored->shape));
-  port->tensor = (QnnTensor){.type = stored->encoding.count || stored->type == QNN_FLOAT16 ? QNN_FLOAT32 : stored->type, .shape = stored->shape};
+  port->tensor = (QnnTensor){.type = stored->encoding.count || stored->type == QNN_FLOAT16 ? QNN_FLOAT32 : stored->type,
+                             .shape = stored->shape};
   return port->tensor.shape.count >= 1 && port->tensor.shape.count <= QNN_MAX_RANK ? OK : invalid("shape");
 }
 

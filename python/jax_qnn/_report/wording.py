@@ -37,7 +37,7 @@ def short_source(layer: Layer) -> str:
 def short_scope(layer: Layer) -> str:
     """Without the jitted functions in it and the primitive at its end, which say nothing new."""
     parts = (layer.scope or "").split("/")[:-1]
-    return "/".join(part for part in parts if not part.startswith("jit("))
+    return "/".join(part for part in parts if not part.startswith(("jit(", "call_exported")))
 
 
 def mention(layer: Layer) -> str:

@@ -1,0 +1,33 @@
+"""jax-qnn explain."""
+
+import argparse
+import sys
+from pathlib import Path
+
+import jax_qnn
+from jax_qnn._cli.program import add_program_arguments, load_program, options_of
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_program_arguments(parser, takes_several_chips=True)
+    kinds = parser.add_mutually_exclusive_group()
+    kinds.add_argument("--profile", action="store_true", help="run it too, and add measured times")
+    kinds.add_argument("--compare", action="store_true", help="run it too, and add each layer's error")
+    parser.add_argument("--json", action="store_true", help="print JSON instead of tables")
+    parser.add_argument("--html", type=Path, metavar="FILE", help="write the report there too")
+
+
+def run(args: argparse.Namespace) -> int:
+    program, options = load_program(args), options_of(args)
+    if len(options.get("soc", ())) == 1:
+        options["soc"] = options["soc"][0]
+    if args.frozen is not None:
+        options["frozen_argnums"] = args.frozen
+    if program.made_up and (args.profile or args.compare):
+        print(f"jax-qnn: the values of arguments {program.made_up} are made up", file=sys.stderr)
+    examine = jax_qnn.profile if args.profile else jax_qnn.compare if args.compare else jax_qnn.explain
+    report = examine(program.function, *program.arguments, **options)
+    if args.html:
+        report.to_html(args.html)
+    print(report.to_json() if args.json else report)
+    return 0

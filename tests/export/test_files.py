@@ -29,7 +29,10 @@ def test_the_manifest_describes_the_binary_which_gives_what_jax_gives(tmp_path, 
     manifest = export(model, PARAMS, X, path=path, soc="8 Gen 3")
     assert sorted(tmp_path.iterdir()) == [path, tmp_path / f"{path.name}.json"]
     assert manifest == json.loads((tmp_path / f"{path.name}.json").read_text())
-    assert (manifest["sha256"], manifest["bytes"]) == (hashlib.sha256(path.read_bytes()).hexdigest(), path.stat().st_size)
+    assert (manifest["sha256"], manifest["bytes"]) == (
+        hashlib.sha256(path.read_bytes()).hexdigest(),
+        path.stat().st_size,
+    )
     assert manifest["chip"] == {"soc": "SM8650", "name": "8 Gen 3", "id": 57, "hexagon": 75, "vtcm_mb": 8}
     assert manifest["qairt_version"].startswith("v2.")
     (function,) = manifest["functions"]

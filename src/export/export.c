@@ -190,6 +190,7 @@ static void write_ports(Text *json, const Exporter *x, const Entry *entry) {
     write_tensor(json, x, entry, port++);
     json_string(json, "op", op_name(node->op));
     json_string(json, "source", location_text(node->location).text);
+    json_string(json, "failure", check_failure(standalone, check_index));
     json_real(json, "low", check.low);
     json_real(json, "high", check.high);
     json_close(json, '}');

@@ -72,6 +72,7 @@ bool side_has_kernel(const Node *node) {
     case OP_REDUCE: return combiner_of(node) != OP_COUNT;
     case OP_REDUCE_WINDOW: return is_running_sum(node);
     case OP_SLICE: return ints_all_are(node_ints(node, ATTR_STRIDES), 1);
+    case OP_ABS:
     case OP_CLAMP:
     case OP_COMPARE:
     case OP_CONCATENATE:
@@ -209,6 +210,7 @@ static QnnTensorId lower_arithmetic(Side *s, const Node *node) {
     x[value_index] = (has_full_operand ? operand_as : value_as)(s, value, wanted, shape);
   }
   switch (node->op) {
+    case OP_ABS: return emit_like(e, "ElementWiseAbs", IDS(x[0]), NO_PARAMS);
     case OP_NOT: return emit_like(e, "ElementWiseNot", IDS(x[0]), NO_PARAMS);
     case OP_COMPARE:
       return emit(e, COMPARISONS[node_int(node, ATTR_DIRECTION)], IDS(x[0], x[1]), NO_PARAMS, QNN_BOOL, shape);
@@ -319,4 +321,20 @@ static QnnTensorId make(Side *s, const Value *value) {
 QnnTensorId side_tensor(Side *side, const Value *value) {
   if (side->tensors[value->id] == NO_TENSOR) side->tensors[value->id] = make(side, value);
   return side->tensors[value->id];
+}
+
+bool side_is_never_zero(const Side *side, const Value *value) {
+  Arena *arena = side->emitter->arena;
+  if (value->is_constant) {
+    const Blob *bytes = constant_bytes(arena, value);
+    return bytes && elements_of(value) == 1 && number_at(dtype_of(value), bytes->data, 0) != 0;
+  }
+  const Value *key = side->lookups[value->id].key;
+  if (!key || key == value) return false;
+  Table table;
+  Status status = tabulate(arena, side->region, value, key, side->bounds[key->id], &table);
+  bool is_proven = !status;
+  for (int64_t i = 0; is_proven && i < table.rows * table.width; i++) is_proven = table.numbers[i] != 0;
+  status_destroy(status);
+  return is_proven;
 }

@@ -24,5 +24,8 @@ Side side_begin(Emitter *emitter, const Region *region, const Bounds *of_params,
 /* The value as a tensor of any shape and type. Where that cannot be made, it adds an obstacle. */
 QnnTensorId side_tensor(Side *side, const Value *value);
 
+/* True only if the ranges of the inputs prove it. */
+bool side_is_never_zero(const Side *side, const Value *value);
+
 /* `x` in another type and shape. */
 QnnTensorId emit_as(Emitter *e, QnnTensorId x, QnnType type, Ints shape);

@@ -12,6 +12,7 @@
 #include "passes/match.h"
 #include "passes/quantized.h"
 #include "runtime/frozen.h"
+#include "runtime/host_call.h"
 
 const char *port_name(Arena *arena, const char *name) {
   char *plain = NEW_ARRAY(arena, char, strlen(name) + 1);
@@ -80,27 +81,60 @@ static const Bounds *choose_ranges(Arena *arena, const StandaloneRequest *reques
   return ranges;
 }
 
-/* The lowering marks with NaN the masks that it wants the host to take over. */
-static bool drop_poison(Rewriter *rewriter, const Node *node) {
+/* The lowering marks with NaN the masks that it wants the host to take over: those that hide a whole row. */
+static bool is_poison(const Node *node) {
   double fill = 0;
-  if (node->op != OP_SELECT || !match_splat(operand(node, 2), &fill) || !isnan(fill)) return false;
-  return rewrite_replace(rewriter, result(node, 0), rewritten(rewriter, operand(node, 1)));
+  return node->op == OP_SELECT && match_splat(operand(node, 2), &fill) && isnan(fill);
 }
 
-/* From the program's parameters to the inputs of the model's graph, and then the results that are no model's. */
-static const Region *all_side_work(Arena *arena, const Split *split, const Region *prelude, const Bounds *ranges) {
+/* The prelude without those marks. Instead it has a further result for each, which is 1 if no row is hidden. */
+static const Region *without_poison(Arena *arena, const Region *prelude, Standalone *made) {
+  Rewriter r = rewrite_begin(arena, prelude, NULL);
+  Builder *b = &r.builder;
+  FOR_EACH (param, prelude->params) rewrite_replace(&r, param, build_param(b, param->type));
+  Values flags = {0};
+  FOR_EACH (node, prelude->nodes) {
+    const Node *copy = rewrite_keep(&r, node);
+    if (!is_poison(node)) continue;
+    rewrite_replace(&r, result(node, 0), operand(copy, 1));
+    const Value *is_sound = strip_broadcasts(operand(copy, 0));
+    Dims axes = dims_iota(rank_of(is_sound));
+    b->location = node->location;
+    PUSH(arena, flags, build_convert(b, build_reduce(b, OP_AND, is_sound, VIEW(axes), true), DT_F32));
+    PUSH(arena, made->mask_checks, (DomainCheck){node->location.layer, 1, INFINITY});
+  }
+  Values results = {0};
+  FOR_EACH (value, prelude->results) PUSH(arena, results, rewritten(&r, value));
+  FOR_EACH (flag, flags) PUSH(arena, results, flag);
+  return build_end(b, results);
+}
+
+/* From the program's parameters to the inputs of the model's graph, the flags of its masks, and the results that are no
+ * model's. */
+static const Region *all_side_work(Arena *arena, const Split *split, Standalone *made) {
   Builder b = build_begin(arena, (Location){0});
   Values params = {0};
   FOR_EACH (param, split->side->params) PUSH(arena, params, build_param(&b, param->type));
   Values crossing = build_inline(&b, split->side, params);
   int taken = split->model->params.count;
   Values results = {0};
-  if (prelude) {
-    Values fed = build_inline(&b, rewrite_region(arena, prelude, drop_poison, NULL), (Values){taken, crossing.at});
+  made->mask_checks.count = 0;
+  if (made->model.region) {
+    Values fed =
+        build_inline(&b, without_poison(arena, made->model.lowered.prelude, made), (Values){taken, crossing.at});
     FOR_EACH (value, fed) PUSH(arena, results, value);
   }
   for (int i = taken; i < crossing.count; i++) PUSH(arena, results, crossing.at[i]);
-  return fold_bounds(arena, build_end(&b, results), ranges);
+  return fold_bounds(arena, build_end(&b, results), made->ranges);
+}
+
+static Status hides_a_row(Arena *arena, const Region *side_work, const Standalone *made, Blob *const *arguments,
+                          bool *hides) {
+  Blob **results = NULL;
+  TRY(host_call_once(arena, side_work, arguments, &results));
+  for (int i = 0; i < made->mask_checks.count; i++)
+    *hides |= *(const float *)results[made->model.lowered.prelude->results.count + i]->data == 0;
+  return OK;
 }
 
 /* ---- Joining the two graphs ---- */
@@ -193,9 +227,10 @@ static void copy_model(Joiner *j) {
   }
 }
 
-static void join(Arena *arena, const Split *split, const Chip *chip, Obstacles *obstacles, Standalone *made) {
+static void join(Arena *arena, const Split *split, const Region *side_work, const Chip *chip, Obstacles *obstacles,
+                 Standalone *made) {
   const Region *prelude = made->model.lowered.prelude;
-  const Region *side_work = all_side_work(arena, split, prelude, made->ranges);
+
   Joiner j = {{arena, .origin = -1}, .model = &made->model.lowered.graph, .can_reshape_floats = chip->has_floats};
   j.side = side_begin(&j.emitter, side_work, made->ranges, obstacles);
   QnnTensorId *inputs = NEW_ARRAY(arena, QnnTensorId, side_work->params.count);
@@ -205,13 +240,21 @@ static void join(Arena *arena, const Split *split, const Chip *chip, Obstacles *
 
   LIST(QnnTensorId) outputs = {0};
   int next_of_model = prelude ? prelude->results.count : 0; /* its outputs follow its inputs */
-  int next_of_side = next_of_model;
+  int first_flag = next_of_model;
+  int next_of_side = first_flag + made->mask_checks.count;
   FOR_EACH (value, made->prepared->results) {
     QnnTensorId x = split->is_from_model[value_index] ? j.copies[next_of_model++]
                                                       : side_tensor(&j.side, side_work->results.at[next_of_side++]);
     PUSH(arena, outputs, as_output(&j, x, value));
   }
   for (int i = 0; i < made->model.lowered.checks.count; i++) PUSH(arena, outputs, j.copies[next_of_model++]);
+  made->first_mask_check = made->model.lowered.checks.count;
+  FOR_EACH (check, made->mask_checks) {
+    const Value *flag = side_work->results.at[first_flag + check_index];
+    if (side_is_never_zero(&j.side, flag)) continue;
+    PUSH(arena, outputs, emit_as(&j.emitter, side_tensor(&j.side, flag), QNN_FLOAT32, INTS(1)));
+    PUSH(arena, made->model.lowered.checks, check);
+  }
   made->graph = emit_finish(&j.emitter, inputs, side_work->params.count, (Ids){outputs.count, outputs.at});
   FOR_EACH (param, side_work->params) {
     if (inputs[param->index] != NO_TENSOR) PUSH(arena, made->inputs, param->index);
@@ -244,7 +287,6 @@ static Status check_edges(Arena *arena, const StandaloneRequest *request, const 
                                            "Name the weights with frozen_argnums");
 }
 
-/* No host will step in for a mask that hides a whole row, so masks are exact from the start. */
 static Status lower_model(Arena *arena, const PlanRequest *request, const Region *model, Obstacles *obstacles,
                           Standalone *made) {
   if (!model->results.count) return OK;
@@ -257,7 +299,7 @@ static Status lower_model(Arena *arena, const PlanRequest *request, const Region
   }
   Spelling spelling;
   TRY(tune(arena, toolchain_for(request), request->options->tune, 1, model, &spelling));
-  made->model = (Candidate){model, spelling_with(arena, spelling, exact_masks())};
+  made->model = (Candidate){model, spelling};
   TRY(lower(arena, arena, model, made->model.spelling, &made->model.lowered));
   int layer = made->model.lowered.layer_out_of_range;
   if (layer >= 0) obstacles_add(obstacles, made->prepared->nodes.at[layer], "a constant is out of the NPU's range");
@@ -282,7 +324,23 @@ Status standalone_make(Arena *arena, const StandaloneRequest *request, Standalon
   TRY(obstacles_status(&obstacles));
   if (!made->prepared->results.count) return status_error(STATUS_INVALID, "the function returns no array");
   TRY(lower_model(arena, &request->plan, split.model, &obstacles, made));
-  join(arena, &split, request->plan.options->chip, &obstacles, made);
+  const Region *side_work = all_side_work(arena, &split, made);
+  bool needs_exact_masks = false; /* they cost half as much again, so they are only for an example that needs them */
+  if (made->model.lowered.assumes_visible_rows)
+    TRY(hides_a_row(arena, side_work, made, request->arguments, &needs_exact_masks));
+  if (needs_exact_masks) {
+    made->model.spelling = spelling_with(arena, made->model.spelling, exact_masks());
+    TRY(lower(arena, arena, split.model, made->model.spelling, &made->model.lowered));
+    side_work = all_side_work(arena, &split, made);
+  }
+  join(arena, &split, side_work, request->plan.options->chip, &obstacles, made);
   TRY(obstacles_status(&obstacles));
   return check_edges(arena, request, made);
+}
+
+const char *check_failure(const Standalone *standalone, int check) {
+  if (check < standalone->first_mask_check)
+    return "its operand is outside the range in which the NPU computes it correctly";
+  return "its mask hides a whole row. To allow that, mask with jnp.where and a finite number, and export with such a "
+         "row in the arguments";
 }

@@ -26,6 +26,8 @@ typedef struct {
   const Bounds *ranges;   /* the same */
   LIST(int) inputs;       /* the parameters that the graph reads */
   Candidate model;        /* the part that is no side work. It has no session, and no region if there is no such part */
+  LIST(DomainCheck) mask_checks; /* that no row is wholly hidden. Those that can fail join the model's checks, */
+  int first_mask_check;          /* from here on */
 } Standalone;
 
 /* Fails with a list of the ops that the NPU cannot run. */
@@ -33,3 +35,6 @@ MUST_USE Status standalone_make(Arena *arena, const StandaloneRequest *request, 
 
 /* "cache[0]['k']" gives "cache_0_k". */
 const char *port_name(Arena *arena, const char *name);
+
+/* What it means that one of the checks fails. */
+const char *check_failure(const Standalone *standalone, int check);

@@ -87,9 +87,8 @@ static Status check_domains(const Standalone *standalone, void *const *outputs) 
     double extreme = tensor_number_at(&tensor, outputs[first + check_index], 0);
     if (extreme >= check.low && extreme <= check.high) continue;
     const Node *node = standalone->prepared->nodes.at[check.layer];
-    return status_at(node, status_error(STATUS_INVALID,
-                                        "on these arguments the operand of %s reaches %g, where the NPU gets it wrong",
-                                        op_name(node->op), extreme));
+    return status_at(node, status_error(STATUS_INVALID, "%s: on these arguments, %s", op_name(node->op),
+                                        check_failure(standalone, check_index)));
   }
   return OK;
 }

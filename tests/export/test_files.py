@@ -82,7 +82,7 @@ def test_a_dlc_loads_through_qnn_system(tmp_path, run_python, run):
         import os
         from ctypes import *
         providers, count = POINTER(POINTER(c_void_p))(), c_uint32()
-        system = CDLL(os.environ["JAX_QNN_LIBRARY_DIR"] + "/libQnnSystem.so")
+        system = CDLL(os.path.realpath(os.environ["JAX_QNN_LIBRARY_DIR"] + "/libQnnSystem.so"))
         assert system.QnnSystemInterface_getProviders(byref(providers), byref(count)) == 0
         FIRST_FUNCTION, OPEN_DLC = 4, 8
         open_dlc = CFUNCTYPE(c_uint64, c_void_p, c_char_p, POINTER(c_void_p))(providers[0][FIRST_FUNCTION + OPEN_DLC])
@@ -125,7 +125,7 @@ def test_an_unwritable_path_fails_before_any_compile(tmp_path, npu, name, cause)
         ((model, PARAMS, X), {"frozen_argnums": (0, 1)}, "reads no input"),
         ((model, PARAMS, X), {"ranges": {"ids": (0, 3)}}, '"ids", which is no integer input'),
         ((lambda i: jnp.asarray(X)[i], np.arange(3)), {"ranges": {"i": (0, 1)}}, "i holds 2, which is outside"),
-        ((lambda x: jnp.log(x), X), {}, "operand of log reaches -"),
+        ((lambda x: jnp.log(x), X), {}, "log: on these arguments, its operand is outside"),
         (({"a b": (model, PARAMS, X)},), {}, "cannot name a QNN graph"),
     ],
 )

@@ -49,6 +49,7 @@ def test_a_decode_step_with_a_cache_a_mask_and_rotary_angles(check_export):
     calls = [(ids(token), np.int32(position), normal(token, 600, 16)) for token, position in [(4, 9), (9, 0), (1, 599)]]
     function = check_export(step, *calls)
     assert ranges_of(function) == {"token": [0, 49], "position": [0, 599], "cache": None}
+    assert function["checks"] == []
 
 
 def test_rotary_angles_of_an_array_of_positions(check_export):
@@ -80,12 +81,16 @@ def test_a_padding_mask(check_export, hide):
     check_export(attend, (x, ids([1, 1, 0, 0], [1, 1, 1, 1])), (x, ids([0, 0, 0, 1], [1, 0, 1, 0])))
 
 
-def test_a_row_that_is_all_padding_is_uniform_as_in_jax(check_export):
+def test_a_row_that_is_all_padding_is_refused_unless_the_example_has_one(check_export, run, tmp_path):
     def attend(x, mask):
         return jax.nn.softmax(jnp.where(mask, x @ W, -1e30))
 
-    x = normal(3, 2, 16) * 30
-    check_export(attend, (x / 30, normal(4, 2, 16) > 0), (x, np.zeros((2, 16), bool)))
+    x, mask = normal(3, 2, 16), normal(4, 2, 16) > 0
+    check_export(attend, (x, mask))
+    np.save(tmp_path / "x.npy", x)
+    np.save(tmp_path / "mask.npy", mask * [[True], [False]])
+    assert "hides a whole row" in run(*(tmp_path / name for name in ("model.bin", "x.npy", "mask.npy"))).stderr
+    assert check_export(attend, (x, mask * [[False], [True]]), (x, mask * [[True], [False]]))["checks"] == []
 
 
 def test_positions_and_masks_that_are_computed_from_the_ids(check_export):

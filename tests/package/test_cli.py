@@ -122,7 +122,7 @@ def test_progress_shows_on_a_terminal_only(capsys, monkeypatch):
         time.sleep(0.05)
     assert capsys.readouterr().err == ""
     screen, terminal = os.openpty()
-    with open(terminal, "w") as stream:
+    with os.fdopen(terminal, "w") as stream:
         monkeypatch.setattr(sys, "stderr", stream)
         with spinner("Working"):
             assert b"Working (0 s)" in os.read(screen, 100)

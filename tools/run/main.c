@@ -159,8 +159,7 @@ static Status check_outputs(const Runner *r) {
   FOR_EACH (check, r->function->checks) {
     double extreme = array_element(&check.tensor, r->outputs[outputs.count + check_index], 0);
     if (extreme >= check.low && extreme <= check.high) continue;
-    return status_error(STATUS_INVALID, "%s: an operand reached %g, where the NPU computes this op wrongly",
-                        check.source, extreme);
+    return status_error(STATUS_INVALID, "%s: %s", check.source, check.failure);
   }
   FOR_EACH (port, outputs) {
     for (int64_t i = 0, count = port.tensor.type == QNN_INT32 ? 0 : ints_product(port.shape); i < count; i++) {

@@ -103,7 +103,7 @@ static Status read_port(Arena *arena, const Json *object, Port *port) {
   port->low = number_or(range->items.count == 2 ? range->items.at[0] : json_member(object, "low"), -INFINITY);
   port->high = number_or(range->items.count == 2 ? range->items.at[1] : json_member(object, "high"), INFINITY);
   port->source = json_member(object, "source")->string;
-  if (port->source) return OK;
+  if (port->source) return read_string(object, "failure", &port->failure);
   TRY(read_string(object, "dtype", &port->dtype));
   TRY(read_shape(arena, object, &port->shape));
   return ints_product(port->shape) == ints_product(port->tensor.shape) ? OK : invalid("shape");

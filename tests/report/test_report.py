@@ -29,6 +29,11 @@ FIRST_LINE = sorts_in_the_middle.__code__.co_firstlineno
 F = jax_qnn.jit(sorts_in_the_middle, tune="off")
 
 
+@pytest.fixture(autouse=True)
+def _fresh_plan():
+    F.clear_cache()
+
+
 def test_the_report_is_what_the_meter_sees_and_names_the_sort(npu):
     report = jax_qnn.explain(F, PARAMS, X)
     with npu.watch() as seen:

@@ -9,7 +9,6 @@
 #include "base/text.h"
 #include "command.h"
 #include "model.h"
-#include "qnn/power.h"
 #include "whole_file.h"
 
 #ifdef _WIN32
@@ -283,7 +282,7 @@ int main(int argc, char **argv) {
   Runner runner = {.argc = argc, .argv = argv};
   Status status = arena_guard(run, &runner);
   arena_clear(&runner.arena);
-  power_release();
+  qnn_prepare_to_exit();
   if (!status) return EXIT_SUCCESS;
   (void)fflush(stdout);
   (void)fprintf(stderr, "jax-qnn-run: %s\n%s", status_message(status), runner.is_understood ? "" : USAGE);

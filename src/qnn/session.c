@@ -24,13 +24,15 @@ struct QnnSession {
   AbiHandle context, graph; /* NULL while unloaded */
   QnnSession *next;         /* in `sessions` */
   uint64_t last_use;
+  Blob *simulated; /* our reference to the binary on the simulator */
+  uint64_t load_number;
   AbiResult failure;  /* of the latest call into QNN */
   AbiTensor *tensors; /* room for the arguments of one launch */
   QnnPort ports[];
 };
 
 static QnnSession *sessions;
-static uint64_t uses;
+static uint64_t uses, loads;
 static bool is_exiting;
 
 Status qnn_library_probe(Backend backend, QnnLibraryInfo *info) {
@@ -79,6 +81,7 @@ static Status load_context(QnnSession *session) {
                                                      &context, NULL),
             "load the context binary"));
   session->context = context;
+  session->load_number = ++loads;
   return check(session, library->api->graph_retrieve(context, header->graph_name, &session->graph), "find the graph");
 }
 
@@ -163,6 +166,12 @@ static Status run_and_recover(QnnSession *session, const Arguments *arguments) {
     session->failure = 0;
     Status status = ensure_loaded(session);
     if (!status && arguments) status = launch(session, arguments);
+    if (status && session->simulated && session->context && session->load_number != loads) {
+      /* QAIRT 2.51's simulator has one VTCM, and loading a graph for another size strands the graphs before it. */
+      unload(session);
+      status_destroy(status);
+      continue;
+    }
     if (!status || !session->kept) return status;
     if (qnn_is_restart(session->failure)) {
       forget_npu_state();
@@ -200,9 +209,11 @@ Status qnn_session_load(QnnTarget target, const Blob *binary, QnnSession **sessi
   if (library->chip) {
     made->kept = blob_retain((Blob *)binary);
     expect_ports(made, 1);
+  } else if (library->kind == BACKEND_HTP) {
+    made->simulated = blob_retain((Blob *)binary);
   }
   Status status = made->tensors ? run_and_recover(made, NULL) : status_out_of_memory();
-  made->binary = made->kept;
+  made->binary = made->kept ? made->kept : made->simulated;
   qnn_leave();
   if (status) {
     qnn_session_destroy(made);
@@ -222,6 +233,7 @@ void qnn_session_destroy(QnnSession *session) {
   if (session->kept) expect_ports(session, -1);
   qnn_leave();
   blob_release(session->kept);
+  blob_release(session->simulated);
   free(session->tensors);
   free(session);
 }

@@ -124,7 +124,7 @@ bool is_product_node(const QnnNode *node);
 QnnTensorId convert_product(Conversion *c, const QnnNode *node);
 QnnTensorId convert_kernel(Conversion *c, const QnnNode *node);
 
-WeightRules weight_rules(const Conversion *c, const QnnNode *product);
+WeightRules weight_rules(const Conversion *c, const QnnNode *node);
 
 /* ---- weights_only.c */
 

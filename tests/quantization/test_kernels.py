@@ -1,0 +1,156 @@
+"""Quantized functions become integer kernels that agree with the simulation."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax import lax
+
+import jax_qnn
+from support.on_npu import call, normal, weights
+from support.quantized import NPU_ERROR, assert_only_integers, conv, error, mlp, run_on_npu, samples
+
+GAIN, BIAS = 1 + normal(1, 32) / 4, normal(2, 32)
+SIGNED_GAIN = GAIN * np.sign(BIAS)
+
+
+def residual_net(x):
+    x = jax.nn.relu((conv(x, weights(3, 7, 7, 3, 32), 2) - BIAS) * lax.rsqrt(GAIN**2 + 1e-5) * SIGNED_GAIN + BIAS)
+    x = lax.reduce_window(x, -jnp.inf, lax.max, (1, 3, 3, 1), (1, 2, 2, 1), ((0, 0), (1, 1), (1, 1), (0, 0)))
+    x = jax.nn.relu(x + conv(jax.nn.relu6(conv(x, weights(4, 3, 3, 1, 32), feature_group_count=32)), weights(5, 1, 1, 32, 32)))
+    return x.mean((1, 2)) @ weights(6, 32, 10) + BIAS[:10]
+
+
+def transformer(x, hide):
+    h = (x - x.mean(-1, keepdims=True)) / jnp.sqrt(x.var(-1, keepdims=True) + 1e-5) * GAIN + BIAS / 4
+    q, k, v = (t.reshape(8, 2, 16).swapaxes(0, 1) for t in jnp.split(h @ weights(3, 32, 96), 3, -1))
+    x = x + (jax.nn.softmax(hide(q @ k.swapaxes(1, 2) / 4)) @ v).swapaxes(0, 1).reshape(8, 32)
+    h = x * lax.rsqrt(jnp.mean(x * x, -1, keepdims=True) + 1e-6) * GAIN
+    return x + (jax.nn.silu(h @ weights(4, 32, 48)) * jax.nn.gelu(h @ weights(5, 32, 48))) @ weights(6, 48, 32)
+
+
+def recurrent(xs):
+    def step(h, x):
+        h = jnp.tanh(jnp.concatenate([h, x], -1) @ weights(1, 32, 16))
+        return h, jax.nn.sigmoid(h @ weights(2, 16, 4))
+
+    return lax.scan(step, xs[0], xs)[1]
+
+
+def bits_of(scheme):
+    return int(scheme.split("a")[1])
+
+
+@pytest.mark.parametrize("scheme", ["w8a8", "w8a16", "w4a8", "w4a16"])
+def test_a_convolutional_net_has_no_floats_and_no_batch_norm(npu, scheme):
+    g = jax_qnn.quantize(residual_net, samples(1, 24, 24, 3), scheme)
+    seen = run_on_npu(npu, g, normal(0, 1, 24, 24, 3), limit=NPU_ERROR[bits_of(scheme)])
+    assert_only_integers(seen)
+    assert (seen.ops["ElementWiseMultiply"], seen.ops["ElementWiseAdd"], seen.ops["Relu"]) == (0, 1, 0)
+
+
+MASKS = {
+    "causal": lambda scores, _: jnp.where(np.tri(8, dtype=bool), scores, -jnp.inf),
+    "padding": lambda scores, mask: jnp.where(mask > 0, scores, jnp.finfo(scores.dtype).min),
+    "added": lambda scores, mask: scores + (1 - mask) * -1e9,
+}
+
+
+@pytest.mark.parametrize(("scheme", "mask"), [("w8a8", "causal"), ("w8a16", "padding"), ("w8a16", "added")])
+def test_a_transformer_has_no_floats(npu, scheme, mask):
+    def f(x, visible):
+        return transformer(x, lambda scores: MASKS[mask](scores, visible))
+
+    data = [(x, np.float32(np.arange(8) <= i)) for i, x in enumerate(samples(8, 32))]
+    g = jax_qnn.quantize(f, data, scheme)
+    seen = run_on_npu(npu, g, *data[4], limit=1.5 * NPU_ERROR[bits_of(scheme)])
+    assert_only_integers(seen)
+    assert all(seen.ops[op] == 1 for op in ("LayerNorm", "RmsNorm", "Softmax", "Gelu"))
+    assert error(g(*data[4]), f(*data[4])) < {8: 0.08, 16: 0.02}[bits_of(scheme)]
+
+
+@pytest.mark.parametrize("scheme", ["w8a8", "w8a16"])
+def test_a_scan_is_unrolled_and_its_tanh_keeps_its_rows(npu, scheme):
+    g = jax_qnn.quantize(recurrent, samples(3, 16, 16), scheme)
+    seen = run_on_npu(npu, g, normal(0, 3, 16, 16), limit=NPU_ERROR[bits_of(scheme)])
+    assert (seen.ops["Tanh"], seen.ops["FullyConnected"]) == (3, 6)
+
+
+def test_an_op_without_an_integer_kernel_stays_in_floats_within_the_graph(npu):
+    def f(x):
+        return jnp.sqrt(jnp.abs(x @ weights(1, 16, 16)) + 1) @ weights(2, 16, 8)
+
+    seen = run_on_npu(npu, jax_qnn.quantize(f, samples(4, 16)), normal(0, 4, 16), limit=NPU_ERROR[16])
+    assert (seen.ops["Dequantize"], seen.ops["Quantize"]) == (1, 1)
+
+
+def test_a_bias_far_larger_than_its_weights_still_fits(npu):
+    w = weights(1, 16, 8) * np.float32([1, 1e-9, 0, 1, 1, 1, 1, 1])
+    g = jax_qnn.quantize(lambda x: x @ w + 5, samples(4, 16))
+    assert_only_integers(run_on_npu(npu, g, normal(0, 4, 16), limit=NPU_ERROR[16]))
+
+
+@pytest.mark.parametrize(("scheme", "columns", "bytes_each"), [("w8", 256, 1), ("w4", 256, 0.5), ("w4", 6100, 0.5)])
+def test_weights_alone_need_no_calibration_and_stay_small(npu, scheme, columns, bytes_each):
+    w, b = weights(1, 256, columns), normal(2, columns)
+    seen = run_on_npu(npu, jax_qnn.quantize(lambda x: x @ w + b, scheme=scheme), normal(0, 1, 256), limit=NPU_ERROR[None])
+    assert seen.read < 1.4 * bytes_each * w.size
+
+
+def test_bfloat16_weights_stay_on_their_grid(npu):
+    w = jnp.asarray(weights(1, 256, 256), jnp.bfloat16)
+    x = jnp.asarray(normal(0, 2, 256), jnp.bfloat16)
+    for scheme, data in ("w8", None), ("w8a16", [x]):
+        g = jax_qnn.quantize(lambda x: jax.nn.relu(x @ w), data, scheme)
+        assert run_on_npu(npu, g, x, limit=0.01).read < 1.4 * w.size
+        assert g(x).dtype == jnp.bfloat16
+
+
+def test_overrides_mix_widths_and_floats_in_one_graph(npu):
+    for override, edge in ("w8a16", "Convert"), ("float", "Dequantize"):
+        g = jax_qnn.quantize(lambda x: mlp(x @ weights(9, 16, 16)), samples(4, 16), "w8a8", overrides={"head": override})
+        assert run_on_npu(npu, g, normal(0, 4, 16), limit=NPU_ERROR[8]).ops[edge] == 1
+
+
+def test_verification_accepts_rounding_and_catches_a_wrong_kernel(npu):
+    g = jax_qnn.quantize(residual_net, samples(1, 24, 24, 3), "w8a8")
+    run_on_npu(npu, g, normal(0, 1, 24, 24, 3), limit=NPU_ERROR[8], verify="always")
+    g = jax_qnn.quantize(mlp, samples(4, 16), "w8a8", overrides={"head": "float"})
+    with npu.fault("corrupt"):
+        got, _, warned = call(npu, jax_qnn.jit(g, placement="all"), normal(0, 4, 16))
+    assert "off the host's" in warned[0]
+    assert error(got, g(normal(0, 4, 16))) < 1e-2
+
+
+def test_nan_in_an_input_is_not_rounded_away(npu):
+    x = normal(0, 4, 16)
+    x[1, 2] = np.nan
+    got, _, warned = call(npu, jax_qnn.jit(jax_qnn.quantize(mlp, samples(4, 16), "w8a8"), placement="all"), x)
+    assert np.isnan(got).any(axis=1).tolist() == [False, True, False, False]
+    assert "NaN" in warned[0]
+
+
+# ---- A chip without floats
+
+
+@pytest.mark.parametrize("scheme", ["w8a8", "w8a16"])
+def test_a_chip_without_floats_runs_quantized_models(npu, scheme):
+    models = {residual_net: (1, 24, 24, 3), lambda x: transformer(x, lambda s: MASKS["causal"](s, None)): (8, 32)}
+    for f, shape in models.items():
+        g = jax_qnn.quantize(f, samples(*shape), scheme)
+        run_on_npu(npu, g, normal(0, *shape), limit=1.5 * NPU_ERROR[8], soc="QCM6490", placement="strict")
+
+
+def test_a_float_model_on_that_chip_is_pointed_to_quantize(npu):
+    got, seen, warned = call(npu, jax_qnn.jit(mlp, soc="QCM6490", placement="all"), normal(0, 4, 16))
+    assert (seen.launches, len(warned)) == (0, 1)
+    assert "jax_qnn.quantize" in warned[0]
+    assert error(got, mlp(normal(0, 4, 16))) < 1e-5
+
+
+def test_a_scheme_that_the_chip_lacks_is_refused_by_its_architecture():
+    with pytest.raises(ValueError, match=r"w4 keeps activations in floats.*QCM6490 \(Hexagon v68\)"):
+        jax_qnn.quantize(mlp, scheme="w4", soc="QCM6490")
+    g = jax_qnn.quantize(mlp, scheme="w8", soc="8 Elite")
+    with pytest.raises(jax.errors.JaxRuntimeError, match="Hexagon v68"):
+        jax_qnn.jit(g, soc="QCM6490", placement="strict")(normal(0, 4, 16)).block_until_ready()

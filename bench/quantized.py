@@ -120,12 +120,20 @@ def closed_over(work: Workload) -> Callable[..., PyTree]:
     return lambda *inputs: work.fn(params, *inputs)
 
 
+def earlier_steps(work: Workload) -> list[tuple[PyTree, ...]]:
+    """Return steps at the positions before the workload's, with random tokens."""
+    token, position, cache = work.inputs
+    rng = np.random.default_rng(0)
+    return [(rng.integers(1000, size=token.shape, dtype=np.int32), position - back, cache) for back in range(1, 17)]
+
+
 def measure_decode(meter: Meter, args: argparse.Namespace) -> None:
     for name in args.decoders:
         work = WORKLOADS[name]()
         f, cycles = closed_over(work), {}
-        for scheme in "float", "w8", "w4":
-            g = f if scheme == "float" else jax_qnn.quantize(f, scheme=scheme)
+        for scheme in "float", *args.decode_schemes:
+            data = None if scheme in ("w8", "w4") else earlier_steps(work)
+            g = f if scheme == "float" else jax_qnn.quantize(f, data, scheme)
             with meter.watch() as seen:
                 got = np.asarray(jax_qnn.jit(g)(*work.inputs)[0])
             want = on_cpu(g, *work.inputs)[0]
@@ -155,6 +163,7 @@ def main() -> None:
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"all by default; any of {', '.join(PARTS)}")
     parser.add_argument("--tests", type=int, default=6, help="how many inputs to run on the simulator (at least 2)")
     parser.add_argument("--decoders", nargs="+", default=["gpt2_decode"], choices=["gpt2_decode", "smollm_decode"])
+    parser.add_argument("--decode-schemes", nargs="+", default=["w8", "w4", "w4a16"], metavar="SCHEME")
     parser.add_argument("--no-peer", action="store_true", help="skip ONNX Runtime")
     args = parser.parse_args()
     if unknown := [part for part in args.parts if part not in PARTS]:

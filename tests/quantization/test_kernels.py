@@ -17,7 +17,9 @@ SIGNED_GAIN = GAIN * np.sign(BIAS)
 def residual_net(x):
     x = jax.nn.relu((conv(x, weights(3, 7, 7, 3, 32), 2) - BIAS) * lax.rsqrt(GAIN**2 + 1e-5) * SIGNED_GAIN + BIAS)
     x = lax.reduce_window(x, -jnp.inf, lax.max, (1, 3, 3, 1), (1, 2, 2, 1), ((0, 0), (1, 1), (1, 1), (0, 0)))
-    x = jax.nn.relu(x + conv(jax.nn.relu6(conv(x, weights(4, 3, 3, 1, 32), feature_group_count=32)), weights(5, 1, 1, 32, 32)))
+    x = jax.nn.relu(
+        x + conv(jax.nn.relu6(conv(x, weights(4, 3, 3, 1, 32), feature_group_count=32)), weights(5, 1, 1, 32, 32))
+    )
     return x.mean((1, 2)) @ weights(6, 32, 10) + BIAS[:10]
 
 
@@ -76,6 +78,15 @@ def test_a_scan_is_unrolled_and_its_tanh_keeps_its_rows(npu, scheme):
     assert (seen.ops["Tanh"], seen.ops["FullyConnected"]) == (3, 6)
 
 
+@pytest.mark.parametrize("scheme", ["w8a8", "w8a16"])
+def test_images_that_are_cut_from_a_tall_one(npu, scheme):
+    def f(x):
+        return conv(conv(x, weights(1, 3, 3, 8, 8)).reshape(3, 5, 6, 8), weights(2, 3, 3, 8, 8), padding="VALID")
+
+    g = jax_qnn.quantize(f, samples(1, 15, 6, 8), scheme)
+    run_on_npu(npu, g, normal(0, 1, 15, 6, 8), limit=NPU_ERROR[int(scheme[3:])])
+
+
 def test_an_op_without_an_integer_kernel_stays_in_floats_within_the_graph(npu):
     def f(x):
         return jnp.sqrt(jnp.abs(x @ weights(1, 16, 16)) + 1) @ weights(2, 16, 8)
@@ -93,7 +104,9 @@ def test_a_bias_far_larger_than_its_weights_still_fits(npu):
 @pytest.mark.parametrize(("scheme", "columns", "bytes_each"), [("w8", 256, 1), ("w4", 256, 0.5), ("w4", 6100, 0.5)])
 def test_weights_alone_need_no_calibration_and_stay_small(npu, scheme, columns, bytes_each):
     w, b = weights(1, 256, columns), normal(2, columns)
-    seen = run_on_npu(npu, jax_qnn.quantize(lambda x: x @ w + b, scheme=scheme), normal(0, 1, 256), limit=NPU_ERROR[None])
+    seen = run_on_npu(
+        npu, jax_qnn.quantize(lambda x: x @ w + b, scheme=scheme), normal(0, 1, 256), limit=NPU_ERROR[None]
+    )
     assert seen.read < 1.4 * bytes_each * w.size
 
 
@@ -108,7 +121,9 @@ def test_bfloat16_weights_stay_on_their_grid(npu):
 
 def test_overrides_mix_widths_and_floats_in_one_graph(npu):
     for override, edge in ("w8a16", "Convert"), ("float", "Dequantize"):
-        g = jax_qnn.quantize(lambda x: mlp(x @ weights(9, 16, 16)), samples(4, 16), "w8a8", overrides={"head": override})
+        g = jax_qnn.quantize(
+            lambda x: mlp(x @ weights(9, 16, 16)), samples(4, 16), "w8a8", overrides={"head": override}
+        )
         assert run_on_npu(npu, g, normal(0, 4, 16), limit=NPU_ERROR[8]).ops[edge] == 1
 
 

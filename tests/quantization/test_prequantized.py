@@ -43,7 +43,10 @@ WEIGHTS_ONLY = {
     "on the left": (lambda x: ((W8 * SCALES[:, None]) @ x.T).T, 1),
     "reshaped": (lambda x: jnp.einsum("bd,dhk->bhk", x, (W8 * SCALES).reshape(SIZE, 4, -1)), 1),
     "int4": (lambda x: x @ (W4.astype(jnp.float32) * SCALES * 16), 0.5),
-    "int4 in blocks": (lambda x: x @ (W4.astype(jnp.float32).reshape(4, -1, SIZE) * BLOCK_SCALES).reshape(SIZE, -1), 0.5),
+    "int4 in blocks": (
+        lambda x: x @ (W4.astype(jnp.float32).reshape(4, -1, SIZE) * BLOCK_SCALES).reshape(SIZE, -1),
+        0.5,
+    ),
 }
 
 
@@ -99,7 +102,7 @@ def test_integers_that_wrap_are_not_taken_for_a_rounding(npu):
     def f(x):
         return jnp.round(jnp.clip(x * 100, -300, 300)).astype(jnp.int32).astype(jnp.int8).astype(jnp.float32) / 100
 
-    x = normal(0, 64)
+    x = np.arange(-200, 200, 7, dtype=np.float32) / 100
     np.testing.assert_allclose(call(npu, jax_qnn.jit(f, placement="all"), x)[0], on_cpu(f, x), atol=2e-3)
 
 

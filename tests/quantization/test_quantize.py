@@ -58,7 +58,9 @@ def test_arguments_and_results_are_pytrees_and_integers_pass_untouched():
 def test_a_percentile_resists_an_outlier_that_min_max_does_not():
     data = samples(64, 16, count=32)
     data[5][0, 0] = 500
-    errors = {m: error(quantize(mlp, data, "w8a8", method=m, percentile=99.9)(X), mlp(X)) for m in ("minmax", "percentile")}
+    errors = {
+        m: error(quantize(mlp, data, "w8a8", method=m, percentile=99.9)(X), mlp(X)) for m in ("minmax", "percentile")
+    }
     assert errors["percentile"] < 0.05 < 0.3 < errors["minmax"]
 
 
@@ -81,7 +83,7 @@ def test_calibration_keeps_no_samples_and_shows_its_progress(capsys):
 
 def test_random_tokens_reveal_the_large_features_of_a_language_model():
     table = normal(1, 200, 64) * np.where(np.arange(64) % 32, 1, 30).astype(np.float32)
-    w, ids = weights(2, 64, 64) / np.abs(table).mean(0)[:, None], np.arange(64)
+    w, ids = weights(2, 64, 64), np.arange(64)
     with_lookup = quantize(lambda ids: jnp.asarray(table)[ids] @ w, scheme="w4")(ids)
     without = quantize(lambda x: x @ w, scheme="w4")(table[ids])
     assert error(with_lookup, table[ids] @ w) < 0.7 * error(without, table[ids] @ w)
@@ -93,7 +95,11 @@ def test_random_tokens_reveal_the_large_features_of_a_language_model():
 def test_a_saved_calibration_gives_the_same_function(calibration, tmp_path):
     calibration.save(tmp_path / "mlp.json")
     assert Calibration.load(tmp_path / "mlp.json") == calibration
-    assert list(json.loads((tmp_path / "mlp.json").read_text())["ranges"]) == ["body/dense_0:input", "body/dense_0", "head/dense_0"]
+    assert list(json.loads((tmp_path / "mlp.json").read_text())["ranges"]) == [
+        "body/dense_0:input",
+        "body/dense_0",
+        "head/dense_0",
+    ]
 
 
 def test_a_file_of_version_1_loads():
@@ -102,7 +108,11 @@ def test_a_file_of_version_1_loads():
 
 @pytest.mark.parametrize(
     ("old", "new", "message"),
-    [('"version": 1', '"version": 2', "version 2"), ('"ranges"', '"rangers"', "lacks 'ranges'"), ("{", "", "bad.json is not")],
+    [
+        ('"version": 1', '"version": 2', "version 2"),
+        ('"ranges"', '"rangers"', "lacks 'ranges'"),
+        ("{", "", "bad.json is not"),
+    ],
 )
 def test_a_bad_file_is_refused(tmp_path, old, new, message):
     (tmp_path / "bad.json").write_text(STORED.read_text().replace(old, new))
@@ -128,7 +138,11 @@ def test_overrides_go_by_name_scope():
 def with_outliers(x):
     """One feature in the middle is huge, so 8 bits leave little for the rest."""
     loud = np.where(np.arange(16), 1, 100).astype(np.float32)
-    for name, w in ("a", weights(1, 16, 16)), ("b", weights(2, 16, 16) * loud), ("c", weights(3, 16, 16) * (loud == 1)[:, None]):
+    for name, w in (
+        ("a", weights(1, 16, 16)),
+        ("b", weights(2, 16, 16) * loud),
+        ("c", weights(3, 16, 16) * (loud == 1)[:, None]),
+    ):
         with jax.named_scope(name):
             x = x @ w
     return x @ weights(4, 16, 16)
@@ -165,8 +179,8 @@ def spoiled(index, sample):
         (iter(()), "empty"),
         (np.zeros((0, 4, 16)), "empty"),
         (spoiled(2, np.zeros((0, 16))), "sample 2: argument 0 is empty"),
-        (spoiled(3, np.where(X > 2, np.nan, X)), r"sample 3: argument 0 holds NaN at index \("),
-        (spoiled(4, np.where(X > 2, np.inf, X)), "sample 4 gives NaN or inf at body/dense_0:input"),
+        (spoiled(3, np.where(X.max() == X, np.nan, X)), r"sample 3: argument 0 holds NaN at index \("),
+        (spoiled(4, np.where(X.max() == X, np.inf, X)), "sample 4 gives NaN or inf at body/dense_0:input"),
         (spoiled(5, X[:, :9]), r"sample 5: argument 0 has shape \(4, 9\), but in sample 0 it has shape \(4, 16\)"),
         (spoiled(0, X[:, :9]), r"sample 0, \(float32\[4, 9\],\), does not fit the function"),
         (spoiled(6, (X, X)), r"sample 6 is \(float32\[4, 16\], float32\[4, 16\]\), but sample 0"),

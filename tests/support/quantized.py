@@ -23,7 +23,9 @@ def samples(*shape, count=8):
 
 
 def conv(x, w, stride=1, padding="SAME", **keywords):
-    return lax.conv_general_dilated(x, w, (stride,) * 2, padding, dimension_numbers=("NHWC", "HWIO", "NHWC"), **keywords)
+    return lax.conv_general_dilated(
+        x, w, (stride,) * 2, padding, dimension_numbers=("NHWC", "HWIO", "NHWC"), **keywords
+    )
 
 
 def mlp(x):

@@ -1,6 +1,5 @@
 /* The integer kernels other than products. */
 #include <math.h>
-#include <string.h>
 
 #include "lower/fixed/conversion.h"
 
@@ -184,48 +183,39 @@ static QnnTensorId convert_norm(Conversion *c, const QnnNode *node) {
 
 /* ---- Ops that move or pick elements, and so keep their encoding */
 
-/* The one encoding of all moved inputs, or one that covers them. */
+/* The encoding that all moved inputs have, or else one for them all. */
 static Code shared_code(Conversion *c, const QnnNode *node) {
   Code wanted = wanted_of(c, node);
   Code code = {0};
   bool are_all_same = true;
   Interval all = {0};
   FOR_EACH (input, node->inputs) {
-    if (!commutes_with_rounding(node, input_index)) continue;
-    are_all_same &= is_fixed(c, input) && (!code.bits || codes_equal(code, input_code(c, node, input_index)));
-    if (!is_fixed(c, input) && !is_static(c, input)) return wanted;
-    if (is_fixed(c, input)) code = input_code(c, node, input_index);
-    if (!wanted.bits) all = of_either(all, is_fixed(c, input) ? code_interval(code) : constant_interval(c, input));
+    if (!commutes_with_rounding(node, input_index) || is_static(c, input)) continue;
+    if (!is_fixed(c, input)) return wanted;
+    are_all_same &= !code.bits || codes_equal(code, input_code(c, node, input_index));
+    code = input_code(c, node, input_index);
+    all = of_either(all, code_interval(code));
   }
-  double fill = node_param(node, "pad_constant_value");
-  if (are_all_same && fill == 0) return code;
-  if (wanted.bits || !code.bits) return wanted;
-  all = of_either(all, (Interval){fill, fill});
+  if (!code.bits) return wanted;
+  FOR_EACH (input, node->inputs) {
+    if (!commutes_with_rounding(node, input_index) || !is_static(c, input)) continue;
+    Interval constants = constant_interval(c, input);
+    are_all_same &= constants.low == 0 && constants.high == 0; /* padding, which every encoding holds exactly */
+    all = of_either(all, constants);
+  }
+  if (are_all_same || wanted.bits) return are_all_same ? code : wanted;
   bool is_tight = all.high - all.low <= LOOSEST_COVER * (code_interval(code).high - code_interval(code).low);
   return is_tight && c->forms[node->outputs.at[0]].reaches_marker ? code_covering(all, 16) : (Code){0};
 }
 
-/* Whether the encoding already clamps as much as the node does. */
+/* Whether the encoding already clamps as much as the node does. A clamp to all floats is there to force a copy. */
 static bool is_needless(const QnnNode *node, Code code) {
   Interval range = code_interval(code);
   if (op_is_named(node, "Relu")) return range.low >= 0;
   if (!op_is_named(node, "ReluMinMax")) return op_is_named(node, "Cast");
+  if (node_param(node, "max_value") == NPU_LARGEST && node_param(node, "min_value") == -NPU_LARGEST) return false;
   return range.low >= node_param(node, "min_value") - code.scale / 2 &&
          range.high <= node_param(node, "max_value") + code.scale / 2;
-}
-
-/* A fixed-point Pad takes its fill as the stored integer. */
-static QnnNode with_coded_fill(Conversion *c, const QnnNode *node, Code code) {
-  QnnNode coded = {node->op, .outputs = node->outputs};
-  FOR_EACH (param, node->params) {
-    if (strcmp(param.name, "pad_constant_value") == 0) {
-      Interval range = code_interval(code);
-      double level = nearbyint(fmin(fmax(param.scalar, range.low), range.high) / code.scale) - code.offset;
-      param = scalar_param(param.name, QNN_INT32, level);
-    }
-    PUSH(c->arena, coded.params, param);
-  }
-  return coded;
 }
 
 static QnnTensorId convert_move(Conversion *c, const QnnNode *node) {
@@ -237,8 +227,8 @@ static QnnTensorId convert_move(Conversion *c, const QnnNode *node) {
     inputs[input_index] = commutes_with_rounding(node, input_index) ? as_fixed(c, input, code) : input;
     c->forms[node->outputs.at[0]].guesses = MAX(c->forms[node->outputs.at[0]].guesses, c->forms[input].guesses);
   }
-  QnnNode coded = with_coded_fill(c, node, code);
-  return is_needless(node, code) ? inputs[0] : add_coded(c, &coded, (Ids){node->inputs.count, inputs}, code);
+
+  return is_needless(node, code) ? inputs[0] : add_coded(c, node, (Ids){node->inputs.count, inputs}, code);
 }
 
 QnnTensorId convert_kernel(Conversion *c, const QnnNode *node) {

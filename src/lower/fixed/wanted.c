@@ -7,9 +7,9 @@ Grid marker_grid(const QnnNode *marker) {
 }
 
 bool commutes_with_rounding(const QnnNode *node, int index) {
-  static const char *const OF_FIRST_INPUT[] = {"Cast",      "Gather",    "Pad",          "PoolMax2d",   "ReduceMax",
-                                               "ReduceMin", "Relu",      "ReluMinMax",   "Reshape",     "SpaceToDepth",
-                                               "Tile",      "Transpose", "DepthToSpace", "StridedSlice"};
+  static const char *const OF_FIRST_INPUT[] = {"Cast",      "Gather",       "PoolMax2d",   "ReduceMax",    "ReduceMin",
+                                               "Relu",      "ReluMinMax",   "Reshape",     "SpaceToDepth", "Tile",
+                                               "Transpose", "DepthToSpace", "StridedSlice"};
   if (op_is_named(node, "Concat")) return true;
   if (op_is_named(node, "ElementWiseSelect")) return index > 0;
   for (int i = 0; index == 0 && i < COUNT_OF(OF_FIRST_INPUT); i++) {

@@ -1,6 +1,6 @@
-/* Both get float32 graphs: QnnCpu has no other floats, and the GPU narrows them itself. The GPU also lacks some forms
- * of our ops, which are said here in other words. Its limits are those of Qualcomm's "GPU Backend Op Definition
- * Supplement". What its validator still refuses moves to the host, as on the NPU. */
+/* The GPU and QnnCpu get float32 graphs: QnnCpu has no other floats, and the GPU narrows them itself. The GPU also
+ * lacks some forms of our ops, which are said here in other words. Its limits are those of Qualcomm's "GPU Backend Op
+ * Definition Supplement". What its validator still refuses moves to the host, as on the NPU. */
 #include "lower/backends.h"
 
 #include <math.h>
@@ -8,6 +8,7 @@
 
 #include "base/half.h"
 #include "lower/emit.h"
+#include "qnn/session.h"
 
 Decision float32_weights(void) {
   return (Decision){hash_string(0, "float32 weights"), true};
@@ -170,7 +171,32 @@ static QnnTensorId moved_as_floats(Emitter *e, const QnnNode *node) {
   return cast_to(e, moved == NO_TENSOR ? as_it_is(e, &on_floats) : moved, QNN_BOOL);
 }
 
+/* Before QAIRT 2.51 the HTP takes -0 and +0 for unequal, except in < and >. No NaN gets into a graph. */
+static QnnTensorId by_strict_comparisons(Emitter *e, const QnnNode *node) {
+  QnnType type = tensor_type(e, node->inputs.at[0]);
+  bool tests_equality = is_op(node, "ElementWiseEqual") || is_op(node, "ElementWiseNotEqual");
+  bool needs_less = tests_equality || is_op(node, "ElementWiseGreaterEqual");
+  bool needs_greater = tests_equality || is_op(node, "ElementWiseLessEqual");
+  if ((type != QNN_FLOAT16 && type != QNN_FLOAT32) || (!needs_less && !needs_greater)) return NO_TENSOR;
+  Ids operands = {node->inputs.count, node->inputs.at};
+  QnnTensorId differs = emit(e, needs_less ? "ElementWiseLess" : "ElementWiseGreater", operands, NO_PARAMS, QNN_BOOL,
+                             output_shape(e, node));
+  if (tests_equality) {
+    QnnTensorId greater = emit(e, "ElementWiseGreater", operands, NO_PARAMS, QNN_BOOL, output_shape(e, node));
+    differs = emit_like(e, "ElementWiseOr", IDS(differs, greater), NO_PARAMS);
+  }
+  return is_op(node, "ElementWiseNotEqual") ? differs : emit_like(e, "ElementWiseNot", IDS(differs), NO_PARAMS);
+}
+
+static bool has_older_htp(void) {
+  enum { FIRST_WITH_EQUAL_ZEROS = 51 };
+  QnnLibraryInfo library = {.release = FIRST_WITH_EQUAL_ZEROS};
+  status_destroy(qnn_library_probe(BACKEND_HTP, &library));
+  return library.release < FIRST_WITH_EQUAL_ZEROS;
+}
+
 static QnnTensorId reword(Emitter *e, Backend backend, const QnnNode *node) {
+  if (backend == BACKEND_HTP) return by_strict_comparisons(e, node);
   if (tensor_type(e, node->inputs.at[0]) != QNN_FLOAT32 && tensor_type(e, node->inputs.at[0]) != QNN_BOOL)
     return NO_TENSOR;
   if (is_op(node, "RmsNorm")) return epsilon_as_a_column(e, node);
@@ -201,7 +227,11 @@ static void reword_all(Arena *arena, Backend backend, QnnGraph *graph) {
 
 Status lower_for(Backend backend, Arena *arena, Arena *weights, const Region *region, Spelling spelling,
                  Lowered *lowered) {
-  if (backend != BACKEND_GPU && backend != BACKEND_CPU) return lower(arena, weights, region, spelling, lowered);
+  if (backend != BACKEND_GPU && backend != BACKEND_CPU) {
+    TRY(lower(arena, weights, region, spelling, lowered));
+    if (backend == BACKEND_HTP && has_older_htp()) reword_all(arena, backend, &lowered->graph);
+    return OK;
+  }
   TRY(lower(arena, weights, region, spelling_with(arena, spelling, float32_weights()), lowered));
   widen(weights, &lowered->graph);
   reword_all(arena, backend, &lowered->graph);

@@ -1,4 +1,4 @@
-/* The lowering for QNN's backends other than the NPU: the Adreno GPU, and QnnCpu. */
+/* The lowering for what is not the newest NPU library: the Adreno GPU, QnnCpu, and older releases of QAIRT. */
 #pragma once
 
 #include "lower/lower.h"

@@ -14,11 +14,15 @@ enum { RELEASE_MAJOR = 2, OLDEST_MINOR = 47, NEWEST_MINOR = 51 };
 /* Asked what it runs on, the simulator names a phone's chip of 2020, on which no x86 code has ever run. */
 enum { SOC_OF_SIMULATOR = 30 };
 
-Status qnn_check_release(const char *version) {
+int qnn_release_of(const char *version) {
   char *end = NULL;
   long major = strtol(version + (*version == 'v'), &end, 10);
-  long minor = *end == '.' ? strtol(end + 1, NULL, 10) : 0;
-  if (major != RELEASE_MAJOR || minor < OLDEST_MINOR) {
+  return major == RELEASE_MAJOR && *end == '.' ? (int)strtol(end + 1, NULL, 10) : 0;
+}
+
+Status qnn_check_release(const char *version) {
+  int minor = qnn_release_of(version);
+  if (minor < OLDEST_MINOR) {
     return status_error(STATUS_UNIMPLEMENTED, "it is QAIRT %s, and jax_qnn needs %d.%d to %d.%d", version,
                         RELEASE_MAJOR, OLDEST_MINOR, RELEASE_MAJOR, NEWEST_MINOR);
   }

@@ -3,6 +3,9 @@
 
 #include "qnn/library.h"
 
+/* 47 for the build id "v2.47.0.260601"; 0 for another major version. */
+int qnn_release_of(const char *version);
+
 /* Refuses a release of QAIRT that is too old, and warns of one that is newer than any tested. Takes its build id. */
 MUST_USE Status qnn_check_release(const char *version);
 

@@ -8,6 +8,7 @@
 #include "base/log.h"
 #include "base/trace.h"
 #include "qnn/binary.h"
+#include "qnn/discovery.h"
 #include "qnn/library.h"
 #include "qnn/power.h"
 #include "qnn/quiet.h"
@@ -39,6 +40,7 @@ Status qnn_library_probe(Backend backend, QnnLibraryInfo *info) {
   const QnnLibrary *library = NULL;
   TRY(qnn_library_open(options_library_dir(), backend, &library));
   *info = (QnnLibraryInfo){.version = library->version,
+                           .release = qnn_release_of(library->version),
                            .is_simulator = backend == BACKEND_HTP && !library->chip,
                            .chip = library->chip,
                            .shares_memory = library->chip && shared_is_on()};

@@ -7,6 +7,7 @@ typedef struct QnnSession QnnSession;
 
 typedef struct {
   const char *version; /* QAIRT's build id */
+  int release;         /* 51 for QAIRT 2.51 */
   bool is_simulator;
   const Chip *chip;   /* the one that it drives; NULL unless that is a real NPU */
   bool shares_memory; /* whether launches use arrays in place */

@@ -171,21 +171,22 @@ static QnnTensorId moved_as_floats(Emitter *e, const QnnNode *node) {
   return cast_to(e, moved == NO_TENSOR ? as_it_is(e, &on_floats) : moved, QNN_BOOL);
 }
 
-/* Before QAIRT 2.51 the HTP takes -0 and +0 for unequal, except in < and >. No NaN gets into a graph. */
+/* Before QAIRT 2.51 the HTP takes -0 and +0 for unequal, except in < and >. It also turns not(a < b) back into a >= b.
+ */
 static QnnTensorId by_strict_comparisons(Emitter *e, const QnnNode *node) {
   QnnType type = tensor_type(e, node->inputs.at[0]);
-  bool tests_equality = is_op(node, "ElementWiseEqual") || is_op(node, "ElementWiseNotEqual");
-  bool needs_less = tests_equality || is_op(node, "ElementWiseGreaterEqual");
-  bool needs_greater = tests_equality || is_op(node, "ElementWiseLessEqual");
-  if ((type != QNN_FLOAT16 && type != QNN_FLOAT32) || (!needs_less && !needs_greater)) return NO_TENSOR;
+  bool is_at_least = is_op(node, "ElementWiseGreaterEqual");
+  bool is_at_most = is_op(node, "ElementWiseLessEqual");
+  bool is_affected = is_at_least || is_at_most || is_op(node, "ElementWiseEqual") || is_op(node, "ElementWiseNotEqual");
+  if (!is_affected || (type != QNN_FLOAT16 && type != QNN_FLOAT32)) return NO_TENSOR;
   Ids operands = {node->inputs.count, node->inputs.at};
-  QnnTensorId differs = emit(e, needs_less ? "ElementWiseLess" : "ElementWiseGreater", operands, NO_PARAMS, QNN_BOOL,
-                             output_shape(e, node));
-  if (tests_equality) {
-    QnnTensorId greater = emit(e, "ElementWiseGreater", operands, NO_PARAMS, QNN_BOOL, output_shape(e, node));
-    differs = emit_like(e, "ElementWiseOr", IDS(differs, greater), NO_PARAMS);
-  }
-  return is_op(node, "ElementWiseNotEqual") ? differs : emit_like(e, "ElementWiseNot", IDS(differs), NO_PARAMS);
+  QnnTensorId less = emit(e, "ElementWiseLess", operands, NO_PARAMS, QNN_BOOL, output_shape(e, node));
+  QnnTensorId greater = emit(e, "ElementWiseGreater", operands, NO_PARAMS, QNN_BOOL, output_shape(e, node));
+  QnnTensorId differs = emit_like(e, "ElementWiseOr", IDS(less, greater), NO_PARAMS);
+  if (is_op(node, "ElementWiseNotEqual")) return differs;
+  QnnTensorId equal = emit_like(e, "ElementWiseNot", IDS(differs), NO_PARAMS);
+  if (!is_at_least && !is_at_most) return equal;
+  return emit_like(e, "ElementWiseOr", IDS(equal, is_at_least ? greater : less), NO_PARAMS);
 }
 
 static bool has_older_htp(void) {

@@ -9,7 +9,13 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { FIRST_BLOCK_BYTES = 2048, LARGEST_BLOCK_BYTES = 1 << 20, FIRST_CAPACITY = 4 };
+enum { FIRST_CAPACITY = 4 };
+
+#ifdef __SANITIZE_ADDRESS__ /* a block for each allocation, or an overflow would land unseen in the next one */
+enum { FIRST_BLOCK_BYTES = 0, LARGEST_BLOCK_BYTES = 0 };
+#else
+enum { FIRST_BLOCK_BYTES = 2048, LARGEST_BLOCK_BYTES = 1 << 20 };
+#endif
 
 typedef struct ArenaBlock {
   struct ArenaBlock *next;

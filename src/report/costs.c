@@ -116,6 +116,29 @@ static QnnTensorId copy_tensor(const Cutter *c, Map *copies, QnnGraph *part, Qnn
   return *(const int *)*slot;
 }
 
+/* At a float16 port of rank 4, Qualcomm's compiler can spend three times the layer's cycles on the layout. It does not
+ * if there is a cast. */
+static QnnGraph with_float32_ports(Arena *arena, QnnGraph part) {
+  QnnGraph cast = {.tensors = part.tensors};
+  LIST(QnnNode) after = {0};
+  FOR_EACH (tensor, part.tensors) {
+    bool is_port = tensor.role == QNN_INPUT || tensor.role == QNN_OUTPUT;
+    if (!is_port || tensor.type != QNN_FLOAT16 || tensor.shape.count != 4) continue;
+    QnnTensorId port = cast.tensors.count;
+    PUSH(arena, cast.tensors, (QnnTensor){tensor.role, QNN_FLOAT32, tensor.shape});
+    cast.tensors.at[tensor_index].role = QNN_INTERNAL;
+    bool is_input = tensor.role == QNN_INPUT;
+    QnnNode node = {"Cast"};
+    PUSH(arena, node.inputs, is_input ? port : tensor_index);
+    PUSH(arena, node.outputs, is_input ? tensor_index : port);
+    if (is_input) PUSH(arena, cast.nodes, node);
+    if (!is_input) PUSH(arena, after, node);
+  }
+  FOR_EACH (node, part.nodes) PUSH(arena, cast.nodes, node);
+  FOR_EACH (node, after) PUSH(arena, cast.nodes, node);
+  return cast;
+}
+
 static QnnGraph cut_out(const Cutter *c, int layer) {
   QnnGraph part = {0};
   Map copies = {0};
@@ -130,7 +153,7 @@ static QnnGraph cut_out(const Cutter *c, int layer) {
     }
     PUSH(c->arena, part.nodes, copy);
   }
-  return part;
+  return with_float32_ports(c->arena, part);
 }
 
 /* ---- Facts ---- */

@@ -64,7 +64,8 @@ def service(tmp_path):
         qai_hub.Client._check_data_entries(qai_hub.Client, inputs)
         ports = [{"name": n, "tensor": {"dtype": x.dtype.name, "shape": x.shape}} for n, (x,) in inputs.items()]
         output = {"name": "output", "shape": [1, 4, 32], "tensor": {"dtype": "float32", "shape": [1, 4, 32]}}
-        function = {"name": name, "inputs": ports, "outputs": [output], "checks": []}
+        check = {"name": "check_0", "tensor": {"dtype": "float32", "shape": [1]}}
+        function = {"name": name, "inputs": ports, "outputs": [output], "checks": [check]}
         arrays = [x for (x,) in inputs.values()]
         job.download_output_data.return_value = {
             "output_0": run_in_onnx_runtime(model, {"chip": {"id": 57}, "functions": [function]}, arrays)

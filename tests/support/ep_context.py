@@ -1,6 +1,9 @@
 """Runs an exported binary in ONNX Runtime, a client of QNN that we did not write, through an EPContext node."""
 
 import os
+import pickle
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -8,6 +11,14 @@ import numpy as np
 
 def run_in_onnx_runtime(path, manifest, inputs):
     """The outputs of the one function. ONNX Runtime gets only the file, and the manifest's names and shapes."""
+    request = pickle.dumps((Path(path), manifest, [np.asarray(x) for x in inputs]))
+    # In a process of its own, since it starts and stops QNN's backend as if it had the library to itself.
+    result = subprocess.run([sys.executable, "-P", __file__], input=request, capture_output=True)
+    assert result.returncode == 0, result.stderr.decode()
+    return pickle.loads(Path(path).with_suffix(".results").read_bytes())
+
+
+def _run(path, manifest, inputs):
     import onnxruntime
     import onnxruntime_qnn
     from onnx import helper
@@ -36,8 +47,7 @@ def run_in_onnx_runtime(path, manifest, inputs):
 
     onnxruntime.disable_telemetry_events()
     provider = onnxruntime_qnn.get_ep_name()
-    if not any(device.ep_name == provider for device in onnxruntime.get_ep_devices()):
-        onnxruntime.register_execution_provider_library(provider, onnxruntime_qnn.get_library_path())
+    onnxruntime.register_execution_provider_library(provider, onnxruntime_qnn.get_library_path())
     folder = os.environ.get("JAX_QNN_LIBRARY_DIR") or Path(onnxruntime_qnn.__file__).parent
     options = onnxruntime.SessionOptions()
     options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
@@ -51,3 +61,8 @@ def run_in_onnx_runtime(path, manifest, inputs):
     }
     results = onnxruntime.InferenceSession(model, options).run([port["name"] for port in function["outputs"]], feeds)
     return [result.reshape(port["shape"]) for result, port in zip(results, function["outputs"], strict=True)]
+
+
+if __name__ == "__main__":
+    arguments = pickle.load(sys.stdin.buffer)
+    arguments[0].with_suffix(".results").write_bytes(pickle.dumps(_run(*arguments)))

@@ -71,7 +71,7 @@ def costliest(layers: Sequence[Layer]) -> list[Finding]:
         if cost := _cost(layer, is_measured):
             figure = f"{whole(cost)} cycles" if layer.measured_cycles or not is_measured else duration(cost)
             basis = "measured" if is_measured else "estimated"
-            what = f"{mention(layer)}: {figure} {basis}, {cost / total:.0%} of the layers' sum"
+            what = f"{mention(layer)}: {figure} {basis}, {cost / total:.0%} of all"
             findings.append(Finding(what, _speed_advice(layer), (i,)))
     return findings
 

@@ -27,6 +27,20 @@ static QnnTensorId slice_span(Emitter *e, Span span, int64_t start, int64_t coun
               QNN_FLOAT16, VIEW(shape));
 }
 
+/* A StridedSlice that skips rows or columns of an image costs many times what a convolution does. */
+static QnnTensorId subsample(Lowering *l, Span span, int64_t start, int64_t count, int64_t stride) {
+  Emitter *e = &l->emitter;
+  Dims shape = dims_from(tensor_shape(e, span.tensor));
+  int64_t reach = (count - 1) * stride + 1;
+  bool is_whole = start == 0 && shape.at[span.axis] < reach + stride;
+  QnnTensorId x = is_whole ? span.tensor : slice_span(e, span, start, reach, 1);
+  shape.at[span.axis] = count;
+  return emit(e, "DepthWiseConv2d", IDS(x, float_constant(l, 1, INTS(1, 1, 1, shape.at[3]))),
+              PARAMS(list_param(e, "stride", span.axis == 1 ? INTS(stride, 1) : INTS(1, stride)),
+                     table_param(e, "pad_amount", QNN_UINT32, INTS(0, 0, 0, 0), 2)),
+              QNN_FLOAT16, VIEW(shape));
+}
+
 void lower_slice(Lowering *l, const Node *node) {
   View view = view_of(l, operand(node, 0));
   QnnTensorId x = arrange_view(l, view, view.extent, view.order, NO_INTS);
@@ -37,7 +51,11 @@ void lower_slice(Lowering *l, const Node *node) {
     if (count < extent.at[axis]) {
       int64_t stride = count > 1 ? node_ints(node, ATTR_STRIDES).at[axis] : 1;
       Span span = find_span(l, x, outer, extent.at[axis], stride > 1);
-      x = slice_span(&l->emitter, span, node_ints(node, ATTR_STARTS).at[axis], count, stride);
+      int64_t start = node_ints(node, ATTR_STARTS).at[axis];
+      bool skips_pixels =
+          stride > 1 && tensor_shape(&l->emitter, span.tensor).count == NPU_RANK && (span.axis == 1 || span.axis == 2);
+      x = skips_pixels && !l->is_quantized ? subsample(l, span, start, count, stride)
+                                           : slice_span(&l->emitter, span, start, count, stride);
       extent.at[axis] = count;
     }
     outer *= extent.at[axis];

@@ -144,6 +144,15 @@ def test_a_dilated_kernel_of_the_size_of_its_image(npu):
     check_strict(npu, f, normal(0, 2, 1, 3, 2), normal(1, 5, 1, 3, 2))
 
 
+@pytest.mark.parametrize("start", [0, 1])
+def test_skipping_pixels_between_convolutions(npu, start):
+    def f(x, w):
+        layout = "NHWC", "HWIO", "NHWC"
+        return lax.conv_general_dilated(x, w, (1, 1), "SAME", dimension_numbers=layout)[:, start::2, start:-1:3]
+
+    assert check_strict(npu, f, normal(0, 2, 9, 12, 3), weights(1, 3, 3, 3, 5)).ops["DepthWiseConv2d"] == 2
+
+
 def test_a_pad_of_zeros_becomes_the_convolution_s_own(npu):
     def f(x, w):
         return lax.conv(jnp.pad(x, ((0, 0), (0, 0), (2, 0), (1, 1))), w, (1, 2), "VALID")

@@ -171,8 +171,12 @@ static bool respell_rule(Rewriter *rewriter, const Node *node) {
   Values operands = rewritten_all(rewriter, node->operands);
   const Node *pad = node->op == OP_CONVOLUTION ? absorbed_pad(node) : NULL;
   if (pad) operands.at[0] = rewritten(rewriter, operand(pad, 0));
-  const Value *value = respell_node(&rewriter->builder, rewriter->context, node, operands);
-  return value && rewrite_replace(rewriter, result(node, 0), value);
+  Builder *b = &rewriter->builder;
+  for (int i = 0; op_is(node->op, OP_ELEMENTWISE) && i < operands.count; i++) { /* or new constants would get 8 bits */
+    if (dtype_of(operands.at[i]) == DT_BF16) operands.at[i] = build_convert(b, operands.at[i], DT_F32);
+  }
+  const Value *value = respell_node(b, rewriter->context, node, operands);
+  return value && rewrite_replace(rewriter, result(node, 0), build_convert(b, value, dtype_of(result(node, 0))));
 }
 
 const Region *respell(Arena *arena, const Region *region, Chooser *chooser) {

@@ -52,8 +52,10 @@ const Value *respell_attention(Builder *b, Chooser *chooser, const Node *node, V
   Ints queries = shape_of(operands.at[0]);
   Ints keys = shape_of(operands.at[1]);
   int64_t heads = keys.at[HEAD_AXIS];
+  int64_t half = MAX(heads / 2, 1);
   Dims steps = {0};
-  Ints ranked = queries.at[1] >= LONG_SEQUENCE ? INTS(4, heads, 1, 2, 3, 6, 8) : INTS(heads, 1, 4, 2, 3, 6, 8);
+  Ints ranked =
+      queries.at[1] >= LONG_SEQUENCE ? INTS(4, half, heads, 1, 2, 3, 6, 8) : INTS(heads, 1, half, 4, 2, 3, 6, 8);
   FOR_EACH (step, ranked) {
     if (heads % step == 0 && !ints_contain(VIEW(steps), step)) dims_push(&steps, step);
   }

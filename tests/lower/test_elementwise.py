@@ -5,7 +5,6 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from hypothesis import given
-from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, mutually_broadcastable_shapes
 from jax import lax
 
@@ -60,3 +59,7 @@ def test_select_by_a_mask_and_by_comparisons(npu, shapes):
         return jnp.where(mask, x, y), jnp.where(inside, y, 2.0), jnp.clip(x, -0.5, 1), inside.astype(x.dtype)
 
     check_strict(npu, f, np.asarray(normal(0, *shapes[0]) > 0), eighths(1, shapes[1]), eighths(2, shapes[2]))
+
+
+def test_a_respelled_bfloat16_op_keeps_its_constants_exact(npu):
+    check_strict(npu, lax.exp2, np.asarray([3, 14], jnp.bfloat16), tolerance=1e-2)

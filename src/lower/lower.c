@@ -88,6 +88,10 @@ const char *lower_refusal(const Node *node) {
   return refusal || !rule.refusal ? refusal : rule.refusal(node);
 }
 
+bool lower_takes_only_some_forms(Op op) {
+  return rule_for(op).refusal && !op_is(op, OP_ELEMENTWISE);
+}
+
 static const Node **find_only_users(Arena *arena, const Region *region) {
   const int *uses = region_count_uses(arena, region);
   const Node **users = NEW_ARRAY(arena, const Node *, region->value_count);

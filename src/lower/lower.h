@@ -12,6 +12,9 @@
 /* Why the NPU cannot take `node`, or NULL if it can. */
 const char *lower_refusal(const Node *node);
 
+/* Whether that depends on the attributes or regions of such an op, beyond its types. For docs/ops.md. */
+bool lower_takes_only_some_forms(Op op);
+
 /* An op that the NPU gets wrong outside a domain. The graph reports the extreme of its operand on each run. */
 typedef struct {
   int layer; /* its Location.layer */

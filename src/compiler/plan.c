@@ -7,6 +7,7 @@
 #include "compiler/measure.h"
 #include "compiler/tuner.h"
 #include "ir/print.h"
+#include "ir/rewrite.h"
 #include "lower/respell.h"
 #include "passes/passes.h"
 #include "passes/precompute.h"
@@ -47,14 +48,30 @@ static const Region *traced(Arena *arena, const char *pass, const Region *region
   return region;
 }
 
+static const struct {
+  const char *name;
+  const Region *(*run)(Arena *arena, const Region *region);
+} PASSES[] = {
+    {"unrolling", unroll},
+    {"raising quantization", raise_quantized},
+    {"raising", raise_ops},
+    {"arranging dots", arrange_dots},
+    {"folding weights", fold_weights},
+    {"sinking slices", sink_slices},
+};
+
+/* A plan lasts as long as its executable, so it keeps only what the last pass made. */
 const Region *plan_prepare(Arena *arena, const Region *region, Blob *const *frozen) {
-  region = traced(arena, "freezing", simplify(arena, freeze(arena, region, frozen)));
-  region = traced(arena, "unrolling", simplify(arena, unroll(arena, region)));
-  region = traced(arena, "raising quantization", simplify(arena, raise_quantized(arena, region)));
-  region = traced(arena, "raising", simplify(arena, raise_ops(arena, region)));
-  region = traced(arena, "arranging dots", simplify(arena, arrange_dots(arena, region)));
-  region = traced(arena, "folding weights", simplify(arena, fold_weights(arena, region)));
-  return traced(arena, "sinking slices", simplify(arena, sink_slices(arena, region)));
+  Arena *work = arena_child(arena);
+  region = traced(work, "freezing", simplify(work, freeze(work, region, frozen)));
+  for (int i = 0; i < COUNT_OF(PASSES); i++) {
+    region = traced(work, PASSES[i].name, simplify(work, PASSES[i].run(work, region)));
+    Arena *next = arena_child(arena);
+    region = region_copy(next, region);
+    arena_clear(work);
+    work = next;
+  }
+  return region;
 }
 
 /* The key of this very node, among those from the same line. */

@@ -79,6 +79,29 @@ const Region *region_prune(Arena *arena, const Region *region) {
   return build_end(&rewriter.builder, rewritten_all(&rewriter, region->results));
 }
 
+/* `copied` maps each region to its copy, so that those which are shared stay so. */
+static const Region *copy_deeply(Arena *arena, const Region *region, Map *copied) {
+  const Region *known = map_get(copied, (uintptr_t)region);
+  if (known) return known;
+  Rewriter rewriter = begin_with_params(arena, region, NULL);
+  FOR_EACH (node, region->nodes) {
+    Node changed = *node;
+    changed.regions = NO_REGIONS;
+    FOR_EACH (inner, node->regions) PUSH(arena, changed.regions, copy_deeply(arena, inner, copied));
+    FOR_EACH (attr, node->attrs) {
+      if (attr.datum.kind == IS_TENSOR) blob_give_to_arena(arena, blob_retain(attr.datum.tensor.blob));
+    }
+    rewrite_keep(&rewriter, &changed);
+  }
+  const Region *copy = build_end(&rewriter.builder, rewritten_all(&rewriter, region->results));
+  *map_slot(arena, copied, (uintptr_t)region) = copy;
+  return copy;
+}
+
+const Region *region_copy(Arena *arena, const Region *region) {
+  return copy_deeply(arena, region, &(Map){0});
+}
+
 typedef LIST(const Node *) Nodes;
 
 static void add_makers(Arena *arena, Map *seen, Nodes *nodes, Values values) {

@@ -33,6 +33,9 @@ const Node *rewrite_keep(Rewriter *rewriter, const Node *node);
 /* `region` without the nodes that neither a result nor an effect needs; the same region if there are none. */
 const Region *region_prune(Arena *arena, const Region *region);
 
+/* A copy of `region` that needs nothing of its arena, apart from the strings and dictionaries of the module. */
+const Region *region_copy(Arena *arena, const Region *region);
+
 /* A region with no parameters whose results are `constants`, which are constant values of one region. Its cost depends
  * only on the nodes that they need. */
 const Region *region_of_constants(Arena *arena, Values constants);

@@ -1,6 +1,7 @@
 #include "base/os.h"
 
 #include <errno.h>
+#include <malloc.h>
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
@@ -19,6 +20,14 @@ bool os_wait_for(pthread_cond_t *condition, pthread_mutex_t *mutex, int millisec
   long long nanoseconds = until.tv_nsec + ((long long)milliseconds * MEGA);
   until = (struct timespec){until.tv_sec + (time_t)(nanoseconds / GIGA), (long)(nanoseconds % GIGA)};
   return pthread_cond_timedwait(condition, mutex, &until) != ETIMEDOUT;
+}
+
+void os_trim_memory(void) {
+#if defined(_WIN32)
+  _heapmin();
+#elif defined(__GLIBC__)
+  malloc_trim(0);
+#endif
 }
 
 #ifdef _WIN32

@@ -39,6 +39,9 @@ double os_seconds(void);
 /* As pthread_cond_wait(), and returns false if the time ran out. */
 bool os_wait_for(pthread_cond_t *condition, pthread_mutex_t *mutex, int milliseconds);
 
+/* Returns freed memory to the system. */
+void os_trim_memory(void);
+
 /* Keeps other threads from writing to the stream meanwhile. */
 void os_lock_stream(FILE *stream);
 void os_unlock_stream(FILE *stream);

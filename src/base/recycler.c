@@ -5,7 +5,12 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/os.h"
+
 enum { MOST_KEPT = 128, MOST_KEPT_BYTES = 1 << 29 };
+
+/* Shrinking the heap means a walk over all that is free in it, so it waits until it is likely to gain this much. */
+enum { WORTH_A_TRIM = 1 << 22, BYTES_OF_A_SMALL_USER = 1 << 14 };
 
 #ifdef __SANITIZE_ADDRESS__
 static const size_t SMALLEST_KEPT = SIZE_MAX; /* reuse would hide a use after free */
@@ -21,7 +26,9 @@ typedef struct {
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static Block *kept[MOST_KEPT]; /* oldest first */
 static int kept_count;
-static int64_t kept_bytes;
+static int64_t kept_bytes, untrimmed_bytes;
+static int users;
+static bool is_closed;
 
 static Block *withdraw(int index) {
   Block *block = kept[index];
@@ -52,6 +59,16 @@ void *recycler_take(size_t size, int64_t spare) {
   return block->bytes;
 }
 
+/* Frees all that is kept, and unlocks. */
+static void drain(int64_t other_bytes_freed) {
+  untrimmed_bytes += kept_bytes + other_bytes_freed;
+  while (kept_count > 0) free(withdraw(kept_count - 1));
+  bool trims = untrimmed_bytes >= WORTH_A_TRIM;
+  if (trims) untrimmed_bytes = 0;
+  pthread_mutex_unlock(&lock);
+  if (trims) os_trim_memory();
+}
+
 void recycler_give(void *block) {
   Block *header = (Block *)((char *)block - offsetof(Block, bytes));
   if (header->capacity < SMALLEST_KEPT || header->capacity > MOST_KEPT_BYTES) {
@@ -62,5 +79,22 @@ void recycler_give(void *block) {
   kept_bytes += (int64_t)header->capacity;
   while (kept_count == MOST_KEPT || kept_bytes > MOST_KEPT_BYTES) free(withdraw(0));
   kept[kept_count++] = header;
+  if (is_closed) {
+    drain(0);
+  } else {
+    pthread_mutex_unlock(&lock);
+  }
+}
+
+void recycler_add_user(void) {
+  pthread_mutex_lock(&lock);
+  users++;
+  is_closed = false;
   pthread_mutex_unlock(&lock);
+}
+
+void recycler_remove_user(bool held_much) {
+  pthread_mutex_lock(&lock);
+  is_closed = --users == 0;
+  drain(held_much || is_closed ? WORTH_A_TRIM : BYTES_OF_A_SMALL_USER);
 }

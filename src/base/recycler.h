@@ -2,6 +2,7 @@
  * Process-wide, and safe from any thread. */
 #pragma once
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -10,3 +11,8 @@ void *recycler_take(size_t size, int64_t spare);
 
 /* As free, for a block from recycler_take(). */
 void recycler_give(void *block);
+
+/* Each program says when it comes and goes. What is kept may fit only the one that goes, so it is all freed, and once
+ * the last has gone nothing is kept until there is another. `held_much` asks that the heap shrink in any case. */
+void recycler_add_user(void);
+void recycler_remove_user(bool held_much);

@@ -41,6 +41,3 @@ void peer_note_printing(Peer *child, char *text);
 
 /* How many cores this process may run on. */
 int process_core_count(void);
-
-/* Returns freed memory to the system. */
-void process_trim_memory(void);

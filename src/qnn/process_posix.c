@@ -4,7 +4,6 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
-#include <malloc.h>
 #include <poll.h>
 #include <signal.h>
 #include <spawn.h>
@@ -171,11 +170,5 @@ Status peer_stop(Peer *child) {
   close_if_open(child->printing);
   *child = (Peer){0};
   return status;
-}
-
-void process_trim_memory(void) {
-#ifdef __GLIBC__
-  malloc_trim(0);
-#endif
 }
 #endif

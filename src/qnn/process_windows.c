@@ -3,7 +3,6 @@
 #include "qnn/process.h"
 
 #ifdef _WIN32
-#include <malloc.h>
 #include <string.h>
 #include <windows.h>
 
@@ -182,9 +181,5 @@ Status peer_stop(Peer *child) {
                                child->last_words);
   close_handles(child);
   return status;
-}
-
-void process_trim_memory(void) {
-  _heapmin();
 }
 #endif

@@ -8,6 +8,7 @@
 #include <string.h>
 
 #include "base/log.h"
+#include "base/os.h"
 #include "base/text.h"
 #include "qnn/encode.h"
 #include "qnn/finalize.h"
@@ -189,7 +190,7 @@ static Status send_results(Peer *parent, QnnJob *job) {
   } else if (job->binary) {
     payload = job->binary->data;
     reply.payload_size = (int64_t)job->binary->size;
-    process_trim_memory(); /* before the parent makes room for its copy */
+    os_trim_memory(); /* before the parent makes room for its copy */
   }
   Status status = peer_send(parent, &reply, sizeof reply);
   if (!status) status = peer_send(parent, payload, (size_t)reply.payload_size);
@@ -250,6 +251,6 @@ Status worker_serve(void) {
     Status status = arena_guard(serve_job, &serving);
     arena_clear(&serving.arena);
     TRY(status);
-    if (serving.request.wants_binary) process_trim_memory();
+    if (serving.request.wants_binary) os_trim_memory();
   }
 }

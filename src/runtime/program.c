@@ -3,6 +3,7 @@
 #include <pthread.h>
 #include <stdlib.h>
 
+#include "base/recycler.h"
 #include "base/trace.h"
 #include "runtime/frozen.h"
 #include "runtime/host_call.h"
@@ -46,6 +47,7 @@ Status program_create(Module *module, Options *options, Program **program) {
   }
   *created =
       (Program){module, *options, .may_use_npu = may_use_npu(module, options), .mutex = PTHREAD_MUTEX_INITIALIZER};
+  recycler_add_user();
   Status status = host_compile(module->main, &created->on_host);
   if (status) {
     program_destroy(created);
@@ -57,6 +59,7 @@ Status program_create(Module *module, Options *options, Program **program) {
 
 void program_destroy(Program *program) {
   if (!program) return;
+  bool was_planned = program->runner != NULL;
   runner_release(program->runner);
   frozen_clear(&program->frozen);
   history_clear(&program->history);
@@ -65,6 +68,7 @@ void program_destroy(Program *program) {
   module_destroy(program->module);
   options_destroy(&program->options);
   free(program);
+  recycler_remove_user(/*held_much=*/was_planned);
 }
 
 const Module *program_module(const Program *program) {

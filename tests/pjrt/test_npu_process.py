@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import contextlib
+import gc
 import os
 import signal
 import time
@@ -129,3 +130,18 @@ def test_eight_threads_compile_and_launch_at_once(npu):
     with npu.watch() as seen, concurrent.futures.ThreadPoolExecutor(8) as pool:
         list(pool.map(work, range(8)))
     assert seen.launches == 8 * 3 * 2
+
+
+def test_frozen_weights_are_released_with_their_executable(npu, qnn):
+    def bytes_in_use():
+        jax_qnn.sync()
+        gc.collect()
+        return qnn.memory_stats()["bytes_in_use"]
+
+    before = bytes_in_use()
+    f = jax_qnn.jit(lambda x, w: x @ w, frozen_argnums=1, placement="strict", tune="off")
+    w = weights(2, 8, 1024)
+    assert call(npu, f, X, w)[1].launches == 1
+    assert bytes_in_use() >= before + w.nbytes
+    del f
+    assert bytes_in_use() <= before

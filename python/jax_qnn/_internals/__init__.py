@@ -18,6 +18,7 @@ FEATURES = (
     "linalg",
     "dlpack",
     "layouts",
+    "unused_arguments",
 )
 
 # Each feature that could not be installed, and why.

@@ -104,15 +104,6 @@ if(JAX_QNN_TESTS)
   endif()
 endif()
 
-# Any other build only compiles the fuzzer, which needs clang's runtime.
-if(JAX_QNN_SANITIZE MATCHES "fuzzer")
-  add_executable(read_fuzzer tests/fuzz/read_fuzzer.c)
-  target_link_libraries(read_fuzzer PRIVATE core -fsanitize=fuzzer)
-elseif(JAX_QNN_TESTS)
-  add_library(read_fuzzer OBJECT tests/fuzz/read_fuzzer.c)
-  target_link_libraries(read_fuzzer PRIVATE core)
-endif()
-
 file(GLOB parts CONFIGURE_DEPENDS cmake/parts/*.cmake)
 foreach(part ${parts})
   include(${part})

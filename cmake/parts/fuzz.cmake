@@ -1,7 +1,6 @@
 # Each tests/fuzz/NAME_fuzzer.c is a libFuzzer target in a build for that. In any other, it is a test that replays its corpus.
 if(JAX_QNN_TESTS AND NOT WIN32)
   file(GLOB fuzzers CONFIGURE_DEPENDS tests/fuzz/*_fuzzer.c)
-  list(FILTER fuzzers EXCLUDE REGEX read_fuzzer)
   set(options_parser src/pjrt/compile_options.c)
   set(manifest_parser tools/run/manifest.c tools/run/json_reader.c tools/run/whole_file.c)
   set(npy_parser ${manifest_parser} tools/run/arrays.c)

@@ -1,4 +1,4 @@
-/* Drives the C API as a framework would, so that the sanitizers see all of it.
+/* Uses the C API in many ways, so that the sanitizers see all of it.
  *
  * double_v1.executable is an executable serialized in version 1 of the format. It doubles four floats, which it takes
  * as a donation, inside a loop of one trip, so it runs on the worker. */
@@ -6,44 +6,11 @@
 #include <stdlib.h>
 
 #include "base/blob.h"
-#include "pjrt/abi.h"
+#include "pjrt/driver.h"
 #include "runtime/queue.h"
 #include "sample.h"
 
-enum { FLOAT32 = 11, LENGTH = 4, THREADS = 8, CALLS = 10, ROUNDS = 50 };
-
-static Status status_from(PjrtError *error) {
-  if (!error) return OK;
-  TextQuery message = {.self = error};
-  pjrt_error_message(&message);
-  Status status = status_error(STATUS_UNKNOWN, "%.*s", (int)message.answer.count, message.answer.at);
-  pjrt_error_destroy(&(Command){.self = error});
-  return status;
-}
-
-#define CALL(name, args) ((args).header.struct_size = sizeof(args), status_from(pjrt_##name(&(args))))
-#define COMMAND(name, object) status_from(pjrt_##name(&(Command){{sizeof(Command)}, object}))
-
-static Status create_client(void **client) {
-  struct {
-    Header header;
-    void *unused[6], *client;
-  } args = {0};
-  TRY(CALL(client_create, args));
-  *client = args.client;
-  return OK;
-}
-
-static Status compile(void *client, Chars bytecode, void **executable) {
-  struct {
-    Header header;
-    Chars code, format;
-  } program = {.code = bytecode, chars_of("mlir")};
-  QUERY(void *program; Chars options; void *executable) args = {.self = client, &program, chars_of("")};
-  TRY(CALL(client_compile, args));
-  *executable = args.executable;
-  return OK;
-}
+enum { LENGTH = 4, THREADS = 8, CALLS = 10, ROUNDS = 50 };
 
 static Status load_stored(Arena *arena, void *client, void **executable) {
   Sample *sample = NULL;
@@ -67,41 +34,18 @@ static Status copy_bytecode(Arena *arena, void *executable, Chars *bytecode) {
   return OK;
 }
 
-static Status upload(void *client, const float *data, int64_t length, void **array) {
-  QUERY(const float *data; int type; Span dims, strides; void *unused[4], *done, *array)
-  args = {.self = client, data, FLOAT32, {&length, 1}};
-  TRY(CALL(client_buffer_from_host_buffer, args));
-  *array = args.array;
-  return COMMAND(event_destroy, args.done);
-}
-
-static Status download(void *array, void *data) {
-  QUERY(void *layout, *data; size_t size; void *done) args = {.self = array, NULL, data, LENGTH * sizeof(float)};
-  TRY(CALL(buffer_to_host_buffer, args));
-  TRY(COMMAND(event_await, args.done));
-  return COMMAND(event_destroy, args.done);
-}
-
-static Status execute(void *executable, void *input, void **output) {
-  void **inputs = &input, *done = NULL;
-  QUERY(void *options, ***inputs; size_t devices, count; void ***outputs, **done, *device)
-  args = {.self = executable, NULL, &inputs, 1, 1, &output, &done};
-  TRY(CALL(loaded_executable_execute, args));
-  return COMMAND(event_destroy, done);
-}
-
 static Status check_chain_of_calls(void *client, void *executable) {
   float data[LENGTH] = {1, 2, 3, -4};
   void *array = NULL;
-  TRY(upload(client, data, LENGTH, &array));
+  TRY(upload(client, data, (Span){&(int64_t){LENGTH}, 1}, &array));
   for (int i = 0; i < CALLS; i++) {
     void *doubled = NULL;
-    TRY(execute(executable, array, &doubled));
-    CHECK_FAILS(execute(executable, array, &doubled), "deleted or donated");
+    TRY(execute(executable, &array, 1, &doubled));
+    CHECK_FAILS(execute(executable, &array, 1, &doubled), "deleted or donated");
     TRY(COMMAND(buffer_destroy, array));
     array = doubled;
   }
-  TRY(download(array, data));
+  TRY(download(array, data, LENGTH));
   CHECK(data[0] == 1024 && data[3] == -4096);
   return COMMAND(buffer_destroy, array);
 }
@@ -142,10 +86,10 @@ static Status bad_arrays_are_errors(void *arena) {
   TRY(set_up(arena, &fixture));
   const float data[LENGTH] = {0};
   void *array = NULL, *result = NULL;
-  CHECK_FAILS(upload(fixture.client, data, -1, &array), "negative or too large");
-  CHECK_FAILS(upload(fixture.client, data, INT64_MAX / 2, &array), "negative or too large");
-  TRY(upload(fixture.client, data, LENGTH - 1, &array));
-  CHECK_FAILS(execute(fixture.executable, array, &result), "another shape or type");
+  CHECK_FAILS(upload(fixture.client, data, (Span){&(int64_t){-1}, 1}, &array), "negative or too large");
+  CHECK_FAILS(upload(fixture.client, data, (Span){&(int64_t){INT64_MAX / 2}, 1}, &array), "negative or too large");
+  TRY(upload(fixture.client, data, (Span){&(int64_t){LENGTH - 1}, 1}, &array));
+  CHECK_FAILS(execute(fixture.executable, &array, 1, &result), "another shape or type");
   TRY(COMMAND(buffer_destroy, array));
   return tear_down(&fixture);
 }

@@ -19,6 +19,12 @@ static const double CYCLES_PER_UNCOSTED_KERNEL = 2000;
 
 enum { BATCH = 4, MOST_PASSES = 3 };
 
+/* Qualcomm's compiler slows down sharply on larger graphs, so the search never grows one past this. */
+enum { MOST_NODES = 2000 };
+
+/* The NPU reads about 15 weights, or does 1,800 multiply-adds, in a cycle. */
+enum { USES_OF_A_WEIGHT_WHEN_READING_DOMINATES = 16 };
+
 typedef struct {
   Arena *arena;
   Toolchain toolchain;
@@ -29,6 +35,7 @@ typedef struct {
   Choices choices; /* those that the best spelling meets */
   double score;
   int64_t uncosted_kernels;
+  int most_nodes; /* of a candidate */
   Shortlist shortlist;
 } Search;
 
@@ -76,13 +83,15 @@ static double score_of(const Candidate *candidate) {
 
 static bool is_better(const Search *s, const Candidate *candidate) {
   if (isinf(s->score)) return !s->choices.count || !candidate->refusal;
-  return score_of(candidate) < s->score && candidate->cost.uncosted_kernels <= s->uncosted_kernels;
+  return score_of(candidate) < s->score && candidate->cost.uncosted_kernels <= s->uncosted_kernels &&
+         candidate->lowered.graph.nodes.count <= s->most_nodes;
 }
 
 static void adopt(Search *s, const Candidate *candidate) {
   s->best = candidate->spelling;
   s->score = score_of(candidate);
   s->uncosted_kernels = candidate->cost.uncosted_kernels;
+  s->most_nodes = MAX(s->most_nodes, candidate->lowered.graph.nodes.count);
   s->choices = (Choices){0};
   FOR_EACH (choice, candidate->lowered.choices) PUSH(s->arena, s->choices, choice);
 }
@@ -138,9 +147,23 @@ static Status descend(Search *s) {
   return OK;
 }
 
+/* As in a decode step. The layers of such a graph hide behind the reading of the next one's weights, whatever their
+ * spelling, which the price of one layer does not show. */
+static bool is_bound_by_its_weights(const Region *region) {
+  double weights = 0;
+  FOR_EACH (node, region->nodes) {
+    if (result(node, 0)->is_constant || !node_multiply_adds(node)) continue;
+    FOR_EACH (value, node->operands) weights += value->is_constant ? (double)elements_of(value) : 0;
+  }
+  return region_multiply_adds(region, 1) < weights * USES_OF_A_WEIGHT_WHEN_READING_DOMINATES;
+}
+
 static Status search(Search *s) {
-  if (estimate_work(s->region) > s->budget / 16) s->region = repeated_layer(s->arena, s->region);
+  const Region *whole = s->region;
+  if (estimate_work(whole) > s->budget / 16) s->region = repeated_layer(s->arena, whole);
+  if (s->region != whole && is_bound_by_its_weights(whole)) return OK;
   s->work_per_trial = estimate_work(s->region);
+  s->most_nodes = (int)((int64_t)MOST_NODES * s->region->nodes.count / whole->nodes.count);
   if (s->budget < 2 * s->work_per_trial) return OK;
   TRY(try_spellings(s, &(Candidate){s->region}, 1));
   for (int pass = 0; pass < MOST_PASSES; pass++) {

@@ -93,12 +93,27 @@ void check_at_most(Lowering *l, const Node *node, QnnTensorId x, double high) {
   add_check(l, "ReduceMax", x, (DomainCheck){node->location.layer, -INFINITY, high});
 }
 
+/* A single row that the graph also reads, such as a new key, is written out padded to 32 rows unless it is folded. That
+ * repays the copy once the row is long. */
+static QnnTensorId fold_shared_row(Lowering *l, const Value *value, QnnTensorId x) {
+  enum { SHORTEST = 512, PIECE = 64 };
+  int64_t count = elements_of(value);
+  Ints shape = tensor_shape(&l->emitter, x);
+  if (count < SHORTEST || count % PIECE || shape.at[shape.count - 1] != count) return x;
+  FOR_EACH (node, l->emitter.graph.nodes) {
+    FOR_EACH (input, node.inputs) {
+      if (input == x) return emit_reshape(&l->emitter, x, INTS(count / PIECE, 1, PIECE));
+    }
+  }
+  return x;
+}
+
 void finish_graph(Lowering *l, Values results) {
   Emitter *e = &l->emitter;
   LIST(QnnTensorId) outputs = {0};
   FOR_EACH (value, results) {
     Dims row_major = dims_iota(rank_of(value));
-    QnnTensorId x = arrange(l, value, VIEW(row_major), NO_INTS);
+    QnnTensorId x = fold_shared_row(l, value, arrange(l, value, VIEW(row_major), NO_INTS));
     PUSH(e->arena, outputs, cast(l, x, type_at_edge(l, "output type", value, false)));
   }
   FOR_EACH (check, l->check_tensors) PUSH(e->arena, outputs, check);

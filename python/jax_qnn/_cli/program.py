@@ -104,12 +104,12 @@ def load_program(args: argparse.Namespace) -> Program:
     exported = _read_program(args.program)
     types = exported.in_avals
     if any(aval.dtype.itemsize == 8 and aval.dtype.kind != "c" for aval in types):
-        jax.config.update("jax_enable_x64", True)
+        jax.config.update("jax_enable_x64", True)  # type: ignore[no-untyped-call]
     given = _read_inputs(args.inputs, types)
 
     def function(*arrays: Any) -> Any:
         positional, named = jax.tree.unflatten(exported.in_tree, arrays)
-        return exported.call(*positional, **named)
+        return exported.call(*positional, **named)  # type: ignore[no-untyped-call]
 
     parameters = [inspect.Parameter(f"arg{i}", inspect.Parameter.POSITIONAL_OR_KEYWORD) for i in range(len(types))]
     function.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]

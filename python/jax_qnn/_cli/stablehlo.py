@@ -22,8 +22,8 @@ def _array_type(mlir_type: Any) -> jax.ShapeDtypeStruct:
         raise ValueError(f"its function main has the type {mlir_type}, and only real arrays of fixed shape will do")
     dtype = np.dtype("bool" if found[2] + found[3] == "i1" else _KINDS[found[2]] + found[3])
     if dtype.itemsize == 8:
-        jax.config.update("jax_enable_x64", True)
-    return jax.ShapeDtypeStruct(tuple(map(int, found[1].split("x")[:-1])), dtype)
+        jax.config.update("jax_enable_x64", True)  # type: ignore[no-untyped-call]
+    return jax.ShapeDtypeStruct(tuple(map(int, found[1].split("x")[:-1])), dtype)  # type: ignore[no-untyped-call]
 
 
 def _parse(path: Path) -> Any:
@@ -37,7 +37,8 @@ def read_stablehlo(path: Path) -> jax.export.Exported:
     with mlir.make_ir_context():
         try:
             module = _parse(path)
-            signature = ir.SymbolTable(module.operation)["main"].type
+            entry: Any = ir.SymbolTable(module.operation)["main"]
+            signature = entry.type
             takes, gives = ([_array_type(t) for t in types] for types in (signature.inputs, signature.results))
         except KeyError:
             raise ValueError(f"{path} has no function called main") from None

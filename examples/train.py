@@ -38,5 +38,5 @@ for number in range(STEPS):
 
 accuracy = (np.argmax(model.apply(jax.device_get(params), pixels[:HELD_OUT]), axis=1) == labels[:HELD_OUT]).mean()
 graphs = jax_qnn.explain(step, params, state, pixels[batch], labels[batch]).graphs
-print(f"{accuracy:.0%} right on {HELD_OUT} unseen digits, with {graphs} NPU graphs in a step")
-assert accuracy > 0.85 and graphs >= 1
+print(f"{accuracy:.0%} right on {HELD_OUT} unseen digits, from steps of {graphs} NPU launch")
+assert accuracy > 0.85 and graphs == 1

@@ -6,6 +6,7 @@ The start is taken after a short run of the same scenario, which loads the libra
 import argparse
 import contextlib
 import dataclasses
+import functools
 import gc
 import time
 from collections.abc import Callable
@@ -23,11 +24,15 @@ DISTINCT_WEIGHTS = 4  # later rounds find their graph in the disk cache, which k
 CALLS_A_LAUNCH = 20
 
 
-def jits(count: int) -> None:
-    """Distinct functions, all kept until the end."""
+def jits(count: int, keeps: bool = False) -> None:
+    """Distinct functions, which are either dropped after their call or all kept until the end."""
     x = jax.device_put(np.ones(8, np.float32), jax.devices("qnn")[0])
-    functions = [jax.jit(lambda x, i=i: x * i + 1) for i in range(count)]
-    assert [np.asarray(f(x))[0] for f in functions] == list(range(1, count + 1))
+    kept = []
+    for i in range(count):
+        f = jax.jit(lambda x, i=i: x * i + 1)
+        assert np.asarray(f(x))[0] == i + 1
+        if keeps:
+            kept.append(f)
 
 
 def weights(count: int) -> None:
@@ -55,6 +60,7 @@ def calls(count: int) -> None:
 # Each has the count of its first run, and of the measured one.
 SCENARIOS: dict[str, tuple[Callable[[int], None], int, int]] = {
     "jits": (jits, 2, 2000),
+    "kept-jits": (functools.partial(jits, keeps=True), 2, 2000),
     "weights": (weights, 1, 200),
     "calls": (calls, 2, 100_000),
 }

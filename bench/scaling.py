@@ -14,7 +14,6 @@ from jaxlib import _jax
 
 OWN_COMPILE = Path(__file__).parents[1] / "build" / "tools" / "own_compile"
 STABLEHLO_VERSION = "1.17.0"
-ROUNDS = 3
 T = "tensor<8x8xf32>"
 
 
@@ -78,23 +77,24 @@ class Cost:
     graphs: float
 
 
-def measure(text: str, placement: str) -> Cost:
+def measure(text: str, placement: str, count: int) -> Cost:
     """The best of a few rounds, each in a process of its own."""
     bytecode = _jax.mlir.serialize_portable_artifact(text, STABLEHLO_VERSION, use_mixed_serialization=True)
     environment = os.environ | {"JAX_QNN_PLACEMENT": placement}
-    rounds = [subprocess.check_output([OWN_COMPILE], input=bytecode, env=environment).split() for _ in range(ROUNDS)]
+    rounds = [subprocess.check_output([OWN_COMPILE], input=bytecode, env=environment).split() for _ in range(count)]
     return Cost(*(min(map(float, column)) for column in zip(*rounds, strict=True)))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("words", nargs="?", default="", help="run only the programs with these words in their name")
-    words = parser.parse_args().words
+    parser.add_argument("--rounds", type=int, default=3)
+    arguments = parser.parse_args()
     print(f"{'':36}{'graphs':>7}{'compile, s':>12}{'plan, s':>9}{'peak, MiB':>11}{'time':>7}{'memory':>8}")
     for name, (write, size, placement) in PROGRAMS.items():
-        if words not in name:
+        if arguments.words not in name:
             continue
-        small, large = (measure(write(count), placement) for count in (size, 10 * size))
+        small, large = (measure(write(count), placement, arguments.rounds) for count in (size, 10 * size))
         time = (large.compile_seconds + large.plan_seconds) / (small.compile_seconds + small.plan_seconds)
         growth = f"{time:6.1f}x{large.peak_bytes / small.peak_bytes:7.1f}x"
         for count, cost, end in (size, small, ""), (10 * size, large, growth):

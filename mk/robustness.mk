@@ -37,7 +37,7 @@ bench-scaling: build $(call needs,bench)
 	$(RUN) -m bench.scaling $(ARGS)
 
 bench-long-running: build $(call needs,bench)
-	for scenario in jits weights calls; do $(RUN) -m bench.long_running $$scenario $(ARGS) || exit 1; done
+	for scenario in jits kept-jits weights calls; do $(RUN) -m bench.long_running $$scenario $(ARGS) || exit 1; done
 
 ops-table: build
 	build/plugin/ops_table > docs/ops.md

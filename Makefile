@@ -50,12 +50,12 @@ test-c: build $(call needs,runtime)
 test-python: build $(call needs,test)
 	$(PYTEST) -n auto --maxprocesses 4 $(ARGS)
 
-test-slow: $(call needs,bench)
+test-slow: $(call needs,bench) $(call needs,ecosystem)
 test-slow test-install: test-%: build $(call needs,test)
 	$(PYTEST) -m $* $(ARGS)
 
 test-ecosystem: build $(call needs,test) $(call needs,ecosystem)
-	$(PYTEST) -m ecosystem tests/ecosystem $(ARGS)
+	$(PYTEST) -m ecosystem $(ARGS)
 
 sanitize: build/stamps/cmake $(call needs,runtime)
 	@test -f $(SANITIZED)/build.ninja || \
@@ -81,6 +81,10 @@ format: $(call needs,lint)
 bench: build $(call needs,bench)
 	$(RUN) -m bench.dispatch
 	$(RUN) -m bench $(ARGS)
+
+# Installs one extra of pyproject.toml ahead of the targets that need it.
+install-%: $(call needs,%) ;
+.PRECIOUS: $(call needs,%)
 
 clean:
 	rm -rf build python/jax_qnn/lib

@@ -1,11 +1,12 @@
-"""Prints CI's closing line, from a folder of JUnit files and the names of the steps that failed."""
+"""Prints CI's closing line, from a folder of JUnit files, where the file `failed` names the steps that did."""
 
 import sys
 from pathlib import Path
 from xml.etree import ElementTree
 
-folder, *failed_steps = sys.argv[1:]
-cases = [case for file in Path(folder).glob("*.xml") for case in ElementTree.parse(file).iter("testcase")]
+folder = Path(sys.argv[1])
+failed_steps = (folder / "failed").read_text().splitlines() if (folder / "failed").exists() else []
+cases = [case for file in folder.glob("*.xml") for case in ElementTree.parse(file).iter("testcase")]
 failed = sum(case.find("failure") is not None or case.find("error") is not None for case in cases)
 skipped = sum(case.find("skipped") is not None for case in cases)
 passed = len(cases) - failed - skipped

@@ -41,8 +41,10 @@ static QnnParam param_named(const QnnNode *node, const char *name) {
 }
 
 static Dims list_named(const Emitter *e, const QnnNode *node, const char *name) {
-  const Blob *data = e->graph.tensors.at[param_named(node, name).tensor].data;
+  QnnTensorId id = param_named(node, name).tensor;
   Dims list = {0};
+  if (id == NO_TENSOR || !e->graph.tensors.at) return list;
+  const Blob *data = e->graph.tensors.at[id].data;
   for (size_t i = 0; i < data->size / sizeof(int32_t); i++) dims_push(&list, ((const int32_t *)data->data)[i]);
   return list;
 }
@@ -88,7 +90,7 @@ static QnnTensorId without_ceil(Emitter *e, const QnnNode *node) {
 /* The first axis is reduced only by itself. */
 static QnnTensorId first_axis_apart(Emitter *e, const QnnNode *node) {
   Dims axes = list_named(e, node, "axes");
-  if (axes.count == 1 || !ints_contain(VIEW(axes), 0)) return NO_TENSOR;
+  if (axes.count < 2 || !ints_contain(VIEW(axes), 0)) return NO_TENSOR;
   QnnTensorId x = node->inputs.at[0];
   Dims shape = dims_from(tensor_shape(e, x));
   Dims later = {0};

@@ -24,11 +24,14 @@ def _judge(harness, may_use_npu):
 
 
 def run_harnesses(one_in, may_use_npu=False):
-    """Returns how many of a fixed sample match XLA:CPU, and how many of those used the NPU. ONE_IN sets its density."""
+    """Returns how many of a fixed sample match XLA:CPU, and how many of those used the NPU.
+
+    In the environment, ONE_IN sets its density, and ONLY is a regular expression for its names.
+    """
     passed, on_npu, failures = 0, 0, {}
     with warnings.catch_warnings(), jax.default_device(jax.devices("cpu")[0]):
         warnings.simplefilter("ignore")
-        for harness in select("", int(os.environ.get("ONE_IN", one_in))):
+        for harness in select(os.environ.get("ONLY", ""), int(os.environ.get("ONE_IN", one_in))):
             outcome = _judge(harness, may_use_npu)
             if outcome.get("skipped"):
                 continue

@@ -1,6 +1,8 @@
 """Runs in aarch64 Python, on the installed wheel and Qualcomm's libraries, with no Snapdragon: `make test-qemu`."""
 
+import os
 import platform
+
 from pathlib import Path
 
 import jax
@@ -39,4 +41,4 @@ def test_a_matmul_large_enough_for_every_kernel(host):
 
 
 def test_a_sample_of_the_harnesses(host):
-    assert run_harnesses(one_in=200)[0] > 100
+    assert run_harnesses(one_in=200)[0] > (0 if "ONLY" in os.environ else 100)

@@ -43,7 +43,7 @@ def bits_of(scheme):
     return int(scheme.split("a")[1])
 
 
-@pytest.mark.parametrize("scheme", ["w8a8", "w8a16", "w4a8", "w4a16"])
+@pytest.mark.parametrize("scheme", ["w8a8", "w8a16", "w4a8", pytest.param("w4a16", marks=pytest.mark.slow)])
 def test_a_convolutional_net_has_no_floats_and_no_batch_norm(npu, scheme):
     g = jax_qnn.quantize(residual_net, samples(1, 24, 24, 3), scheme)
     seen = run_on_npu(npu, g, normal(0, 1, 24, 24, 3), limit=NPU_ERROR[bits_of(scheme)])
@@ -101,7 +101,10 @@ def test_a_bias_far_larger_than_its_weights_still_fits(npu):
     assert_only_integers(run_on_npu(npu, g, normal(0, 4, 16), limit=NPU_ERROR[16]))
 
 
-@pytest.mark.parametrize(("scheme", "columns", "bytes_each"), [("w8", 256, 1), ("w4", 256, 0.5), ("w4", 6100, 0.5)])
+@pytest.mark.parametrize(
+    ("scheme", "columns", "bytes_each"),
+    [("w8", 256, 1), ("w4", 256, 0.5), pytest.param("w4", 6100, 0.5, marks=pytest.mark.slow)],
+)
 def test_weights_alone_need_no_calibration_and_stay_small(npu, scheme, columns, bytes_each):
     w, b = weights(1, 256, columns), normal(2, columns)
     seen = run_on_npu(
@@ -148,7 +151,7 @@ def test_nan_in_an_input_is_not_rounded_away(npu):
 # ---- A chip without floats
 
 
-@pytest.mark.parametrize("scheme", ["w8a8", "w8a16"])
+@pytest.mark.parametrize("scheme", ["w8a8", pytest.param("w8a16", marks=pytest.mark.slow)])
 def test_a_chip_without_floats_runs_quantized_models(npu, scheme):
     models = {residual_net: (1, 24, 24, 3), lambda x: transformer(x, lambda s: MASKS["causal"](s, None)): (8, 32)}
     for f, shape in models.items():

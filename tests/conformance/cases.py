@@ -12,7 +12,6 @@ from pathlib import Path
 
 import jax
 import numpy as np
-from jax._src.internal_test_util.test_harnesses import all_harnesses
 
 import jax_qnn  # noqa: F401  (registers the platform)
 from support.meter import Meter
@@ -28,6 +27,9 @@ SUMS = re.compile(
 
 def select(pattern, one_in):
     """Return the harnesses whose names match, thinned by a hash of the name. Every group keeps at least one."""
+    # Importing them starts the backends, so it waits until the meter is in place.
+    from jax._src.internal_test_util.test_harnesses import all_harnesses
+
     groups, chosen = set(), []
     for harness in all_harnesses:
         is_drawn = harness.group_name not in groups or zlib.crc32(harness.fullname.encode()) % one_in == 0
@@ -95,9 +97,10 @@ def judge(harness, cache, meter):
 def main(pattern, one_in, start, cache, counts_launches):
     warnings.simplefilter("ignore")
     meter = Meter() if counts_launches else None
+    harnesses = select(pattern, one_in)[start:]
     jax.config.update("jax_default_device", jax.devices("cpu")[0])
     print(json.dumps({"version": jax.__version__}), flush=True)
-    for harness in select(pattern, one_in)[start:]:
+    for harness in harnesses:
         print(json.dumps({"starting": harness.fullname}), flush=True)
         print(json.dumps({"name": harness.fullname} | judge(harness, cache, meter)), flush=True)
 

@@ -11,7 +11,7 @@ SENTENCES = ["The ferry leaves the harbour at noon.", "Bake the bread for forty 
 QUESTION = "When does the boat depart?"
 
 
-@jax_qnn.jit
+@jax_qnn.jit(tune="off")  # for one call, the search for a cheaper graph would not pay
 def embed(params, ids, mask):
     total = (minilm.encode(params, ids, mask) * mask[..., None]).sum(axis=1)
     return total / jnp.linalg.norm(total, axis=-1, keepdims=True)

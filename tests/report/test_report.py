@@ -12,7 +12,7 @@ from jax import lax
 
 import jax_qnn
 from jax_qnn import Layer
-from support.on_npu import normal, weights
+from support.on_npu import normal, on_cpu, weights
 
 PARAMS, X = {"a": weights(0, 256, 1024), "b": weights(1, 1024, 256)}, normal(2, 16, 256)
 
@@ -112,7 +112,9 @@ def test_profile_runs_callbacks_and_donates_nothing(qnn):
 def test_compare_finds_each_layers_error(npu):
     report = jax_qnn.compare(F, PARAMS, X)
     up, relu, sort, down, tanh = report.layers
-    assert all(1e-5 < layer.error < 5e-3 for layer in (up, relu, down, tanh, *report.graph_details))
+    assert all(1e-5 < layer.error < 5e-3 for layer in (up, relu, down, tanh, report.graph_details[0]))
+    want = on_cpu(sorts_in_the_middle, PARAMS, X)
+    assert report.graph_details[1].error == pytest.approx(np.abs(F(PARAMS, X) - want).max() / want.max(), rel=0.2)
     assert (relu.own_error, sort.error) == (0, None)
     assert up.peak == pytest.approx(np.abs(X @ PARAMS["a"]).max(), rel=1e-4)
     with npu.fault("corrupt"):
@@ -146,6 +148,10 @@ def test_weights_that_the_compiler_narrows_are_a_loss_of_precision():
     layer = Layer("dot_general", weight_dtype="float16", weight_bytes=2_000_000, compiled_weight_bytes=1_000_000)
     (loss,) = dataclasses.replace(stored(), layers=[layer]).precision_losses
     assert "Qualcomm's compiler kept 1.0 MB of its 2.0 MB of float16 weights" in loss.what
+
+
+def test_an_error_that_no_layer_has_alone_is_a_loss_of_precision():
+    assert "graph 1 has an error of 7.5e-03, but its layers apart at most 7.1e-04" in stored().precision_losses[0].what
 
 
 def test_json_of_version_1_reads_and_a_newer_one_is_refused():

@@ -149,13 +149,27 @@ def _surprises(layer: Layer) -> Iterator[tuple[str, str]]:
         )
 
 
-def precision_losses(layers: Sequence[Layer]) -> list[Finding]:
+def _lost_in_fusing(graphs: Sequence[Graph], layers: Sequence[Layer]) -> Iterator[Finding]:
+    """Layers are compared in a graph that returns them all, which keeps Qualcomm's compiler from fusing them."""
+    for number, graph in enumerate(graphs):
+        errors = {i: layer.error for i, layer in enumerate(layers) if layer.graph == number and layer.error is not None}
+        apart = max(errors.values(), default=math.inf)
+        if graph.error and graph.error > max(_HONEST_ROUNDINGS * _ROUNDING["float16"], 4 * apart):
+            yield Finding(
+                f"graph {number} has an error of {graph.error:.1e}, but its layers apart at most {apart:.1e}: "
+                "Qualcomm's compiler drops precision as it fuses them",
+                "An activation after a matmul is the likely cause. If it matters, apply that outside the function.",
+                list(errors),
+            )
+
+
+def precision_losses(graphs: Sequence[Graph], layers: Sequence[Layer]) -> list[Finding]:
     unasked = [
         Finding(f"{mention(layer)}: {what}", advice, (i,))
         for i, layer in enumerate(layers)
         for what, advice in _surprises(layer)
     ]
-    return [*unasked, *_narrowed_types(layers)]
+    return [*unasked, *_lost_in_fusing(graphs, layers), *_narrowed_types(layers)]
 
 
 def misfits(graphs: Sequence[Graph]) -> Iterator[Finding]:

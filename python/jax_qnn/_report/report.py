@@ -115,7 +115,7 @@ class Report:
 
     @property
     def precision_losses(self) -> list[Finding]:
-        return findings.precision_losses(self.layers)
+        return findings.precision_losses(self.graph_details, self.layers)
 
     @property
     def memory_findings(self) -> list[Finding]:

@@ -130,10 +130,13 @@ static void lower_node(Lowering *l, const Node *node) {
   bool is_on_host = belongs_to_prelude(node);
   if (is_on_host || op_is(node->op, OP_MOVES)) copy_to_prelude(l, node);
   if (is_on_host && !op_is_view(node->op)) return;
+  Rule rule = rule_for(node->op);
   if (l->fused[node->id]) {
     l->views[result(node, 0)->id] = view_of(l, l->fused[node->id]);
-  } else {
-    rule_for(node->op).lower(l, node);
+  } else if (rule.lower) {
+    rule.lower(l, node);
+  } else if (!l->failure) {
+    l->failure = status_at(node, status_error(STATUS_INTERNAL, "%s was not respelled", op_name(node->op)));
   }
 }
 

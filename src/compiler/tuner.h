@@ -5,4 +5,5 @@
 
 /* The search is bounded by an estimate of its work, not by the clock, so it always ends on the same spelling.
  * The more graphs a plan has, the less each gets. */
-MUST_USE Status tune(Arena *arena, Toolchain toolchain, Tune effort, int graph_count, const Region *region, Spelling *best);
+MUST_USE Status tune(Arena *arena, Toolchain toolchain, Tune effort, int graph_count, const Region *region,
+                     Spelling *best);

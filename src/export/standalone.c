@@ -9,6 +9,7 @@
 #include "export/side.h"
 #include "export/split.h"
 #include "ir/rewrite.h"
+#include "lower/backends.h"
 #include "passes/match.h"
 #include "passes/quantized.h"
 #include "runtime/frozen.h"
@@ -300,7 +301,7 @@ static Status lower_model(Arena *arena, const PlanRequest *request, const Region
   Spelling spelling;
   TRY(tune(arena, toolchain_for(request), request->options->tune, 1, model, &spelling));
   made->model = (Candidate){model, spelling};
-  TRY(lower(arena, arena, model, made->model.spelling, &made->model.lowered));
+  TRY(lower_for(BACKEND_HTP, arena, arena, model, made->model.spelling, &made->model.lowered));
   int layer = made->model.lowered.layer_out_of_range;
   if (layer >= 0) obstacles_add(obstacles, made->prepared->nodes.at[layer], "a constant is out of the NPU's range");
   layer = request->options->chip->has_floats ? -1 : made->model.lowered.first_float_layer;
@@ -330,7 +331,7 @@ Status standalone_make(Arena *arena, const StandaloneRequest *request, Standalon
     TRY(hides_a_row(arena, side_work, made, request->arguments, &needs_exact_masks));
   if (needs_exact_masks) {
     made->model.spelling = spelling_with(arena, made->model.spelling, exact_masks());
-    TRY(lower(arena, arena, split.model, made->model.spelling, &made->model.lowered));
+    TRY(lower_for(BACKEND_HTP, arena, arena, split.model, made->model.spelling, &made->model.lowered));
     side_work = all_side_work(arena, &split, made);
   }
   join(arena, &split, side_work, request->plan.options->chip, &obstacles, made);

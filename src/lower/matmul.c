@@ -149,7 +149,8 @@ enum { AS_FULLY_CONNECTED = -1, AS_MATMUL = -2 };
 static int choose_dense(Lowering *l, int64_t rows, int tiling_count) {
   enum { TILINGS_BEFORE_MATMUL = 4 };
   bool takes_matmul = !l->is_quantized; /* an integer kernel must take its bias */
-  Dims spellings = dims_from(rows > MOST_FULLY_CONNECTED_ROWS ? INTS(0, AS_FULLY_CONNECTED) : INTS(AS_FULLY_CONNECTED, 0));
+  Dims spellings =
+      dims_from(rows > MOST_FULLY_CONNECTED_ROWS ? INTS(0, AS_FULLY_CONNECTED) : INTS(AS_FULLY_CONNECTED, 0));
   for (int tiling = 1; tiling < tiling_count; tiling++) {
     if (tiling == TILINGS_BEFORE_MATMUL && takes_matmul) dims_push(&spellings, AS_MATMUL);
     dims_push(&spellings, tiling);
@@ -198,7 +199,6 @@ QnnTensorId take_bias(Lowering *l, const Node *product, Ints channel_axes) {
 
 /* Rows times constant weights. */
 static QnnTensorId emit_dense(Lowering *l, const Node *node, const Product *p) {
-  
   Emitter *e = &l->emitter;
   int64_t rows = size_of_axes(p->rows.value, VIEW(p->rows.free));
   int64_t depth = size_of_axes(p->rows.value, VIEW(p->rows.contracting));

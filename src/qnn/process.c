@@ -6,6 +6,7 @@
 
 #include "base/cpu.h"
 #include "base/log.h"
+#include "base/os.h"
 
 void peer_note_printing(Peer *child, char *text) {
   char *rest = NULL;
@@ -17,4 +18,8 @@ void peer_note_printing(Peer *child, char *text) {
 
 int process_core_count(void) {
   return cpu_count();
+}
+
+bool peer_gives_up(const Peer *peer) {
+  return (peer->cancelled && *peer->cancelled) || (peer->deadline > 0 && os_seconds() > peer->deadline);
 }

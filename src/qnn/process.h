@@ -19,6 +19,7 @@ typedef struct {
   int printing; /* a child's standard output and error, which go to the debug log; or -1 */
 #endif
   const atomic_bool *cancelled; /* may be NULL; once true, sending and receiving fail */
+  double deadline;              /* by os_seconds(), or 0; the same once it has passed */
   char last_words[PEER_LAST_WORDS];
 } Peer;
 
@@ -35,6 +36,9 @@ MUST_USE Status peer_receive(Peer *peer, void *data, size_t size);
 
 /* Ends the child, and returns how it ended, with the last that it printed. */
 MUST_USE Status peer_stop(Peer *child);
+
+/* For the two implementations: whether to stop waiting. */
+bool peer_gives_up(const Peer *peer);
 
 /* For the two implementations: logs what the child printed, and keeps the last line. */
 void peer_note_printing(Peer *child, char *text);

@@ -135,8 +135,9 @@ static Status transfer_some(Peer *peer, bool is_sending, char *data, DWORD size,
   bool has_begun = is_done || GetLastError() == ERROR_IO_PENDING;
   bool is_cancelled = false;
   while (has_begun &&
-         WaitForSingleObject(pending->hEvent, peer->cancelled ? CANCEL_CHECK_MS : INFINITE) == WAIT_TIMEOUT) {
-    is_cancelled = *peer->cancelled;
+         WaitForSingleObject(pending->hEvent, peer->cancelled || peer->deadline > 0 ? CANCEL_CHECK_MS : INFINITE) ==
+             WAIT_TIMEOUT) {
+    is_cancelled = peer_gives_up(peer);
     if (is_cancelled) CancelIoEx(peer->channel, pending);
   }
   bool has_moved = has_begun && GetOverlappedResult(peer->channel, pending, moved, TRUE) && *moved;
@@ -145,7 +146,7 @@ static Status transfer_some(Peer *peer, bool is_sending, char *data, DWORD size,
 }
 
 static Status transfer(Peer *peer, bool is_sending, char *data, size_t size) {
-  if (peer->cancelled && *peer->cancelled) return status_error(STATUS_CANCELLED, "cancelled");
+  if (peer_gives_up(peer)) return status_error(STATUS_CANCELLED, "cancelled");
   HANDLE finished = CreateEventW(NULL, TRUE, FALSE, NULL);
   if (!finished) return os_last_error("cannot wait for the other process");
   Status status = OK;

@@ -130,13 +130,27 @@ static Status ask(void *context) {
   return OK;
 }
 
+/* QAIRT 2.51 never finishes some graphs. This is many times what the others take on a busy machine. */
+static double seconds_allowed(const QnnGraph *graph) {
+  double seconds = 120 + 0.5 * graph->nodes.count;
+  FOR_EACH (tensor, graph->tensors) seconds += 1e-6 * (double)qnn_tensor_bytes(&tensor);
+  return seconds;
+}
+
 void worker_compile(Peer *worker, const QnnLibrary *library, QnnTarget target, QnnJob *job,
                     const atomic_bool *cancelled) {
   Asking asking = {worker, library, target, job};
+  double allowed = seconds_allowed(job->graph);
   worker->cancelled = cancelled;
+  worker->deadline = os_seconds() + allowed;
   *worker->last_words = '\0';
   Status broken = arena_guard(ask, &asking);
+  if (broken && os_seconds() > worker->deadline) {
+    status_destroy(broken);
+    broken = status_error(STATUS_INTERNAL, "Qualcomm's compiler did not finish in %.0f s", allowed);
+  }
   worker->cancelled = NULL;
+  worker->deadline = 0;
   arena_clear(&asking.arena);
   if (!broken) return;
   Status ending = status_context(peer_stop(worker), "the process of Qualcomm's compiler");

@@ -136,9 +136,12 @@ def test_only_the_op_that_qnn_refuses_moves_to_the_host(npu):
     assert list(reasons) == ["softmax"] and "Softmax" in reasons["softmax"]
 
 
-@pytest.mark.parametrize("fault", ["fail compile", "crash compile", "fail load", "fail launch"])
+@pytest.mark.parametrize(
+    "fault",
+    ["fail compile", "crash compile", "fail load", "fail launch", pytest.param("hang compile", marks=pytest.mark.slow)],
+)
 def test_a_failing_npu_gives_the_right_answer_and_a_warning(npu, fault):
-    w = weights(len(fault) + ord(fault[5]), 256, 256)  # no other test's graph, which the cache would hold
+    w = weights(sum(map(ord, fault)), 256, 256)  # no other test's graph, which the cache would hold
     with npu.fault(fault):
         y, seen, warned = call(npu, jax_qnn.jit(lambda x, w: x @ w, tune="off"), X, w)
     assert seen.launches == 0 and len(warned) == 1 and "test_placement.py" in warned[0]

@@ -21,7 +21,9 @@ def check_moved(npu, move, x, *args, **options):
 @given(SHAPES, st.data())
 def test_transposes_and_reshapes(npu, shape, data):
     first, regrouped, second = (data.draw(st.permutations(range(len(shape)))) for _ in range(3))
-    check_moved(npu, lambda x: x.transpose(first).reshape([shape[i] for i in regrouped]).transpose(second), normal(0, *shape))
+    check_moved(
+        npu, lambda x: x.transpose(first).reshape([shape[i] for i in regrouped]).transpose(second), normal(0, *shape)
+    )
 
 
 @drawn(12)
@@ -73,4 +75,6 @@ def test_dynamic_slices_and_updates_clamp_their_starts(npu, shape, data):
 def test_gather_clamps_its_indices(npu, shape, index_shape, data):
     axis = data.draw(st.integers(0, len(shape) - 1))
     indices = np.asarray(normal(1, *index_shape) * 4, np.int32)
-    check_on_npu(npu, lambda x, i: jnp.abs(jnp.take(-x, i, axis, mode="clip")), normal(0, *shape), indices, placement="all")
+    check_on_npu(
+        npu, lambda x, i: jnp.abs(jnp.take(-x, i, axis, mode="clip")), normal(0, *shape), indices, placement="all"
+    )

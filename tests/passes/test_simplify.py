@@ -1,6 +1,5 @@
 """Simplifying removes needless work, and changes no bit of any result."""
 
-
 import jax.numpy as jnp
 import numpy as np
 import pytest

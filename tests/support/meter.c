@@ -105,6 +105,7 @@ static void add_up(const uint64_t *events, uint32_t count, uint64_t totals[EVENT
 
 static AbiResult graph_finalize(AbiHandle graph, AbiHandle profile, AbiHandle signal) {
   if (fault_is("crash compile", "")) abort();
+  while (fault_is("hang compile", "")) sleep(1);
   if (fault_is("fail compile", "")) return INJECTED_ERROR;
   AbiHandle own = NULL;
   if (!profile && !real.profile_create(latest_backend, ABI_PROFILE_BASIC, &own)) profile = own;

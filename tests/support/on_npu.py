@@ -16,7 +16,12 @@ def drawn(examples):
     """Settings for a test over drawn shapes. EXAMPLES_TIMES in the environment multiplies their number."""
     count = examples * int(os.environ.get("EXAMPLES_TIMES", "1"))
     return settings(
-        max_examples=count, phases=[Phase.generate], deadline=None, derandomize=True, database=None, suppress_health_check=list(HealthCheck)
+        max_examples=count,
+        phases=[Phase.generate],
+        deadline=None,
+        derandomize=True,
+        database=None,
+        suppress_health_check=list(HealthCheck),
     )
 
 

@@ -5,10 +5,12 @@ python -m differential.compare --count 5000
 
 import argparse
 import collections
+import functools
 import sys
 import warnings
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from hypothesis import HealthCheck, Phase, given, seed, settings
 from hypothesis import strategies as st
@@ -20,6 +22,7 @@ from support.meter import Meter
 BENIGN_TOLERANCE = 2e-2  # of the largest magnitude, or of 1
 HOSTILE_TOLERANCE = 5e-2  # of the largest magnitude, as verification promises
 ROUNDING = 2.0**-10
+FLOAT16 = np.finfo(np.float16)
 
 
 def error(got, want, least_scale):
@@ -35,15 +38,21 @@ def error(got, want, least_scale):
     return worst
 
 
+def jittered(rng, x):
+    return x * np.float32(1 + ROUNDING * rng.uniform(-1, 1, x.shape))
+
+
+def flushed(x):
+    """An array that float16 can hold loses its tiny elements. One that is tiny as a whole should be rescaled."""
+    size = jnp.abs(x)
+    return jnp.where((size < float(FLOAT16.smallest_subnormal) / 2) & (size.max() >= FLOAT16.smallest_normal), 0, x)
+
+
 def rounding_alone_explains(program, arguments, want, tolerance, least_scale):
-    """Whether the host's own result moves as far when each step is off by one float16 step."""
-    for noise_seed in range(4):
-        rng = np.random.default_rng(noise_seed)
-
-        def noisy(*args, rng=rng):
-            return program(*args, perturb=lambda x: x * np.float32(1 + ROUNDING * rng.uniform(-1, 1, x.shape)))
-
-        if error(jax_qnn.jit(noisy, placement="host")(*arguments), want, least_scale) > tolerance:
+    """Whether the host's own result moves as far when each step is rounded as float16 might."""
+    for perturb in flushed, *(functools.partial(jittered, np.random.default_rng(i)) for i in range(4)):
+        perturbed = jax_qnn.jit(functools.partial(program, perturb=perturb), placement="host")
+        if error(perturbed(*arguments), want, least_scale) > tolerance:
             return True
     return False
 

@@ -43,7 +43,7 @@ def test_the_manifest_describes_the_binary_which_gives_what_jax_gives(tmp_path, 
     ]
     assert function["frozen"] == ["params['down']", "params['positions']", "params['up']"]
     assert 0 < function["verified_error"] < 5e-3
-    in_jax = jax_qnn.jit(model, frozen_argnums=0, placement="all", tune="off")(PARAMS, X)
+    in_jax = jax.block_until_ready(jax_qnn.jit(model, frozen_argnums=0, placement="all", tune="off")(PARAMS, X))
     assert_close(run_exported(path, function, X), jax.tree.leaves(in_jax), tolerance=1e-6)
 
 

@@ -25,7 +25,9 @@ static Status check_round_trip(Arena *arena, const Port *port, const void *data)
 Status parse(Arena *arena, const uint8_t *bytes, size_t size) {
   static const QnnType TYPES[] = {QNN_FLOAT32, QNN_FLOAT16, QNN_INT32, QNN_BOOL};
   for (int i = 0; i < COUNT_OF(TYPES); i++) {
-    Port port = {"x", "any", INTS(2, 1, 3), {.type = TYPES[i], .shape = INTS(6)}};
+    Port port = {"x", "any", INTS(2, 1, 3), .stored = {.type = TYPES[i], .shape = INTS(6)}};
+    port.tensor = port.stored;
+    if (TYPES[i] == QNN_FLOAT16) port.tensor.type = QNN_FLOAT32; /* as the manifest's reader does */
     void *data = NULL;
     Status rejection = array_read(arena, as_file(arena, bytes, size), &port, &data);
     if (!rejection) TRY(check_round_trip(arena, &port, data));

@@ -86,7 +86,7 @@ def test_training_stops_compiling_after_the_third_step(npu, qnn, updates_inside)
     w = weights(2, 256, 256)
     for _ in range(100):
         loss, w = jax.jit(descend)(w, X)
-    assert losses[-1] == pytest.approx(loss, rel=0.02) and loss < losses[0] / 5
+    assert float(losses[-1]) == pytest.approx(float(loss), rel=0.02) and loss < losses[0] / 5
 
 
 def test_a_recurrence_from_a_state_of_zeros_freezes_its_weights():

@@ -12,7 +12,7 @@
 enum { FIRST_CAPACITY = 4 };
 
 #ifdef __SANITIZE_ADDRESS__ /* a block for each allocation, or an overflow would land unseen in the next one */
-enum { FIRST_BLOCK_BYTES = 0, LARGEST_BLOCK_BYTES = 0 };
+enum { FIRST_BLOCK_BYTES = 1, LARGEST_BLOCK_BYTES = 1 };
 #else
 enum { FIRST_BLOCK_BYTES = 2048, LARGEST_BLOCK_BYTES = 1 << 20 };
 #endif

@@ -25,6 +25,8 @@ CONFIGURE := "$(TOOLS)/bin/cmake" -S . -G Ninja -DCMAKE_MAKE_PROGRAM="$(TOOLS)/b
   --log-level=WARNING $(CMAKE_FLAGS)
 QNN_LIBRARIES = $$($(RUN) -c 'import importlib.util as u; print(*u.find_spec("onnxruntime_qnn").submodule_search_locations)')
 CTEST = JAX_QNN_LIBRARY_DIR="$(QNN_LIBRARIES)" "$(TOOLS)/bin/ctest" -j $(JOBS) --output-on-failure --timeout 300
+# The paths that clang's analyzer follows in each function. At its default, it alone takes half of CI's time.
+ANALYZER_BUDGET := $(addprefix --extra-arg=,-Xclang -analyzer-config -Xclang max-nodes=40000)
 C_FILES = $(shell find src tests tools -name '*.[ch]')
 
 # Prints the requirements of pyproject.toml: the package's own, and those of the named extra.
@@ -72,7 +74,7 @@ lint: build $(call needs,lint)
 	@mkdir -p build/tidy && sed 's/-fvect-cost-model=[a-z]*//' build/plugin/compile_commands.json \
 	  > build/tidy/compile_commands.json # clang does not know that flag of gcc
 	@echo clang-tidy; echo $(filter %.c,$(C_FILES)) | xargs -n 1 -P $(JOBS) "$(VENV)/bin/clang-tidy" -p build/tidy \
-	  --quiet --extra-arg=-fno-caret-diagnostics --extra-arg=-Wno-unknown-warning-option
+	  --quiet --extra-arg=-fno-caret-diagnostics --extra-arg=-Wno-unknown-warning-option $(ANALYZER_BUDGET)
 
 format: $(call needs,lint)
 	@"$(VENV)/bin/clang-format" -i $(C_FILES)

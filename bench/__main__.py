@@ -80,6 +80,8 @@ def measure(meter: Meter, names: Sequence[str], args: argparse.Namespace) -> Non
         peer = None if args.no_peer else fresh.peer(meter, work)
         if peer and not args.steady:
             starts[name] = fresh_row(*fresh.cold_and_warm(meter, work, args.closed_over), peer)
+        if args.fresh:
+            continue
         ours = steady.measure(meter, work, args.closed_over)
         print_row(name, steady_row(ours, peer, least_cycles(work)), STEADY_LEGEND if name == names[0] else None)
         if peer and ours.seen.cycles:
@@ -98,6 +100,7 @@ def main() -> None:
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"all by default; any of {', '.join(valid)}")
     parser.add_argument("--closed-over", action="store_true", help="close over the weights instead of passing them")
     parser.add_argument("--steady", action="store_true", help="skip start-up time and memory")
+    parser.add_argument("--fresh", action="store_true", help="measure only start-up time and memory")
     parser.add_argument("--no-peer", action="store_true", help="measure only our steady calls")
     args = parser.parse_args()
     chosen = args.names or list(GROUPS)

@@ -80,9 +80,8 @@ static void mark_operands(Analysis *a, const Node *node) {
     if (is_activation(a, made) && !is_activation(a, value)) {
       if (is_beside_data && (is_repeated(value) || is_vector(value))) give_role(a, value, AS_WEIGHT);
     } else if (!is_activation(a, made)) {
-      give_role(
-          a, value,
-          (roles & AS_WEIGHT) | (roles & AS_DATA ? (is_beside_data && is_repeated(value) ? AS_WEIGHT : AS_DATA) : 0));
+      give_role(a, value, roles & AS_WEIGHT);
+      if (roles & AS_DATA) give_role(a, value, is_beside_data && is_repeated(value) ? AS_WEIGHT : AS_DATA);
     }
     if (type_equal(value->type, made->type)) give_role(a, value, roles & AS_UPDATED);
   }

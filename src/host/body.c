@@ -58,6 +58,7 @@ Status body_close(BodyRun *run) {
   return run->status;
 }
 
+/* NOLINTBEGIN(clang-analyzer-core.*): callers pass a pointer for each of the body's parameters and results */
 static Status apply_routine(const Body *body, int64_t n, void *const *arguments, void *const *results) {
   static const HostContext NO_CONTEXT = {0};
   Frame frame;
@@ -95,6 +96,7 @@ void body_apply(BodyRun *run, int64_t n, void *const *arguments, void *const *re
     }
   }
 }
+/* NOLINTEND(clang-analyzer-core.*) */
 
 void body_combine(BodyRun *run, int64_t n, void *out, const void *x, const void *y) {
   if (run->body->kernel) {

@@ -72,6 +72,7 @@ Status host_run(const HostProgram *program, const HostContext *context, Blob **a
 typedef struct {
   HostProgram program;
   const Value *constant;
+  Blob *no_arguments[1];
 } Evaluation;
 
 static Status compile_constant(void *context) {
@@ -86,9 +87,9 @@ Status host_evaluate(const Value *constant, Blob **blob) {
     return OK;
   }
   Evaluation evaluation = {.constant = constant};
-  Blob *no_arguments[1] = {NULL};
+
   Status status = arena_guard(compile_constant, &evaluation);
-  if (!status) status = host_run(&evaluation.program, NULL, no_arguments, blob);
+  if (!status) status = host_run(&evaluation.program, NULL, evaluation.no_arguments, blob);
   arena_clear(&evaluation.program.arena);
   return status;
 }

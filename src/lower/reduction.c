@@ -45,7 +45,8 @@ const char *reduction_refusal(const Node *node) {
   Op op = combiner_of(node);
   if (node->operands.count != 2 || !QNN_REDUCTIONS[op]) return "the NPU reduces only by sum, maximum and minimum";
   double initial = NAN;
-  double identity = op == OP_ADD ? 0 : op == OP_MAX ? -INFINITY : INFINITY;
+  double extreme = op == OP_MAX ? -INFINITY : INFINITY;
+  double identity = op == OP_ADD ? 0 : extreme;
   if (!match_splat(operand(node, 1), &initial) || initial != identity)
     return "the NPU's reductions take no initial value";
   return node->op == OP_REDUCE_WINDOW ? pooling_refusal(node) : NULL;

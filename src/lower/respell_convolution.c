@@ -60,6 +60,7 @@ static Convolution describe(Builder *b, const Node *node, Values operands) {
       .input = build_transpose(b, operands.at[0], VIEW(input_order)),
       .kernel = build_transpose(b, operands.at[1], VIEW(kernel_order)),
       .rank = kernel_layout.count - 2,
+      .window = {UNIT_WINDOW, UNIT_WINDOW, UNIT_WINDOW},
       .groups = node_int(node, ATTR_FEATURE_GROUPS),
       .dtype = dtype_of(result(node, 0)),
   };

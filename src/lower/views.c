@@ -119,7 +119,7 @@ static Dims with_other_axes(Ints order, int rank) {
   for (int i = -1; i < order.count; i++) {
     int64_t axis = i < 0 ? -1 : order.at[i];
     if (i >= 0) dims_push(&complete, axis);
-    while (++axis < rank && !ints_contain(order, axis)) dims_push(&complete, axis);
+    for (axis++; axis < rank && !ints_contain(order, axis); axis++) dims_push(&complete, axis);
   }
   return complete;
 }

@@ -95,6 +95,7 @@ static void build_launch(Placer *p, Rewriter *host, Nodes nodes) {
       }
       PUSH(p->arena, operands, *copy);
     }
+    host->builder.location = node->location; /* the launch takes its last node's */
     Node tagged = *node;
     tagged.location.layer = p->first_layer + node->id;
     const Node *copy = build_clone(&body, &tagged, operands);
@@ -108,7 +109,7 @@ static void build_launch(Placer *p, Rewriter *host, Nodes nodes) {
       p->placed->layers.at[tagged.location.layer] = (Layer){node, p->placed->graphs.count};
   }
   const Region *graph = build_end(&body, copied_outputs);
-  host->builder.location = nodes.at[nodes.count - 1]->location;
+
   const Node *launch = build_node(&host->builder, OP_LAUNCH, inputs, ATTRS(INT_ATTR(INDEX, p->placed->graphs.count)),
                                   REGIONS(graph), types_of(p->arena, outputs));
   rewrite_replace_all(host, outputs, launch->results);

@@ -120,7 +120,8 @@ static bool saturates_before_pole(const Policy *p, const Node *node) {
   FOR_EACH (value, node->operands) {
     saturates |= value->node && p->verdicts[value->node->id].reason == NEAR_A_POLE && !node_multiply_adds(node);
   }
-  return p->poles[node->id] & (saturates ? POLE_SHIFTED : node->op == OP_EXP ? POLE_DIRECTLY : 0);
+  if (saturates) return p->poles[node->id] & POLE_SHIFTED;
+  return node->op == OP_EXP && p->poles[node->id] & POLE_DIRECTLY;
 }
 
 static void look_ahead(Policy *p, Arena *arena) {

@@ -130,13 +130,14 @@ static void rescale_norm(Rescaler *r, const Node *node) {
   int exponent = r->exponents[operand(node, 0)->id];
   Node changed = *node;
   changed.operands = (Values){0};
-  for (int i = 0; i < node->operands.count; i++)
-    PUSH(b->arena, changed.operands, at_exponent(r, node, i, i ? 0 : exponent));
+  const Value *x = at_exponent(r, node, 0, exponent);
+  PUSH(b->arena, changed.operands, x);
+  for (int i = 1; i < node->operands.count; i++) PUSH(b->arena, changed.operands, at_exponent(r, node, i, 0));
   Norm norm = node_norm(&changed);
   norm.epsilon = ldexp(norm.epsilon, 2 * exponent);
   r->out->baked = hash_mix(r->out->baked, (uint64_t)exponent);
   rewrite_replace(&r->rewriter, result(node, 0),
-                  (node->op == OP_LAYER_NORM ? build_layer_norm : build_rms_norm)(b, operand(&changed, 0), norm));
+                  (node->op == OP_LAYER_NORM ? build_layer_norm : build_rms_norm)(b, x, norm));
 }
 
 static void rescale_node(Rescaler *r, const Node *node) {

@@ -105,7 +105,7 @@ static Status collect(CollectArgs *args) {
   trace_stop(&profiler->trace);
   if (!profiler->encoded.at && profiler->trace.spans.count) TRY(arena_guard(encode, profiler));
   args->size = profiler->encoded.count;
-  if (args->buffer && args->size) memmove(args->buffer, profiler->encoded.at, args->size);
+  if (args->buffer && profiler->encoded.at) memmove(args->buffer, profiler->encoded.at, args->size);
   if (!args->buffer) args->buffer = (char *)profiler->encoded.at;
   return OK;
 }

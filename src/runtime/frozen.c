@@ -27,7 +27,10 @@ static void choose_weights(Frozen *frozen, const PlanRequest *request, Blob *con
   bool *is_weight = NEW_ARRAY(&frozen->arena, bool, count);
   const char *chosen = request->options->frozen;
   if (chosen) {
-    for (int i = 0; i < count; i++) is_weight[i] = module->arguments[i].is_const || (*chosen && *chosen++ == '1');
+    for (int i = 0; i < count; i++) {
+      is_weight[i] = module->arguments[i].is_const || *chosen == '1';
+      if (!module->arguments[i].is_const && *chosen) chosen++;
+    }
   } else {
     Arena *scratch = arena_child(&frozen->arena);
     guess_weights(scratch, module, arguments, is_weight);

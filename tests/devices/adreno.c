@@ -181,6 +181,7 @@ static AbiResult graph_create(AbiHandle context, const char *name, const AbiConf
   return real.graph_create(context, name, NULL, graph);
 }
 
+AbiResult QnnInterface_getProviders(const AbiProvider ***providers, uint32_t *count);
 AbiResult QnnInterface_getProviders(const AbiProvider ***providers, uint32_t *count) {
   static struct {
     AbiProvider provider;

@@ -148,6 +148,7 @@ static AbiResult get_infrastructure(const AbiInfrastructure **infrastructure) {
 
 /* ---- Shared memory */
 
+void *rpcmem_alloc(int heap, uint32_t flags, int size);
 void *rpcmem_alloc(int heap, uint32_t flags, int size) {
   if (heap != 25 || flags != 1) misuse("memory comes from the system's heap, cached");
   if (stand_in.fails_allocations) return NULL;
@@ -162,11 +163,13 @@ void *rpcmem_alloc(int heap, uint32_t flags, int size) {
   return data;
 }
 
+int rpcmem_to_fd(void *data);
 int rpcmem_to_fd(void *data) {
   const Block *block = FIND(blocks, it->data == data);
   return block ? block->descriptor : -1;
 }
 
+void rpcmem_free(void *data);
 void rpcmem_free(void *data) {
   pthread_mutex_lock(&lock);
   Block *block = FIND(blocks, it->data == data);
@@ -291,6 +294,7 @@ static AbiResult execute(AbiHandle graph, const AbiTensor *inputs, uint32_t inpu
   return result;
 }
 
+AbiResult QnnInterface_getProviders(const AbiProvider ***providers, uint32_t *count);
 AbiResult QnnInterface_getProviders(const AbiProvider ***providers, uint32_t *count) {
   static AbiProvider provider;
   static const AbiProvider *only = &provider;

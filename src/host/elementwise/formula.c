@@ -90,6 +90,7 @@ int formula_convert(Formula *f, int x, DType dtype) {
   DType from = dtype_in(f, x);
   DType native = native_dtype(dtype);
   if (native != dtype && dtype_is_float(from) && dtype_is_integer(dtype)) {
+    /* NOLINTNEXTLINE(readability-suspicious-call-argument): the narrow type is the detail */
     x = unary(f, saturate_narrow, formula_convert(f, x, DT_I8), native, dtype);
   } else if (native != dtype && from == DT_F64) {
     x = unary(f, odd_rounding_lanes(), x, native, 0);

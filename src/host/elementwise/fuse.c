@@ -90,6 +90,7 @@ static void offer_inputs(const Group *group, Output *output, Register written) {
     if (read.last_read_at > written.written_at) continue;
     PUSH(group->p->arena, output->reusable, source_index);
     int *best = &output->reusable.at[0];
+    /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): PUSH has just made room */
     if (group->inputs.at[source_index].slot < group->inputs.at[*best].slot) {
       output->reusable.at[output->reusable.count - 1] = *best;
       *best = source_index;

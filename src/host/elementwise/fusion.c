@@ -30,6 +30,7 @@ static void compute_block(const Fusion *fusion, void *const *inputs, Scratch *sc
     }
   }
   FOR_EACH (reg, fusion->formula.outputs) {
+    /* NOLINTNEXTLINE(clang-analyzer-core.UndefinedBinaryOperatorResult): there is an array for each output */
     scratch->registers[reg] = (char *)outputs[reg_index] + at * fusion->output_sizes.at[reg_index];
   }
   formula_run(&fusion->formula, scratch->registers, n);

@@ -40,6 +40,7 @@ ALWAYS_INLINE Complex minus(Complex a, Complex b) {
 }
 
 ALWAYS_INLINE Complex times(Complex a, Complex b) {
+  /* NOLINTNEXTLINE(clang-analyzer-core.UndefinedBinaryOperatorResult): each radix sets the twiddles that it reads */
   return (Complex){a.re * b.re - a.im * b.im, a.re * b.im + a.im * b.re};
 }
 

@@ -77,6 +77,7 @@ static int64_t line_offset(const Convolution *conv, const Position *position, in
   int64_t offset = position->image * conv->image_pitch;
   for (int axis = conv->rank - 2; axis >= 0; axis--) {
     const SpatialAxis *along = &conv->axes[axis];
+    /* NOLINTNEXTLINE(clang-analyzer-core.CallAndMessage): position_set() fills every axis */
     int64_t step = tap_offset(along, position->at[axis], axis ? line % along->window : line);
     if (step == OUTSIDE) return OUTSIDE;
     offset += step;

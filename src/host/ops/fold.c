@@ -181,7 +181,7 @@ static Array fold_middle(Planner *p, const Body *body, StreamPlan x, int64_t out
   if (fold->inner == 1 && fold->length <= LONGEST_ROW) fold->row_kernel = row_kernel(body->op, dtype);
   Step *step = step_add(p, run_fold, fold);
   FOR_EACH (input, x.inputs) step_read(p, step, input);
-  if (fold->has_initial) step_read(p, step, *initial);
+  if (initial && parts == 1) step_read(p, step, *initial);
   Array totals = step_write(p, step, (Type){dtype, INTS(fold->outer * fold->inner)});
   return parts == 1 ? totals : fold_middle(p, body, stream_of_array(p, totals), 1, parts, initial);
 }

@@ -41,7 +41,7 @@ static Parts parts_of(Builder *b, const Value *z, int depth) {
     return (Parts){build_op(b, node->op, VALUES(x.real), node->attrs, type),
                    build_op(b, node->op, VALUES(x.imaginary), node->attrs, type)};
   }
-  if (!starts_from_reals(z, depth)) {
+  if (!node || !starts_from_reals(z, depth)) {
     return (Parts){build_op(b, OP_REAL, VALUES(z), NO_ATTRS, type), build_op(b, OP_IMAG, VALUES(z), NO_ATTRS, type)};
   }
   if (is_made_from_reals(node)) {

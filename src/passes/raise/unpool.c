@@ -61,6 +61,7 @@ bool spell_unpooling(Rewriter *rewriter, const Node *node) {
   }
   const Value *parts[LARGEST_WINDOW];
   const Value *zero = build_splat(b, gradient->type, 0);
+  for (int place = 0; place < LARGEST_WINDOW; place++) parts[place] = zero;
   for (int place = count - 1; place > 0; place--) {
     parts[place] = build_select(b, keeps[place], zero, gradient);
     gradient = build_select(b, keeps[place], gradient, zero);

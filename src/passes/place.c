@@ -105,8 +105,9 @@ static void build_launch(Placer *p, Rewriter *host, Nodes nodes) {
       PUSH(p->arena, outputs, value);
       PUSH(p->arena, copied_outputs, result(copy, value->index));
     }
-    if (!p->demands[node->id].by_host)
-      p->placed->layers.at[tagged.location.layer] = (Layer){node, p->placed->graphs.count};
+    if (p->demands[node->id].by_host) continue;
+    /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): place_region() has made a layer for each node */
+    p->placed->layers.at[tagged.location.layer] = (Layer){node, p->placed->graphs.count};
   }
   const Region *graph = build_end(&body, copied_outputs);
 

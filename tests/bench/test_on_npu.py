@@ -37,7 +37,7 @@ def test_greedy_generation_with_a_donated_cache_gives_the_cpu_s_text(npu, qnn, c
         for offset in range(20):
             with npu.watch() as seen:
                 logits, cache = step(params, token, position + offset, cache)
-                token = np.int32(np.asarray(logits).argmax(-1))[None]
+                token = jax.device_put(np.int32(np.asarray(logits).argmax(-1))[None], device)
             tokens.append(token.item())
             watched.append(seen)
         return tokens, watched
@@ -45,4 +45,4 @@ def test_greedy_generation_with_a_donated_cache_gives_the_cpu_s_text(npu, qnn, c
     tokens, watched = generate(qnn)
     assert tokens == generate(cpu)[0]
     assert [seen.launches for seen in watched] == [1] * 20
-    assert not any(seen.compiles or seen.loads for seen in watched[1:])
+    assert [seen.compiles + seen.loads for seen in watched[1:]] == [0] * 19

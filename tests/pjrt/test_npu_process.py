@@ -96,7 +96,9 @@ def test_exit_with_one_launch_running_and_more_queued(run_python):
     assert (result.stdout, result.stderr) == ("True\n", "")
 
 
-@pytest.mark.parametrize("fault", FAULTS)
+@pytest.mark.parametrize(
+    "fault", [pytest.param(f, marks=pytest.mark.slow if f == "hang compile" else ()) for f in FAULTS]
+)
 def test_a_fault_of_qnn_gives_the_host_s_answer_and_says_so(npu, fault):
     w = W + FAULTS.index(fault) / 64  # a graph that the cache does not have
     f = jax_qnn.jit(lambda x: x @ w, placement="all", tune="off")

@@ -120,19 +120,22 @@ const Value *build_broadcast(Builder *b, const Value *x, Ints axes, Ints shape) 
   return build_op(b, OP_BROADCAST, VALUES(x), ATTRS(INTS_ATTR(AXES, axes)), (Type){dtype_of(x), shape});
 }
 
-const Value *build_slice(Builder *b, const Value *x, int axis, int64_t start, int64_t limit) {
-  if (limit - start == shape_of(x).at[axis]) return x;
+const Value *build_strided_slice(Builder *b, const Value *x, int axis, int64_t start, int64_t count, int64_t stride) {
   Dims starts = dims_filled(rank_of(x), 0);
   Dims strides = dims_filled(rank_of(x), 1);
   Dims limits = dims_from(shape_of(x));
   Dims shape = limits;
   starts.at[axis] = start;
-  limits.at[axis] = limit;
-  shape.at[axis] = limit - start;
-  return build_op(
-      b, OP_SLICE, VALUES(x),
-      ATTRS(INTS_ATTR(STARTS, VIEW(starts)), INTS_ATTR(LIMITS, VIEW(limits)), INTS_ATTR(STRIDES, VIEW(strides))),
-      (Type){dtype_of(x), VIEW(shape)});
+  strides.at[axis] = stride;
+  limits.at[axis] = start + (count - 1) * stride + 1;
+  shape.at[axis] = count;
+  Attrs attrs =
+      ATTRS(INTS_ATTR(STARTS, VIEW(starts)), INTS_ATTR(LIMITS, VIEW(limits)), INTS_ATTR(STRIDES, VIEW(strides)));
+  return build_op(b, OP_SLICE, VALUES(x), attrs, (Type){dtype_of(x), VIEW(shape)});
+}
+
+const Value *build_slice(Builder *b, const Value *x, int axis, int64_t start, int64_t limit) {
+  return limit - start == shape_of(x).at[axis] ? x : build_strided_slice(b, x, axis, start, limit - start, 1);
 }
 
 const Value *build_concatenate(Builder *b, Values parts, int axis) {

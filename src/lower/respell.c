@@ -9,10 +9,6 @@ static const Value *like(Builder *b, const Value *x, double number) {
   return build_splat(b, x->type, number);
 }
 
-static const Value *with_number(Builder *b, Op op, const Value *x, double number) {
-  return build_binary(b, op, x, like(b, x, number));
-}
-
 static const Value *filler(Builder *b, const Value *x, const Value *fill, int axis, int64_t size) {
   Dims shape = dims_from(shape_of(x));
   shape.at[axis] = size;
@@ -42,20 +38,6 @@ const Value *pad_axis(Builder *b, const Value *x, const Value *fill, int axis, i
   }
   x = pad_ends(b, x, fill, axis, MAX(low, 0), MAX(high, 0));
   return build_slice(b, x, axis, MAX(-low, 0), shape_of(x).at[axis] + MIN(high, 0));
-}
-
-const Value *strided_slice(Builder *b, const Value *x, int axis, int64_t start, int64_t count, int64_t stride) {
-  Dims starts = dims_filled(rank_of(x), 0);
-  Dims strides = dims_filled(rank_of(x), 1);
-  Dims limits = dims_from(shape_of(x));
-  Dims shape = limits;
-  starts.at[axis] = start;
-  strides.at[axis] = stride;
-  limits.at[axis] = start + (count - 1) * stride + 1;
-  shape.at[axis] = count;
-  Attrs attrs =
-      ATTRS(INTS_ATTR(STARTS, VIEW(starts)), INTS_ATTR(LIMITS, VIEW(limits)), INTS_ATTR(STRIDES, VIEW(strides)));
-  return build_op(b, OP_SLICE, VALUES(x), attrs, (Type){dtype_of(x), VIEW(shape)});
 }
 
 /* The pooling of `node` along `axes` alone. */
@@ -89,7 +71,7 @@ static const Value *respell_pool(Builder *b, const Node *node, const Value *x, c
     int64_t stride = node_ints(node, ATTR_STRIDES).at[axis];
     if (window.at[axis] > 1) dims_push(&axes, axis);
     if (window.at[axis] == 1 && stride > 1)
-      x = strided_slice(b, x, axis, 0, shape_of(result(node, 0)).at[axis], stride);
+      x = build_strided_slice(b, x, axis, 0, shape_of(result(node, 0)).at[axis], stride);
   }
   if (axes.count == 2 && window.at[axes.at[0]] == window.at[axes.at[1]])
     return pool_along(b, node, x, initial, VIEW(axes));
@@ -107,9 +89,9 @@ static const Value *respell_pad(Builder *b, const Node *node, const Value *x, co
 
 /* tanh(2 / sqrt(pi) * (x + 11/123 x^3)) is within 4e-4 of erf(x), which is less than float16 resolves near 1. */
 static const Value *respell_erf(Builder *b, const Value *x) {
-  x = with_number(b, OP_MIN, with_number(b, OP_MAX, x, -5), 5);
-  const Value *slope = with_number(b, OP_MULTIPLY, build_binary(b, OP_MULTIPLY, x, x), M_2_SQRTPI * 11 / 123);
-  return build_unary(b, OP_TANH, build_binary(b, OP_MULTIPLY, x, with_number(b, OP_ADD, slope, M_2_SQRTPI)));
+  x = build_with_number(b, OP_MIN, build_with_number(b, OP_MAX, x, -5), 5);
+  const Value *slope = build_with_number(b, OP_MULTIPLY, build_binary(b, OP_MULTIPLY, x, x), M_2_SQRTPI * 11 / 123);
+  return build_unary(b, OP_TANH, build_binary(b, OP_MULTIPLY, x, build_with_number(b, OP_ADD, slope, M_2_SQRTPI)));
 }
 
 static const Value *respell_sign(Builder *b, const Value *x) {
@@ -149,13 +131,13 @@ static const Value *respell_node(Builder *b, Chooser *chooser, const Node *node,
       return y->is_constant ? build_binary(b, OP_MULTIPLY, x, build_binary(b, OP_DIVIDE, like(b, y, 1), y)) : NULL;
     case OP_ERF: return respell_erf(b, x);
     case OP_ERFC: return build_binary(b, OP_SUBTRACT, like(b, x, 1), respell_erf(b, x));
-    case OP_EXP2: return build_unary(b, OP_EXP, with_number(b, OP_MULTIPLY, x, M_LN2));
-    case OP_EXPM1: return with_number(b, OP_SUBTRACT, build_unary(b, OP_EXP, x), 1);
+    case OP_EXP2: return build_unary(b, OP_EXP, build_with_number(b, OP_MULTIPLY, x, M_LN2));
+    case OP_EXPM1: return build_with_number(b, OP_SUBTRACT, build_unary(b, OP_EXP, x), 1);
     case OP_FMA: return build_binary(b, OP_ADD, build_binary(b, OP_MULTIPLY, x, y), operands.at[2]);
     case OP_LAYER_NORM:
     case OP_RMS_NORM: return respell_norm(b, node, operands);
-    case OP_LOG1P: return build_unary(b, OP_LOG, with_number(b, OP_ADD, x, 1));
-    case OP_LOG2: return with_number(b, OP_MULTIPLY, build_unary(b, OP_LOG, x), M_LOG2E);
+    case OP_LOG1P: return build_unary(b, OP_LOG, build_with_number(b, OP_ADD, x, 1));
+    case OP_LOG2: return build_with_number(b, OP_MULTIPLY, build_unary(b, OP_LOG, x), M_LOG2E);
     case OP_PAD: return respell_pad(b, node, x, y);
     case OP_REDUCE_WINDOW: return respell_pool(b, node, x, y);
     case OP_RESAMPLE: /* as a product it costs a fraction of QNN's ResizeBilinear */

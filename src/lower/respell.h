@@ -17,5 +17,3 @@ const Node *absorbed_pad(const Node *convolution);
 /* Pads one axis with `fill`. The amounts at the ends may be negative. */
 const Value *pad_axis(Builder *b, const Value *x, const Value *fill, int axis, int64_t low, int64_t high,
                       int64_t interior);
-
-const Value *strided_slice(Builder *b, const Value *x, int axis, int64_t start, int64_t count, int64_t stride);

@@ -128,7 +128,8 @@ static void fold_depth(Builder *b, Convolution *c) {
   int64_t depth = output_size(c, 0);
   Values taps = {0};
   for (int64_t tap = 0; tap < k.at[0]; tap++) {
-    const Value *seen = strided_slice(b, c->input, 1, tap * c->window[0].window_dilation, depth, c->window[0].stride);
+    const Value *seen =
+        build_strided_slice(b, c->input, 1, tap * c->window[0].window_dilation, depth, c->window[0].stride);
     PUSH(b->arena, taps, build_reshape(b, seen, INTS(x.at[0] * depth, x.at[2], x.at[3], c->groups, k.at[3])));
   }
   c->input =

@@ -29,9 +29,11 @@ def run_harnesses(one_in, may_use_npu=False):
     In the environment, ONE_IN sets its density, and ONLY is a regular expression for its names.
     """
     passed, on_npu, failures = 0, 0, {}
+    # Their module turns JAX's settings into flags when it is imported, and a default device cannot be one.
+    harnesses = select(os.environ.get("ONLY", ""), int(os.environ.get("ONE_IN", one_in)))
     with warnings.catch_warnings(), jax.default_device(jax.devices("cpu")[0]):
         warnings.simplefilter("ignore")
-        for harness in select(os.environ.get("ONLY", ""), int(os.environ.get("ONE_IN", one_in))):
+        for harness in harnesses:
             outcome = _judge(harness, may_use_npu)
             if outcome.get("skipped"):
                 continue

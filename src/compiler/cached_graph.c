@@ -77,14 +77,12 @@ static Status compile_and_store(Cache cache, Digest key, QnnTarget target, QnnJo
   return OK;
 }
 
-Status cached_graph_load(Cache cache, QnnTarget target, QnnJob *job, const atomic_bool *cancelled,
+Status cached_graph_load(Cache cache, Digest key, QnnTarget target, QnnJob *job, const atomic_bool *cancelled,
                          QnnSession **session) {
   bool wants_binary = job->wants_binary;
   *job = (QnnJob){job->graph, .wants_binary = true, .refused_node = -1};
   *session = NULL;
-  Digest key = {0};
-  Status status = cache.folder ? qnn_graph_key(target, job->graph, &key) : OK;
-  if (!status) status = load_stored(cache, key, target, job, session);
+  Status status = load_stored(cache, key, target, job, session);
   if (!status && !*session) status = compile_and_store(cache, key, target, job, cancelled, session);
   job->wants_binary = wants_binary;
   if (!wants_binary || !*session) {

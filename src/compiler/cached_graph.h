@@ -11,7 +11,8 @@ MUST_USE Status hash_qnn_target(Hasher *hasher, QnnTarget target);
 MUST_USE Status qnn_graph_key(QnnTarget target, const QnnGraph *graph, Digest *key);
 
 /* As qnn_compile() of one job followed by qnn_session_load(), except that the binary and its cost come from the cache
- * when they can, and go into it otherwise. An entry that QNN will not load is compiled again. `session` is NULL unless
- * both the call and the job succeed. The job keeps its binary only if it `wants_binary`. */
-MUST_USE Status cached_graph_load(Cache cache, QnnTarget target, QnnJob *job, const atomic_bool *cancelled,
+ * when they can, and go into it otherwise, under the `key` from qnn_graph_key(). An entry that QNN will not load is
+ * compiled again. `session` is NULL unless both the call and the job succeed. The job keeps its binary only if it
+ * `wants_binary`. */
+MUST_USE Status cached_graph_load(Cache cache, Digest key, QnnTarget target, QnnJob *job, const atomic_bool *cancelled,
                                   QnnSession **session);

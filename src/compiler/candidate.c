@@ -57,8 +57,10 @@ Status candidate_compile(Arena *arena, Toolchain toolchain, Candidate *candidate
   TRY(start_job(arena, weights, toolchain.target, candidate, job));
   if (log_is_on(LOG_DEBUG)) log_printf(LOG_DEBUG, "QNN graph:\n%s", graph_listing(weights, job->graph));
   if (!candidate->refusal) {
-    TRY(cached_graph_load(cache_of_process(), target_for(toolchain, candidate), job, toolchain.cancelled,
-                          &candidate->session));
+    Cache cache = cache_of_process();
+    QnnTarget target = target_for(toolchain, candidate);
+    if (cache.folder) TRY(qnn_graph_key(target, job->graph, &candidate->key));
+    TRY(cached_graph_load(cache, candidate->key, target, job, toolchain.cancelled, &candidate->session));
     if (candidate->session) arena_defer(arena, destroy_session, candidate->session);
     finish_job(arena, weights, candidate, job);
   }

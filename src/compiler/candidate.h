@@ -1,6 +1,7 @@
 /* One spelling of one region, taken through the lowering and Qualcomm's compiler. */
 #pragma once
 
+#include "base/digest.h"
 #include "lower/lower.h"
 #include "qnn/session.h"
 
@@ -17,6 +18,7 @@ typedef struct {
   const char *refusal; /* why there is no graph, or NULL */
   int refused_layer;   /* the Location.layer that is to blame, or -1 if that is not known */
   QnnCost cost;
+  Digest key;          /* of its binary in the cache */
   QnnSession *session; /* loaded by candidate_compile(); lives as long as the arena */
 } Candidate;
 

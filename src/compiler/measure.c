@@ -158,7 +158,7 @@ static Status time_smallest_graph(void *context) {
   QnnGraph graph = smallest_graph(&timing->arena);
   QnnJob job = {&graph};
   QnnSession *session = NULL;
-  TRY(cached_graph_load((Cache){0}, timing->target, &job, NULL, &session));
+  TRY(cached_graph_load((Cache){0}, (Digest){0}, timing->target, &job, NULL, &session));
   TRY(job.status);
   arena_defer(&timing->arena, destroy_session, session);
   TRY(time_launches(&timing->arena, &graph, session, &timing->seconds));

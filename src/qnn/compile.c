@@ -2,6 +2,7 @@
  * for a while, and then both end. */
 #include "qnn/compile.h"
 
+#include "base/cpu.h"
 #include "base/log.h"
 #include "base/os.h"
 #include "base/trace.h"
@@ -12,6 +13,10 @@ enum { IDLE_MS = 3000, CANCEL_CHECK_MS = 20 };
 
 /* Qualcomm's compiler needs several times a graph's weights in memory, so large graphs take turns. */
 static const size_t MOST_WEIGHT_BYTES_AT_ONCE = (size_t)256 << 20U;
+
+/* An idle worker holds about 50 MB. Once a graph with this much in weights is being compiled for use, its search is
+ * over, and starting another worker would cost little beside that compile. */
+static const size_t WEIGHT_BYTES_THAT_END_LANES = (size_t)4 << 20U;
 
 /* The jobs of one call. */
 typedef struct Batch {
@@ -28,6 +33,7 @@ typedef struct {
   pthread_cond_t changed;
   Batch *waiting; /* those with a job that has not started, oldest first */
   int lanes, busy_lanes;
+  unsigned dismissals; /* each one ends the lanes of its time, as soon as they are idle */
   size_t busy_weight_bytes;
 } Pool;
 
@@ -98,6 +104,10 @@ static bool run_next_job(Peer *worker) {
   if (++batch->started == batch->count) withdraw(batch);
   pool.busy_lanes++;
   pool.busy_weight_bytes += bytes;
+  if (job->wants_binary && bytes >= WEIGHT_BYTES_THAT_END_LANES) {
+    pool.dismissals++;
+    pthread_cond_broadcast(&pool.changed);
+  }
   pthread_mutex_unlock(&pool.lock);
   run_job(batch, job, worker);
   pthread_mutex_lock(&pool.lock);
@@ -111,7 +121,10 @@ static bool run_next_job(Peer *worker) {
 static void *run_lane(void *unused) {
   Peer worker = {0};
   pthread_mutex_lock(&pool.lock);
-  while (run_next_job(&worker) || wait_for_change(IDLE_MS) || pool.waiting) {
+  for (unsigned dismissals = pool.dismissals;;) {
+    if (run_next_job(&worker)) continue;
+    if (!pool.waiting && pool.dismissals != dismissals) break;
+    if (!wait_for_change(IDLE_MS) && !pool.waiting) break;
   }
   pool.lanes--;
   pthread_mutex_unlock(&pool.lock);
@@ -124,7 +137,7 @@ static void enqueue(Batch *batch) {
   Batch **link = &pool.waiting;
   for (; *link; link = &(*link)->next) wanted += (*link)->count - (*link)->started;
   *link = batch;
-  int cores = process_core_count();
+  int cores = cpu_count();
   for (pthread_t thread; pool.lanes < MIN(wanted, cores) && !pthread_create(&thread, NULL, run_lane, NULL);) {
     pthread_detach(thread);
     pool.lanes++;

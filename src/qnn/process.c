@@ -4,7 +4,6 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "base/cpu.h"
 #include "base/log.h"
 #include "base/os.h"
 
@@ -16,8 +15,12 @@ void peer_note_printing(Peer *child, char *text) {
   }
 }
 
-int process_core_count(void) {
-  return cpu_count();
+Status peer_send(Peer *peer, const void *data, size_t size) {
+  return peer_transfer(peer, /*is_sending=*/true, (char *)data, size);
+}
+
+Status peer_receive(Peer *peer, void *data, size_t size) {
+  return peer_transfer(peer, /*is_sending=*/false, data, size);
 }
 
 bool peer_gives_up(const Peer *peer) {

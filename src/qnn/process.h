@@ -37,11 +37,12 @@ MUST_USE Status peer_receive(Peer *peer, void *data, size_t size);
 /* Ends the child, and returns how it ended, with the last that it printed. */
 MUST_USE Status peer_stop(Peer *child);
 
-/* For the two implementations: whether to stop waiting. */
+/* ---- Between process.c and the two implementations */
+
+MUST_USE Status peer_transfer(Peer *peer, bool is_sending, char *data, size_t size);
+
+/* Whether to stop waiting. */
 bool peer_gives_up(const Peer *peer);
 
-/* For the two implementations: logs what the child printed, and keeps the last line. */
+/* Logs what the child printed, and keeps the last line. */
 void peer_note_printing(Peer *child, char *text);
-
-/* How many cores this process may run on. */
-int process_core_count(void);

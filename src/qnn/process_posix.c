@@ -124,25 +124,17 @@ static Status wait_for(Peer *peer, short event) {
   }
 }
 
-static Status transfer(Peer *peer, short event, char *data, size_t size) {
+Status peer_transfer(Peer *peer, bool is_sending, char *data, size_t size) {
   while (size) {
-    TRY(wait_for(peer, event));
-    ssize_t moved = event == POLLOUT ? send(peer->channel, data, size, MSG_DONTWAIT | MSG_NOSIGNAL)
-                                     : recv(peer->channel, data, size, MSG_DONTWAIT);
+    TRY(wait_for(peer, is_sending ? POLLOUT : POLLIN));
+    ssize_t moved = is_sending ? send(peer->channel, data, size, MSG_DONTWAIT | MSG_NOSIGNAL)
+                               : recv(peer->channel, data, size, MSG_DONTWAIT);
     if (moved < 0 && (errno == EINTR || errno == EAGAIN)) continue;
     if (moved <= 0) return status_error(STATUS_UNAVAILABLE, "the other process has gone");
     data += moved;
     size -= (size_t)moved;
   }
   return OK;
-}
-
-Status peer_send(Peer *peer, const void *data, size_t size) {
-  return transfer(peer, POLLOUT, (char *)data, size);
-}
-
-Status peer_receive(Peer *peer, void *data, size_t size) {
-  return transfer(peer, POLLIN, data, size);
 }
 
 Status peer_stop(Peer *child) {

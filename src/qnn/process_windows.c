@@ -145,7 +145,7 @@ static Status transfer_some(Peer *peer, bool is_sending, char *data, DWORD size,
   return has_moved ? OK : status_error(STATUS_UNAVAILABLE, "the other process has gone");
 }
 
-static Status transfer(Peer *peer, bool is_sending, char *data, size_t size) {
+Status peer_transfer(Peer *peer, bool is_sending, char *data, size_t size) {
   if (peer_gives_up(peer)) return status_error(STATUS_CANCELLED, "cancelled");
   HANDLE finished = CreateEventW(NULL, TRUE, FALSE, NULL);
   if (!finished) return os_last_error("cannot wait for the other process");
@@ -158,14 +158,6 @@ static Status transfer(Peer *peer, bool is_sending, char *data, size_t size) {
   CloseHandle(finished);
   if (log_is_on(LOG_DEBUG)) hear(peer);
   return status;
-}
-
-Status peer_send(Peer *peer, const void *data, size_t size) {
-  return transfer(peer, true, (char *)data, size);
-}
-
-Status peer_receive(Peer *peer, void *data, size_t size) {
-  return transfer(peer, false, data, size);
 }
 
 Status peer_stop(Peer *child) {

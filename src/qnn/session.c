@@ -244,6 +244,10 @@ Backend qnn_session_backend(const QnnSession *session) {
   return session->library->kind;
 }
 
+bool qnn_session_is_simulated(const QnnSession *session) {
+  return session->simulated != NULL;
+}
+
 Status qnn_session_execute(QnnSession *session, const void *const *inputs, void *const *outputs) {
   qnn_enter();
   if (session->kept) power_begin_launch(session->library, session->target.power);

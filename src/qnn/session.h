@@ -24,6 +24,7 @@ MUST_USE Status qnn_session_load(QnnTarget target, const Blob *binary, QnnSessio
 void qnn_session_destroy(QnnSession *session);
 
 Backend qnn_session_backend(const QnnSession *session);
+bool qnn_session_is_simulated(const QnnSession *session);
 
 /* One launch. The pointers are to dense tensors, ordered as qnn/graph.h says. Safe from any thread. */
 MUST_USE Status qnn_session_execute(QnnSession *session, const void *const *inputs, void *const *outputs);

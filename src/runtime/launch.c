@@ -50,6 +50,14 @@ static void record_verified(Launch *launch, const Run *run) {
   }
 }
 
+/* Only the planned graph has a verdict, since every process starts from that one. */
+static void share_verdict(Call *call, bool is_sound) {
+  const Launch *launch = call->launch;
+  bool holds = is_sound && launch->variant.candidate == launch->planned;
+  if (holds && launch->request.options->verify == VERIFY_ALWAYS) return;
+  verdict_store(&call->arena, launch->planned, holds ? launch->verified : NULL);
+}
+
 /* The quick spelling of a mask marks a wholly hidden row as a bad input. Tries the exact one on such a call. */
 static Status try_exact_masks(Call *call) {
   Launch *launch = call->launch;
@@ -65,7 +73,11 @@ static Status try_exact_masks(Call *call) {
 static Status run_on_npu(Call *call) {
   Launch *launch = call->launch;
   Variant *variant = &launch->variant;
-  if (!variant->graph) TRY(npu_graph_create(&variant->arena, launch->planned, &variant->graph));
+  if (!variant->graph) {
+    if (launch->request.options->verify == VERIFY_FIRST)
+      launch->verified = verdict_load(&variant->arena, launch->planned);
+    TRY(npu_graph_create(&variant->arena, launch->planned, &variant->graph));
+  }
   TRY(variant_run(call, variant, &call->run));
   bool may_be_masks = call->run.outcome == RUN_BAD_INPUT && variant->candidate->lowered.assumes_visible_rows;
   return may_be_masks ? try_exact_masks(call) : OK;
@@ -120,6 +132,7 @@ static Status run_guarded(Call *call, bool *is_sound) {
   if (!is_repairable(call)) return explain_retreat(call);
   TRY(verify_and_repair(call, is_sound));
   if (*is_sound) record_verified(launch, &call->run);
+  share_verdict(call, *is_sound);
   return OK;
 }
 

@@ -3,6 +3,7 @@
 
 #include <pthread.h>
 
+#include "compiler/verdict.h"
 #include "host/host.h"
 #include "passes/rescale.h"
 #include "runtime/launch.h"
@@ -15,11 +16,6 @@ typedef struct {
   NpuGraph *graph;
   Rescaled rescaled; /* with no region, unless the graph is rescaled */
 } Variant;
-
-/* The largest magnitudes that an input has had in verified calls. */
-typedef struct {
-  float low, high;
-} Range;
 
 struct Launch {
   pthread_mutex_t mutex;

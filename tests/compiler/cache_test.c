@@ -173,7 +173,9 @@ static Status a_key_follows_all_that_the_compiler_sees(void *arena) {
 static Status check_loads_relu(Arena *arena, Cache cache, const atomic_bool *cancelled) {
   QnnJob job = {relu_graph(arena, INTS(2))};
   QnnSession *session = NULL;
-  TRY(cached_graph_load(cache, target_called("SA8255"), &job, cancelled, &session));
+  Digest key;
+  TRY(qnn_graph_key(target_called("SA8255"), job.graph, &key));
+  TRY(cached_graph_load(cache, key, target_called("SA8255"), &job, cancelled, &session));
   TRY(job.status);
   arena_defer(arena, destroy_session, session);
   float y[2];

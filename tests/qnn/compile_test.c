@@ -7,8 +7,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "base/cpu.h"
 #include "qnn/graphs.h"
-#include "qnn/process.h"
 
 enum { MOST_WORKERS = 256, POLL_US = 2000, MOST_POLLS = 30000 };
 
@@ -107,7 +107,7 @@ static Status workers_are_reused_and_then_go_away(void *arena) {
   for (int i = 0; i < COUNT_OF(jobs); i++) jobs[i] = (QnnJob){relu_graph(arena, INTS(i + 1))};
   TRY(qnn_compile(target_called("SA8255"), jobs, COUNT_OF(jobs), NULL));
   Pids pids = workers("RSD");
-  CHECK(pids.count >= 1 && pids.count <= process_core_count());
+  CHECK(pids.count >= 1 && pids.count <= cpu_count());
   FOR_EACH (pid, pids) CHECK(getpgid(pid) != getpgrp()); /* out of reach of Ctrl+C */
   return wait_until_no_worker("RSDZ");
 }

@@ -37,6 +37,24 @@ def test_only_verify_always_checks_steady_calls(npu):
         assert bool(warned) == is_caught == np.allclose(got, 2 * X @ W, atol=0.05)
 
 
+def test_a_verdict_outlives_its_executable_until_a_call_disproves_it(npu):
+    def is_caught(x, verify="first"):
+        with npu.fault("corrupt"):
+            return bool(call(npu, jitted(verify), x, W)[2])
+
+    def jitted(verify):
+        jax.clear_caches()
+        return jax_qnn.jit(lambda x, w: x @ w, tune="off", verify=verify)
+
+    for disproof in {"x": 100 * X}, {"x": X, "verify": "always"}:
+        assert is_caught(X)
+        _, seen, warned = call(npu, jitted("first"), X, W)
+        assert (seen.launches, warned) == (1, [])
+        assert not is_caught(2 * X)
+        assert is_caught(**disproof)
+    assert is_caught(X)
+
+
 def test_a_residual_stream_past_65504_is_rescaled(npu):
     def f(x, up, w):
         h = x @ up + x @ up.T

@@ -62,8 +62,10 @@ const char *elementwise_refusal(const Node *node) {
     case OP_FMA:
     case OP_LOG1P:
     case OP_LOG2:
+    case OP_LOGISTIC_SLOPE:
     case OP_SIGN:
-    case OP_SILU: break; /* respelled */
+    case OP_SILU:
+    case OP_TANH_SLOPE: break; /* respelled */
     default:
       if (!QNN_OPS[node->op]) return "it has no NPU kernel";
   }
@@ -170,11 +172,23 @@ static QnnTensorId magnitudes(Lowering *l, View x) {
   return emit_like(&l->emitter, "ElementWiseAbs", IDS(as_stored(l, x)), NO_PARAMS);
 }
 
+/* -|x|, |x| times a negative number, or min(x, 0) */
+static bool is_never_positive(const Value *value) {
+  const Node *node = value->node;
+  if (made_by(value, OP_NEGATE)) return made_by(operand(node, 0), OP_ABS) != NULL;
+  for (int side = 0; (made_by(value, OP_MIN) || made_by(value, OP_MULTIPLY)) && side < 2; side++) {
+    double number = 0;
+    if (match_splat(operand(node, side), &number) && number <= 0)
+      return node->op == OP_MIN || made_by(operand(node, 1 - side), OP_ABS);
+  }
+  return false;
+}
+
 /* Where the true result is NaN, infinite or needs more bits, the NPU's is finite and wrong, so each run must check. */
 static void guard_domain(Lowering *l, const Node *node, View *operands) {
   switch (node->op) {
     case OP_EXP:
-      check_at_most(l, node, as_stored(l, operands[0]), EXP_CEILING);
+      if (!is_never_positive(operand(node, 0))) check_at_most(l, node, as_stored(l, operands[0]), EXP_CEILING);
       operands[0] = clamped(l, operands[0], EXP_FLOOR, EXP_CEILING);
       break;
     case OP_LOG:

@@ -94,6 +94,16 @@ static const Value *respell_erf(Builder *b, const Value *x) {
   return build_unary(b, OP_TANH, build_binary(b, OP_MULTIPLY, x, build_with_number(b, OP_ADD, slope, M_2_SQRTPI)));
 }
 
+/* exp(-2|x|) (1 + |tanh x|)^2 and exp(-|x|) (1/2 + |logistic x - 1/2|)^2, which keep their digits in the tails. */
+static const Value *respell_slope(Builder *b, Op curve, const Value *x) {
+  bool is_tanh = curve == OP_TANH;
+  const Value *y = build_unary(b, curve, x);
+  const Value *swing = build_unary(b, OP_ABS, is_tanh ? y : build_with_number(b, OP_SUBTRACT, y, 0.5));
+  const Value *far_end = build_with_number(b, OP_ADD, swing, is_tanh ? 1 : 0.5);
+  const Value *decay = build_with_number(b, OP_MULTIPLY, build_unary(b, OP_ABS, x), is_tanh ? -2 : -1);
+  return build_binary(b, OP_MULTIPLY, build_unary(b, OP_EXP, decay), build_binary(b, OP_MULTIPLY, far_end, far_end));
+}
+
 static const Value *respell_sign(Builder *b, const Value *x) {
   const Value *zero = like(b, x, 0);
   const Value *not_positive = build_select(b, build_compare(b, COMPARE_LT, x, zero), like(b, x, -1), zero);
@@ -138,12 +148,14 @@ static const Value *respell_node(Builder *b, Chooser *chooser, const Node *node,
     case OP_RMS_NORM: return respell_norm(b, node, operands);
     case OP_LOG1P: return build_unary(b, OP_LOG, build_with_number(b, OP_ADD, x, 1));
     case OP_LOG2: return build_with_number(b, OP_MULTIPLY, build_unary(b, OP_LOG, x), M_LOG2E);
+    case OP_LOGISTIC_SLOPE: return respell_slope(b, OP_LOGISTIC, x);
     case OP_PAD: return respell_pad(b, node, x, y);
     case OP_REDUCE_WINDOW: return respell_pool(b, node, x, y);
     case OP_RESAMPLE: /* as a product it costs a fraction of QNN's ResizeBilinear */
       return build_inline(b, node->regions.at[0], operands).at[0];
     case OP_SIGN: return respell_sign(b, x);
     case OP_SILU: return build_binary(b, OP_MULTIPLY, x, build_unary(b, OP_LOGISTIC, x));
+    case OP_TANH_SLOPE: return respell_slope(b, OP_TANH, x);
     default: return NULL;
   }
 }

@@ -115,7 +115,7 @@ static unsigned poles_of_operand(const Policy *p, const Node *node, int position
 /* Float16 rounds a probability near 0 or 1 to just that, and log(p) or log(1 - p) would then be infinite. */
 static bool saturates_before_pole(const Policy *p, const Node *node) {
   bool saturates = node->op == OP_SOFTMAX || node->op == OP_LOGISTIC || node->op == OP_TANH || node->op == OP_ERF ||
-                   node->op == OP_ERFC;
+                   node->op == OP_ERFC || node->op == OP_TANH_SLOPE || node->op == OP_LOGISTIC_SLOPE;
   if (p->rules.takes_all && p->poles[node->id] & POLE_DIRECTLY && !node_multiply_adds(node)) return true;
   FOR_EACH (value, node->operands) {
     saturates |= value->node && p->verdicts[value->node->id].reason == NEAR_A_POLE && !node_multiply_adds(node);

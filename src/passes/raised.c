@@ -206,6 +206,15 @@ const Value *build_hard_swish(Builder *b, const Value *x) {
                 build_binary(&d.b, OP_MULTIPLY, x, build_with_number(&d.b, OP_DIVIDE, ramp, 6)));
 }
 
+const Value *build_slope(Builder *b, Op curve, const Value *x) {
+  Definition d = define(b);
+  const Value *y = build_unary(&d.b, curve, take(&d, x));
+  const Value *to_top = build_binary(&d.b, OP_SUBTRACT, build_splat(&d.b, y->type, 1), y);
+  const Value *from_bottom = curve == OP_TANH ? build_with_number(&d.b, OP_ADD, y, 1) : y;
+  return finish(&d, curve == OP_TANH ? OP_TANH_SLOPE : OP_LOGISTIC_SLOPE, NO_ATTRS,
+                build_binary(&d.b, OP_MULTIPLY, from_bottom, to_top));
+}
+
 /* ---- Any of them */
 
 /* An elementwise decomposition, at another shape. Its only broadcasts are of numbers. */

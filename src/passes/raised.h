@@ -53,5 +53,8 @@ const Value *build_gelu(Builder *b, const Value *x, bool is_approximate);
 const Value *build_silu(Builder *b, const Value *x);
 const Value *build_hard_swish(Builder *b, const Value *x);
 
+/* The derivative at `x` of `curve`, which is OP_TANH or OP_LOGISTIC. */
+const Value *build_slope(Builder *b, Op curve, const Value *x);
+
 /* A raised op like `node`, on operands that may have other sizes. */
 const Value *build_raised_like(Builder *b, const Node *node, Values operands);

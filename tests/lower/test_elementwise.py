@@ -8,7 +8,8 @@ from hypothesis import given
 from hypothesis.extra.numpy import array_shapes, mutually_broadcastable_shapes
 from jax import lax
 
-from support.on_npu import check_strict, drawn, normal
+import jax_qnn
+from support.on_npu import call, check_strict, drawn, normal
 
 ANY_SIGN = [
     *(jnp.abs, jnp.negative, jnp.exp, jnp.exp2, jnp.expm1, jnp.tanh, jnp.sin, jnp.cos, jnp.floor, jnp.ceil, jnp.sign),
@@ -63,3 +64,21 @@ def test_select_by_a_mask_and_by_comparisons(npu, shapes):
 
 def test_a_respelled_bfloat16_op_keeps_its_constants_exact(npu):
     check_strict(npu, lax.exp2, np.asarray([3, 14], jnp.bfloat16), tolerance=1e-2)
+
+
+@pytest.mark.parametrize(
+    ("slope", "steepness"),
+    [
+        (lambda x, g: jax.vjp(jnp.tanh, x)[1](g)[0], 2),
+        (lambda x, g: jax.jvp(jnp.tanh, (x,), (g,))[1], 2),
+        (lambda x, g: g * (1 - jnp.tanh(x) ** 2), 2),
+        (lambda x, g: (t := g * (1 - jnp.tanh(x))) + t * jnp.tanh(x), 2),
+        (lambda x, g: (g + g * jnp.tanh(x)) * (1 - jnp.tanh(x)), 2),
+        (lambda x, g: jax.vjp(jax.nn.sigmoid, x)[1](g)[0], 1),
+    ],
+)
+def test_the_gradient_of_a_saturated_unit_keeps_its_digits(npu, slope, steepness):
+    x = np.arange(-9, 9, 1 / 8, dtype=np.float32) / steepness
+    got, seen, warned = call(npu, jax_qnn.jit(slope, placement="strict", verify="off"), x, np.full_like(x, 3))
+    assert (seen.launches, warned) == (1, [])
+    np.testing.assert_allclose(got, 3 * (steepness / 2 / np.cosh(steepness * x / 2)) ** 2, rtol=0.01)

@@ -84,7 +84,10 @@ def test_training_stops_compiling_after_the_third_step(npu, qnn, updates_inside)
         w = out if updates_inside else w - rate * out
         assert seen.launches >= 1 and (step < 3 or seen.compiles == 0)
         losses.append(loss)
-    assert losses[-1] < losses[0] / 20
+    w = weights(2, 256, 256)
+    for _ in range(100):
+        loss, w = jax.jit(descend)(w, X)
+    assert float(losses[-1]) == pytest.approx(float(loss), rel=0.02) and loss < losses[0] / 20
 
 
 def test_a_recurrence_from_a_state_of_zeros_freezes_its_weights():

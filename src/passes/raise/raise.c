@@ -15,7 +15,8 @@ static bool raise_basic_ops(Rewriter *rewriter, const Node *node) {
 }
 
 static bool raise_compound_ops(Rewriter *rewriter, const Node *node) {
-  return can_be_root(node) && (raise_attention(rewriter, node) || absorb_into_norm(rewriter, node));
+  return can_be_root(node) &&
+         (raise_attention(rewriter, node) || absorb_into_norm(rewriter, node) || raise_slope(rewriter, node));
 }
 
 const Region *raise_ops(Arena *arena, const Region *region) {

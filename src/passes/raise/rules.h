@@ -17,6 +17,7 @@ bool spell_unpooling(Rewriter *rewriter, const Node *node);
 
 /* These build on ops that the rules above have raised. */
 bool raise_attention(Rewriter *rewriter, const Node *node);
+bool raise_slope(Rewriter *rewriter, const Node *node);
 bool absorb_into_norm(Rewriter *rewriter, const Node *node);
 
 /* x * c or x / c, for a positive number c  ->  x, with c taken into `scale` */

@@ -192,7 +192,8 @@ static Status attempt(Planner *p, Arena *arena, bool is_last_resort, Plan *plan,
   Placement mode = p->request->options->placement;
   *plan = (Plan){.ban_count = p->request->history->ban_count};
   double least_work = mode == PLACEMENT_AUTO ? launch_multiply_adds(target_of(p->request->options)) : 0;
-  plan->placed = place(arena, p->prepared, (PlacementRules){mode != PLACEMENT_AUTO, refusal, p, least_work});
+  PlacementRules rules = {mode != PLACEMENT_AUTO, refusal, p, least_work, mode == PLACEMENT_STRICT};
+  plan->placed = place(arena, p->prepared, rules);
   if (mode == PLACEMENT_STRICT) TRY(require_all_on_npu(&plan->placed));
   plan->graphs = NEW_ARRAY(arena, Candidate, plan->placed.graphs.count);
   *is_done = true;

@@ -11,6 +11,7 @@ typedef struct {
   const char *(*refusal)(void *context, const Node *node); /* why the NPU may not take a node, or NULL */
   void *context;
   double least_work; /* the multiply-adds that repay a launch; 0 for LAUNCH_MULTIPLY_ADDS */
+  bool is_strict;    /* the host is no option, so nothing is kept there for its digits */
 } PlacementRules;
 
 enum { ON_HOST = -1 };

@@ -118,6 +118,13 @@ def test_a_small_step_is_added_in_float32(npu):
     assert_close(updated - W, on_cpu(step, W, X) - W)
 
 
+def test_a_range_reduction_sees_every_digit_even_with_placement_all(npu):
+    def f(x, w):
+        return 1 / (jnp.abs(x) - jnp.round(jnp.abs(x))) @ w
+
+    check_on_npu(npu, f, 3 + np.clip(np.abs(X), 0.5, 2) / 1000, W, placement="all")
+
+
 def test_empty_and_scalar_arrays_beside_a_matmul(npu):
     def f(x, w, empty, gain):
         h = jnp.concatenate([empty, x]) @ w * gain

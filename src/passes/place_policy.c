@@ -2,8 +2,8 @@
 
 #include <math.h>
 
+#include "passes/digits.h"
 #include "passes/match.h"
-#include "passes/range_reduction.h"
 
 /* A constant factor of at most this marks the step of an optimizer or a solver. */
 static const double LARGEST_SMALL_STEP = 0.1;
@@ -17,10 +17,10 @@ typedef struct {
   PlacementRules rules;
   Verdict *verdicts;
   const char **refusals;
-  bool *feeds_product;       /* by node id: a rounding, or a product that the NPU could take, depends on it */
-  bool *is_step;             /* by node id: it only scales the increment of some state */
-  unsigned *poles;           /* by node id: how its result reaches an op that magnifies errors near zero */
-  const bool *reduces_range; /* by node id; NULL unless placement would otherwise round such nodes */
+  bool *feeds_product;      /* by node id: a rounding, or a product that the NPU could take, depends on it */
+  bool *is_step;            /* by node id: it only scales the increment of some state */
+  unsigned *poles;          /* by node id: how its result reaches an op that magnifies errors near zero */
+  const bool *needs_digits; /* by node id; NULL unless placement would otherwise round such nodes */
 } Policy;
 
 double node_multiply_adds(const Node *node) {
@@ -180,7 +180,7 @@ static bool is_safe_to_end_with(const Policy *p, const Node *node) {
 static const char *reason_for_host(const Policy *p, const Node *node) {
   if (p->refusals[node->id]) return p->refusals[node->id];
   if (saturates_before_pole(p, node)) return NEAR_A_POLE;
-  if (p->reduces_range && p->reduces_range[node->id]) return "a range reduction needs every digit of its operand";
+  if (p->needs_digits && p->needs_digits[node->id]) return "a range reduction or a solve needs every digit here";
   if (p->rules.takes_all || node_multiply_adds(node) > 0) return NULL;
   bool follows_npu = false;
   FOR_EACH (value, node->operands) follows_npu |= is_on_npu(p, value);
@@ -196,7 +196,7 @@ static const char *reason_for_host(const Policy *p, const Node *node) {
 static bool can_be_copied(const Policy *p, const Node *node) {
   if (is_constant(node)) return true;
   if (p->refusals[node->id] || saturates_before_pole(p, node)) return false;
-  if (p->reduces_range && p->reduces_range[node->id]) return false;
+  if (p->needs_digits && p->needs_digits[node->id]) return false;
   if (node->op == OP_CONVERT) return dtype_of(operand(node, 0)) == DT_F16 && dtype_is_float(dtype_of(result(node, 0)));
   return op_is_view(node->op) || op_is(node->op, OP_RAISED) || node->op == OP_TANH || node->op == OP_LOGISTIC;
 }
@@ -247,7 +247,7 @@ const Verdict *decide_places(Arena *arena, const Region *region, PlacementRules 
               NEW_ARRAY(arena, bool, count),
               NEW_ARRAY(arena, bool, count),
               NEW_ARRAY(arena, unsigned, count),
-              rules.takes_all && !rules.is_strict ? find_range_reductions(arena, region) : NULL};
+              rules.takes_all && !rules.is_strict ? find_needs_for_digits(arena, region) : NULL};
   FOR_EACH (node, region->nodes) {
     p.refusals[node->id] =
         is_constant(node) ? "its operands are constant, so it is computed once" : rules.refusal(rules.context, node);

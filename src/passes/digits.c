@@ -1,4 +1,4 @@
-#include "passes/range_reduction.h"
+#include "passes/digits.h"
 
 #include "passes/match.h"
 #include "passes/place.h"
@@ -22,11 +22,15 @@ static bool reduces_range(const Node *node) {
   return node->op == OP_SUBTRACT && (is_whole_periods(operand(node, 0)) || is_whole_periods(operand(node, 1)));
 }
 
+static bool solves(const Node *node) {
+  return node->op == OP_CUSTOM_CALL || node->op == OP_CHOLESKY || node->op == OP_TRIANGULAR_SOLVE;
+}
+
 static bool passes_digits_on(const Node *node) {
   return op_is(node->op, OP_ELEMENTWISE) || op_is(node->op, OP_MOVES);
 }
 
-const bool *find_range_reductions(Arena *arena, const Region *region) {
+const bool *find_needs_for_digits(Arena *arena, const Region *region) {
   bool *is_rounded = NEW_ARRAY(arena, bool, region->nodes.count);
   bool *is_found = NEW_ARRAY(arena, bool, region->nodes.count);
   FOR_EACH (node, region->nodes) {
@@ -40,8 +44,9 @@ const bool *find_range_reductions(Arena *arena, const Region *region) {
     is_found[node->id] = follows && !is_rounded[node->id];
   }
   for (int i = region->nodes.count - 1; i >= 0; i--) {
-    FOR_EACH (value, is_found[i] ? region->nodes.at[i]->operands : NO_VALUES) {
-      if (value->node && passes_digits_on(value->node)) is_found[value->node->id] = true;
+    const Node *node = region->nodes.at[i];
+    FOR_EACH (value, is_found[i] || solves(node) ? node->operands : NO_VALUES) {
+      if (value->node && passes_digits_on(value->node)) is_found[value->node->id] |= !is_rounded[value->node->id];
     }
   }
   return is_found;

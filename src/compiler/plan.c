@@ -142,10 +142,10 @@ static Status ban_layer(Planner *p, const Node *node, uint64_t key, const char *
 
 static bool split_attention(Rewriter *rewriter, const Node *node) {
   if (node->op != OP_ATTENTION) return false;
-  Chooser chooser = {rewriter->builder.arena};
+  Respelling respelling = {&(Chooser){rewriter->builder.arena}};
   return rewrite_replace(
       rewriter, result(node, 0),
-      respell_attention(&rewriter->builder, &chooser, node, rewritten_all(rewriter, node->operands)));
+      respell_attention(&rewriter->builder, &respelling, node, rewritten_all(rewriter, node->operands)));
 }
 
 static void adopt_region(Planner *p, const Region *prepared) {

@@ -6,6 +6,7 @@
 #include "lower/lowering.h"
 #include "lower/respell.h"
 #include "passes/match.h"
+#include "passes/quantized.h"
 
 /* Respelling adds a few axes, and QNN counts elements in 32 bits. */
 enum { LARGEST_RANK = MAX_RANK / 2, MOST_ELEMENTS = 1 << 30 };
@@ -126,7 +127,8 @@ static void lower_node(Lowering *l, const Node *node) {
   l->emitter.origin = node->location.layer;
   l->prelude.location = node->location;
   /* A cache costs only the bytes that are read. */
-  l->prefers_half_inputs = node->op == OP_DYNAMIC_UPDATE_SLICE || node->op == OP_SCATTER;
+  l->prefers_half_inputs = node->op == OP_DYNAMIC_UPDATE_SLICE || node->op == OP_SCATTER ||
+                           (node->op == OP_CONCATENATE && looks_like_a_cache(node));
   bool is_on_host = belongs_to_prelude(node);
   if (is_on_host || op_is(node->op, OP_MOVES)) copy_to_prelude(l, node);
   if (is_on_host && !op_is_view(node->op)) return;
@@ -146,10 +148,10 @@ Status lower(Arena *arena, Arena *weights, const Region *region, Spelling spelli
                 .chooser = {arena, spelling},
                 .prelude = build_begin(arena, (Location){0}),
                 .weights = weights,
-
                 .is_quantized = needs_fixed_point(region, spelling),
                 .lowered = lowered};
-  region = respell(arena, region, &l.chooser);
+  bool has_integer_weights = l.is_quantized && !has_quantized_activations(region);
+  region = respell(arena, region, (Respelling){&l.chooser, .has_prelude = true, has_integer_weights});
   l.views = NEW_ARRAY(arena, View, region->value_count);
   l.on_host = NEW_ARRAY(arena, const Value *, region->value_count);
   l.fused = NEW_ARRAY(arena, const Value *, region->nodes.count);
@@ -165,7 +167,7 @@ Status lower(Arena *arena, Arena *weights, const Region *region, Spelling spelli
   }
   finish_graph(&l, region->results);
   /* With less memory Qualcomm's compiler cuts finer tiles, which overlap better when a layer's weights are small. */
-  lowered->vtcm_mb = choose(&l.chooser, "small VTCM", NO_INTS, 2) ? SMALL_VTCM_MB : 0;
+  lowered->vtcm_mb = choose(&l.chooser, "small VTCM", NO_INTS, 2) != l.prefers_small_vtcm ? SMALL_VTCM_MB : 0;
   lowered->choices = l.chooser.asked;
   return l.failure;
 }

@@ -26,6 +26,7 @@ typedef struct {
   Builder prelude;
   Arena *weights;
 
+  bool prefers_small_vtcm;
   bool is_quantized; /* see fixed/fixed.h */
   Status failure;    /* the first one; lowering goes on regardless */
 

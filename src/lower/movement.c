@@ -1,5 +1,6 @@
 /* Slice and concatenate. Each works on one axis at a time, so that any rank fits. */
 #include "lower/lowering.h"
+#include "lower/respell.h"
 
 Span find_span(Lowering *l, QnnTensorId x, int64_t outer, int64_t size, bool must_be_exact) {
   Ints shape = tensor_shape(&l->emitter, x);
@@ -67,7 +68,7 @@ void lower_concatenate(Lowering *l, const Node *node) {
   Emitter *e = &l->emitter;
   int axis = (int)node_int(node, ATTR_AXIS);
   const Value *leader = operand(node, 0);
-  FOR_EACH (part, node->operands) {
+  FOR_EACH (part, looks_like_a_cache(node) ? NO_VALUES : node->operands) {
     if (!view_of(l, part).stored && (view_of(l, leader).stored || elements_of(part) > elements_of(leader)))
       leader = part;
   }

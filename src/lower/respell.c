@@ -129,14 +129,14 @@ static const Value *respell_norm(Builder *b, const Node *node, Values operands) 
 }
 
 /* NULL to keep the node. */
-static const Value *respell_node(Builder *b, Chooser *chooser, const Node *node, Values operands) {
+static const Value *respell_node(Builder *b, const Respelling *respelling, const Node *node, Values operands) {
   const Value *x = operands.at[0];
   const Value *y = operands.at[MIN(1, operands.count - 1)];
   switch (node->op) {
-    case OP_ATTENTION: return respell_attention(b, chooser, node, operands);
+    case OP_ATTENTION: return respell_attention(b, respelling, node, operands);
     case OP_CLAMP: return build_binary(b, OP_MIN, build_binary(b, OP_MAX, y, x), operands.at[2]);
     case OP_CONVERT: return respell_convert(b, x, result(node, 0)->type);
-    case OP_CONVOLUTION: return respell_convolution(b, chooser, node, operands);
+    case OP_CONVOLUTION: return respell_convolution(b, respelling->chooser, node, operands);
     case OP_DIVIDE:
       return y->is_constant ? build_binary(b, OP_MULTIPLY, x, build_binary(b, OP_DIVIDE, like(b, y, 1), y)) : NULL;
     case OP_ERF: return respell_erf(b, x);
@@ -173,6 +173,6 @@ static bool respell_rule(Rewriter *rewriter, const Node *node) {
   return value && rewrite_replace(rewriter, result(node, 0), build_convert(b, value, dtype_of(result(node, 0))));
 }
 
-const Region *respell(Arena *arena, const Region *region, Chooser *chooser) {
-  return simplify(arena, rewrite_region(arena, region, respell_rule, chooser));
+const Region *respell(Arena *arena, const Region *region, Respelling respelling) {
+  return simplify(arena, rewrite_region(arena, region, respell_rule, &respelling));
 }

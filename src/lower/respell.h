@@ -4,12 +4,30 @@
 
 #include "ir/rewrite.h"
 #include "lower/spelling.h"
+#include "passes/raised.h"
 
-const Region *respell(Arena *arena, const Region *region, Chooser *chooser);
+typedef struct {
+  Chooser *chooser;
+  bool has_prelude;         /* the result is lowered, and is not placed again */
+  bool has_integer_weights; /* beside float activations */
+} Respelling;
+
+const Region *respell(Arena *arena, const Region *region, Respelling respelling);
 
 /* Each builds the value of `node` from its `operands` in the new region. */
-const Value *respell_attention(Builder *b, Chooser *chooser, const Node *node, Values operands);
+const Value *respell_attention(Builder *b, const Respelling *respelling, const Node *node, Values operands);
 const Value *respell_convolution(Builder *b, Chooser *chooser, const Node *node, Values operands);
+
+typedef struct {
+  const Value *queries, *keys, *values;
+  Logits logits;
+} Attention;
+
+/* May change attention over a cache that was just updated into attention over its old rows and its new ones. */
+void respell_cache(Builder *b, const Respelling *respelling, Attention *attention);
+
+/* Whether it appends a few rows to many. */
+bool looks_like_a_cache(const Node *concatenate);
 
 /* The pad of zeros that a convolution takes as its own, or NULL. Its first operand is then the pad's. */
 const Node *absorbed_pad(const Node *convolution);

@@ -1,6 +1,5 @@
 /* Attention as two products and a softmax, over all heads at once or over a few at a time. */
 #include "lower/respell.h"
-#include "passes/raised.h"
 
 enum {
   HEAD_AXIS = 2,
@@ -26,17 +25,17 @@ static const Value *for_heads(Builder *b, const Value *x, int64_t first, int64_t
 }
 
 /* The result for `count` key heads from `first` on. */
-static const Value *attend(Builder *b, const Node *node, int64_t first, int64_t count) {
-  Ints queries = shape_of(operand(node, 0));
-  Ints values = shape_of(operand(node, 2));
+static const Value *attend(Builder *b, const Attention *a, int64_t first, int64_t count) {
+  Ints queries = shape_of(a->queries);
+  Ints values = shape_of(a->values);
   int64_t batch = queries.at[0];
   int64_t tokens = queries.at[1];
   int64_t group = queries.at[HEAD_AXIS] / values.at[HEAD_AXIS];
-  const Value *q = build_slice(b, operand(node, 0), HEAD_AXIS, first * group, (first + count) * group);
-  const Value *k = build_slice(b, operand(node, 1), HEAD_AXIS, first, first + count);
-  const Value *v = build_slice(b, operand(node, 2), HEAD_AXIS, first, first + count);
+  const Value *q = build_slice(b, a->queries, HEAD_AXIS, first * group, (first + count) * group);
+  const Value *k = build_slice(b, a->keys, HEAD_AXIS, first, first + count);
+  const Value *v = build_slice(b, a->values, HEAD_AXIS, first, first + count);
   q = build_reshape(b, q, INTS(batch, tokens, count, group, queries.at[3]));
-  Logits logits = node_logits(node);
+  Logits logits = a->logits;
   logits.bias = for_heads(b, logits.bias, first, count, group);
   logits.mask = for_heads(b, logits.mask, first, count, group);
   const Value *scores = batched_dot(b, q, INTS(0, HEAD_AXIS), 4, k, 3, INTS(batch, count, tokens, group, values.at[1]));
@@ -46,9 +45,11 @@ static const Value *attend(Builder *b, const Node *node, int64_t first, int64_t 
                        INTS(batch, tokens, count * group, values.at[3]));
 }
 
-const Value *respell_attention(Builder *b, Chooser *chooser, const Node *node, Values operands) {
+const Value *respell_attention(Builder *b, const Respelling *respelling, const Node *node, Values operands) {
   Node changed = *node;
   changed.operands = operands;
+  Attention attention = {operands.at[0], operands.at[1], operands.at[2], node_logits(&changed)};
+  if (respelling->has_prelude) respell_cache(b, respelling, &attention);
   Ints queries = shape_of(operands.at[0]);
   Ints keys = shape_of(operands.at[1]);
   int64_t heads = keys.at[HEAD_AXIS];
@@ -60,8 +61,8 @@ const Value *respell_attention(Builder *b, Chooser *chooser, const Node *node, V
     if (heads % step == 0 && !ints_contain(VIEW(steps), step)) dims_push(&steps, step);
   }
   Ints site = INTS(queries.at[0], queries.at[1], keys.at[1], heads, keys.at[3]);
-  int64_t step = steps.at[choose_among(chooser, "heads", site, 4, steps.count)];
+  int64_t step = steps.at[choose_among(respelling->chooser, "heads", site, 4, steps.count)];
   Values parts = {0};
-  for (int64_t first = 0; first < heads; first += step) PUSH(b->arena, parts, attend(b, &changed, first, step));
+  for (int64_t first = 0; first < heads; first += step) PUSH(b->arena, parts, attend(b, &attention, first, step));
   return build_concatenate(b, parts, HEAD_AXIS);
 }

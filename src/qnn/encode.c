@@ -41,6 +41,8 @@ static void put_encoding(Encoder *encoder, const QnnEncoding *encoding) {
   put(encoder, encoding->axis);
   put(encoder, encoding->block);
   put_bytes(encoder, encoding->scales, (size_t)encoding->count * sizeof(float));
+  put(encoder, encoding->step_count);
+  if (encoding->step_count) put_bytes(encoder, encoding->steps, (size_t)encoding->step_count);
 }
 
 static QnnEncoding take_encoding(const int64_t **next) {
@@ -50,6 +52,8 @@ static QnnEncoding take_encoding(const int64_t **next) {
   encoding.axis = take(next);
   encoding.block = take(next);
   encoding.scales = take_bytes(next, (size_t)encoding.count * sizeof(float));
+  encoding.step_count = take(next);
+  if (encoding.step_count) encoding.steps = take_bytes(next, (size_t)encoding.step_count);
   return encoding;
 }
 

@@ -4,15 +4,30 @@
 
 enum { ABI_SFIXED8 = 0x308, ABI_SFIXED32 = 0x332, ABI_UFIXED8 = 0x408, ABI_UFIXED16 = 0x416 };
 enum { ABI_DEFINED = 1 };
-enum { ABI_PER_TENSOR = 0, ABI_PER_CHANNEL = 1, ABI_NARROW_PER_CHANNEL = 3, ABI_PER_BLOCK = 11 };
+enum {
+  ABI_PER_TENSOR = 0,
+  ABI_PER_CHANNEL = 1,
+  ABI_NARROW_PER_CHANNEL = 3,
+  ABI_STEPPED_BLOCKS = 5,
+  ABI_PER_BLOCK = 11
+};
 
 typedef struct {
   float scale;
   int32_t offset;
 } AbiScale;
 
+typedef struct {
+  int32_t axis;
+  const AbiScale *scales;
+  uint32_t blocks_in_a_channel, step_bits;
+  uint32_t step_storage; /* 0 for bytes */
+  const uint8_t *steps;
+} AbiSteppedBlocks;
+
 typedef union {
   uint64_t words[4];
+  const AbiSteppedBlocks *stepped_blocks;
   AbiScale per_tensor;
   struct {
     int32_t axis;
@@ -64,7 +79,13 @@ void qnn_describe_fixed_point(Arena *arena, const QnnTensor *tensor, AbiTensor *
   if (!encoding->count) return;
   AbiEncoding abi = {0};
   uint32_t kind = ABI_PER_TENSOR;
-  if (encoding->block) {
+  if (encoding->steps) {
+    kind = ABI_STEPPED_BLOCKS;
+    AbiSteppedBlocks blocks = {encoding->axis, abi_scales(arena, encoding),
+                               (uint32_t)(encoding->step_count / encoding->count), .step_bits = 4,
+                               .steps = encoding->steps};
+    abi.stepped_blocks = arena_copy(arena, &blocks, 1, sizeof blocks);
+  } else if (encoding->block) {
     kind = ABI_PER_BLOCK;
     abi.per_block.bits = tensor->type == QNN_SFIXED4 ? 4 : 8;
     abi.per_block.block_shape = block_shape(arena, tensor);

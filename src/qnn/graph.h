@@ -20,7 +20,7 @@ typedef enum {
 } QnnType;
 typedef enum { QNN_INTERNAL, QNN_INPUT, QNN_OUTPUT, QNN_STATIC } QnnRole;
 
-enum { QNN_MAX_RANK = 5 };
+enum { QNN_MAX_RANK = 5, QNN_LARGEST_STEP = 16 };
 
 /* A position in QnnGraph.tensors. */
 typedef int QnnTensorId;
@@ -32,6 +32,10 @@ typedef struct {
   int offset;
   int axis;  /* -1 for one scale */
   int block; /* if not 0, each index of `axis` has a scale for each run of so many of its elements */
+  /* If set, there is a scale for each index of `axis` only, and each of its blocks multiplies that by one of these
+   * numbers, from 1 to QNN_LARGEST_STEP. Unlike the others, such blocks suit integer kernels. */
+  int step_count;
+  const uint8_t *steps;
 } QnnEncoding;
 
 typedef struct {

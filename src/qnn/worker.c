@@ -18,7 +18,7 @@
 /* QNN may read a node's parameters when the node is added, so small tensors stay for the whole job. */
 enum { SMALL_TENSOR_BYTES = 1 << 16 };
 
-static const char GREETING[] = "jax-qnn worker, protocol 2";
+static const char GREETING[] = "jax-qnn worker, protocol 3";
 
 typedef struct {
   int64_t backend, soc, vtcm_mb, wants_binary, logs_debug;

@@ -7,7 +7,7 @@ import pytest
 from jax import lax
 
 import jax_qnn
-from support.on_npu import call, normal, weights
+from support.on_npu import call, check_on_npu, normal, weights
 from support.quantized import NPU_ERROR, assert_only_integers, conv, error, mlp, run_on_npu, samples
 
 GAIN, BIAS = 1 + normal(1, 32) / 4, normal(2, 32)
@@ -172,3 +172,20 @@ def test_a_scheme_that_the_chip_lacks_is_refused_by_its_architecture():
     g = jax_qnn.quantize(mlp, scheme="w8", soc="8 Elite")
     with pytest.raises(jax.errors.JaxRuntimeError, match="Hexagon v68"):
         jax_qnn.jit(g, soc="QCM6490", placement="strict")(normal(0, 4, 16)).block_until_ready()
+
+
+@pytest.mark.parametrize("centres", [True, False])
+def test_the_logits_of_a_w4_model_come_from_an_integer_kernel_that_cannot_clip(npu, centres):
+    w = weights(1, 64, 6016) * np.float32(np.repeat([[1], [0.4]], 32, 0))
+    w[:32, 7], w[:, 8] = 0, 0
+    gain, shift = 1 + normal(2, 64) / 4, normal(3, 64)
+
+    def f(x):
+        x = x - x.mean(-1, keepdims=True) if centres else x
+        x = x * lax.rsqrt(jnp.square(x).mean(-1, keepdims=True) + 1e-6) * gain
+        return (x + shift if centres else x) @ w + normal(4, 6016)
+
+    g = jax_qnn.quantize(f, scheme="w4")
+    spike, parallel = 1000 * np.eye(64, dtype="f")[5], w[:, np.linalg.norm(w * gain[:, None], axis=0).argmax()] * gain
+    seen = check_on_npu(npu, g, np.stack([normal(5, 64), spike, parallel]), placement="all", tolerance=2e-3)
+    assert (seen.ops["Conv2d"], seen.ops["Quantize"], seen.ops["FullyConnected"]) == (1, 1, 0)

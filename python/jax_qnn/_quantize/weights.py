@@ -21,6 +21,8 @@ _BLOCK_CLIPS = np.linspace(1.05, 0.8, 6, dtype=np.float32)
 _UNCORRECTED_MEAN = 0.5
 _LEAST_SIZE = 0.3
 _GAIN_EXPONENT, _LARGEST_GAIN = 0.4, 8
+# In a layer so wide, a block's scale is a small multiple of its channel's, so that the NPU may use an integer kernel.
+_WIDE_LAYER, _LARGEST_STEP = 6000, 16
 _CHUNK = 1 << 17  # weights at a time, to stay in the cache
 
 
@@ -72,6 +74,13 @@ def _best_scales(runs: Floats, importance: Floats, lowest: int, highest: int, cl
     return best
 
 
+def _stepped(scales: Floats, axis: int) -> Floats:
+    """Rounds up more often than down, since a scale that is too small clips."""
+    unit = scales.max(axis, keepdims=True, initial=1e-30) / np.float32(_LARGEST_STEP)
+    stepped: Floats = np.clip(np.floor(scales / unit + np.float32(0.7)), 1, _LARGEST_STEP) * unit
+    return stepped
+
+
 def _feature_sizes(layer: Layer, shape: tuple[int, ...], features: Features | None) -> Floats:
     """How much an error in each weight counts, as a factor near 1 that broadcasts against the weights."""
     assert layer.weights is not None
@@ -115,6 +124,8 @@ def round_weights(layer: Layer, weights: Floats, scheme: Scheme, features: Featu
     chunks = [slice(start, start + step) for start in range(0, len(runs), step)]
     parts = [_best_scales(runs[chunk], importance[chunk] ** 2, lowest, highest, clips) for chunk in chunks]
     scales = np.concatenate(parts).astype(np.float32).reshape(scale_shape)
+    if axis is not None and scales.size // scales.shape[axis] >= _WIDE_LAYER:
+        scales = _stepped(scales * np.any(np.abs(weights) > 1e-30, axis + 1, keepdims=True), axis)
     levels = np.clip(np.rint(weights / scales), lowest, highest).astype(np.int8, order="C")
     return RoundedWeights(levels, scales, shape, gains)
 

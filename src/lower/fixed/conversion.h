@@ -28,6 +28,7 @@ typedef struct {
   const Value *constant;  /* of the prelude, for a static tensor */
   Code wanted;            /* the encoding that all its readers round it to, if there is one */
   bool is_read;           /* by a node that has been visited, on the way back */
+  bool is_computed_with;  /* some node does more than to reshape or cast it on its way out of the graph */
   bool reaches_marker;    /* some marker depends on it */
   const QnnNode *softmax; /* its only reader, if that is one */
 
@@ -105,6 +106,10 @@ typedef struct {
 /* The integers and scales that the weights are made of; NO_TENSOR if they are not. */
 QnnTensorId weights_as_fixed(Conversion *c, QnnTensorId id, WeightRules rules);
 
+/* The same for `weights` of [channels, depth], as the 1x1 kernel of a convolution, if they are 4-bit blocks whose
+ * scales are small multiples of one for their channel. */
+QnnTensorId stepped_blocks(Conversion *c, const float *weights, int64_t channels, int64_t depth);
+
 /* What the sums of products of these weights with inputs in `input` stay within. */
 Interval product_interval(const Conversion *c, QnnTensorId weights, Interval input);
 
@@ -118,15 +123,21 @@ bool commutes_with_rounding(const QnnNode *node, int index);
 /* Fills in what the readers of each tensor want. */
 void find_wanted(Conversion *c, const QnnGraph *original);
 
-/* ---- products.c, kernels.c: each adds the integer form of a node and returns it, or else returns NO_TENSOR */
+/* ---- products.c, kernels.c, logits.c: each adds the integer form of a node and returns it, or else returns NO_TENSOR
+ */
 
 bool is_product_node(const QnnNode *node);
 QnnTensorId convert_product(Conversion *c, const QnnNode *node);
 QnnTensorId convert_kernel(Conversion *c, const QnnNode *node);
+QnnTensorId convert_logits(Conversion *c, const QnnNode *node);
 
 WeightRules weight_rules(const Conversion *c, const QnnNode *node);
+QnnTensorId bias_as_fixed(Conversion *c, QnnTensorId bias, Code input, QnnEncoding weights);
 
 /* ---- weights_only.c */
+
+/* Whether it is a FullyConnected with constant weights and bias, of a few rows and thousands of columns. */
+bool is_wide_with_few_rows(const Conversion *c, const QnnNode *node);
 
 /* Adds `node` with float activations and integer weights, if it is a product that can have them. */
 bool convert_weights_only(Conversion *c, const QnnNode *node);

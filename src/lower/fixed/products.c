@@ -25,7 +25,7 @@ static const float *least_weight_scales(Conversion *c, QnnTensorId bias, Code in
   return scales;
 }
 
-static QnnTensorId bias_as_fixed(Conversion *c, QnnTensorId bias, Code input, QnnEncoding weights) {
+QnnTensorId bias_as_fixed(Conversion *c, QnnTensorId bias, Code input, QnnEncoding weights) {
   float *scales = NEW_ARRAY(c->arena, float, weights.count);
   for (int i = 0; i < weights.count; i++) scales[i] = input.scale * weights.scales[i];
   return constant_as_int32(c, bias, scales, weights.count);
@@ -69,7 +69,7 @@ static QnnTensorId of_two_activations(Conversion *c, const QnnNode *node, Code w
 }
 
 QnnTensorId convert_product(Conversion *c, const QnnNode *node) {
-  if (!is_fixed(c, node->inputs.at[0])) return NO_TENSOR;
+  if (!is_fixed(c, node->inputs.at[0])) return convert_logits(c, node);
   Code wanted = c->forms[node->outputs.at[0]].wanted;
   return (is_static(c, node->inputs.at[1]) ? with_constant_weights : of_two_activations)(c, node, wanted);
 }

@@ -32,12 +32,14 @@ void find_wanted(Conversion *c, const QnnGraph *original) {
     Form *made = &c->forms[node->outputs.at[0]];
     bool is_marker = op_is_named(node, MARKER);
     bool is_view = op_is_named(node, "Reshape") || op_is_named(node, "Transpose");
+    bool only_relabels = op_is_named(node, "Reshape") || op_is_named(node, "Cast");
     const QnnNode *softmax = is_view ? made->softmax : NULL;
     if (op_is_named(node, "Softmax")) softmax = node;
     made->maker = node;
     FOR_EACH (input, node->inputs) {
       Code wanted = commutes_with_rounding(node, input_index) ? made->wanted : (Code){0};
       add_reader(&c->forms[input], is_marker ? code_of_grid(marker_grid(node)) : wanted, softmax);
+      c->forms[input].is_computed_with |= made->is_computed_with || !only_relabels;
       c->forms[input].reaches_marker |= is_marker || made->reaches_marker;
     }
   }

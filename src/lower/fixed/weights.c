@@ -5,7 +5,7 @@
 #include "base/half.h"
 #include "lower/fixed/conversion.h"
 
-enum { BLOCK_STEP = 16, LARGEST_BLOCK = 512 };
+enum { HIGHEST_OF_4_BITS = 7, BLOCK_STEP = 16, LARGEST_BLOCK = 512 };
 
 /* How far from an integer float32 arithmetic may have left a weight's level. */
 static const float LEVEL_SLACK = 2e-4F;
@@ -13,6 +13,7 @@ static const float LEVEL_SLACK = 2e-4F;
 /* Runs of `length` weights, each with a scale of its own. */
 typedef struct {
   const float *values;
+  int highest; /* of the levels; the lowest is one further from zero */
   int64_t count, length;
   float *scales; /* the largest that will do; 0 for a run of zeros */
   int *peaks;    /* the largest magnitude among a run's levels */
@@ -46,18 +47,18 @@ static bool fit_run(Runs *runs, int64_t index) {
   if (peak < 0x1p-100F) return true;
   if (!isfinite(peak)) return false;
   int reaches_up = reaches(values, runs->length, peak); /* two's complement has one level fewer above zero */
-  for (int top = 1; top <= -INT8_MIN - reaches_up; top++) {
+  for (int top = 1; top <= runs->highest + !reaches_up; top++) {
     if (!are_multiples(values, runs->length, (float)top / peak)) continue;
     runs->scales[index] = peak / (float)top;
     runs->peaks[index] = top;
-    runs->needs_eight_bits |= top > 8 - reaches_up;
+    runs->needs_eight_bits |= top > HIGHEST_OF_4_BITS + !reaches_up;
     return true;
   }
   return false;
 }
 
 static bool fit_runs(Arena *arena, Runs *runs, int64_t total, int64_t length) {
-  *runs = (Runs){runs->values, total / length, length};
+  *runs = (Runs){runs->values, runs->highest, total / length, length};
   Runs first = *runs;
   first.scales = &(float){0};
   first.peaks = &(int){0};
@@ -124,15 +125,41 @@ QnnTensorId weights_as_fixed(Conversion *c, QnnTensorId id, WeightRules rules) {
   int64_t channels = shape.at[rules.channel_axis];
   int64_t depth = ints_product(shape) / channels;
   Arena *scratch = arena_child(c->l->weights);
-  Runs runs = {constant_rows(c, scratch, id, outer, channels)};
+  Runs runs = {constant_rows(c, scratch, id, outer, channels), HIGHEST_OF_4_BITS};
+  /* Blocks of 4 bits come first, since stepped ones would also pass for whole channels of 8. */
+  bool is_found = runs.values && rules.takes_blocks && find_runs(scratch, &runs, channels, depth, true);
+  runs.highest = INT8_MAX;
   QnnTensorId made = NO_TENSOR;
-  if (runs.values && find_runs(scratch, &runs, channels, depth, rules.takes_blocks)) {
+  if (is_found || (runs.values && find_runs(scratch, &runs, channels, depth, rules.takes_blocks))) {
     bool is_narrow = rules.takes_four_bits && !runs.needs_eight_bits;
-    const float *scales = final_scales(c->arena, &runs, is_narrow ? 7 : INT8_MAX, rules.least_scales);
+    const float *scales = final_scales(c->arena, &runs, is_narrow ? HIGHEST_OF_4_BITS : INT8_MAX, rules.least_scales);
     Blob *data = blob_in_arena(c->l->weights, (size_t)(channels * depth));
     store_levels(&runs, scales, outer, channels, data->data);
     QnnEncoding encoding = {(int)runs.count, scales, 0, rules.channel_axis, runs.length < depth ? (int)runs.length : 0};
     made = add_tensor(c, (QnnTensor){QNN_STATIC, is_narrow ? QNN_SFIXED4 : QNN_SFIXED8, shape, data, encoding});
+  }
+  arena_clear(scratch);
+  return made;
+}
+
+QnnTensorId stepped_blocks(Conversion *c, const float *weights, int64_t channels, int64_t depth) {
+  Arena *scratch = arena_child(c->l->weights);
+  Runs blocks = {weights, HIGHEST_OF_4_BITS};
+  bool is_found = find_runs(scratch, &blocks, channels, depth, true) && blocks.length < depth;
+  Runs units = {blocks.scales, QNN_LARGEST_STEP};
+  QnnTensorId made = NO_TENSOR;
+  if (is_found && fit_runs(scratch, &units, blocks.count, depth / blocks.length)) {
+    const float *scales = final_scales(c->arena, &units, 1, NULL);
+    uint8_t *steps = NEW_ARRAY(c->arena, uint8_t, blocks.count);
+    for (int64_t i = 0; i < blocks.count; i++) {
+      steps[i] = (uint8_t)MAX(nearest(blocks.scales[i] / scales[i / units.length]), 1);
+      blocks.scales[i] = (float)steps[i] * scales[i / units.length];
+    }
+    Blob *data = blob_in_arena(c->l->weights, (size_t)(channels * depth));
+    store_levels(&blocks, blocks.scales, depth, channels, data->data);
+    QnnEncoding encoding = {(int)channels, scales, 0, 3, (int)blocks.length, (int)blocks.count, steps};
+    made = add_tensor(
+        c, (QnnTensor){QNN_STATIC, QNN_SFIXED4, ints_copy(c->arena, INTS(1, 1, depth, channels)), data, encoding});
   }
   arena_clear(scratch);
   return made;

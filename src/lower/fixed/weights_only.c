@@ -45,6 +45,15 @@ static void add_in_pieces(Conversion *c, const QnnNode *node, Ids inputs) {
   add_like(c, &concat, (Ids){pieces.count, pieces.at}, output);
 }
 
+static bool has_few_rows(const Conversion *c, const QnnNode *node) {
+  return op_is_named(node, "FullyConnected") && tensor_at(c, node->outputs.at[0]).shape.at[0] <= FEW_ROWS;
+}
+
+bool is_wide_with_few_rows(const Conversion *c, const QnnNode *node) {
+  return has_few_rows(c, node) && tensor_at(c, node->outputs.at[0]).shape.at[1] >= WIDE_LAYER &&
+         is_static(c, node->inputs.at[1]) && (node->inputs.count < 3 || is_static(c, node->inputs.at[2]));
+}
+
 bool convert_weights_only(Conversion *c, const QnnNode *node) {
   if (!is_dense(c, node) || !is_static(c, node->inputs.at[1])) return false;
   WeightRules rules = weight_rules(c, node);
@@ -52,10 +61,8 @@ bool convert_weights_only(Conversion *c, const QnnNode *node) {
   QnnTensorId inputs[] = {NO_TENSOR, weights_as_fixed(c, node->inputs.at[1], rules), NO_TENSOR};
   if (inputs[1] == NO_TENSOR) return false;
   for (int i = 0; i < node->inputs.count; i += 2) inputs[i] = as_floats(c, node->inputs.at[i]);
-  Ints shape = tensor_at(c, node->outputs.at[0]).shape;
-  bool has_few_rows = op_is_named(node, "FullyConnected") && shape.at[0] <= FEW_ROWS;
-  bool has_static_bias = node->inputs.count < 3 || is_static(c, inputs[2]);
-  if (has_few_rows && has_static_bias && shape.at[1] >= WIDE_LAYER) {
+  c->l->prefers_small_vtcm |= has_few_rows(c, node);
+  if (is_wide_with_few_rows(c, node)) {
     add_in_pieces(c, node, (Ids){node->inputs.count, inputs});
   } else {
     add_like(c, node, (Ids){node->inputs.count, inputs}, node->outputs.at[0]);

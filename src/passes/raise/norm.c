@@ -189,7 +189,11 @@ static bool add_step(Affine *affine, Op op, View term) {
   const Node *norm = affine->norm.value->node;
   Ints axes = node_ints(norm, ATTR_AXES);
   if (op == OP_ADD && norm->op == OP_RMS_NORM) return false;
-  if (affine->count && affine->ops[affine->count - 1] == OP_ADD) return false;
+  bool has_bias = false;
+  for (int i = 0; i < affine->count; i++) {
+    has_bias |= affine->ops[i] == OP_ADD;
+    if (has_bias && (op == OP_ADD || !affine->operands[i].value->is_constant || !term.value->is_constant)) return false;
+  }
   /* A constant scale is not mixed with what varies, such as the residual of a single row. */
   if (affine->count && affine->operands[0].value->is_constant && !term.value->is_constant) return false;
   /* Nor is a scale by channel spread over a whole image. */
@@ -231,6 +235,7 @@ bool absorb_into_norm(Rewriter *rewriter, const Node *node) {
       norm.bias = vector;
     } else {
       norm.scale = norm.scale ? build_binary(b, OP_MULTIPLY, norm.scale, vector) : vector;
+      if (norm.bias) norm.bias = build_binary(b, OP_MULTIPLY, norm.bias, vector);
     }
   }
   b->location = bare->location;

@@ -14,7 +14,7 @@ PLUGIN_PATH = Path(__file__).parent / "lib" / f"jax_qnn_plugin.{'dll' if sys.pla
 
 BACKENDS = ("htp", "gpu", "cpu")
 
-_EXTENSION_VERSION = 4
+_EXTENSION_VERSION = 5
 _POLL_MILLISECONDS = 100
 _Status = c_void_p
 
@@ -82,6 +82,7 @@ class Extension(ctypes.Structure):
         ("set_warning_handler", CFUNCTYPE(None, c_void_p)),
         ("deliver_warnings", CFUNCTYPE(None)),
         ("set_callback_handler", CFUNCTYPE(None, c_void_p)),
+        ("set_interrupt_hooks", CFUNCTYPE(None, c_void_p, c_void_p, c_void_p)),
         ("all_work", CFUNCTYPE(_Status, POINTER(c_void_p))),
         ("capture_next_call", CFUNCTYPE(None)),
         ("take_call", CFUNCTYPE(c_void_p)),

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import jax
 
-from jax_qnn import _internals, _native, _warnings
+from jax_qnn import _internals, _interrupts, _native, _warnings
 from jax_qnn._internals import backends
 
 # JAX's default backend is the one of the highest priority. The CPU has 0, and other accelerators 400 at most.
@@ -49,6 +49,7 @@ def register() -> None:
         _native.check(extension.set_blas_library(os.fsencode(library)))
     extension.follow_jax_version(*jax.version.__version_info__[:2])
     _warnings.install_handler()
+    _interrupts.install_hooks()
     _stop_work_at_exit(extension)
     backends.register(_native.PLUGIN_PATH, _PRIORITY_OF_SIMULATOR)
     _internals.install_features()

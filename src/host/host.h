@@ -19,6 +19,7 @@ typedef struct {
   /* Hears of each step that has run, with its start by trace_clock(). A fused step goes by its last node. */
   void (*after_step)(void *observer, const Node *node, int64_t start);
   void *observer;
+  bool polls_interrupts; /* see base/interrupt.h */
 } HostContext;
 
 /* `region` is verified, and outlives the program. An op that cannot run is an error here, with its source line. */

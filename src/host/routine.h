@@ -3,6 +3,7 @@
 
 #include <stdalign.h>
 
+#include "base/interrupt.h"
 #include "host/host.h"
 #include "host/kernel.h"
 #include "host/walk.h"
@@ -86,6 +87,7 @@ static inline char *frame_data(const Frame *frame, Input input) {
 
 static inline bool frame_is_cancelled(const Frame *frame) {
   const atomic_bool *cancelled = frame->context->cancelled;
+  if (frame->context->polls_interrupts) interrupt_poll();
   return cancelled && atomic_load_explicit(cancelled, memory_order_relaxed);
 }
 

@@ -1,6 +1,7 @@
 /* Running an executable. */
 #include <stdlib.h>
 
+#include "base/interrupt.h"
 #include "base/log.h"
 #include "base/trace.h"
 #include "pjrt/array.h"
@@ -85,7 +86,10 @@ static void trace_step(void *unused, const Node *node, int64_t start) {
 static Status run_program(Task *task, const atomic_bool *cancelled) {
   Run *run = (Run *)task;
   int64_t start = trace_begin();
-  HostContext context = {.callback = callback_run, .cancelled = cancelled, .after_step = start ? trace_step : NULL};
+  HostContext context = {.callback = callback_run,
+                         .cancelled = cancelled,
+                         .after_step = start ? trace_step : NULL,
+                         .polls_interrupts = run->executable->workload.has_callbacks};
   Status status = take_arguments(run, cancelled);
   if (!status) status = program_run(run->executable->program, &context, run->arguments, run->results);
   for (size_t i = 0; !status && i < run->output_count; i++) run->outputs[i]->blob = run->results[i];
@@ -145,6 +149,16 @@ static void donate_inputs(const ExecuteArgs *args) {
   }
 }
 
+/* Only a run with callbacks is here for long. */
+static Status run_here(Run *run) {
+  if (!run->executable->workload.has_callbacks) return run_program(&run->task, NULL);
+  InterruptWatch watch;
+  interrupt_begin(&watch);
+  Status status = run_program(&run->task, &watch.cancelled);
+  interrupt_end(&watch);
+  return status;
+}
+
 /* Consumes `run`. */
 static Status start_program(Run *run, const ExecuteArgs *args) {
   bool runs_here = belongs_on_this_thread(run);
@@ -163,7 +177,7 @@ static Status start_program(Run *run, const ExecuteArgs *args) {
     queue_submit(&run->task);
     return OK;
   }
-  status = run_program(&run->task, NULL);
+  status = run_here(run);
   if (status) destroy_arrays(args->outputs[0], args->executable->results.count);
   return status;
 }

@@ -1,5 +1,6 @@
 #include "pjrt/extension.h"
 
+#include "base/interrupt.h"
 #include "host/host.h"
 #include "pjrt/client.h"
 #include "pjrt/inspection.h"
@@ -61,6 +62,7 @@ const JaxQnnExtension JAX_QNN_EXTENSION = {
     .set_warning_handler = log_set_warning_handler,
     .deliver_warnings = log_deliver_warnings,
     .set_callback_handler = callback_set_handler,
+    .set_interrupt_hooks = interrupt_set_hooks,
     .all_work = all_work,
     .capture_next_call = capture_next_call,
     .take_call = capture_take,

@@ -9,7 +9,7 @@
 #include "target/options.h"
 
 /* Changes whenever the struct below does. */
-enum { JAX_QNN_EXTENSION_VERSION = 4 };
+enum { JAX_QNN_EXTENSION_VERSION = 5 };
 
 typedef struct {
   Extension base;
@@ -36,6 +36,7 @@ typedef struct {
   void (*set_warning_handler)(WarningHandler handler);
   void (*deliver_warnings)(void);
   void (*set_callback_handler)(CallbackHandler handler);
+  void (*set_interrupt_hooks)(int (*take)(void), bool (*stops)(void), void (*give_back)(void));
 
   /* Work in progress is a buffer, which Python polls so that Ctrl+C gets through, and then releases. */
   Status (*all_work)(Buffer **work);

@@ -3,6 +3,7 @@
 #include "qnn/compile.h"
 
 #include "base/cpu.h"
+#include "base/interrupt.h"
 #include "base/log.h"
 #include "base/os.h"
 #include "base/trace.h"
@@ -152,6 +153,9 @@ static void run_batch(Batch *batch) {
   enqueue(batch);
   while (batch->finished < batch->count && !is_cancelled(batch)) {
     if (pool.lanes || !run_next_job(NULL)) wait_for_change(batch->cancelled ? CANCEL_CHECK_MS : IDLE_MS);
+    pthread_mutex_unlock(&pool.lock);
+    interrupt_poll();
+    pthread_mutex_lock(&pool.lock);
   }
   withdraw(batch);
   pthread_cond_broadcast(&pool.changed);

@@ -70,7 +70,7 @@ def group_norm(x):
         (lambda x: nn.standardize(x, 1) * np.arange(4)[:, None], {"layer_norm": 1, "multiply": 1}),
         (lambda x: nn.standardize(x, 1) * np.arange(4)[:, None, None], {"layer_norm": 1}),
         (lambda x: (nn.standardize(x) + np.arange(6)) * np.arange(6), {"layer_norm": 1}),
-        (lambda x: (nn.standardize(x) + np.arange(6)) * x[0, 0, 0], {"layer_norm": 1, "multiply": 1}),
+        (lambda x: (nn.standardize(x) + np.arange(6)) * x, {"layer_norm": 1, "multiply": 1}),
         (lambda x: (x - mean(x)) / x.std(-1, keepdims=True, ddof=1), {"layer_norm": 1}),
         (lambda x: x / jnp.linalg.norm(x, axis=-1, keepdims=True), {"rms_norm": 1}),
         (lambda x: RMS_NORMS["rsqrt"](3 * x * x, 1), {"rms_norm": 1, "multiply": 2}),

@@ -57,8 +57,9 @@ def is_running(pid):
     [
         "jax_qnn.jit(model, placement='all', tune='full')(x).block_until_ready()",
         "jax_qnn.explain(model, x, placement='all', tune='off')",
+        "jax_qnn.jit(lambda x: jax.debug.print('{}', model(x)), placement='all', tune='off')(x)",
     ],
-    ids=["search", "compile"],
+    ids=["search", "compile", "callback"],
 )
 def test_ctrl_c_interrupts_qualcomm_s_compiler(start_python, wait):
     process = start_python(MODEL + wait, JAX_QNN_CACHE_DIR="off")

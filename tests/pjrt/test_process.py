@@ -4,6 +4,7 @@ import concurrent.futures
 import gc
 import signal
 import textwrap
+import time
 
 import jax
 import jax.numpy as jnp
@@ -33,6 +34,27 @@ def test_ctrl_c_interrupts_a_wait_for_an_endless_loop(start_python, wait):
     _, stderr = process.communicate(timeout=60)
     assert stderr.rstrip().endswith("KeyboardInterrupt")
     assert process.returncode == -signal.SIGINT
+
+
+def test_ctrl_c_ends_an_endless_loop_in_a_function_with_a_callback(start_python):
+    code = """
+        import signal, jax, jax_qnn
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+
+        def f(x):
+            x = jax.experimental.io_callback(lambda x: print("running", flush=True) or x, x, x)
+            return jax.lax.while_loop(lambda x: x > 0, abs, x)
+
+        try:
+            jax_qnn.jit(f)(1)
+        except KeyboardInterrupt:
+            print(jax_qnn.jit(f)(0))
+    """
+    process = start_python(code)
+    assert process.stdout.readline() == "running\n"
+    time.sleep(0.5)  # to be out of the callback
+    process.send_signal(signal.SIGINT)
+    assert process.communicate(timeout=60) == ("running\n0\n", "")
 
 
 def test_a_forked_child_gets_errors_and_a_spawned_one_works(run_python):

@@ -18,8 +18,7 @@
 
 enum { FORMAT_VERSION = 1, NAME_DIGITS = 32, LONGEST_PATH = 4096, DISK_BLOCK = 4096, ABANDONED_AFTER_SECONDS = 3600 };
 
-/* The folder is measured at a process's first write, and again each time that it has written this share of the limit.
- */
+/* The folder is measured at a process's first write, and again whenever it has written this share of the limit. */
 enum { TRIMS_PER_LIMIT = 32 };
 
 static const int64_t DEFAULT_LIMIT_BYTES = INT64_C(4) << 30U;

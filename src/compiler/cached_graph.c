@@ -91,3 +91,11 @@ Status cached_graph_load(Cache cache, Digest key, QnnTarget target, QnnJob *job,
   }
   return status;
 }
+
+static void destroy_session(void *session) {
+  qnn_session_destroy(session);
+}
+
+void session_give_to_arena(Arena *arena, QnnSession *session) {
+  arena_defer(arena, destroy_session, session);
+}

@@ -16,3 +16,6 @@ MUST_USE Status qnn_graph_key(QnnTarget target, const QnnGraph *graph, Digest *k
  * `wants_binary`. */
 MUST_USE Status cached_graph_load(Cache cache, Digest key, QnnTarget target, QnnJob *job, const atomic_bool *cancelled,
                                   QnnSession **session);
+
+/* Accepts NULL. */
+void session_give_to_arena(Arena *arena, QnnSession *session);

@@ -12,10 +12,6 @@ static void destroy_job_status(void *job) {
   status_destroy(((QnnJob *)job)->status);
 }
 
-static void destroy_session(void *session) {
-  qnn_session_destroy(session);
-}
-
 static void refuse(Arena *arena, Candidate *candidate, const char *message, int layer) {
   candidate->refusal = arena_printf(arena, "%s", message);
   candidate->refused_layer = layer;
@@ -61,7 +57,7 @@ Status candidate_compile(Arena *arena, Toolchain toolchain, Candidate *candidate
     QnnTarget target = target_for(toolchain, candidate);
     if (cache.folder) TRY(qnn_graph_key(target, job->graph, &candidate->key));
     TRY(cached_graph_load(cache, candidate->key, target, job, toolchain.cancelled, &candidate->session));
-    if (candidate->session) arena_defer(arena, destroy_session, candidate->session);
+    session_give_to_arena(arena, candidate->session);
     finish_job(arena, weights, candidate, job);
   }
   arena_clear(weights);

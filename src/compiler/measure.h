@@ -6,6 +6,9 @@
 /* Whether graphs for `target` run on the chip that they are compiled for. */
 bool can_measure(QnnTarget target);
 
+/* The median time of a launch of `session`, which holds `graph`. */
+MUST_USE Status time_launches(Arena *arena, const QnnGraph *graph, QnnSession *session, double *seconds);
+
 /* As candidates_price(). Where Qualcomm's compiler has no cost model but the chip is here, it times each candidate
  * instead, and gives nanoseconds in place of cycles. */
 MUST_USE Status candidates_rate(Arena *arena, Toolchain toolchain, Candidate *candidates, int count);
@@ -26,10 +29,3 @@ void shortlist_offer(Shortlist *list, Spelling spelling, double score);
  * clock. Does nothing where time cannot be measured. */
 MUST_USE Status confirm_by_clock(Arena *arena, Toolchain toolchain, const Region *region, const Shortlist *list,
                                  Spelling *best);
-
-/* How many multiply-adds repay a launch. On a real NPU the first call times one, and the cache keeps the answer, so
- * that plans do not change from run to run. */
-double launch_multiply_adds(QnnTarget target);
-
-/* Compares with that, and loads no library for work that is too small in any case. */
-bool repays_a_launch(QnnTarget target, double multiply_adds);

@@ -4,7 +4,7 @@
 #include "base/map.h"
 #include "compiler/cut.h"
 #include "compiler/integer_chips.h"
-#include "compiler/measure.h"
+#include "compiler/launch_cost.h"
 #include "compiler/tuner.h"
 #include "ir/print.h"
 #include "ir/rewrite.h"

@@ -1,6 +1,7 @@
 /* The GPU and QnnCpu get float32 graphs: QnnCpu has no other floats, and the GPU narrows them itself. The GPU also
  * lacks some forms of our ops, which are said here in other words. Its limits are those of Qualcomm's "GPU Backend Op
- * Definition Supplement". What its validator still refuses moves to the host, as on the NPU. */
+ * Definition Supplement". What its validator still refuses moves to the host, as on the NPU. Older releases of
+ * the HTP library get their comparisons reworded in the same way. */
 #include "lower/backends.h"
 
 #include <math.h>
@@ -14,10 +15,6 @@ Decision float32_weights(void) {
   return (Decision){hash_string(0, "float32 weights"), true};
 }
 
-static bool is_op(const QnnNode *node, const char *op) {
-  return strcmp(node->op, op) == 0;
-}
-
 static void widen(Arena *weights, QnnGraph *graph) {
   for (QnnTensor *tensor = graph->tensors.at; tensor < graph->tensors.at + graph->tensors.count; tensor++) {
     if (tensor->type != QNN_FLOAT16) continue;
@@ -29,15 +26,8 @@ static void widen(Arena *weights, QnnGraph *graph) {
   }
   for (QnnNode *node = graph->nodes.at; node && node < graph->nodes.at + graph->nodes.count; node++) {
     bool keeps_type = graph->tensors.at[node->inputs.at[0]].type == graph->tensors.at[node->outputs.at[0]].type;
-    if (is_op(node, "Cast") && keeps_type) node->op = "Reshape";
+    if (op_is_named(node, "Cast") && keeps_type) node->op = "Reshape";
   }
-}
-
-static QnnParam param_named(const QnnNode *node, const char *name) {
-  FOR_EACH (param, node->params) {
-    if (strcmp(param.name, name) == 0) return param;
-  }
-  return scalar_param(name, QNN_BOOL, 0);
 }
 
 static Dims list_named(const Emitter *e, const QnnNode *node, const char *name) {
@@ -169,23 +159,23 @@ static QnnTensorId moved_as_floats(Emitter *e, const QnnNode *node) {
   FOR_EACH (input, node->inputs) {
     on_floats.inputs.at[input_index] = tensor_type(e, input) == QNN_BOOL ? cast_to(e, input, QNN_FLOAT32) : input;
   }
-  QnnTensorId moved = is_op(node, "Concat") ? joined_as_matrices(e, &on_floats) : NO_TENSOR;
+  QnnTensorId moved = op_is_named(node, "Concat") ? joined_as_matrices(e, &on_floats) : NO_TENSOR;
   return cast_to(e, moved == NO_TENSOR ? as_it_is(e, &on_floats) : moved, QNN_BOOL);
 }
 
-/* Before QAIRT 2.51 the HTP takes -0 and +0 for unequal, except in < and >. It also turns not(a < b) back into a >= b.
- */
+/* Before QAIRT 2.51 the HTP tells -0 from +0, except in < and >. It also turns not(a < b) back into a >= b. */
 static QnnTensorId by_strict_comparisons(Emitter *e, const QnnNode *node) {
   QnnType type = tensor_type(e, node->inputs.at[0]);
-  bool is_at_least = is_op(node, "ElementWiseGreaterEqual");
-  bool is_at_most = is_op(node, "ElementWiseLessEqual");
-  bool is_affected = is_at_least || is_at_most || is_op(node, "ElementWiseEqual") || is_op(node, "ElementWiseNotEqual");
+  bool is_at_least = op_is_named(node, "ElementWiseGreaterEqual");
+  bool is_at_most = op_is_named(node, "ElementWiseLessEqual");
+  bool is_affected =
+      is_at_least || is_at_most || op_is_named(node, "ElementWiseEqual") || op_is_named(node, "ElementWiseNotEqual");
   if (!is_affected || (type != QNN_FLOAT16 && type != QNN_FLOAT32)) return NO_TENSOR;
   Ids operands = {node->inputs.count, node->inputs.at};
   QnnTensorId less = emit(e, "ElementWiseLess", operands, NO_PARAMS, QNN_BOOL, output_shape(e, node));
   QnnTensorId greater = emit(e, "ElementWiseGreater", operands, NO_PARAMS, QNN_BOOL, output_shape(e, node));
   QnnTensorId differs = emit_like(e, "ElementWiseOr", IDS(less, greater), NO_PARAMS);
-  if (is_op(node, "ElementWiseNotEqual")) return differs;
+  if (op_is_named(node, "ElementWiseNotEqual")) return differs;
   QnnTensorId equal = emit_like(e, "ElementWiseNot", IDS(differs), NO_PARAMS);
   if (!is_at_least && !is_at_most) return equal;
   return emit_like(e, "ElementWiseOr", IDS(equal, is_at_least ? greater : less), NO_PARAMS);
@@ -202,14 +192,14 @@ static QnnTensorId reword(Emitter *e, Backend backend, const QnnNode *node) {
   if (backend == BACKEND_HTP) return by_strict_comparisons(e, node);
   if (tensor_type(e, node->inputs.at[0]) != QNN_FLOAT32 && tensor_type(e, node->inputs.at[0]) != QNN_BOOL)
     return NO_TENSOR;
-  if (is_op(node, "RmsNorm")) return epsilon_as_a_column(e, node);
+  if (op_is_named(node, "RmsNorm")) return epsilon_as_a_column(e, node);
   if (backend != BACKEND_GPU) return NO_TENSOR;
-  bool moves = is_op(node, "Concat") || is_op(node, "Tile") || is_op(node, "Transpose") || is_op(node, "Gather") ||
-               is_op(node, "StridedSlice");
+  bool moves = op_is_named(node, "Concat") || op_is_named(node, "Tile") || op_is_named(node, "Transpose") ||
+               op_is_named(node, "Gather") || op_is_named(node, "StridedSlice");
   if (moves && tensor_type(e, node->outputs.at[0]) == QNN_BOOL) return moved_as_floats(e, node);
-  if (is_op(node, "Concat")) return joined_as_matrices(e, node);
-  if (is_op(node, "ElementWiseCeil")) return without_ceil(e, node);
-  if (is_op(node, "MatMul")) return plain_first_operand(e, node);
+  if (op_is_named(node, "Concat")) return joined_as_matrices(e, node);
+  if (op_is_named(node, "ElementWiseCeil")) return without_ceil(e, node);
+  if (op_is_named(node, "MatMul")) return plain_first_operand(e, node);
   return strncmp(node->op, "Reduce", strlen("Reduce")) == 0 ? first_axis_apart(e, node) : NO_TENSOR;
 }
 

@@ -28,6 +28,17 @@ QnnParam scalar_param(const char *name, QnnType type, double value) {
   return (QnnParam){name, type, value, NO_TENSOR};
 }
 
+bool op_is_named(const QnnNode *node, const char *op) {
+  return node && strcmp(node->op, op) == 0;
+}
+
+QnnParam param_named(const QnnNode *node, const char *name) {
+  FOR_EACH (param, node->params) {
+    if (strcmp(param.name, name) == 0) return param;
+  }
+  return scalar_param(name, QNN_BOOL, 0);
+}
+
 static QnnParam tensor_param(Emitter *e, const char *name, QnnType type, Ints values, Ints shape) {
   QnnTensorId *id = emit_memo(e, hash_ints(hash_string(type, name), values));
   if (*id == NO_TENSOR) {

@@ -32,6 +32,9 @@ QnnParam scalar_param(const char *name, QnnType type, double value);
 QnnParam list_param(Emitter *e, const char *name, Ints values);
 QnnParam table_param(Emitter *e, const char *name, QnnType type, Ints values, int columns);
 
+bool op_is_named(const QnnNode *node, const char *op);       /* false for NULL */
+QnnParam param_named(const QnnNode *node, const char *name); /* a scalar 0 if it is absent */
+
 Ints tensor_shape(const Emitter *e, QnnTensorId tensor);
 QnnType tensor_type(const Emitter *e, QnnTensorId tensor);
 

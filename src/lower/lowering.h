@@ -25,16 +25,16 @@ typedef struct {
   Chooser chooser;
   Builder prelude;
   Arena *weights;
+  Status failure; /* the first one; lowering goes on regardless */
 
-  bool prefers_small_vtcm;
-  bool is_quantized; /* see fixed/fixed.h */
-  Status failure;    /* the first one; lowering goes on regardless */
-
+  bool is_quantized;        /* see fixed/fixed.h */
+  bool prefers_small_vtcm;  /* as the first guess */
   bool prefers_half_inputs; /* for those that the current node brings in. Inside, every float is float16 */
-  View *views;              /* by value id */
-  const Value **on_host;    /* by value id: the same value in the prelude, for constants and views of parameters */
-  const Node **only_user;   /* by value id; NULL unless there is exactly one use */
-  const Value **fused;      /* by node id: a node's operand that already holds its result */
+
+  View *views;            /* by value id */
+  const Value **on_host;  /* by value id: the same value in the prelude, for constants and views of parameters */
+  const Node **only_user; /* by value id; NULL unless there is exactly one use */
+  const Value **fused;    /* by node id: a node's operand that already holds its result */
 
   Map shared;
   LIST(const Value *) input_values;
@@ -102,7 +102,6 @@ typedef struct {
 } Span;
 Span find_span(Lowering *l, QnnTensorId x, int64_t outer, int64_t size, bool must_be_exact);
 void lower_slice(Lowering *l, const Node *node);
-
 void lower_concatenate(Lowering *l, const Node *node);
 
 const char *gather_refusal(const Node *node);

@@ -131,7 +131,6 @@ static void look_ahead(Policy *p, Arena *arena) {
   for (int i = p->region->nodes.count - 1; i >= 0; i--) {
     const Node *node = p->region->nodes.at[i];
     bool is_product = !p->refusals[i] && node_multiply_adds(node) > 0;
-
     for (int position = 0; position < node->operands.count; position++) {
       const Node *source = operand(node, position)->node;
       if (!source) continue;
@@ -201,8 +200,7 @@ static bool can_be_copied(const Policy *p, const Node *node) {
   return op_is_view(node->op) || op_is(node->op, OP_RAISED) || node->op == OP_TANH || node->op == OP_LOGISTIC;
 }
 
-/* Data that only passes through an op must keep its bits, and what an op only spreads out is cheaper to fetch before.
- */
+/* Data that only passes through an op must keep its bits, and what an op spreads out is cheaper to fetch before. */
 static bool host_repeats_it(const Policy *p, const Node *node) {
   if (!only_moves(node) && node->op != OP_SELECT && node->op != OP_CONVERT) return false;
   if (node->op == OP_BROADCAST || node->op == OP_PAD) return true;

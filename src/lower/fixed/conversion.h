@@ -58,7 +58,6 @@ Code code_of(const Conversion *c, QnnTensorId fixed);
 
 /* ---- tensors.c */
 
-bool op_is_named(const QnnNode *node, const char *op);
 double node_param(const QnnNode *node, const char *name); /* 0 if absent */
 QnnTensor tensor_at(const Conversion *c, QnnTensorId id);
 bool holds_floats(const Conversion *c, QnnTensorId id);

@@ -21,8 +21,7 @@ static QnnTensorId round_in_floats(Lowering *l, QnnTensorId x, Grid grid) {
   return emit_like(e, "ElementWiseMultiply", IDS(x, float_constant(l, grid.scale, INTS(1))), NO_PARAMS);
 }
 
-/* The NPU's encodings are fixed when it compiles, so what is scaled anew on each call stays in float16, which is finer.
- */
+/* The NPU's encodings are fixed when it compiles, so what each call scales anew stays in float16, which is finer. */
 void lower_quantize(Lowering *l, const Node *node) {
   View view = view_of(l, operand(node, 0));
   if (node->op == OP_QUANTIZE) {
@@ -146,7 +145,6 @@ void make_fixed_point(Lowering *l, QnnGraph *graph) {
   for (int i = 0; i < original.tensors.count; i++) c.forms[i].fixed = NO_TENSOR;
   find_constants(&c);
   find_wanted(&c, &original);
-
   for (int i = 0; i < original.nodes.count && !l->failure; i++) convert_node(&c, &original.nodes.at[i]);
   prune(&c);
   move_conversions_to_host(&c);

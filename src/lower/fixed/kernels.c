@@ -227,7 +227,6 @@ static QnnTensorId convert_move(Conversion *c, const QnnNode *node) {
     inputs[input_index] = commutes_with_rounding(node, input_index) ? as_fixed(c, input, code) : input;
     c->forms[node->outputs.at[0]].guesses = MAX(c->forms[node->outputs.at[0]].guesses, c->forms[input].guesses);
   }
-
   return is_needless(node, code) ? inputs[0] : add_coded(c, node, (Ids){node->inputs.count, inputs}, code);
 }
 

@@ -2,15 +2,8 @@
 
 #include "lower/fixed/conversion.h"
 
-bool op_is_named(const QnnNode *node, const char *op) {
-  return node && strcmp(node->op, op) == 0;
-}
-
 double node_param(const QnnNode *node, const char *name) {
-  FOR_EACH (param, node->params) {
-    if (strcmp(param.name, name) == 0) return param.scalar;
-  }
-  return 0;
+  return param_named(node, name).scalar;
 }
 
 QnnTensor tensor_at(const Conversion *c, QnnTensorId id) {

@@ -42,3 +42,12 @@ void text_json_string(Text *text, const char *string) {
 const char *text_string(const Text *text) {
   return text->chars ? text->chars : "";
 }
+
+char ascii_upper(char letter) {
+  return (char)(letter >= 'a' && letter <= 'z' ? letter - 'a' + 'A' : letter);
+}
+
+bool ascii_equal_in_any_case(const char *a, const char *b) {
+  while (*a && ascii_upper(*a) == ascii_upper(*b)) a++, b++;
+  return *a == *b;
+}

@@ -1,10 +1,11 @@
 #include "target/chips.h"
 
-#include <ctype.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+
+#include "base/text.h"
 
 enum { X_ELITE = 60, FIRST_ARCH_WITH_FLOATS = 69, LONGEST_ENTRY = 48 };
 
@@ -39,7 +40,7 @@ static const char *skip_separators(const char *text) {
 /* Returns what follows `prefix` in `text`, or NULL. Letter case and separators do not count. */
 static const char *after(const char *text, const char *prefix) {
   for (text = skip_separators(text), prefix = skip_separators(prefix); *prefix; prefix = skip_separators(prefix + 1)) {
-    if (tolower((unsigned char)*text) != tolower((unsigned char)*prefix)) return NULL;
+    if (ascii_upper(*text) != ascii_upper(*prefix)) return NULL;
     text = skip_separators(text + 1);
   }
   return text;

@@ -5,7 +5,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <strings.h>
 
 #include "base/log.h"
 #include "base/os.h"
@@ -92,7 +91,7 @@ static char *trimmed(Arena *arena, const char *string) {
 
 static char *variable_name(Arena *arena, OptionId id) {
   char *name = arena_printf(arena, "%s%s", VARIABLE_PREFIX, OPTIONS[id].name);
-  for (char *letter = name; *letter; letter++) *letter = (char)toupper((unsigned char)*letter);
+  for (char *letter = name; *letter; letter++) *letter = ascii_upper(*letter);
   return name;
 }
 
@@ -136,7 +135,7 @@ static Status find_option(Arena *arena, const char *name, OptionId *found) {
 static Status find_choice(Arena *arena, OptionId id, const char *value, int *choice) {
   Text valid = {arena};
   for (*choice = 0; OPTIONS[id].choices[*choice]; ++*choice) {
-    if (strcasecmp(value, OPTIONS[id].choices[*choice]) == 0) return OK;
+    if (ascii_equal_in_any_case(value, OPTIONS[id].choices[*choice])) return OK;
     text_printf(&valid, "%s%s", *choice ? ", " : "", OPTIONS[id].choices[*choice]);
   }
   return status_error(STATUS_INVALID, "option %s: unknown value '%s'; the valid ones are %s", OPTIONS[id].name, value,
@@ -245,7 +244,7 @@ static Status find_folder_guarded(void *context) {
     if (!folder) folder = fallback_library_dir;
   } else if (!folder) {
     folder = user_cache_folder(&search->arena);
-  } else if (strcasecmp(folder, "off") == 0) {
+  } else if (ascii_equal_in_any_case(folder, "off")) {
     folder = NULL;
   }
   search->folder = folder ? intern(folder) : NULL;

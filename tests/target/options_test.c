@@ -1,5 +1,6 @@
 #include "target/options.h"
 
+#include <ctype.h>
 #include <stdlib.h>
 
 #include "base/log.h"
@@ -24,6 +25,28 @@ static Status values_ignore_case_and_outer_spaces(void *arena) {
   TRY(READ(&options, {"placement", " Strict\t"}, {"power", "DEFAULT"}, {"soc", " sm8650 "}, {"vtcm_mb", " 4 "}));
   CHECK(options.placement == PLACEMENT_STRICT && options.power == POWER_DEFAULT);
   CHECK(options.chip->id == 57 && options.vtcm_mb == 4);
+  return OK;
+}
+
+/* Python adopts the user's locale, and in Turkish the capital of i is not I. Few machines have that locale installed,
+ * so this changes glibc's tables of case as it would. */
+static Status case_does_not_depend_on_the_locale(void *arena) {
+  enum { BELOW_ZERO = 128, ENTRIES = BELOW_ZERO + 256 };
+  const int32_t *usual_upper = *__ctype_toupper_loc(), *usual_lower = *__ctype_tolower_loc();
+  int32_t *upper = arena_copy(arena, usual_upper - BELOW_ZERO, ENTRIES, sizeof *upper);
+  int32_t *lower = arena_copy(arena, usual_lower - BELOW_ZERO, ENTRIES, sizeof *lower);
+  upper[BELOW_ZERO + 'i'] = 'i';
+  lower[BELOW_ZERO + 'I'] = 'I';
+  *__ctype_toupper_loc() = upper + BELOW_ZERO;
+  *__ctype_tolower_loc() = lower + BELOW_ZERO;
+  setenv("JAX_QNN_VERIFY", "off", 1);
+  Options options;
+  Status status = READ(&options, {"placement", "STRICT"}, {"soc", "8 ELITE"});
+  unsetenv("JAX_QNN_VERIFY");
+  *__ctype_toupper_loc() = usual_upper;
+  *__ctype_tolower_loc() = usual_lower;
+  TRY(status);
+  CHECK(options.verify == VERIFY_OFF && options.placement == PLACEMENT_STRICT && options.chip->id == 69);
   return OK;
 }
 
@@ -77,6 +100,6 @@ static Status folders_fall_back_in_order(void *arena) {
 
 int main(void) {
   return RUN_TESTS(TEST(defaults_are_the_first_values), TEST(values_ignore_case_and_outer_spaces),
-                   TEST(a_setting_overrides_the_environment), TEST(errors_list_what_is_valid),
-                   TEST(folders_fall_back_in_order));
+                   TEST(case_does_not_depend_on_the_locale), TEST(a_setting_overrides_the_environment),
+                   TEST(errors_list_what_is_valid), TEST(folders_fall_back_in_order));
 }

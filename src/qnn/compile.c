@@ -73,10 +73,10 @@ static void withdraw(const Batch *batch) {
 }
 
 /* Returns false if there can be no worker. */
-static bool ensure_worker(Peer *worker) {
-  Status status = worker_summon(worker);
+static bool ensure_worker(const Batch *batch, Peer *worker) {
+  Status status = worker_summon(worker, batch->cancelled);
   if (!status) return true;
-  log_printf(LOG_INFO, "compiling in this process: %s", status_message(status));
+  if (!is_cancelled(batch)) log_printf(LOG_INFO, "compiling in this process: %s", status_message(status));
   status_destroy(status);
   return false;
 }
@@ -87,9 +87,9 @@ static void run_job(const Batch *batch, QnnJob *job, Peer *worker) {
   job->status = qnn_graph_check(job->graph, &job->refused_node);
   if (job->status) return;
   int64_t start = trace_begin();
-  if (worker && ensure_worker(worker)) {
+  if (worker && ensure_worker(batch, worker)) {
     worker_compile(worker, batch->library, batch->target, job, batch->cancelled);
-  } else {
+  } else if (!is_cancelled(batch)) {
     qnn_finalize(batch->library, batch->target, (QnnWeightSource){0}, job);
   }
   trace_end(start, job->wants_binary ? "QNN compile" : "QNN price", batch->target.chip->name);

@@ -47,20 +47,22 @@ typedef struct {
 } Asking;
 
 /* Stops a worker that does not return the greeting. */
-static Status greet(Peer *worker) {
+static Status greet(Peer *worker, const atomic_bool *cancelled) {
   char answer[sizeof GREETING];
+  worker->cancelled = cancelled;
   Status status = peer_send(worker, GREETING, 1);
   if (!status) status = peer_receive(worker, answer, sizeof answer);
+  worker->cancelled = NULL;
   if (!status && !memcmp(answer, GREETING, sizeof answer)) return OK;
   status_destroy(status);
   return status_context(peer_stop(worker), WORKER_PROGRAM " did not answer");
 }
 
-Status worker_summon(Peer *worker) {
-  if (worker->pid) status_destroy(greet(worker));
+Status worker_summon(Peer *worker, const atomic_bool *cancelled) {
+  if (worker->pid) status_destroy(greet(worker, cancelled));
   if (worker->pid) return OK;
   TRY(peer_start(WORKER_PROGRAM, worker));
-  return greet(worker);
+  return greet(worker, cancelled);
 }
 
 static int count_ports(const QnnGraph *graph) {

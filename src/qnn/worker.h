@@ -4,8 +4,9 @@
 #include "qnn/library.h"
 #include "qnn/process.h"
 
-/* Readies `worker` for one job. Starts a new one if there is none, or if it has died since its last job. */
-MUST_USE Status worker_summon(Peer *worker);
+/* Readies `worker` for one job. Starts a new one if there is none, or if it has died since its last job. Fails once
+ * `cancelled` (may be NULL) turns true. */
+MUST_USE Status worker_summon(Peer *worker, const atomic_bool *cancelled);
 
 /* Has the worker fill in the results of `job`, whose graph has passed qnn_graph_check(). If the worker dies or
  * `cancelled` (may be NULL) turns true, the job fails and the worker is stopped. */

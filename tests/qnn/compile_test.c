@@ -17,7 +17,7 @@ typedef struct {
   int at[MOST_WORKERS];
 } Pids;
 
-/* The children of this test, dead or alive, that are in one of `states`: 'R' runs, 'S' sleeps, 'Z' is dead. */
+/* This test's children in one of `states`: 'R' runs, 'S' sleeps, 'T' is stopped, 'Z' is dead. */
 static Pids workers(const char *states) {
   Pids pids = {0};
   DIR *processes = opendir("/proc");
@@ -34,6 +34,11 @@ static Pids workers(const char *states) {
   }
   if (processes) closedir(processes);
   return pids;
+}
+
+static void signal_workers(const char *states, int number) {
+  Pids pids = workers(states);
+  FOR_EACH (pid, pids) kill(pid, number);
 }
 
 static Status wait_until_no_worker(const char *states) {
@@ -115,8 +120,7 @@ static Status workers_are_reused_and_then_go_away(void *arena) {
 static Status a_worker_killed_while_idle_fails_no_job(void *arena) {
   QnnCost cost;
   TRY(price("SA8255", 0, relu_graph(arena, INTS(4)), &cost));
-  Pids pids = workers("RSD");
-  FOR_EACH (pid, pids) kill(pid, SIGKILL);
+  signal_workers("RSD", SIGKILL);
   TRY(wait_until_no_worker("RSD"));
   return price("SA8255", 0, relu_graph(arena, INTS(4)), &cost);
 }
@@ -180,6 +184,38 @@ static Status cancelling_kills_the_worker(void *arena) {
   return check_shifting(arena, target_called("SA8255"));
 }
 
+typedef struct {
+  atomic_bool cancelled, has_returned, has_hung;
+} Stall;
+
+static void *cancel_and_wake_workers(void *context) {
+  enum { POLLS_BEFORE_CANCELLING = 50 };
+  Stall *stall = context;
+  for (int i = 0; i < MOST_POLLS / 4 && !stall->has_returned; i++, usleep(POLL_US)) {
+    stall->cancelled = i >= POLLS_BEFORE_CANCELLING;
+  }
+  stall->has_hung = !stall->has_returned;
+  signal_workers("T", SIGCONT);
+  return NULL;
+}
+
+static Status cancelling_ends_the_wait_for_a_worker_that_never_answers(void *arena) {
+  QnnJob jobs[MOST_WORKERS];
+  int count = MIN(cpu_count(), MOST_WORKERS); /* so that each lane gets one, whichever of them have a worker */
+  for (int i = 0; i < count; i++) jobs[i] = (QnnJob){relu_graph(arena, INTS(4))};
+  TRY(qnn_compile(target_called("SA8255"), jobs, 1, NULL));
+  signal_workers("RSD", SIGSTOP);
+  Stall stall = {0};
+  pthread_t thread;
+  CHECK(!pthread_create(&thread, NULL, cancel_and_wake_workers, &stall));
+  Status status = qnn_compile(target_called("SA8255"), jobs, count, &stall.cancelled);
+  stall.has_returned = true;
+  pthread_join(thread, NULL);
+  status_destroy(status);
+  CHECK(!stall.has_hung);
+  return OK;
+}
+
 /* The parent is a child of this test, which adopts the worker in order to see how it ends. */
 static Status a_busy_worker_dies_with_its_parent(void *arena) {
   CHECK(!prctl(PR_SET_CHILD_SUBREAPER, 1));
@@ -203,5 +239,6 @@ int main(void) {
                    TEST(cost_follows_the_graph_the_chip_and_its_memory),
                    TEST(a_refusal_fails_one_job_and_names_its_node), TEST(impossible_tensors_never_reach_qnn),
                    TEST(workers_are_reused_and_then_go_away), TEST(a_worker_killed_while_idle_fails_no_job),
-                   TEST(a_crash_fails_one_job), TEST(cancelling_kills_the_worker));
+                   TEST(a_crash_fails_one_job), TEST(cancelling_kills_the_worker),
+                   TEST(cancelling_ends_the_wait_for_a_worker_that_never_answers));
 }

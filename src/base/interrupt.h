@@ -4,6 +4,9 @@
 #include <stdatomic.h>
 #include <stdbool.h>
 
+/* How long a wait that can be cancelled sleeps between looks at its flag. */
+enum { CANCEL_CHECK_MS = 20 };
+
 /* For the calling thread only. `take` says whether Ctrl+C was pressed, and makes the application forget it until
  * `give_back`. `stops` says whether the application takes it as an order to stop. */
 void interrupt_set_hooks(int (*take)(void), bool (*stops)(void), void (*give_back)(void));

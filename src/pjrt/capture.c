@@ -38,9 +38,9 @@ Status capture_call(Executable *executable, Array *const *arrays) {
   return status_error(STATUS_CANCELLED, "the call was captured instead of run");
 }
 
-Status captured_await(Captured *call) {
+Status captured_await(Captured *call, const atomic_bool *cancelled) {
   for (size_t i = 0; i < call->count; i++) {
-    TRY(event_await(call->inputs[i]->ready));
+    TRY(event_await_unless(call->inputs[i]->ready, cancelled));
     call->arguments[i] = call->inputs[i]->blob;
   }
   return OK;

@@ -23,6 +23,6 @@ Captured *capture_take(void);
 bool capture_is_wanted(void);
 MUST_USE Status capture_call(Executable *executable, Array *const *arrays);
 
-/* Waits for the arguments. */
-MUST_USE Status captured_await(Captured *call);
+/* Waits for the arguments, as event_await_unless() does. */
+MUST_USE Status captured_await(Captured *call, const atomic_bool *cancelled);
 void captured_destroy(Captured *call); /* accepts NULL */

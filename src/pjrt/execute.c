@@ -70,7 +70,7 @@ static void run_destroy(Run *run) {
 /* A failed input fails the run, and so everything that depends on it. */
 static Status take_arguments(Run *run, const atomic_bool *cancelled) {
   if (cancelled && *cancelled) return status_error(STATUS_CANCELLED, "the process is exiting");
-  for (size_t i = 0; i < run->input_count; i++) TRY(event_await(run->inputs[i]->ready));
+  for (size_t i = 0; i < run->input_count; i++) TRY(event_await_unless(run->inputs[i]->ready, cancelled));
   for (size_t i = 0; i < run->input_count; i++) {
     run->arguments[i] = buffer_into_blob(run->inputs[i]);
     run->inputs[i] = NULL;

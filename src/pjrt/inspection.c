@@ -27,7 +27,7 @@ static void inspection_destroy(Inspection *inspection) {
 
 static Status inspect(void *context) {
   Inspection *inspection = context;
-  for (int i = 0; i < inspection->count; i++) TRY(captured_await(inspection->calls[i]));
+  for (int i = 0; i < inspection->count; i++) TRY(captured_await(inspection->calls[i], inspection->cancelled));
   Text json = {&inspection->arena};
   if (inspection->export.functions.count) {
     Blob *binary = NULL;
@@ -36,7 +36,9 @@ static Status inspect(void *context) {
     inspection->binary->blob = blob_retain(binary);
   } else {
     const Captured *call = inspection->calls[0];
-    HostContext host = {.callback = callback_run, .cancelled = inspection->cancelled};
+    HostContext host = {.callback = callback_run,
+                        .cancelled = inspection->cancelled,
+                        .polls_interrupts = call->executable->workload.has_callbacks};
     TRY(report_write(&json, call->executable->program, inspection->kind, host, call->arguments));
   }
   return blob_create_copy(text_string(&json), json.length + 1, &inspection->json->blob);
@@ -75,9 +77,7 @@ Status inspection_report(Captured *call, ReportKind kind, Buffer **json) {
   inspection->kind = kind;
   *json = buffer_retain(inspection->json);
   if (calls_back) { /* the queue's thread never runs Python */
-    Event *done = inspection->task.done;
-    event_finish(done, run(&inspection->task, NULL));
-    event_release(done);
+    queue_bypass(&inspection->task);
   } else {
     queue_submit(&inspection->task);
   }

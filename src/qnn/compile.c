@@ -10,7 +10,7 @@
 #include "qnn/finalize.h"
 #include "qnn/worker.h"
 
-enum { IDLE_MS = 3000, CANCEL_CHECK_MS = 20 };
+enum { IDLE_MS = 3000 };
 
 /* Qualcomm's compiler needs several times a graph's weights in memory, so large graphs take turns. */
 static const size_t MOST_WEIGHT_BYTES_AT_ONCE = (size_t)256 << 20U;

@@ -17,8 +17,9 @@
 #include <unistd.h>
 
 #include "base/files.h"
+#include "base/interrupt.h"
 
-enum { CANCEL_CHECK_MS = 20, PRINTING_CHUNK = 4096 };
+enum { PRINTING_CHUNK = 4096 };
 
 typedef struct {
   const char *name;

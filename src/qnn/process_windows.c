@@ -6,12 +6,12 @@
 #include <string.h>
 #include <windows.h>
 
-#include "base/cpu.h"
 #include "base/files.h"
+#include "base/interrupt.h"
 #include "base/log.h"
 #include "base/os.h"
 
-enum { CANCEL_CHECK_MS = 20, LAST_BREATH_MS = 200, PRINTING_CHUNK = 4096, PIPE_BYTES = 1 << 20 };
+enum { LAST_BREATH_MS = 200, PRINTING_CHUNK = 4096, PIPE_BYTES = 1 << 20 };
 
 static SECURITY_ATTRIBUTES inheritable = {sizeof inheritable, NULL, TRUE};
 

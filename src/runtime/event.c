@@ -1,9 +1,9 @@
 #include "runtime/event.h"
 
 #include <pthread.h>
-#include <stdatomic.h>
 #include <stdlib.h>
 
+#include "base/interrupt.h"
 #include "base/os.h"
 
 typedef struct Listening {
@@ -108,6 +108,14 @@ bool event_wait_for(Event *event, int milliseconds) {
   }
   pthread_mutex_unlock(&lock);
   return event->is_finished;
+}
+
+Status event_await_unless(Event *event, const atomic_bool *cancelled) {
+  while (cancelled && !event_wait_for(event, CANCEL_CHECK_MS)) {
+    interrupt_poll();
+    if (*cancelled) return status_error(STATUS_CANCELLED, "the wait for a result was cancelled");
+  }
+  return event_await(event);
 }
 
 Status event_listen(Event *event, EventListener listener, void *context) {

@@ -1,6 +1,7 @@
 /* Something that finishes once, with a status. Reference-counted, and safe from any thread. */
 #pragma once
 
+#include <stdatomic.h>
 #include <stdbool.h>
 
 #include "base/status.h"
@@ -25,6 +26,9 @@ bool event_has_succeeded(const Event *event);
 
 /* Blocks until the event is ready, and returns a copy of its status. */
 MUST_USE Status event_await(Event *event);
+
+/* The same, but fails once `cancelled` (may be NULL) turns true, and calls interrupt_poll() while it waits. */
+MUST_USE Status event_await_unless(Event *event, const atomic_bool *cancelled);
 
 /* Blocks for at most that long, and returns whether the event is ready. */
 bool event_wait_for(Event *event, int milliseconds);

@@ -3,6 +3,7 @@
 #include <pthread.h>
 #include <string.h>
 
+#include "base/interrupt.h"
 #include "base/log.h"
 #include "qnn/session.h"
 
@@ -114,10 +115,12 @@ void queue_stop(void) {
   qnn_prepare_to_exit();
 }
 
-static void run_here(Task *task) {
-  static const atomic_bool never = false;
+void queue_bypass(Task *task) {
   Event *done = task->done;
-  event_finish(done, task->run(task, &never));
+  InterruptWatch watch;
+  interrupt_begin(&watch);
+  event_finish(done, task->run(task, &watch.cancelled));
+  interrupt_end(&watch);
   event_release(done);
 }
 
@@ -125,7 +128,7 @@ void queue_submit(Task *task) {
   pthread_mutex_lock(&queue.lock);
   if (!queue.has_worker) {
     pthread_mutex_unlock(&queue.lock);
-    run_here(task);
+    queue_bypass(task);
     return;
   }
   task->next = NULL;

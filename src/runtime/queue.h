@@ -23,5 +23,8 @@ void queue_stop(void);
 /* Takes `task`. While the worker is stopped, the task runs on the calling thread. */
 void queue_submit(Task *task);
 
+/* Takes `task`, and runs it at once on the calling thread, where it may call Python, and Ctrl+C cancels it. */
+void queue_bypass(Task *task);
+
 /* A new reference to the event of the newest task, after which every earlier one has finished too. */
 Event *queue_newest_event(void);

@@ -4,6 +4,7 @@ import concurrent.futures
 import gc
 import signal
 import textwrap
+import threading
 import time
 
 import jax
@@ -36,7 +37,7 @@ def test_ctrl_c_interrupts_a_wait_for_an_endless_loop(start_python, wait):
     assert process.returncode == -signal.SIGINT
 
 
-def test_ctrl_c_ends_an_endless_loop_in_a_function_with_a_callback(start_python):
+def test_ctrl_c_ends_the_loops_and_waits_of_a_function_with_a_callback(start_python):
     code = """
         import signal, jax, jax_qnn
         signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -45,16 +46,31 @@ def test_ctrl_c_ends_an_endless_loop_in_a_function_with_a_callback(start_python)
             x = jax.experimental.io_callback(lambda x: print("running", flush=True) or x, x, x)
             return jax.lax.while_loop(lambda x: x > 0, abs, x)
 
-        try:
-            jax_qnn.jit(f)(1)
-        except KeyboardInterrupt:
-            print(jax_qnn.jit(f)(0))
+        def wait_for_an_argument():
+            endless = jax_qnn.jit(lambda x: jax.lax.while_loop(lambda x: x > 0, abs, x))(1)
+            compiled = jax.jit(f).lower(endless).compile()
+            print("running", flush=True)
+            compiled(endless)
+
+        for attempt in lambda: jax_qnn.jit(f)(1), lambda: jax_qnn.profile(f, 1), wait_for_an_argument:
+            try:
+                attempt()
+            except KeyboardInterrupt:
+                print("interrupted", flush=True)
+        print(jax_qnn.jit(f)(0))
     """
     process = start_python(code)
-    assert process.stdout.readline() == "running\n"
-    time.sleep(0.5)  # to be out of the callback
-    process.send_signal(signal.SIGINT)
-    assert process.communicate(timeout=60) == ("running\n0\n", "")
+    watchdog = threading.Timer(60, process.kill)
+    watchdog.start()
+    try:
+        for attempt in "a call", "a profile", "a wait":
+            assert process.stdout.readline() == "running\n", attempt
+            time.sleep(0.3)  # to be out of Python
+            process.send_signal(signal.SIGINT)
+            assert process.stdout.readline() == "interrupted\n", attempt
+        assert (process.stdout.read(), process.stderr.read()) == ("running\n0\n", "")
+    finally:
+        watchdog.cancel()
 
 
 def test_a_forked_child_gets_errors_and_a_spawned_one_works(run_python):

@@ -4,6 +4,7 @@
 
 #include <pthread.h>
 
+#include "ir/type.h"
 #include "pjrt/device.h"
 #include "runtime/buffer.h"
 

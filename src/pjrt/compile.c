@@ -10,7 +10,7 @@
 #include "pjrt/element_type.h"
 #include "pjrt/executable.h"
 #include "pjrt/layout.h"
-#include "runtime/event.h"
+#include "runtime/fork.h"
 
 Digest source_digest(Chars bytecode, Chars compile_options) {
   Hasher hasher = {0};

@@ -8,6 +8,7 @@
 #include "pjrt/callback.h"
 #include "pjrt/capture.h"
 #include "pjrt/executable.h"
+#include "runtime/fork.h"
 #include "runtime/queue.h"
 
 /* Below these, a run takes about as long as handing it to the worker and hearing back. */

@@ -6,6 +6,7 @@
 #include "pjrt/inspection.h"
 #include "pjrt/profiler.h"
 #include "pjrt/transfer.h"
+#include "runtime/fork.h"
 #include "runtime/queue.h"
 
 static Status apply_settings(const Setting *settings, int count) {

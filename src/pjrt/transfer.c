@@ -6,6 +6,8 @@
 #include "pjrt/client.h"
 #include "pjrt/element_type.h"
 #include "pjrt/layout.h"
+#include "runtime/fork.h"
+#include "runtime/host_array.h"
 
 /* Copying less than this costs next to nothing, and gives a blob that donation can reuse. */
 enum { SMALLEST_BORROWED_BYTES = 1 << 20 };

@@ -2,7 +2,6 @@
 #pragma once
 
 #include "base/blob.h"
-#include "ir/type.h"
 #include "runtime/event.h"
 
 typedef struct {
@@ -23,15 +22,3 @@ void buffer_release(Buffer *buffer); /* accepts NULL */
 /* Trades a reference to a buffer that has succeeded for one to its blob. If nothing else holds either, that blob is
  * writable, which is all there is to donation. */
 Blob *buffer_into_blob(Buffer *buffer);
-
-/* An array in the caller's memory. Strides are in bytes and may be negative or zero; none means row-major. */
-typedef struct {
-  Type type;
-  const void *data;
-  Ints strides;
-} HostArray;
-
-/* Whether the array's memory is already laid out as a blob's would be. */
-bool host_array_is_dense(HostArray array);
-
-MUST_USE Status host_array_copy(HostArray array, Blob **blob);

@@ -5,6 +5,7 @@
 
 #include "base/interrupt.h"
 #include "base/os.h"
+#include "runtime/fork.h"
 
 typedef struct Listening {
   struct Listening *next;
@@ -24,25 +25,6 @@ static Event done = {.is_finished = true};
 /* Few threads ever wait, so all events share one lock and one condition. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t some_event_finished = PTHREAD_COND_INITIALIZER;
-
-static bool is_forked;
-
-static void note_fork(void) {
-  is_forked = true;
-}
-
-static void watch_for_forks(void) {
-  os_on_fork(note_fork);
-}
-
-Status check_not_forked(void) {
-  static pthread_once_t once = PTHREAD_ONCE_INIT;
-  pthread_once(&once, watch_for_forks);
-  if (!is_forked) return OK;
-  return status_error(STATUS_PRECONDITION,
-                      "the qnn device cannot be used after fork(). Start child processes with "
-                      "multiprocessing.get_context(\"spawn\")");
-}
 
 Status event_create(Event **event) {
   *event = calloc(1, sizeof **event);
@@ -82,7 +64,7 @@ void event_finish(Event *event, Status status) {
 }
 
 bool event_is_ready(const Event *event) {
-  return event->is_finished || is_forked;
+  return event->is_finished || process_is_forked();
 }
 
 bool event_has_succeeded(const Event *event) {

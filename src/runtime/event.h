@@ -36,6 +36,3 @@ bool event_wait_for(Event *event, int milliseconds);
 /* Calls `listener` once the event is ready, at once if it is, with a copy of the status for it to destroy. */
 typedef void (*EventListener)(Status status, void *context);
 MUST_USE Status event_listen(Event *event, EventListener listener, void *context);
-
-/* Fails in the child of a fork, which has none of our threads, and may have their locks. */
-MUST_USE Status check_not_forked(void);

@@ -6,6 +6,7 @@
 #include "base/interrupt.h"
 #include "base/log.h"
 #include "qnn/session.h"
+#include "runtime/fork.h"
 
 enum {
   WORKER_STACK_BYTES = 32 << 20,
@@ -100,11 +101,7 @@ Status queue_start(void) {
 }
 
 void queue_stop(void) {
-  Status forked = check_not_forked();
-  if (forked) {
-    status_destroy(forked);
-    return;
-  }
+  if (process_is_forked()) return;
   pthread_mutex_lock(&queue.lock);
   bool is_first_to_stop = queue.has_worker && !atomic_exchange(&queue.is_stopping, true);
   pthread_mutex_unlock(&queue.lock);

@@ -84,6 +84,13 @@ typedef struct {
 } AbiHtpDeviceSetting;
 _Static_assert(sizeof(AbiHtpDeviceSetting) == 64, "ABI");
 
+enum { ABI_HTP_SHARES_WEIGHTS = 1 };
+typedef struct {
+  uint32_t option;
+  _Alignas(8) uint8_t is_on;
+  uint64_t unused[6];
+} AbiHtpContextSetting;
+
 enum { ABI_HTP_OPTIMIZATION = 1, ABI_HTP_PRECISION = 2, ABI_HTP_VTCM_MB = 3 };
 enum { ABI_HTP_OPTIMIZATION_LEVEL = 3, ABI_PRECISION_FLOAT16 = 1 };
 typedef struct {
@@ -100,8 +107,19 @@ typedef struct {
   uint8_t unused[60];
 } AbiGpuGraphSetting;
 
-enum { ABI_PROFILE_BASIC = 1 };
+enum { ABI_IR_SERIALIZATION = 1, ABI_IR_FLAT_BUFFER = 1 };
+typedef struct {
+  uint32_t option;
+  _Alignas(8) uint32_t format;
+  const char *path;
+  uint64_t unused[5];
+} AbiIrGraphSetting;
+_Static_assert(offsetof(AbiIrGraphSetting, path) == 16, "ABI");
+
+enum { ABI_PROFILE_BASIC = 1, ABI_PROFILE_DETAILED = 2 };
+enum { ABI_UNIT_CYCLES = 3 };
 enum {
+  ABI_EVENT_NODE = 404,
   ABI_EVENT_CYCLES = 2006,
   ABI_EVENT_CYCLES_LOW = 2007,
   ABI_EVENT_CYCLES_HIGH = 2008,
@@ -110,6 +128,8 @@ enum {
   ABI_EVENT_SPILL_BYTES = 2013,
   ABI_EVENT_OUTPUT_BYTES = 2016,
   ABI_EVENT_UNCOSTED_KERNELS = 2017,
+  ABI_EVENT_NPU_CYCLES = 3003,
+  ABI_EVENT_NPU_MICROSECONDS = 3004,
 };
 typedef struct {
   uint32_t kind, unit;

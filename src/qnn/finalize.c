@@ -5,26 +5,11 @@
 #include <string.h>
 
 #include "qnn/binary.h"
+#include "qnn/events.h"
 #include "qnn/fixed_point.h"
 #include "qnn/quiet.h"
 
 enum { BEST_OPTIMIZATION = 3 };
-
-enum { HTP_SHARES_WEIGHTS = 1 };
-typedef struct {
-  uint32_t option;
-  _Alignas(8) uint8_t is_on;
-  uint64_t unused[6];
-} HtpContextSetting;
-
-enum { IR_SERIALIZATION = 1, IR_FLAT_BUFFER = 1 };
-typedef struct {
-  uint32_t option;
-  _Alignas(8) uint32_t format;
-  const char *path;
-  uint64_t unused[5];
-} IrGraphSetting;
-_Static_assert(offsetof(IrGraphSetting, path) == 16, "ABI");
 
 static const uint32_t ABI_TYPES[QNN_TYPE_COUNT] = {[QNN_FLOAT32] = ABI_FLOAT32,
                                                    [QNN_FLOAT16] = ABI_FLOAT16,
@@ -85,17 +70,18 @@ static Status open_context(Build *build) {
   }
   AbiHandle device = NULL;
   TRY(qnn_library_device(build->library, build->target.chip, &device));
-  const HtpContextSetting sharing = {HTP_SHARES_WEIGHTS, true};
+  const AbiHtpContextSetting sharing = {ABI_HTP_SHARES_WEIGHTS, true};
   const AbiConfig *config[] = {&(AbiConfig){.setting = &sharing}, NULL};
   bool shares = part && part->shares_weights && build->target.backend == BACKEND_HTP;
   return qnn_check(build->api->context_create(build->library->backend, device, shares ? config : NULL, &build->context),
                    "create a context");
 }
 
-/* Ir reads it only when the graph is finalized. */
+/* It is in the arena, since QnnIr reads it only when the graph is finalized. */
 static const AbiConfig **dlc_config(Build *build) {
-  IrGraphSetting *file = NEW(&build->arena, IrGraphSetting);
-  *file = (IrGraphSetting){IR_SERIALIZATION, IR_FLAT_BUFFER, build->job->part ? build->job->part->dlc_path : ""};
+  AbiIrGraphSetting *file = NEW(&build->arena, AbiIrGraphSetting);
+  *file =
+      (AbiIrGraphSetting){ABI_IR_SERIALIZATION, ABI_IR_FLAT_BUFFER, build->job->part ? build->job->part->dlc_path : ""};
   const AbiConfig **config = NEW_ARRAY(&build->arena, const AbiConfig *, 2);
   config[0] = arena_copy(&build->arena, &(AbiConfig){.setting = file}, 1, sizeof(AbiConfig));
   return config;
@@ -116,8 +102,7 @@ static Status create_graph(Build *build) {
                    "create a graph");
 }
 
-/* By tensor id. The names of ports are the exporter's, and ours start with an underscore so that none is taken twice.
- */
+/* The names of ports are the exporter's, and ours start with an underscore so that none is taken twice. */
 static void name_tensors(Build *build) {
   const QnnGraph *graph = build->job->graph;
   const char **given = build->job->part ? build->job->part->port_names : NULL;
@@ -190,25 +175,19 @@ static Status add_node(Build *build, int position) {
   return status;
 }
 
-static void add_up_cost(const AbiFunctions *api, const uint64_t *events, uint32_t count, QnnCost *cost) {
-  for (uint32_t i = 0; i < count; i++) {
-    AbiEvent event = {0};
-    if (api->profile_get_event(events[i], &event)) continue;
-    int64_t value = (int64_t)event.value;
-    switch (event.kind) {
-      case ABI_EVENT_CYCLES: cost->cycles += value; break;
-      case ABI_EVENT_CYCLES_LOW: cost->cycles_low += value; break;
-      case ABI_EVENT_CYCLES_HIGH: cost->cycles_high += value; break;
-      case ABI_EVENT_INPUT_BYTES: cost->read_bytes += value; break;
-      case ABI_EVENT_OUTPUT_BYTES: cost->write_bytes += value; break;
-      case ABI_EVENT_FILL_BYTES: cost->fill_bytes += value; break;
-      case ABI_EVENT_SPILL_BYTES: cost->spill_bytes += value; break;
-      case ABI_EVENT_UNCOSTED_KERNELS: cost->uncosted_kernels += value; break;
-      default: break;
-    }
-    const uint64_t *children = NULL;
-    uint32_t child_count = 0;
-    if (!api->profile_get_sub_events(events[i], &children, &child_count)) add_up_cost(api, children, child_count, cost);
+static void add_to_cost(void *totals, const AbiEvent *event) {
+  QnnCost *cost = totals;
+  int64_t value = (int64_t)event->value;
+  switch (event->kind) {
+    case ABI_EVENT_CYCLES: cost->cycles += value; break;
+    case ABI_EVENT_CYCLES_LOW: cost->cycles_low += value; break;
+    case ABI_EVENT_CYCLES_HIGH: cost->cycles_high += value; break;
+    case ABI_EVENT_INPUT_BYTES: cost->read_bytes += value; break;
+    case ABI_EVENT_OUTPUT_BYTES: cost->write_bytes += value; break;
+    case ABI_EVENT_FILL_BYTES: cost->fill_bytes += value; break;
+    case ABI_EVENT_SPILL_BYTES: cost->spill_bytes += value; break;
+    case ABI_EVENT_UNCOSTED_KERNELS: cost->uncosted_kernels += value; break;
+    default: break;
   }
 }
 
@@ -243,11 +222,7 @@ static Status finalize_and_price(Build *build) {
     return status;
   }
   if (!build->profile) return OK;
-  const uint64_t *events = NULL;
-  uint32_t count = 0;
-  TRY(qnn_check(api->profile_get_events(build->profile, &events, &count), "report the cost"));
-  add_up_cost(api, events, count, &job->cost);
-  return OK;
+  return qnn_check(qnn_visit_events(api, build->profile, add_to_cost, &job->cost), "report the cost");
 }
 
 /* Returns how many tensors have `role`, and copies their ports if `ports` is not NULL. */

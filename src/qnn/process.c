@@ -26,3 +26,7 @@ Status peer_receive(Peer *peer, void *data, size_t size) {
 bool peer_gives_up(const Peer *peer) {
   return (peer->cancelled && *peer->cancelled) || (peer->deadline > 0 && os_seconds() > peer->deadline);
 }
+
+bool peer_may_give_up(const Peer *peer) {
+  return peer->cancelled || peer->deadline > 0;
+}

@@ -1,4 +1,4 @@
-/* Starting a worker process and exchanging bytes with it.  */
+/* Starting a worker process and exchanging bytes with it. */
 #pragma once
 
 #include <stdatomic.h>
@@ -41,8 +41,9 @@ MUST_USE Status peer_stop(Peer *child);
 
 MUST_USE Status peer_transfer(Peer *peer, bool is_sending, char *data, size_t size);
 
-/* Whether to stop waiting. */
+/* Whether to stop waiting, and whether that could come true during a wait. */
 bool peer_gives_up(const Peer *peer);
+bool peer_may_give_up(const Peer *peer);
 
 /* Logs what the child printed, and keeps the last line. */
 void peer_note_printing(Peer *child, char *text);

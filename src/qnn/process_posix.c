@@ -118,7 +118,7 @@ static Status wait_for(Peer *peer, short event) {
   for (;;) {
     if (peer_gives_up(peer)) return status_error(STATUS_CANCELLED, "cancelled");
     struct pollfd watched[] = {{peer->channel, event}, {peer->printing, POLLIN}};
-    int ready = poll(watched, COUNT_OF(watched), peer->cancelled || peer->deadline > 0 ? CANCEL_CHECK_MS : -1);
+    int ready = poll(watched, COUNT_OF(watched), peer_may_give_up(peer) ? CANCEL_CHECK_MS : -1);
     if (ready < 0 && errno != EINTR) return status_error(STATUS_UNAVAILABLE, "poll: %s", strerror(errno));
     if (watched[1].revents) hear(peer);
     if (watched[0].revents) return OK;

@@ -135,8 +135,7 @@ static Status transfer_some(Peer *peer, bool is_sending, char *data, DWORD size,
   bool has_begun = is_done || GetLastError() == ERROR_IO_PENDING;
   bool is_cancelled = false;
   while (has_begun &&
-         WaitForSingleObject(pending->hEvent, peer->cancelled || peer->deadline > 0 ? CANCEL_CHECK_MS : INFINITE) ==
-             WAIT_TIMEOUT) {
+         WaitForSingleObject(pending->hEvent, peer_may_give_up(peer) ? CANCEL_CHECK_MS : INFINITE) == WAIT_TIMEOUT) {
     is_cancelled = peer_gives_up(peer);
     if (is_cancelled) CancelIoEx(peer->channel, pending);
   }

@@ -20,13 +20,10 @@ struct QnnSession {
   const QnnLibrary *library;
   QnnTarget target;
   QnnBinaryHeader header;
-  const Blob *binary;
-  Blob *kept;               /* our reference to it; NULL unless on a real NPU */
+  Blob *binary;             /* retained for the HTP, which may have to load it again; otherwise lent while it loads */
   AbiHandle context, graph; /* NULL while unloaded */
   QnnSession *next;         /* in `sessions` */
-  uint64_t last_use;
-  Blob *simulated; /* our reference to the binary on the simulator */
-  uint64_t load_number;
+  uint64_t last_use, load_number;
   AbiResult failure;  /* of the latest call into QNN */
   AbiTensor *tensors; /* room for the arguments of one launch */
   QnnPort ports[];
@@ -59,6 +56,10 @@ static size_t port_count(const QnnBinaryHeader *header) {
   return (size_t)header->input_count + header->output_count;
 }
 
+static bool is_on_npu(const QnnSession *session) {
+  return session->library->chip != NULL;
+}
+
 static Status check(QnnSession *session, AbiResult result, const char *action) {
   session->failure = result;
   return qnn_check(result, action);
@@ -66,7 +67,7 @@ static Status check(QnnSession *session, AbiResult result, const char *action) {
 
 static void unload(QnnSession *session) {
   if (!session->context) return;
-  if (session->kept) shared_unbind(session->context);
+  if (is_on_npu(session)) shared_unbind(session->context);
   session->library->api->context_free(session->context, NULL);
   session->context = session->graph = NULL;
 }
@@ -111,7 +112,7 @@ static Status bind(QnnSession *session, const QnnPort *ports, uint32_t count, co
     tensor->name = "";
     tensor->data = (void *)data[i];
     tensor->size = ports[i].size;
-    AbiResult result = session->kept ? shared_bind(session->context, tensor) : 0;
+    AbiResult result = is_on_npu(session) ? shared_bind(session->context, tensor) : 0;
     if (result) return check(session, result, "map an input or output");
   }
   return OK;
@@ -135,7 +136,7 @@ static Status launch(QnnSession *session, const Arguments *arguments) {
 static void forget_npu_state(void) {
   log_printf(LOG_INFO, "the NPU restarted; its graphs will be loaded again");
   for (QnnSession *each = sessions; each; each = each->next) {
-    if (each->kept) unload(each);
+    if (is_on_npu(each)) unload(each);
   }
   power_vote_again();
 }
@@ -144,7 +145,8 @@ static void forget_npu_state(void) {
 static bool unload_least_used(const QnnSession *spared) {
   QnnSession *least = NULL;
   for (QnnSession *each = sessions; each; each = each->next) {
-    if (each != spared && each->kept && each->context && (!least || each->last_use < least->last_use)) least = each;
+    if (each != spared && is_on_npu(each) && each->context && (!least || each->last_use < least->last_use))
+      least = each;
   }
   if (!least) return false;
   log_printf(LOG_INFO, "unloading an idle graph of %zu bytes, to make room on the NPU", least->binary->size);
@@ -168,13 +170,13 @@ static Status run_and_recover(QnnSession *session, const Arguments *arguments) {
     session->failure = 0;
     Status status = ensure_loaded(session);
     if (!status && arguments) status = launch(session, arguments);
-    if (status && session->simulated && session->context && session->load_number != loads) {
+    if (status && qnn_session_is_simulated(session) && session->context && session->load_number != loads) {
       /* QAIRT 2.51's simulator has one VTCM, and loading a graph for another size strands the graphs before it. */
       unload(session);
       status_destroy(status);
       continue;
     }
-    if (!status || !session->kept) return status;
+    if (!status || !is_on_npu(session)) return status;
     if (qnn_is_restart(session->failure)) {
       forget_npu_state();
       if (has_restarted) return status_context(status, "the NPU restarted twice in a row");
@@ -202,20 +204,15 @@ Status qnn_session_load(QnnTarget target, const Blob *binary, QnnSession **sessi
   size_t count = port_count(&header);
   QnnSession *made = malloc(sizeof *made + (count * sizeof(QnnPort)));
   if (!made) return status_out_of_memory();
-  *made = (QnnSession){library, target, header, binary, .tensors = calloc(count + 1, sizeof(AbiTensor))};
+  *made = (QnnSession){library, target, header, (Blob *)binary, .tensors = calloc(count + 1, sizeof(AbiTensor))};
   memcpy(made->ports, (const char *)binary->data + sizeof header, count * sizeof(QnnPort));
 
   qnn_enter();
   made->next = sessions;
   sessions = made;
-  if (library->chip) {
-    made->kept = blob_retain((Blob *)binary);
-    expect_ports(made, 1);
-  } else if (library->kind == BACKEND_HTP) {
-    made->simulated = blob_retain((Blob *)binary);
-  }
+  if (is_on_npu(made)) expect_ports(made, 1);
   Status status = made->tensors ? run_and_recover(made, NULL) : status_out_of_memory();
-  made->binary = made->kept ? made->kept : made->simulated;
+  made->binary = library->kind == BACKEND_HTP ? blob_retain(made->binary) : NULL;
   qnn_leave();
   if (status) {
     qnn_session_destroy(made);
@@ -232,10 +229,9 @@ void qnn_session_destroy(QnnSession *session) {
   QnnSession **link = &sessions;
   while (*link != session) link = &(*link)->next;
   *link = session->next;
-  if (session->kept) expect_ports(session, -1);
+  if (is_on_npu(session)) expect_ports(session, -1);
   qnn_leave();
-  blob_release(session->kept);
-  blob_release(session->simulated);
+  blob_release(session->binary);
   free(session->tensors);
   free(session);
 }
@@ -245,20 +241,19 @@ Backend qnn_session_backend(const QnnSession *session) {
 }
 
 bool qnn_session_is_simulated(const QnnSession *session) {
-  return session->simulated != NULL;
+  return session->library->kind == BACKEND_HTP && !is_on_npu(session);
 }
 
 Status qnn_session_execute(QnnSession *session, const void *const *inputs, void *const *outputs) {
   qnn_enter();
-  if (session->kept) power_begin_launch(session->library, session->target.power);
+  if (is_on_npu(session)) power_begin_launch(session->library, session->target.power);
   Status status = run_and_recover(session, &(Arguments){inputs, (const void *const *)outputs});
-  if (session->kept) power_end_launch();
+  if (is_on_npu(session)) power_end_launch();
   qnn_leave();
   return status;
 }
 
-/* Windows ends a process's threads before it unloads its libraries, and then QnnHtp.dll aborts unless it was shut down.
- */
+/* Windows ends a process's threads before it unloads its libraries, and QnnHtp.dll then aborts unless shut down. */
 void qnn_prepare_to_exit(void) {
   power_release();
 #ifdef _WIN32

@@ -16,9 +16,9 @@ typedef struct {
 /* Checks that the backend's library can be used. The failure says what was tried and how to fix it. */
 MUST_USE Status qnn_library_probe(Backend backend, QnnLibraryInfo *info);
 
-/* `binary` comes from qnn_compile() for the same target, and from blob_create(): on a real NPU the session retains it.
+/* `binary` comes from qnn_compile() for the same target, and from blob_create(): the session may retain it.
  *
- * There, loading and launching recover by themselves. After a restart of the NPU they load the graph again and retry
+ * On a real NPU, loading and launching recover by themselves. After it restarts they load the graph again and retry
  * once. When it has no room they unload idle graphs, and only then fail, with STATUS_EXHAUSTED. */
 MUST_USE Status qnn_session_load(QnnTarget target, const Blob *binary, QnnSession **session);
 void qnn_session_destroy(QnnSession *session);

@@ -1,7 +1,9 @@
 #include "pjrt/transfer.h"
 
+#include <limits.h>
 #include <stdlib.h>
 
+#include "ir/verify.h"
 #include "pjrt/array.h"
 #include "pjrt/client.h"
 #include "pjrt/element_type.h"
@@ -22,15 +24,8 @@ void transfer_set_sources_immutable(bool are_immutable) {
 
 static Status read_type(int element_type, Span dims, Type *type) {
   TRY(element_type_to_dtype(element_type, &type->dtype));
-  if (dims.count > MAX_RANK) return status_error(STATUS_INVALID, "an array has at most %d axes", MAX_RANK);
-  type->shape = (Ints){(int)dims.count, dims.at};
-  int64_t bytes = MAX((int64_t)dtype_size(type->dtype), 1);
-  FOR_EACH (size, type->shape) {
-    if (size < 0 || __builtin_mul_overflow(bytes, MAX(size, 1), &bytes)) {
-      return status_error(STATUS_INVALID, "an array's shape is negative or too large");
-    }
-  }
-  return OK;
+  type->shape = (Ints){(int)MIN(dims.count, INT_MAX), dims.at};
+  return type_verify(*type);
 }
 
 /* Consumes `blob`. A NULL `memory` is the client's default. */

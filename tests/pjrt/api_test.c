@@ -86,8 +86,8 @@ static Status bad_arrays_are_errors(void *arena) {
   TRY(set_up(arena, &fixture));
   const float data[LENGTH] = {0};
   void *array = NULL, *result = NULL;
-  CHECK_FAILS(upload(fixture.client, data, (Span){&(int64_t){-1}, 1}, &array), "negative or too large");
-  CHECK_FAILS(upload(fixture.client, data, (Span){&(int64_t){INT64_MAX / 2}, 1}, &array), "negative or too large");
+  CHECK_FAILS(upload(fixture.client, data, (Span){&(int64_t){-1}, 1}, &array), "negative size");
+  CHECK_FAILS(upload(fixture.client, data, (Span){&(int64_t){INT64_MAX / 2}, 1}, &array), "too large");
   TRY(upload(fixture.client, data, (Span){&(int64_t){LENGTH - 1}, 1}, &array));
   CHECK_FAILS(execute(fixture.executable, &array, 1, &result), "another shape or type");
   TRY(COMMAND(buffer_destroy, array));

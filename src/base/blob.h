@@ -16,16 +16,15 @@ typedef struct {
   atomic_int references;
   void (*give_back)(void *owner); /* set when the bytes are borrowed; their owner may change them between calls */
   void *owner;
-  bool is_pooled; /* its bytes are the pool's, and `owner` says where */
-  bool has_asked_pool;
+  bool is_pooled;      /* its bytes are the pool's, and `owner` says where */
+  bool has_asked_pool; /* the pool wanted its size when it was made, though it may have had no room */
 } Blob;
 
 /* Uninitialised, aligned bytes with one reference. */
 MUST_USE Status blob_create(size_t size, Blob **blob);
 MUST_USE Status blob_create_copy(const void *data, size_t size, Blob **blob);
 
-/* Wraps bytes that are never written through the blob. The last release calls `give_back(owner)`; a failure does not.
- */
+/* Wraps bytes that are never written through the blob. The last release, but no failure, calls `give_back(owner)`. */
 MUST_USE Status blob_borrow(const void *data, size_t size, void (*give_back)(void *owner), void *owner, Blob **blob);
 
 /* Both accept NULL. */

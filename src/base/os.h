@@ -11,11 +11,9 @@
 #ifdef _WIN32
 #define OS_LIBRARY_NAME(stem) stem ".dll"
 #define OS_PROGRAM_NAME(stem) stem ".exe"
-#define OS_PATH_LIST_SEPARATOR ";"
 #else
 #define OS_LIBRARY_NAME(stem) "lib" stem ".so"
 #define OS_PROGRAM_NAME(stem) stem
-#define OS_PATH_LIST_SEPARATOR ":"
 #endif
 
 typedef LIST(const char *) Strings;

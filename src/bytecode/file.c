@@ -147,7 +147,7 @@ static void read_entries(File *file, const Bytes *sections, Dialects dialects) {
   locate_entries(file->types, dialects, &sizes, &contents);
 }
 
-static void read_properties(File *file, Bytes section) {
+static void locate_properties(File *file, Bytes section) {
   Cursor cursor = file_cursor(file, section);
   ALLOCATE_TABLE(file, file->properties, section.size ? cursor_count(&cursor) : 0);
   for (int i = 0; i < file->properties.count; i++) file->properties.at[i] = cursor_blob(&cursor);
@@ -167,6 +167,6 @@ void file_open(File *file, Bytes bytes) {
   Dialects dialects = read_dialects(file, &names);
   read_op_names(file, &names, dialects);
   read_entries(file, sections, dialects);
-  read_properties(file, sections[SECTION_PROPERTIES]);
+  locate_properties(file, sections[SECTION_PROPERTIES]);
   file->ir = sections[SECTION_IR];
 }

@@ -81,6 +81,7 @@ const OpRule *rule_find(OpName name);
 /* Counts `amount` against MAX_IMPORT_WORK, and returns whether all is still well. */
 bool importer_spend(Importer *importer, int64_t amount);
 
+/* Reads the first `count` properties of `op`, each the index of an attribute. */
 void read_properties(File *file, const SourceOp *op, int count, int *properties);
 
 /* NULL after a failure. */

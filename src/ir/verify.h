@@ -3,7 +3,7 @@
 
 #include "ir/graph.h"
 
-/* The failure names the op, the rule and the source line. Call it inside an arena guard. */
+/* The failure names the op, the rule and the source line. */
 MUST_USE Status region_verify(const Region *region);
 
 /* Checks that the rank is at most MAX_RANK, and that no product of sizes overflows, even as bytes. */

@@ -14,7 +14,12 @@
 
 enum { PJRT_MAJOR_VERSION = 0, PJRT_MINOR_VERSION = 115 };
 
-typedef enum { EXTENSION_LAYOUTS = 4, EXTENSION_UNKNOWN = 11, EXTENSION_SHARDINGS = 19 } ExtensionType;
+typedef enum {
+  EXTENSION_PROFILER = 1,
+  EXTENSION_LAYOUTS = 4,
+  EXTENSION_UNKNOWN = 11,
+  EXTENSION_SHARDINGS = 19
+} ExtensionType;
 
 typedef struct Extension {
   size_t struct_size;

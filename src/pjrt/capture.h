@@ -19,7 +19,7 @@ void capture_next_call(void);
 /* Ends the capture. Returns the call, or NULL if nothing was executed. */
 Captured *capture_take(void);
 
-/* For the execution: whether to do the second instead. It always fails. */
+/* While the first is true, an execution calls the second instead of running, and returns its failure. */
 bool capture_is_wanted(void);
 MUST_USE Status capture_call(Executable *executable, Array *const *arrays);
 

@@ -58,8 +58,9 @@ static Status inspection_create(Captured *const *calls, int count, Inspection **
     for (int i = 0; i < count; i++) captured_destroy(calls[i]);
     return status_out_of_memory();
   }
-  for (created->task.run = run; created->count < count; created->count++)
-    created->calls[created->count] = calls[created->count];
+  created->task.run = run;
+  created->count = count;
+  for (int i = 0; i < count; i++) created->calls[i] = calls[i];
   Status status = event_create(&created->task.done);
   if (!status) status = buffer_create(created->task.done, &created->json);
   if (!status) status = buffer_create(created->task.done, &created->binary);

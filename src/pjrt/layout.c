@@ -25,11 +25,12 @@ Status check_row_major(const MemoryLayout *layout) {
   return is_row_major ? OK : status_error(STATUS_UNIMPLEMENTED, "arrays on the qnn device are always row-major");
 }
 
+enum { TILED_LAYOUT_BYTES = offsetof(MemoryLayout, is_strided) - offsetof(MemoryLayout, tiled_header) };
 typedef QUERY(MemoryLayout layout) GetLayoutArgs;
 
 ENTRY(buffer_get_memory_layout, GetLayoutArgs, 104) {
   int rank = ((const Array *)args->self)->type.shape.count;
-  args->layout = (MemoryLayout){{sizeof args->layout}, {56}, layout_handle(rank), (size_t)rank};
+  args->layout = (MemoryLayout){{sizeof args->layout}, {TILED_LAYOUT_BYTES}, layout_handle(rank), (size_t)rank};
   return OK;
 }
 

@@ -21,7 +21,7 @@ MUST_USE Status check_row_major(const MemoryLayout *layout);
 /* The layouts extension's handle on the row-major layout of a rank. It needs no freeing. */
 const void *layout_handle(int rank);
 
-/* The first of the standard extensions that we provide. */
+/* The shardings extension follows it. */
 typedef struct {
   Extension base;
   Entry entries[7];

@@ -5,8 +5,6 @@
 #include "pjrt/layout.h"
 #include "pjrt/xspace.h"
 
-enum { PROFILER_TYPE = 1 };
-
 typedef struct {
   Trace trace;
   Chars encoded; /* in the trace's arena, once it is collected */
@@ -110,16 +108,17 @@ static Status collect(CollectArgs *args) {
   return OK;
 }
 
-static const struct ProfilerApi API = {offsetof(struct ProfilerApi, later_functions),
-                                       NULL,
-                                       error_destroy,
-                                       error_message,
-                                       error_code,
-                                       create,
-                                       destroy,
-                                       start,
-                                       stop,
-                                       collect};
+static const struct ProfilerApi API = {
+    .struct_size = offsetof(struct ProfilerApi, later_functions),
+    .error_destroy = error_destroy,
+    .error_message = error_message,
+    .error_code = error_code,
+    .create = create,
+    .destroy = destroy,
+    .start = start,
+    .stop = stop,
+    .collect = collect,
+};
 
-const ProfilerExtension PROFILER_EXTENSION = {
-    {sizeof PROFILER_EXTENSION, (ExtensionType)PROFILER_TYPE, &LAYOUTS_EXTENSION.base}, &API};
+const ProfilerExtension PROFILER_EXTENSION = {{sizeof PROFILER_EXTENSION, EXTENSION_PROFILER, &LAYOUTS_EXTENSION.base},
+                                              &API};

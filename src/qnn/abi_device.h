@@ -1,5 +1,4 @@
-/* The part of QNN's interface that only a real NPU gives meaning to: what the chip is, its clocks, and shared memory.
- */
+/* The part of QNN's interface that only a real NPU gives meaning to: the chip, its clocks, and shared memory. */
 #pragma once
 
 #include <stdbool.h>

@@ -44,6 +44,6 @@ typedef struct {
  * true. Safe from any thread. */
 MUST_USE Status qnn_compile(QnnTarget target, QnnJob *jobs, int count, const atomic_bool *cancelled);
 
-/* Compiles the jobs in turn into one context. Each binary has its graph's ports, and
- * only the last has the context. It stops at the first job that fails. Otherwise as qnn_compile(). */
+/* Compiles the jobs in turn into one context. Each binary has its graph's ports, and only the last has the context.
+ * It stops at the first job that fails. Otherwise as qnn_compile(). */
 MUST_USE Status qnn_compile_together(QnnTarget target, QnnJob *jobs, int count, const atomic_bool *cancelled);

@@ -28,8 +28,7 @@ static const char HOW_TO_INSTALL[] =
 
 static const char HOW_TO_INSTALL_CPU[] =
     "backend=cpu needs QnnCpu, which is in the QAIRT SDK and in onnxruntime-qnn up to 2.3.0, but in no later wheel. "
-    "Set "
-    "QNN_SDK_ROOT to an SDK, or JAX_QNN_LIBRARY_DIR to a folder that holds it.";
+    "Set QNN_SDK_ROOT to an SDK, or JAX_QNN_LIBRARY_DIR to a folder that holds it.";
 
 static const char *const WHAT_IT_NEEDS[COUNT_OF(FILE_NAMES)] = {
     [BACKEND_HTP] =
@@ -90,7 +89,9 @@ void qnn_listen(const QnnLibrary *library, QnnListener next) {
 
 void qnn_enter(void) {
   pthread_mutex_lock(&call_lock);
-  status_destroy(qnn_check(0, "start"));
+  pthread_mutex_lock(&errors_lock);
+  *errors = '\0';
+  pthread_mutex_unlock(&errors_lock);
 }
 
 bool qnn_try_enter(void) {

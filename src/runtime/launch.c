@@ -1,3 +1,4 @@
+/* The guards around each call of a graph. What mends a graph that fails them is in repair.c. */
 #include <math.h>
 
 #include "runtime/host_call.h"
@@ -106,12 +107,17 @@ static Status explain_retreat(Call *call) {
           : "a result of this NPU graph is NaN, inf or beyond 65504. Such calls run on the host.");
 }
 
+static void destroy_failure(void *failure) {
+  status_destroy(failure);
+}
+
+/* Consumes a failure of the NPU. Returns OK, with a warning, if the host may run the call instead. */
 static Status survive(Call *call, Status failure) {
   StatusCode code = status_code(failure);
   if (code == STATUS_CANCELLED || code == STATUS_EXHAUSTED ||
       call->launch->request.options->placement == PLACEMENT_STRICT)
     return failure;
-  arena_defer(&call->arena, (void (*)(void *))status_destroy, failure);
+  arena_defer(&call->arena, destroy_failure, failure);
   return warn_about(
       call, main_layer(call->launch),
       arena_printf(&call->arena, "the NPU failed, so this call ran on the host: %s", status_message(failure)));

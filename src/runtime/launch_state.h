@@ -1,4 +1,4 @@
-/* What launch.c and repair.c share. */
+/* What launch.c, variant.c and repair.c share. */
 #pragma once
 
 #include <pthread.h>

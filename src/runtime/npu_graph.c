@@ -55,8 +55,7 @@ static Blob *to_bfloat16(Arena *arena, const Blob *floats) {
   return narrow;
 }
 
-/* As convert_floats(). The HTP's float32 outputs are float16 values plus one or two ulps, so its 1 would not equal 1.
- */
+/* As convert_floats(). The HTP's float32 outputs are float16 values plus an ulp or two, so its 1 would not be 1. */
 static float convert_output(Arena *arena, Backend backend, Blob **blob, const QnnTensor *port, QnnType to) {
   if (port->encoding.count) {
     const void *levels = (*blob)->data;
@@ -125,8 +124,8 @@ Status npu_graph_run(Arena *arena, const NpuGraph *graph, Blob *const *arguments
     run->failed_check = &lowered->checks.at[i];
     if (!(extreme >= run->failed_check->low && extreme <= run->failed_check->high)) return OK;
   }
-  run->outcome = RUN_SATURATED;
 
+  run->outcome = RUN_SATURATED;
   for (int i = 0; i < results.count; i++) {
     double factor = result_factors ? result_factors[i] : 1;
     if (!finish_result(arena, backend, &run->results[i], &tensors[i], results.at[i], factor)) return OK;

@@ -1,3 +1,4 @@
+/* Mends a graph whose results differ from the host's: rescales it, or finds the op to blame and moves it. */
 #include <math.h>
 #include <string.h>
 
@@ -39,8 +40,7 @@ static Error error_of(Call *call, const Run *run) {
   return measure_error(&call->arena, call->launch->planned->region->results, run, call->expected);
 }
 
-/* Once a graph's jumps have been checked one by one, a small typical error is enough to put a large one down to them.
- */
+/* Once a graph's jumps have been checked one by one, a small typical error puts a large one down to them. */
 static Status judge(Call *call, const Variant *variant, Error error, bool *is_sound) {
   const Launch *launch = call->launch;
   const Candidate *candidate = variant->candidate;

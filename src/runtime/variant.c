@@ -1,3 +1,4 @@
+/* Compiles, runs and adopts the graphs that may stand in for a planned one. */
 #include "runtime/launch_state.h"
 
 Blob *const *rescaled_arguments(Call *call, const Rescaled *rescaled) {

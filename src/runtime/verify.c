@@ -125,7 +125,7 @@ static Status rest_agrees(Arena *arena, const Comparison *c, Blob **from_npu, Bl
 
 static Status compare_exposed(Arena *arena, const Comparison *c, bool *agrees) {
   Candidate *candidate = NEW(arena, Candidate);
-  *candidate = (Candidate){expose_jumps(arena, c->region, false), c->spelling};
+  *candidate = (Candidate){expose_jumps(arena, c->region, /*follows_npu=*/false), c->spelling};
   TRY(candidate_compile(arena, c->toolchain, candidate));
   if (candidate->refusal) return OK;
   NpuGraph *graph = NULL;
@@ -133,7 +133,7 @@ static Status compare_exposed(Arena *arena, const Comparison *c, bool *agrees) {
   TRY(npu_graph_create(arena, candidate, &graph));
   TRY(npu_graph_run(arena, graph, c->arguments, NULL, &run));
   if (run.outcome != RUN_CLEAN) return OK;
-  const Region *reference = expose_jumps(arena, c->region, true);
+  const Region *reference = expose_jumps(arena, c->region, /*follows_npu=*/true);
   Blob **jumped = run.results + c->region->results.count;
   Blob **expected = NULL;
   TRY(host_call_once(arena, reference, extended(arena, reference, c->region, c->arguments, jumped), &expected));

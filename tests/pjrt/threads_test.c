@@ -1,5 +1,4 @@
-/* Many threads on the whole path to the NPU: planning, the workers, the cache, freezing and launches. It is for TSan.
- */
+/* For TSan: many threads on the whole path to the NPU, with planning, workers, the cache, freezing and launches. */
 #include <pthread.h>
 
 #include "pjrt/executable.h"

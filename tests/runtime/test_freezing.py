@@ -59,7 +59,7 @@ def test_equal_bytes_reuse_the_graph(npu):
 
 
 def test_a_numpy_array_that_changes_in_place_gives_the_new_answer(npu):
-    memory = np.zeros(256 * 1024 + 16, np.float32)  # large and aligned, so that it is not copied on the way in
+    memory = np.zeros(256 * 1024 + 16, np.float32)  # large and aligned, so that borrowing it would be tempting
     w = memory[-memory.ctypes.data % 64 // 4 :][: 256 * 1024].reshape(256, 1024)
     f = jax_qnn.jit(lambda x, w: x @ w, tune="off")
     for seed in (1, 1, 2):

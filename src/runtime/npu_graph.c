@@ -1,6 +1,5 @@
 #include "runtime/npu_graph.h"
 
-#include <math.h>
 #include <string.h>
 
 #include "base/half.h"

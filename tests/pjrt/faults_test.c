@@ -6,7 +6,6 @@
 #include <pthread.h>
 #include <spawn.h>
 
-#include "base/log.h"
 #include "pjrt/model.h"
 #include "qnn/library.h"
 #include "scratch.h"

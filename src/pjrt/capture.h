@@ -19,10 +19,10 @@ void capture_next_call(void);
 /* Ends the capture. Returns the call, or NULL if nothing was executed. */
 Captured *capture_take(void);
 
-/* For the execution: whether to do the second instead. It always fails. */
+/* While the first is true, an execution calls the second instead of running, and returns its failure. */
 bool capture_is_wanted(void);
 MUST_USE Status capture_call(Executable *executable, Array *const *arrays);
 
-/* Waits for the arguments. */
-MUST_USE Status captured_await(Captured *call);
+/* Waits for the arguments, as event_await_unless() does. */
+MUST_USE Status captured_await(Captured *call, const atomic_bool *cancelled);
 void captured_destroy(Captured *call); /* accepts NULL */

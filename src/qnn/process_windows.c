@@ -6,12 +6,12 @@
 #include <string.h>
 #include <windows.h>
 
-#include "base/cpu.h"
 #include "base/files.h"
+#include "base/interrupt.h"
 #include "base/log.h"
 #include "base/os.h"
 
-enum { CANCEL_CHECK_MS = 20, LAST_BREATH_MS = 200, PRINTING_CHUNK = 4096, PIPE_BYTES = 1 << 20 };
+enum { LAST_BREATH_MS = 200, PRINTING_CHUNK = 4096, PIPE_BYTES = 1 << 20 };
 
 static SECURITY_ATTRIBUTES inheritable = {sizeof inheritable, NULL, TRUE};
 
@@ -135,8 +135,7 @@ static Status transfer_some(Peer *peer, bool is_sending, char *data, DWORD size,
   bool has_begun = is_done || GetLastError() == ERROR_IO_PENDING;
   bool is_cancelled = false;
   while (has_begun &&
-         WaitForSingleObject(pending->hEvent, peer->cancelled || peer->deadline > 0 ? CANCEL_CHECK_MS : INFINITE) ==
-             WAIT_TIMEOUT) {
+         WaitForSingleObject(pending->hEvent, peer_may_give_up(peer) ? CANCEL_CHECK_MS : INFINITE) == WAIT_TIMEOUT) {
     is_cancelled = peer_gives_up(peer);
     if (is_cancelled) CancelIoEx(peer->channel, pending);
   }

@@ -1,6 +1,7 @@
 /* Something that finishes once, with a status. Reference-counted, and safe from any thread. */
 #pragma once
 
+#include <stdatomic.h>
 #include <stdbool.h>
 
 #include "base/status.h"
@@ -26,12 +27,12 @@ bool event_has_succeeded(const Event *event);
 /* Blocks until the event is ready, and returns a copy of its status. */
 MUST_USE Status event_await(Event *event);
 
+/* The same, but fails once `cancelled` (may be NULL) turns true, and calls interrupt_poll() while it waits. */
+MUST_USE Status event_await_unless(Event *event, const atomic_bool *cancelled);
+
 /* Blocks for at most that long, and returns whether the event is ready. */
 bool event_wait_for(Event *event, int milliseconds);
 
 /* Calls `listener` once the event is ready, at once if it is, with a copy of the status for it to destroy. */
 typedef void (*EventListener)(Status status, void *context);
 MUST_USE Status event_listen(Event *event, EventListener listener, void *context);
-
-/* Fails in the child of a fork, which has none of our threads, and may have their locks. */
-MUST_USE Status check_not_forked(void);

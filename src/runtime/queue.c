@@ -3,8 +3,10 @@
 #include <pthread.h>
 #include <string.h>
 
+#include "base/interrupt.h"
 #include "base/log.h"
 #include "qnn/session.h"
+#include "runtime/fork.h"
 
 enum {
   WORKER_STACK_BYTES = 32 << 20,
@@ -99,11 +101,7 @@ Status queue_start(void) {
 }
 
 void queue_stop(void) {
-  Status forked = check_not_forked();
-  if (forked) {
-    status_destroy(forked);
-    return;
-  }
+  if (process_is_forked()) return;
   pthread_mutex_lock(&queue.lock);
   bool is_first_to_stop = queue.has_worker && !atomic_exchange(&queue.is_stopping, true);
   pthread_mutex_unlock(&queue.lock);
@@ -114,10 +112,12 @@ void queue_stop(void) {
   qnn_prepare_to_exit();
 }
 
-static void run_here(Task *task) {
-  static const atomic_bool never = false;
+void queue_bypass(Task *task) {
   Event *done = task->done;
-  event_finish(done, task->run(task, &never));
+  InterruptWatch watch;
+  interrupt_begin(&watch);
+  event_finish(done, task->run(task, &watch.cancelled));
+  interrupt_end(&watch);
   event_release(done);
 }
 
@@ -125,7 +125,7 @@ void queue_submit(Task *task) {
   pthread_mutex_lock(&queue.lock);
   if (!queue.has_worker) {
     pthread_mutex_unlock(&queue.lock);
-    run_here(task);
+    queue_bypass(task);
     return;
   }
   task->next = NULL;

@@ -223,6 +223,40 @@ static bool match_rectifier(Lowering *l, const Node *node, View *y) {
   return false;
 }
 
+/* x * slope for a constant slope  ->  slope */
+static const Value *slope_of(const Value *scaled, const Value *x) {
+  const Node *product = made_by(scaled, OP_MULTIPLY);
+  for (int side = 0; product && side < 2; side++) {
+    if (operand(product, side) == x && operand(product, 1 - side)->is_constant) return operand(product, 1 - side);
+  }
+  return NULL;
+}
+
+/* max(x, slope * x) for one slope below 1, or select(x > 0, x, slope * x) for a slope by channel  ->  Prelu */
+static bool match_leaky_rectifier(Lowering *l, const Node *node, View *y) {
+  if (node->op != OP_MAX && node->op != OP_SELECT) return false;
+  const Value *x = operand(node, node->operands.count - 2);
+  const Value *slope = slope_of(operand(node, node->operands.count - 1), x);
+  const Node *test = made_by(operand(node, 0), OP_COMPARE);
+  double number = 0;
+  if (!slope) return false;
+  if (node->op == OP_MAX ? !match_splat(slope, &number) || number > 1
+                         : !test || operand(test, 0) != x || !is_splat_of(operand(test, 1), 0) ||
+                               (node_int(test, ATTR_DIRECTION) != COMPARE_GT && node_int(test, ATTR_DIRECTION) != COMPARE_GE)) {
+    return false;
+  }
+  View input = view_of(l, x);
+  View slopes = view_of(l, slope);
+  QnnTensorId tensor = as_stored(l, input);
+  Ints shape = tensor_shape(&l->emitter, tensor);
+  int64_t count = ints_product(slopes.extent);
+  int64_t last = input.order.count ? input.order.at[input.order.count - 1] : 0;
+  if (count > 1 && (count != shape.at[shape.count - 1] || count != slopes.extent.at[last] || count != input.extent.at[last]))
+    return false;
+  *y = with_tensor(l, input, emit_like(&l->emitter, "Prelu", IDS(tensor, arrange_view(l, slopes, slopes.extent, slopes.order, INTS(count))), NO_PARAMS));
+  return true;
+}
+
 void lower_elementwise(Lowering *l, const Node *node) {
   View *y = &l->views[result(node, 0)->id];
   View operands[MOST_OPERANDS] = {0};
@@ -232,6 +266,13 @@ void lower_elementwise(Lowering *l, const Node *node) {
     return;
   }
   if ((node->op == OP_MAX || node->op == OP_MIN) && match_rectifier(l, node, y)) return;
+  if (l->emitter.has_image_ops && match_leaky_rectifier(l, node, y)) return;
+  /* Qualcomm's compiler has its quick kernels for a second operand that repeats. */
+  if ((node->op == OP_ADD || node->op == OP_MULTIPLY || node->op == OP_MAX || node->op == OP_MIN) &&
+      ints_product(operands[0].extent) < ints_product(operands[1].extent)) {
+    operands[0] = view_of(l, operand(node, 1));
+    operands[1] = view_of(l, operand(node, 0));
+  }
   guard_domain(l, node, operands);
   const char *op = node->op == OP_COMPARE ? QNN_COMPARISONS[node_int(node, ATTR_DIRECTION)] : QNN_OPS[node->op];
   *y = combine(l, op, operands, node->operands.count, dtype_of(result(node, 0)) == DT_BOOL ? QNN_BOOL : QNN_FLOAT16);

@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "lower/images.h"
+
 QnnTensorId *emit_memo(Emitter *e, uint64_t key) {
   const void **slot = map_slot(e->arena, &e->made, key);
   if (!*slot) *slot = arena_copy(e->arena, &(QnnTensorId){NO_TENSOR}, 1, sizeof(QnnTensorId));
@@ -135,6 +137,8 @@ QnnTensorId emit_transpose(Emitter *e, QnnTensorId x, Ints shape, Ints permutati
   Dims order = dims_from(permutation);
   merge_permuted_axes(&sizes, &order);
   if (order.count < 2) return x;
+  QnnTensorId shuffled = shuffle_image(e, x, VIEW(sizes), VIEW(order));
+  if (shuffled != NO_TENSOR) return shuffled;
   if (order.count <= NPU_RANK) {
     Dims permuted = dims_pick(VIEW(sizes), VIEW(order));
     QnnTensorId input = emit_reshape(e, x, VIEW(sizes));

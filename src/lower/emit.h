@@ -9,6 +9,7 @@ enum { NPU_RANK = 4, NO_TENSOR = -1 };
 typedef struct {
   Arena *arena;
   QnnGraph graph;
+  bool has_image_ops; /* the graph is for the NPU, in floats, so it may use images.h and its like */
   int origin;                /* of the nodes emitted next */
   Map made;                  /* from the hash of what a tensor holds to its id */
   LIST(QnnTensorId) sources; /* for each tensor, the one that it is a reshape of, or itself */

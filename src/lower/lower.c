@@ -2,6 +2,7 @@
 
 #include <math.h>
 
+#include "lower/backends.h"
 #include "lower/fixed/fixed.h"
 #include "lower/lowering.h"
 #include "lower/respell.h"
@@ -150,6 +151,7 @@ Status lower(Arena *arena, Arena *weights, const Region *region, Spelling spelli
                 .weights = weights,
                 .is_quantized = needs_fixed_point(region, spelling),
                 .lowered = lowered};
+  l.emitter.has_image_ops = !l.is_quantized && !spelling_has(spelling, float32_weights());
   bool has_integer_weights = l.is_quantized && !has_quantized_activations(region);
   region = respell(arena, region, (Respelling){&l.chooser, .has_prelude = true, has_integer_weights});
   l.views = NEW_ARRAY(arena, View, region->value_count);

@@ -141,8 +141,40 @@ static QnnTensorId coefficients(Lowering *l, const Value *value, Ints order, int
   return value ? arrange(l, value, order, INTS(width)) : float_constant(l, otherwise, INTS(width));
 }
 
+/* A norm over the pixels of an image and some neighbouring channels, which as a LayerNorm would need two transposes. */
+static bool lower_as_group_norm(Lowering *l, const Node *node) {
+  enum { BATCH, PIXELS, GROUPS, CHANNELS_OF_A_GROUP, PARTS };
+  Emitter *e = &l->emitter;
+  const Value *input = operand(node, 0);
+  Norm norm = node_norm(node);
+  View view = view_of(l, input);
+  if (!e->has_image_ops || node->op != OP_LAYER_NORM || norm.scale || norm.bias) return false;
+  int64_t sizes[PARTS] = {1, 1, 1, 1};
+  int part = BATCH;
+  FOR_EACH (axis, view.order) {
+    if (shape_of(input).at[axis] == 1) continue;
+    part += ints_contain(norm.axes, axis) != (part == PIXELS || part == CHANNELS_OF_A_GROUP);
+    if (part == PARTS) return false;
+    sizes[part] *= shape_of(input).at[axis];
+  }
+  QnnTensorId x = arrange(l, input, view.order, NO_INTS);
+  Ints found = tensor_shape(e, e->sources.at[x]);
+  bool has_images = found.count == NPU_RANK && found.at[0] == sizes[BATCH];
+  bool is_one_group = part == PIXELS && has_images && found.at[1] * found.at[2] > 1;
+  if (part < GROUPS && !is_one_group) return false;
+  int64_t channels = is_one_group ? found.at[3] : sizes[GROUPS] * sizes[CHANNELS_OF_A_GROUP];
+  x = emit_reshape(e, x, has_images && found.at[3] == channels ? found : INTS(sizes[BATCH], 1, sizes[PIXELS], channels));
+  define_result(l, node,
+                emit_like(e, "GroupNorm", IDS(x, float_constant(l, 1, INTS(channels)), float_constant(l, 0, INTS(channels))),
+                          PARAMS(scalar_param("epsilon", QNN_FLOAT32, norm.epsilon),
+                                 scalar_param("group", QNN_UINT32, (double)sizes[GROUPS]))),
+                view.order);
+  return true;
+}
+
 /* Respelling has left only constant scales and biases. */
 void lower_norm(Lowering *l, const Node *node) {
+  if (lower_as_group_norm(l, node)) return;
   Emitter *e = &l->emitter;
   const Value *input = operand(node, 0);
   Norm norm = node_norm(node);

@@ -1,3 +1,4 @@
+#include "lower/images.h"
 #include "lower/lowering.h"
 
 View view_of(const Lowering *l, const Value *value) {
@@ -49,6 +50,8 @@ static bool is_stored_in(View view, Ints order) {
 
 /* Repeats the unit axes of `x`, an array of `sizes`, up to `wanted`. */
 static QnnTensorId repeat(Emitter *e, QnnTensorId x, Dims sizes, Ints wanted) {
+  QnnTensorId enlarged = enlarge_image(e, x, VIEW(sizes), wanted);
+  if (enlarged != NO_TENSOR) return enlarged;
   for (int axis = sizes.count - 1; axis >= 0; axis--) {
     int end = axis + 1;
     if (sizes.at[axis] == wanted.at[axis]) continue;

@@ -204,6 +204,8 @@ def test_the_canonical_layout_needs_no_data_movement():
         lambda q, k, v: nn.softmax(q @ k.T, 0) @ v,
         lambda q, k, v: nn.softmax(jnp.tanh(q @ k.T)) @ v,
         lambda q, k, v: nn.softmax(jnp.matmul(q, k.T, precision="highest")) @ v,
+        lambda q, k, v: nn.softmax(jnp.matmul(q, k.T, precision="high")) @ v,
+        lambda q, k, v: jnp.matmul(nn.softmax(q @ k.T), v, precision="high"),
         lambda q, k, v: (nn.softmax(q @ k.T) @ v, q @ k.T),
         lambda q, k, v: (nn.softmax(q @ k.T) @ v, nn.softmax(q @ k.T)),
     ],

@@ -57,7 +57,7 @@ static bool carry_over(Access access, const Value *from, Ints from_axes, const V
 }
 
 static bool is_plain_dot(const Node *dot) {
-  return dot && dot->op == OP_DOT && node_int(dot, ATTR_PRECISION) != PRECISION_HIGHEST &&
+  return dot && dot->op == OP_DOT && node_int(dot, ATTR_PRECISION) == PRECISION_DEFAULT &&
          is_model_float(dtype_of(operand(dot, 0))) && is_model_float(dtype_of(operand(dot, 1)));
 }
 

@@ -94,6 +94,21 @@ def test_what_is_no_mask_scale_or_bias_stays_outside(f, kept):
     outcome.assert_close()
 
 
+@pytest.mark.parametrize(
+    ("f", "dtype"),
+    [
+        (lambda x: unshifted((x - x.max(-1, keepdims=True)) / 1e-10), jnp.float32),
+        (lambda x: nn.softmax((x - x.max(-1, keepdims=True)) / 1e-3), jnp.float16),
+        (lambda x: unshifted(x / 1e-3 - x.max(-1, keepdims=True) / 1e-3), jnp.bfloat16),
+    ],
+)
+def test_a_shift_still_cancels_at_a_low_temperature(f, dtype):
+    outcome = run_passes(f, (100 + 9 * normal(6, 6)).astype(dtype))
+    assert outcome.ops["softmax"] == 1
+    assert np.isfinite(outcome.before[0]).all()
+    outcome.assert_close()
+
+
 def test_log_softmax_that_subtracts_once():
     def f(x):
         peak = x.max(1, keepdims=True)

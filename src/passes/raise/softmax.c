@@ -144,11 +144,13 @@ static bool is_bias_of(const View *bias, const View *x) {
          !(bias->value->is_constant && is_product(x->value->node));
 }
 
-/* x + bias, bias + x or x - bias  ->  x */
+/* x + bias, bias + x or x - bias  ->  x. A shift that keeps the logits in range, as in exp((x - max(x)) / t), stays
+ * outside: scaled apart from x, it could overflow, or fail to cancel. */
 static bool peel_bias(Softmax *s) {
   View left;
   View right;
   bool subtracts = made_by(s->input.value, OP_SUBTRACT);
+  if (s->logits.scale > 1 || (subtracts && s->logits.skips_max)) return false;
   if (!match_binary(&s->input, subtracts ? OP_SUBTRACT : OP_ADD, &left, &right)) return false;
   bool is_right = is_bias_of(&right, &left);
   if (!is_right && (subtracts || !is_bias_of(&left, &right))) return false;

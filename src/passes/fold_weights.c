@@ -104,16 +104,18 @@ static bool is_within(const Value *vector, float limit) {
   return fits;
 }
 
-static const Value *build_scaled_product(Rewriter *rewriter, const Chain *chain, const Value *scale) {
+/* The scaled sums come out in `dtype` directly, since they may not fit the product's own type. */
+static const Value *build_scaled_product(Rewriter *rewriter, const Chain *chain, const Value *scale, DType dtype) {
   Builder *b = &rewriter->builder;
   const Node *product = chain->product.value->node;
-  if (!scale) return rewritten(rewriter, chain->product.value);
+  if (!scale) return build_convert(b, rewritten(rewriter, chain->product.value), dtype);
   Values operands = rewritten_all(rewriter, product->operands);
   const Value *weights = operands.at[chain->weights];
   scale = build_broadcast(b, scale, VIEW(chain->weight_axes), shape_of(weights));
   const Value *scaled = build_binary(b, OP_MULTIPLY, build_convert(b, weights, DT_F32), scale);
   operands.at[chain->weights] = build_convert(b, scaled, dtype_of(weights));
-  return result(build_clone(b, product, operands), 0);
+  Builder there = {b->arena, b->region, product->location};
+  return build_op(&there, product->op, operands, product->attrs, (Type){dtype, shape_of(chain->product.value)});
 }
 
 /* Scaled weights keep their type, and float16, which is also what the NPU holds them in, has little range to spare. */
@@ -142,8 +144,7 @@ static bool fold(Rewriter *rewriter, const Node *node) {
     affine = apply_step(b, affine, chain.steps[i], constant);
   }
   if (!is_safe(&chain, affine)) return false;
-  const Value *y = build_convert(b, build_scaled_product(rewriter, &chain, affine.scale),
-                                 wider_float(dtype_of(product), dtype_of(root)));
+  const Value *y = build_scaled_product(rewriter, &chain, affine.scale, wider_float(dtype_of(product), dtype_of(root)));
   if (affine.bias) {
     const Value *bias = build_convert(b, affine.bias, dtype_of(y));
     y = build_binary(b, OP_ADD, y, build_broadcast(b, bias, VIEW(chain.result_axes), shape_of(y)));

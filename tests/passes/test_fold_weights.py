@@ -46,6 +46,14 @@ def test_the_bias_is_added_directly_to_the_product():
     outcome.assert_exact()
 
 
+def test_a_float16_product_that_is_scaled_in_float32_does_not_overflow():
+    w, x = normal(6, 6, dtype=np.float16), 1000 * normal(4, 6, dtype=np.float16)
+    outcome = run_passes(lambda w, x: (x @ w).astype(np.float32) * 200, w, x, frozen=1)
+    assert outcome.work == {"dot_general": 1}
+    (before,), (after,) = outcome.before, outcome.after
+    np.testing.assert_allclose(after, before, rtol=0, atol=4e-3 * np.abs(before).max())
+
+
 STAYING = {
     "by row": lambda w, x: (x @ w) * A[:, None],
     "an infinite factor": lambda w, x: (x @ w) / np.arange(6),

@@ -1,6 +1,7 @@
 /* slice(op(x))  ->  op(slice(x)), wherever all users of an op want the same part of it. A model that returns x[:, -1]
  * then runs its last layer on one row. Demands flow backward, and then each op is rebuilt at the size demanded. */
 #include "ir/rewrite.h"
+#include "passes/box.h"
 #include "passes/match.h"
 #include "passes/passes.h"
 #include "passes/raised.h"
@@ -120,17 +121,11 @@ static Window computed(const Rewriter *rewriter, const Value *value) {
 
 /* A slice of a value that has been narrowed, or one that is narrowed itself, to `window`. */
 static const Value *build_narrow_slice(Builder *b, const Node *node, const Value *x, Window window) {
-  Dims starts = dims_from(node_ints(node, ATTR_STARTS));
-  Dims limits = dims_from(node_ints(node, ATTR_LIMITS));
-  Dims strides = dims_from(node_ints(node, ATTR_STRIDES));
-  Dims shape = dims_from(shape_of(result(node, 0)));
-  starts.at[window.axis] = 0;
-  strides.at[window.axis] = 1;
-  limits.at[window.axis] = shape.at[window.axis] = window.limit - window.start;
-  return build_op(
-      b, OP_SLICE, VALUES(x),
-      ATTRS(INTS_ATTR(STARTS, VIEW(starts)), INTS_ATTR(LIMITS, VIEW(limits)), INTS_ATTR(STRIDES, VIEW(strides))),
-      (Type){dtype_of(x), VIEW(shape)});
+  Box box = box_of_slice(node);
+  box.starts.at[window.axis] = 0;
+  box.sizes.at[window.axis] = window.limit - window.start;
+  box.strides.at[window.axis] = 1;
+  return build_box(b, x, &box);
 }
 
 static const Value *build_narrow(Rewriter *rewriter, const Node *node, Window window) {

@@ -1,5 +1,6 @@
 /* The gradient of a max pool is a select_and_scatter, for which the NPU has no kernel. Where the windows are small and
  * do not overlap, the same choices can be made by comparing slices, and a training step stays one graph. */
+#include "passes/box.h"
 #include "passes/match.h"
 #include "passes/raise/rules.h"
 
@@ -21,17 +22,11 @@ static bool is_simple_unpooling(const Node *node) {
 }
 
 /* The element of `x` at one place of each window. Places count in row-major order. */
-static const Value *at_place(Builder *b, const Value *x, Ints window, int64_t place, Type pooled) {
+static const Value *at_place(Builder *b, const Value *x, Ints window, int64_t place, Ints pooled) {
   Dims steps = dims_strides(window);
-  Dims starts = {0};
-  Dims limits = {0};
-  for (int axis = 0; axis < window.count; axis++) {
-    dims_push(&starts, place / steps.at[axis] % window.at[axis]);
-    dims_push(&limits, starts.at[axis] + (pooled.shape.at[axis] - 1) * window.at[axis] + 1);
-  }
-  return build_op(b, OP_SLICE, VALUES(x),
-                  ATTRS(INTS_ATTR(STARTS, VIEW(starts)), INTS_ATTR(LIMITS, VIEW(limits)), INTS_ATTR(STRIDES, window)),
-                  pooled);
+  Box box = {.sizes = dims_from(pooled), .strides = dims_from(window)};
+  FOR_EACH (size, window) dims_push(&box.starts, place / steps.at[size_index] % size);
+  return build_box(b, x, &box);
 }
 
 /* Takes an entry of each of `parts` in turn along `axis`, then fills up to `size` with zeros. */
@@ -53,9 +48,9 @@ bool spell_unpooling(Rewriter *rewriter, const Node *node) {
   Ints window = node_ints(node, ATTR_WINDOW);
   int count = (int)ints_product(window);
   const Value *keeps[LARGEST_WINDOW] = {0}; /* whether the best so far survives each place */
-  const Value *best = at_place(b, x, window, 0, gradient->type);
+  const Value *best = at_place(b, x, window, 0, shape_of(gradient));
   for (int place = 1; place < count; place++) {
-    const Value *next = at_place(b, x, window, place, gradient->type);
+    const Value *next = at_place(b, x, window, place, shape_of(gradient));
     keeps[place] = build_compare(b, COMPARE_GE, best, next);
     best = build_select(b, keeps[place], best, next);
   }

@@ -3,7 +3,7 @@
  * take only one step, but must never undo another's. */
 #pragma once
 
-#include "ir/build.h"
+#include "passes/box.h"
 
 typedef const Value *(*Rule)(Builder *b, const Node *node);
 
@@ -36,15 +36,6 @@ const Value *simplify_dynamic_slice(Builder *b, const Node *node);
 const Value *simplify_dynamic_update(Builder *b, const Node *node);
 const Value *simplify_gather(Builder *b, const Node *node);
 const Value *simplify_scatter(Builder *b, const Node *node);
-
-/* The elements that a slice takes: along each axis, `sizes` of them, `strides` apart. */
-typedef struct {
-  Dims starts, sizes, strides;
-} Box;
-
-Box box_of_whole(Ints shape);
-const Value *build_box(Builder *b, const Value *x, const Box *box);
-int64_t box_last(const Box *box, int axis); /* the last position that it takes */
 
 /* Where a window of `size` starts along one axis of operand 0, if the start indices leave no doubt. */
 bool match_window_start(const Node *node, int first_index, int axis, int64_t size, int64_t *start);

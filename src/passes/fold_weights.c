@@ -127,7 +127,7 @@ static bool is_safe(const Chain *chain, Affine affine) {
 }
 
 static bool fold(Rewriter *rewriter, const Node *node) {
-  if (node->results.count != 1 || !is_model_float(dtype_of(result(node, 0)))) return false;
+  if (!makes_model_floats(node)) return false;
   const Value *root = result(node, 0);
   View view = view_root(rewriter, root);
   Chain chain;

@@ -1,20 +1,13 @@
 #include "passes/match.h"
 
 #include <math.h>
-#include <string.h>
 
-static double from_float16(uint16_t bits) {
-  int exponent = (int)(bits >> 10U & 31U);
-  int fraction = (int)(bits & 1023U);
-  double magnitude = exponent ? ldexp(1024 + fraction, exponent - 25) : ldexp(fraction, -24);
-  if (exponent == 31) magnitude = fraction ? NAN : INFINITY;
-  return bits >> 15U ? -magnitude : magnitude;
-}
+#include "base/cpu.h"
+#include "base/half.h"
 
-static double from_bfloat16(uint16_t bits) {
-  uint32_t widened = (uint32_t)bits << 16U;
+static double from_float16(Half half) {
   float number = 0;
-  memcpy(&number, &widened, sizeof number);
+  floats_from_halves(&number, &half, 1);
   return number;
 }
 
@@ -30,8 +23,8 @@ bool constant_element(const Node *constant, int64_t index, double *number) {
     case DT_I16: *number = ((const int16_t *)data)[index]; return true;
     case DT_I32: *number = ((const int32_t *)data)[index]; return true;
     case DT_I64: *number = (double)((const int64_t *)data)[index]; return true;
-    case DT_F16: *number = from_float16(((const uint16_t *)data)[index]); return true;
-    case DT_BF16: *number = from_bfloat16(((const uint16_t *)data)[index]); return true;
+    case DT_F16: *number = from_float16(((const Half *)data)[index]); return true;
+    case DT_BF16: *number = float_from_bits((uint32_t)((const uint16_t *)data)[index] << 16U); return true;
     case DT_F32: *number = ((const float *)data)[index]; return true;
     case DT_F64: *number = ((const double *)data)[index]; return true;
     default: return false;
@@ -100,8 +93,24 @@ DotSide dot_side(const Node *dot, int index) {
   return side;
 }
 
+Dims dot_result_axes(const DotSide *side) {
+  Dims axes = dims_iota(side->batch.count);
+  for (int i = 0; i < side->free.count; i++) dims_push(&axes, side->first_free + i);
+  return axes;
+}
+
+Dims dot_operand_axes(const DotSide *side) {
+  Dims axes = dims_from(side->batch);
+  dims_append(&axes, VIEW(side->free));
+  return axes;
+}
+
 bool is_model_float(DType dtype) {
   return dtype == DT_F32 || dtype == DT_F16 || dtype == DT_BF16;
+}
+
+bool makes_model_floats(const Node *node) {
+  return node->results.count == 1 && is_model_float(dtype_of(result(node, 0))) && elements_of(result(node, 0)) > 0;
 }
 
 double rounding_slack(DType dtype) {

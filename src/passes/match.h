@@ -32,8 +32,15 @@ typedef struct {
 
 DotSide dot_side(const Node *dot, int index);
 
+/* The batch axes and then the side's free ones, as the result numbers them, and as the operand does. */
+Dims dot_result_axes(const DotSide *side);
+Dims dot_operand_axes(const DotSide *side);
+
 /* Whether `dtype` is float16, bfloat16 or float32: the types that ops are raised in. */
 bool is_model_float(DType dtype);
+
+/* Whether `node` has one result, which is not empty and has such a type. */
+bool makes_model_floats(const Node *node);
 
 /* How far, relatively, a few roundings to one of those types may move a number. */
 double rounding_slack(DType dtype);

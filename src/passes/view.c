@@ -90,6 +90,18 @@ bool match_with_number(const View *view, Op op, View *x, double *number) {
   return true;
 }
 
+bool peel_scale(View *x, double *scale) {
+  View inner;
+  double number = 0;
+  bool divides = made_by(x->value, OP_DIVIDE);
+  if (!match_with_number(x, divides ? OP_DIVIDE : OP_MULTIPLY, &inner, &number)) return false;
+  double total = divides ? *scale / number : *scale * number;
+  if (number <= 0 || !isnormal((float)total)) return false;
+  *scale = total;
+  *x = inner;
+  return true;
+}
+
 /* ---- Reductions */
 
 bool is_reduction(const Node *node, Op op) {

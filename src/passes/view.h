@@ -38,6 +38,9 @@ bool match_binary(const View *view, Op op, View *x, View *y);
 /* `x op number`, or `number op x` if the op commutes. */
 bool match_with_number(const View *view, Op op, View *x, double *number);
 
+/* x * c or x / c, for a positive number c  ->  x, with c taken into `scale` */
+bool peel_scale(View *x, double *scale);
+
 /* A reduction of `terms` with `op`, which is OP_ADD or OP_MAX, broadcast back over what it reduced. `within` gives each
  * point's position among those that are reduced together, and has stride 0 along the other digits. */
 bool match_reduction(const View *view, Op op, View *terms, Access *within);

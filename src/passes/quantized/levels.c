@@ -85,7 +85,7 @@ static bool stays_in_type(const Value *value, const Levels *l) {
   return l->lowest + l->offset >= type.lowest && l->highest + l->offset <= type.highest;
 }
 
-static void peel_scale(Levels *l) {
+static void peel_division(Levels *l) {
   const Node *division = made_by(l->x, OP_DIVIDE);
   const Value *x = NULL;
   double number = 0;
@@ -105,7 +105,7 @@ static bool match_levels_within(const Value *value, int steps, Levels *l) {
   if (value->node->op == OP_ROUND_EVEN || value->node->op == OP_ROUND_AWAY) {
     l->x = operand(value->node, 0);
     while (try_step(l)) continue;
-    peel_scale(l);
+    peel_division(l);
     return is_model_float(dtype_of(l->x));
   }
   Levels inner;

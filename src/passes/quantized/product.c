@@ -22,24 +22,20 @@ typedef struct {
   Scale scales[MOST_SCALES];
 } Chain;
 
-/* The axes of a product's result along which only one operand varies, and where that operand has them. */
+/* The axes of a product's result along which a scale can move to one operand, and where that operand has them. */
 typedef struct {
   Dims in_result, in_operand;
 } OwnAxes;
 
 static OwnAxes own_axes(const Node *product, int side) {
-  OwnAxes axes = {0};
-  if (product->op == OP_CONVOLUTION) {
-    if (side == 0 && node_int(product, ATTR_BATCH_GROUPS) > 1) return axes;
-    dims_push(&axes.in_result, node_ints(product, ATTR_OUTPUT_LAYOUT).at[side]);
-    dims_push(&axes.in_operand, node_ints(product, side ? ATTR_KERNEL_LAYOUT : ATTR_INPUT_LAYOUT).at[0]);
-    return axes;
+  if (product->op == OP_DOT) {
+    DotSide dot = dot_side(product, side);
+    return (OwnAxes){dot_result_axes(&dot), dot_operand_axes(&dot)};
   }
-  DotSide dot = dot_side(product, side);
-  axes.in_result = dims_iota(dot.batch.count);
-  axes.in_operand = dims_from(dot.batch);
-  dims_append(&axes.in_operand, VIEW(dot.free));
-  for (int i = 0; i < dot.free.count; i++) dims_push(&axes.in_result, dot.first_free + i);
+  OwnAxes axes = {0};
+  if (side == 0 && node_int(product, ATTR_BATCH_GROUPS) > 1) return axes;
+  dims_push(&axes.in_result, node_ints(product, ATTR_OUTPUT_LAYOUT).at[side]);
+  dims_push(&axes.in_operand, node_ints(product, side ? ATTR_KERNEL_LAYOUT : ATTR_INPUT_LAYOUT).at[0]);
   return axes;
 }
 

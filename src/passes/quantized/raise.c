@@ -35,10 +35,7 @@ static bool raise_rounding(Rewriter *rewriter, const Node *node) {
 }
 
 static bool raise_rule(Rewriter *rewriter, const Node *node) {
-  if (node->results.count != 1 || result(node, 0)->is_constant || !is_model_float(dtype_of(result(node, 0))) ||
-      !elements_of(result(node, 0))) {
-    return false;
-  }
+  if (!makes_model_floats(node) || result(node, 0)->is_constant) return false;
   return raise_integer_product(rewriter, node) || raise_rounding(rewriter, node);
 }
 

@@ -32,18 +32,6 @@ typedef struct {
 
 /* ---- The two dots */
 
-static Dims result_axes(const DotSide *side) {
-  Dims axes = dims_iota(side->batch.count);
-  for (int i = 0; i < side->free.count; i++) dims_push(&axes, side->first_free + i);
-  return axes;
-}
-
-static Dims operand_axes(const DotSide *side) {
-  Dims axes = dims_from(side->batch);
-  dims_append(&axes, VIEW(side->free));
-  return axes;
-}
-
 /* Follows `access`, which reads `from`, into `to`, where from_axes[i] is to_axes[i] and the other axes stand still.
  * Then walks the `depth` axes of `to`. */
 static bool carry_over(Access access, const Value *from, Ints from_axes, const Value *to, Ints to_axes, Ints depth,
@@ -67,8 +55,8 @@ static Input input_of(const View *user, const Value *value, const Access *access
 
 static bool match_scores_operand(const View *scores, int index, const Attention *a, Input *input) {
   DotSide side = dot_side(scores->value->node, index);
-  Dims from = result_axes(&side);
-  Dims to = operand_axes(&side);
+  Dims from = dot_result_axes(&side);
+  Dims to = dot_operand_axes(&side);
   Access access;
   if (!carry_over(scores->access, scores->value, VIEW(from), side.value, VIEW(to), side.contracting, &access)) {
     return false;
@@ -112,8 +100,8 @@ static bool match_mix(const View *root, int index, Attention *a) {
     return false;
   }
   a->v = input_of(root, other.value, &access, a);
-  Dims from = operand_axes(&own);
-  Dims to = result_axes(&own);
+  Dims from = dot_operand_axes(&own);
+  Dims to = dot_result_axes(&own);
   Dims depth = dims_other_axes(rank_of(root->value), VIEW(to));
   return carry_over(back, own.value, VIEW(from), root->value, VIEW(to), VIEW(depth), &a->out) &&
          match_scores(&weights, a);

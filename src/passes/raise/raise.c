@@ -3,19 +3,15 @@
 #include "passes/passes.h"
 #include "passes/raise/rules.h"
 
-static bool can_be_root(const Node *node) {
-  return node->results.count == 1 && is_model_float(dtype_of(result(node, 0))) && elements_of(result(node, 0)) > 0;
-}
-
 static bool raise_basic_ops(Rewriter *rewriter, const Node *node) {
-  return can_be_root(node) &&
+  return makes_model_floats(node) &&
          (raise_activation(rewriter, node) || raise_softmax(rewriter, node) || raise_log_softmax(rewriter, node) ||
           raise_norm(rewriter, node) || raise_mean(rewriter, node) || raise_resample(rewriter, node) ||
           split_complex(rewriter, node) || spell_unpooling(rewriter, node));
 }
 
 static bool raise_compound_ops(Rewriter *rewriter, const Node *node) {
-  return can_be_root(node) &&
+  return makes_model_floats(node) &&
          (raise_attention(rewriter, node) || absorb_into_norm(rewriter, node) || raise_slope(rewriter, node));
 }
 

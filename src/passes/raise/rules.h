@@ -19,6 +19,3 @@ bool spell_unpooling(Rewriter *rewriter, const Node *node);
 bool raise_attention(Rewriter *rewriter, const Node *node);
 bool raise_slope(Rewriter *rewriter, const Node *node);
 bool absorb_into_norm(Rewriter *rewriter, const Node *node);
-
-/* x * c or x / c, for a positive number c  ->  x, with c taken into `scale` */
-bool peel_scale(View *x, double *scale);

@@ -95,18 +95,6 @@ static bool choose_axis(const Access *within, Ints natural, Dims *shape, int *ax
 
 /* ---- What leads into it */
 
-bool peel_scale(View *x, double *scale) {
-  View inner;
-  double number = 0;
-  bool divides = made_by(x->value, OP_DIVIDE);
-  if (!match_with_number(x, divides ? OP_DIVIDE : OP_MULTIPLY, &inner, &number)) return false;
-  double total = divides ? *scale / number : *scale * number;
-  if (number <= 0 || !isnormal((float)total)) return false;
-  *scale = total;
-  *x = inner;
-  return true;
-}
-
 /* Whether `x` comes from a product of two activations, by scales, sums and selects alone. */
 static bool leads_to_scores(const View *x, int depth) {
   const Node *node = x->value->node;

@@ -1,10 +1,7 @@
-/* (product(a, b) + bias) * scales, where a or b holds small integers  ->  product(a * scales, b * scales) + bias *
- * scales
- *
- * Sums of products of integers overflow the NPU's floats, and its integer kernels only give results that are scaled
- * back, so each scale goes to the operand that it belongs to. */
+#include "passes/quantized/product.h"
+
 #include "passes/match.h"
-#include "passes/quantized/levels.h"
+#include "passes/quantized/rounding.h"
 #include "passes/view.h"
 
 enum { MOST_SCALES = 4 };

@@ -1,17 +1,13 @@
+/* Finds quantization in a region, and takes it out again. */
 #include <math.h>
 
 #include "passes/match.h"
-#include "passes/passes.h"
-#include "passes/quantized/levels.h"
+#include "passes/quantized/product.h"
+#include "passes/quantized/rounding.h"
 #include "passes/view.h"
 
 /* Levels scaled back by this much more or less than they were divided by are the same grid. */
 static const double SCALE_SLACK = 1e-6;
-
-Grid node_grid(const Node *quantize) {
-  return (Grid){(float)node_float(quantize, ATTR_SCALE), (int)node_int(quantize, ATTR_LOWEST),
-                (int)node_int(quantize, ATTR_HIGHEST)};
-}
 
 /* clamp(round(x / s)) * s  ->  quantize(x) */
 static bool raise_rounding(Rewriter *rewriter, const Node *node) {

@@ -44,8 +44,7 @@ bool access_compose(const Access *outer, const Access *inner, Access *composed);
 /* Fails if the access repeats. */
 bool access_invert(const Access *access, Access *inverse);
 
-/* With the points arranged as `shape`: sets to 1 each axis along which the access stands still, and drops its digits.
- */
+/* Sets to 1 each axis of `shape`, the points' own, along which the access stands still, and drops its digits. */
 void access_drop_repeats(Access *access, Dims *shape);
 
 /* What `access`, which reads all of `x`, sees with its points arranged as `shape`. It takes at most one transpose. */

@@ -1,5 +1,4 @@
-/* product(x, w) * a + c  ->  product(x, w * a) + c, for any chain of such steps whose constants vary only by channel.
- */
+/* product(x, w) * a + c  ->  product(x, w * a) + c, for any chain of steps whose constants vary only by channel. */
 #include <math.h>
 
 #include "host/host.h"

@@ -1,5 +1,5 @@
 /* Turns arguments into constants. */
-#include "ir/rewrite.h"
+#include "ir/build.h"
 #include "passes/passes.h"
 
 const Region *freeze(Arena *arena, const Region *region, Blob *const *blobs) {

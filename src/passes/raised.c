@@ -91,8 +91,7 @@ const Value *build_log_softmax(Builder *b, const Value *x, int axis) {
   return finish(&d, OP_LOG_SOFTMAX, ATTRS(INT_ATTR(AXIS, axis)), y);
 }
 
-/* Contracts the last axis of `x`, [batch, kv_heads, rows, inner], with `axis` of `y`, [batch, keys, kv_heads, depth].
- */
+/* Contracts `inner` of x[batch, kv_heads, rows, inner] with `axis` of y[batch, keys, kv_heads, depth]. */
 static const Value *dot_by_head(Builder *b, const Value *x, const Value *y, int axis) {
   Dims shape = dims_from(shape_of(x));
   shape.at[3] = shape_of(y).at[axis == 1 ? 3 : 1];

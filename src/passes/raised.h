@@ -1,7 +1,6 @@
 /* The raised ops. Each constructor builds the node together with its decomposition, which defines it. All float
  * operands of one op share an element type. An optional operand is NULL when absent. Decompositions compute
- * 16-bit types in float32. An activation that raise_ops() found keeps the program's own spelling as its decomposition.
- */
+ * 16-bit types in float32. An activation that raise_ops() found is defined by the program's own spelling. */
 #pragma once
 
 #include "ir/build.h"

@@ -11,21 +11,24 @@
  * leaves room for later calls above, and for the array's smaller elements below. */
 enum { LOWEST_COMFORTABLE = -7, HIGHEST_COMFORTABLE = 13, TARGET = 4, HIGHEST_SAFE = 15, LARGEST_SHIFT = 14 };
 
+static const Value *build_magnitude(Rewriter *r, const Value *value, const Value *unless_float) {
+  if (!dtype_is_float(dtype_of(value))) return unless_float;
+  Builder *b = &r->builder;
+  const Value *x = build_convert(b, strip_broadcasts(rewritten(r, value)), DT_F32);
+  Dims axes = dims_iota(rank_of(x));
+  return build_reduce(b, OP_MAX, build_unary(b, OP_ABS, x), VIEW(axes), 0);
+}
+
 const Region *measure_magnitudes(Arena *arena, const Region *region) {
   Rewriter r = rewrite_begin(arena, region, NULL);
   Builder *b = &r.builder;
   Values results = {region->value_count, NEW_ARRAY(arena, const Value *, region->value_count)};
   FOR_EACH (param, region->params) rewrite_replace(&r, param, build_param(b, param->type));
   const Value *zero = build_splat(b, (Type){DT_F32}, 0);
-  for (int i = -1; i < region->nodes.count; i++) {
-    if (i >= 0) rewrite_keep(&r, region->nodes.at[i]);
-    FOR_EACH (value, i < 0 ? region->params : region->nodes.at[i]->results) {
-      results.at[value->id] = zero;
-      if (!dtype_is_float(dtype_of(value))) continue;
-      const Value *x = build_convert(b, strip_broadcasts(rewritten(&r, value)), DT_F32);
-      Dims axes = dims_iota(rank_of(x));
-      results.at[value->id] = build_reduce(b, OP_MAX, build_unary(b, OP_ABS, x), VIEW(axes), 0);
-    }
+  FOR_EACH (param, region->params) results.at[param->id] = build_magnitude(&r, param, zero);
+  FOR_EACH (node, region->nodes) {
+    rewrite_keep(&r, node);
+    FOR_EACH (value, node->results) results.at[value->id] = build_magnitude(&r, value, zero);
   }
   return region_prune(arena, build_end(b, results));
 }

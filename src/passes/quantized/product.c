@@ -168,7 +168,7 @@ static const Value *as_floats(Operand *o, const Value *value, bool is_moved) {
   const Value *y = levels_as_floats(o, value, is_moved);
   if (y) return y;
   if (node && !value->is_constant && (op_is_view(node->op) || node->op == OP_SLICE)) {
-    y = as_floats(o, operand(node, 0), true);
+    y = as_floats(o, operand(node, 0), /*is_moved=*/true);
     return build_op(b, node->op, VALUES(y), node->attrs, (Type){DT_F32, shape_of(value)});
   }
   y = build_convert(b, rewritten(o->rewriter, value), DT_F32);
@@ -200,7 +200,7 @@ static const Value *build_chain(Rewriter *rewriter, Chain *chain) {
   double unit = 1;
   for (int side = 0; side < 2; side++) {
     Operand o = {rewriter, chain, side, 1};
-    operands[side] = as_floats(&o, operand(product, side), false);
+    operands[side] = as_floats(&o, operand(product, side), /*is_moved=*/false);
     unit *= o.unit;
   }
   for (int side = 0; side < 2; side++) {

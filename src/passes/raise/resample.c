@@ -45,7 +45,7 @@ static Dims moved_to_end(int rank, int64_t axis, bool to_front) {
 static const Value *build_resample(Builder *outer, const Value *x, int64_t axis, Blob *weights, Matrix m, DType dtype) {
   Builder b = build_begin(outer->arena, outer->location);
   const Value *input = build_convert(&b, build_param(&b, x->type), DT_F32);
-  Dims order = moved_to_end(rank_of(x), axis, false);
+  Dims order = moved_to_end(rank_of(x), axis, /*to_front=*/false);
   Dims shape = dims_pick(shape_of(x), VIEW(order));
   shape.at[shape.count - 1] = m.to;
   Attrs attrs =
@@ -81,6 +81,6 @@ bool raise_resample(Rewriter *rewriter, const Node *node) {
   if (!interpolates(m)) return false;
   int64_t axis = image.contracting.at[0];
   const Value *y = build_resample(b, rewritten(rewriter, image.value), axis, blob, m, dtype_of(result(node, 0)));
-  Dims order = moved_to_end(rank_of(y), axis, side == 0);
+  Dims order = moved_to_end(rank_of(y), axis, /*to_front=*/side == 0);
   return rewrite_replace(rewriter, result(node, 0), build_transpose(b, y, VIEW(order)));
 }

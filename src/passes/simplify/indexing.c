@@ -28,8 +28,9 @@ static bool match_window(const Node *node, int first_index, Ints sizes, Box *box
 
 const Value *simplify_dynamic_slice(Builder *b, const Node *node) {
   Box box;
-  if (match_window(node, 1, shape_of(result(node, 0)), &box)) return build_box(b, operand(node, 0), &box);
-  const Value *x = before_missing_updates(operand(node, 0), &box);
+  if (match_window(node, FIRST_SLICE_START, shape_of(result(node, 0)), &box))
+    return build_box(b, operand(node, 0), &box);
+  const Value *x = before_updates_outside(operand(node, 0), &box);
   if (x == operand(node, 0)) return NULL;
   Values operands = {0};
   FOR_EACH (value, node->operands) PUSH(b->arena, operands, operands.count ? value : x);
@@ -42,7 +43,7 @@ const Value *simplify_dynamic_update(Builder *b, const Node *node) {
   const Value *update = operand(node, 1);
   if (elements_of(update) == 0) return x;
   Box box;
-  if (!match_window(node, 2, shape_of(update), &box)) return NULL;
+  if (!match_window(node, FIRST_UPDATE_START, shape_of(update), &box)) return NULL;
   for (int axis = rank_of(x) - 1; axis >= 0; axis--) {
     int64_t head = box.starts.at[axis];
     int64_t tail = head + box.sizes.at[axis];

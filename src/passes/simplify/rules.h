@@ -37,13 +37,16 @@ const Value *simplify_dynamic_update(Builder *b, const Node *node);
 const Value *simplify_gather(Builder *b, const Node *node);
 const Value *simplify_scatter(Builder *b, const Node *node);
 
+/* Where the start indices begin among the operands of a dynamic slice, and of a dynamic update. */
+enum { FIRST_SLICE_START = 1, FIRST_UPDATE_START = 2 };
+
 /* Where a window of `size` starts along one axis of operand 0, if the start indices leave no doubt. */
 bool match_window_start(const Node *node, int first_index, int axis, int64_t size, int64_t *start);
 
 /* updates.c */
 
 /* `x` before the dynamic updates that are known to leave `box` alone. */
-const Value *before_missing_updates(const Value *x, const Box *box);
+const Value *before_updates_outside(const Value *x, const Box *box);
 
 /* slice(update(x, u))  ->  slice(x), or update(slice(x), slice(u)) */
 const Value *slice_of_update(Builder *b, const Node *update, const Box *box);

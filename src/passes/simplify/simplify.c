@@ -219,9 +219,9 @@ static const Region *simplify_region(Arena *arena, const Region *region, bool is
 }
 
 const Region *simplify(Arena *arena, const Region *region) {
-  return simplify_region(arena, region, false);
+  return simplify_region(arena, region, /*is_in_loop=*/false);
 }
 
 const Region *simplify_loop_region(Arena *arena, const Region *region) {
-  return simplify_region(arena, region, true);
+  return simplify_region(arena, region, /*is_in_loop=*/true);
 }

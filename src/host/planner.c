@@ -80,15 +80,6 @@ static bool computes_nothing(const Node *node) {
   return !op_is(node->op, OP_OPAQUE);
 }
 
-static Status run_nothing(const void *plan, void *const *inputs, void *const *outputs) {
-  (void)plan, (void)inputs, (void)outputs;
-  return OK;
-}
-
-void plan_nothing(Planner *p) {
-  step_write_results(p, step_add(p, run_nothing, NULL));
-}
-
 static Status plan_node(Planner *p, const Node *node) {
   p->node = node;
   if (computes_nothing(node)) {

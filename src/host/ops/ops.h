@@ -16,7 +16,7 @@ Status plan_reverse(Planner *p, const Node *node);
 Status plan_slice(Planner *p, const Node *node);
 Status plan_transpose(Planner *p, const Node *node);
 
-/* indexing.c */
+/* dynamic_slices.c, gather_scatter.c */
 Status plan_dynamic_slice(Planner *p, const Node *node);
 Status plan_dynamic_update_slice(Planner *p, const Node *node);
 Status plan_gather(Planner *p, const Node *node);

@@ -1,136 +1,10 @@
-/* Reading and writing at positions that are known only at run time. */
+/* gather and scatter. Each index vector places a window in the operand, and pairs it with one in the other array:
+ * gather's result, or scatter's updates. The walks go `from` the operand `to` the other. */
 #include "base/cpu.h"
 #include "base/parallel.h"
 #include "host/body.h"
+#include "host/ops/indices.h"
 #include "host/ops/ops.h"
-
-static inline int64_t read_index(const void *indices, int64_t position, DType dtype) {
-  switch (dtype) {
-    case DT_I32: return ((const int32_t *)indices)[position];
-    case DT_U32: return ((const uint32_t *)indices)[position];
-    case DT_U64: return (int64_t)MIN(((const uint64_t *)indices)[position], INT64_MAX);
-    default: return ((const int64_t *)indices)[position];
-  }
-}
-
-/* In one of the types that read_index() knows. */
-static Array as_indices(Planner *p, Array array) {
-  return dtype_size(array.type.dtype) < sizeof(int32_t) ? array_convert(p, array, DT_I32) : array;
-}
-
-/* An axis along which an index picks the start of a window. */
-typedef struct {
-  int64_t last_start;
-  int64_t pitch; /* in bytes */
-} IndexedAxis;
-
-typedef struct {
-  DType dtype;
-  LIST(IndexedAxis) axes;
-} Indexing;
-
-static void add_indexed_axis(Planner *p, Indexing *indexing, Array array, int64_t axis, int64_t window) {
-  int64_t pitch = array.strides.at[axis] * (int64_t)dtype_size(array.type.dtype);
-  PUSH(p->arena, indexing->axes, (IndexedAxis){array.type.shape.at[axis] - window, pitch});
-}
-
-static int64_t clamped_offset(IndexedAxis axis, int64_t start) {
-  return MAX(MIN(start, axis.last_start), 0) * axis.pitch;
-}
-
-/* ---- Dynamic slices */
-
-enum { SMALLEST_WINDOW = 256 }; /* bytes; a smaller slice is quicker to copy than to point at */
-
-typedef struct {
-  Indexing indexing;
-  Walk walk;
-} DynamicSlice;
-
-/* Notes the starts that can matter, and returns them. `first` is the position of the first among the node's operands.
- */
-static Array *plan_starts(Planner *p, Indexing *indexing, Array array, Ints window, int first) {
-  Array *starts = NEW_ARRAY(p->arena, Array, window.count);
-  FOR_EACH (size, window) {
-    if (size == array.type.shape.at[size_index]) continue;
-    Array start = as_indices(p, array_of(p, operand(p->node, first + size_index)));
-    indexing->dtype = start.type.dtype;
-    starts[indexing->axes.count] = start;
-    add_indexed_axis(p, indexing, array, size_index, size);
-  }
-  return starts;
-}
-
-static int64_t window_offset(const Indexing *indexing, void *const *starts) {
-  int64_t offset = 0;
-  FOR_EACH (axis, indexing->axes) offset += clamped_offset(axis, read_index(starts[axis_index], 0, indexing->dtype));
-  return offset;
-}
-
-static Status run_dynamic_slice(const void *plan, void *const *inputs, void *const *outputs) {
-  const DynamicSlice *slice = plan;
-  walk_copy(&slice->walk, outputs[0], (char *)inputs[0] + window_offset(&slice->indexing, inputs + 1));
-  return OK;
-}
-
-/* Points the output into the operand, which it keeps alive. This is how a scan reads stacked weights. */
-static Status run_window(const Step *step, Frame *frame) {
-  const DynamicSlice *slice = step->plan;
-  FOR_EACH (input, step->inputs) frame->pointers[input_index] = frame_data(frame, input);
-  const Slot *source = &frame->slots[step->inputs.at[0].slot];
-  Slot *window = &frame->slots[step->outputs.at[0].slot];
-  slot_borrow(window, source);
-  if (source->owns_blob) slot_adopt(window, blob_retain(source->blob));
-  window->data = (char *)frame->pointers[0] + window_offset(&slice->indexing, frame->pointers + 1);
-  return OK;
-}
-
-Status plan_dynamic_slice(Planner *p, const Node *node) {
-  Array x = array_of(p, operand(node, 0));
-  Type type = result(node, 0)->type;
-  DynamicSlice *slice = NEW(p->arena, DynamicSlice);
-  const Array *starts = plan_starts(p, &slice->indexing, x, type.shape, 1);
-  Step *step = step_add(p, NULL, slice);
-  step_read(p, step, x);
-  for (int i = 0; i < slice->indexing.axes.count; i++) step_read(p, step, starts[i]);
-  Array out = step_write(p, step, type);
-  if (type_bytes(type) < SMALLEST_WINDOW || p->values[operand(node, 0)->id].is_updated) {
-    step->kernel = run_dynamic_slice;
-    slice->walk = walk_plan_copy(p->arena, type.shape, x.strides, NO_INTS, dtype_size(type.dtype));
-  } else {
-    step->control = run_window;
-    p->slots.at[out.slot].is_window = true;
-    out.strides = x.strides;
-  }
-  define(p, result(node, 0), out);
-  return OK;
-}
-
-static Status run_dynamic_update(const void *plan, void *const *inputs, void *const *outputs) {
-  const DynamicSlice *slice = plan;
-  walk_copy(&slice->walk, (char *)outputs[0] + window_offset(&slice->indexing, inputs + 2), inputs[1]);
-  return OK;
-}
-
-Status plan_dynamic_update_slice(Planner *p, const Node *node) {
-  Array update = array_of(p, operand(node, 1));
-  if (type_elements(update.type) == 0) {
-    define(p, result(node, 0), array_of(p, operand(node, 0)));
-    return OK;
-  }
-  Array x = dense_of(p, operand(node, 0));
-  DynamicSlice *slice = NEW(p->arena, DynamicSlice);
-  const Array *starts = plan_starts(p, &slice->indexing, x, update.type.shape, 2);
-  slice->walk = walk_plan_copy(p->arena, update.type.shape, update.strides, x.strides, dtype_size(x.type.dtype));
-  Step *step = step_add(p, run_dynamic_update, slice);
-  define(p, result(node, 0), step_update(p, step, x));
-  step_read(p, step, update);
-  for (int i = 0; i < slice->indexing.axes.count; i++) step_read(p, step, starts[i]);
-  return OK;
-}
-
-/* ---- What gather and scatter share. Each index vector places a window in the operand, and pairs it with one in the
- * other array: gather's result, or scatter's updates. The walks are in elements, `from` the operand `to` the other. */
 
 typedef struct {
   Indexing indexing;
@@ -149,7 +23,7 @@ static Array index_vectors(Planner *p, const Value *value) {
   return array_dense(p, as_indices(p, indices));
 }
 
-/* `other` is the shape of a dense array. Offsets come out in units of `size`. */
+/* `other` is the shape of a dense array. Offsets count `size` for each element. */
 static Windows plan_windows(Planner *p, Array x, Ints other, DType index_dtype, size_t size) {
   const Node *node = p->node;
   Dims other_strides = dims_strides(other);
@@ -163,8 +37,7 @@ static Windows plan_windows(Planner *p, Array x, Ints other, DType index_dtype, 
   Windows windows = {{index_dtype}, .window = walk_plan(p->arena, VIEW(shape), VIEW(from), VIEW(to), size)};
   FOR_EACH (axis, node_ints(node, ATTR_INDEX_MAP)) {
     int position = ints_find(VIEW(spanned), axis);
-    int64_t last_start = x.type.shape.at[axis] - (position < 0 ? 1 : shape.at[position]);
-    PUSH(p->arena, windows.indexing.axes, (IndexedAxis){last_start, x.strides.at[axis] * (int64_t)size});
+    PUSH(p->arena, windows.indexing.axes, indexed_axis(x, axis, position < 0 ? 1 : shape.at[position], size));
   }
 
   Dims batch_axes = dims_other_axes(other.count, window_axes);
@@ -373,7 +246,7 @@ Status plan_scatter(Planner *p, const Node *node) {
     arrays[count + i] = array_convert(p, dense_of(p, operand(node, count + 1 + i)), dtype_of(value));
   }
   Array indices = index_vectors(p, operand(node, count));
-  scatter->windows = plan_windows(p, arrays[0], arrays[count].type.shape, indices.type.dtype, 1);
+  scatter->windows = plan_windows(p, arrays[0], arrays[count].type.shape, indices.type.dtype, /*size=*/1);
   Step *step = step_add(p, run_scatter, scatter);
   FOR_EACH (value, node->results) define(p, value, step_update(p, step, arrays[value_index]));
   step_read(p, step, indices);

@@ -14,7 +14,7 @@ Array array_constant(Planner *p, Type type, Blob *blob) {
   return array;
 }
 
-const void *constant_data(const Planner *p, Array array) {
+static const char *constant_data(const Planner *p, Array array) {
   int low = 0;
   int high = p->routine->constants.count;
   while (low < high) { /* they are in the order of their slots */
@@ -28,6 +28,12 @@ const void *constant_data(const Planner *p, Array array) {
     }
   }
   return NULL;
+}
+
+bool array_is_constant_zero(const Planner *p, Array scalar) {
+  static const uint64_t ZERO[2] = {0};
+  const char *bytes = constant_data(p, scalar);
+  return bytes && memcmp(bytes, ZERO, dtype_size(scalar.type.dtype)) == 0;
 }
 
 bool array_merges(Array array, Ints axes, int64_t *stride) {

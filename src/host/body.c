@@ -60,9 +60,8 @@ Status body_close(BodyRun *run) {
 
 /* NOLINTBEGIN(clang-analyzer-core.*): callers pass a pointer for each of the body's parameters and results */
 static Status apply_routine(const Body *body, int64_t n, void *const *arguments, void *const *results) {
-  static const HostContext NO_CONTEXT = {0};
   Frame frame;
-  Status status = frame_open(&frame, body->routine, &NO_CONTEXT);
+  Status status = frame_open(&frame, body->routine, /*context=*/NULL);
   for (int64_t lane = 0; lane < n && !status; lane++) {
     FOR_EACH (param, body->region->params) {
       size_t size = type_bytes(param->type);

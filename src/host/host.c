@@ -51,9 +51,8 @@ static Status export_results(Frame *frame, Blob **results) {
 }
 
 Status host_run(const HostProgram *program, const HostContext *context, Blob **arguments, Blob **results) {
-  static const HostContext NO_CONTEXT = {0};
   Frame frame;
-  Status status = frame_open(&frame, program->main, context ? context : &NO_CONTEXT);
+  Status status = frame_open(&frame, program->main, context);
   for (int i = 0; i < program->region->params.count; i++) {
     if (status) {
       blob_release(arguments[i]);

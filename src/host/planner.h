@@ -59,6 +59,9 @@ Array step_compute(Planner *p, Kernel kernel, const void *plan, int input_count,
 /* Adds the node's results as outputs. */
 void step_write_results(Planner *p, Step *step);
 
+/* A step from the node's operands, each in `form`, to its results. The caller sets its kernel or control. */
+Step *step_for_node(Planner *p, Array (*form)(Planner *p, const Value *value));
+
 /* Defines the node's results, which are all empty. */
 void plan_nothing(Planner *p);
 
@@ -76,9 +79,6 @@ Array dense_of(Planner *p, const Value *value);
 Array whole_of(Planner *p, const Value *value);
 
 void define(Planner *p, const Value *value, Array array);
-
-/* The bytes of a value that is a constant node's, or a view of one; otherwise NULL. */
-const void *constant_data(const Planner *p, Array array);
 
 /* ---- Arrays. Each of these adds a step only if it must. */
 
@@ -102,6 +102,9 @@ Array array_iota(Planner *p, DType dtype, int64_t length);
 
 /* Repeats a vector to fill `shape`, in which it lies along `axis`. */
 Array array_along(Planner *p, Array vector, Ints shape, int64_t axis);
+
+/* Whether a scalar is a constant, or a view of one, with no bit set. */
+bool array_is_constant_zero(const Planner *p, Array scalar);
 
 /* Whether `axes` of the array can be walked in order with one stride, and that stride. */
 bool array_merges(Array array, Ints axes, int64_t *stride);

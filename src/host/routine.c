@@ -6,9 +6,10 @@
 #include "base/trace.h"
 
 Status frame_open(Frame *frame, const Routine *routine, const HostContext *context) {
+  static const HostContext NO_CONTEXT = {0};
   size_t bytes = (size_t)routine->slot_count * sizeof(Slot) + (size_t)routine->widest_step * sizeof(void *);
   frame->routine = routine;
-  frame->context = context;
+  frame->context = context ? context : &NO_CONTEXT;
   frame->slots = bytes <= sizeof frame->room ? frame->room : malloc(bytes);
   if (!frame->slots) return status_out_of_memory();
   frame->pointers = (void **)(frame->slots + routine->slot_count);

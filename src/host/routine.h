@@ -76,7 +76,8 @@ struct Frame {
   Slot room[FRAME_ROOM];
 };
 
-/* After opening a frame, set its parameters. Closing releases whatever it still holds, even if opening failed. */
+/* After opening a frame, set its parameters. Closing releases whatever it still holds, even if opening failed.
+ * `context` may be NULL. */
 MUST_USE Status frame_open(Frame *frame, const Routine *routine, const HostContext *context);
 MUST_USE Status frame_run(Frame *frame);
 void frame_close(Frame *frame);

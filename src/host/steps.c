@@ -41,6 +41,14 @@ void step_write_results(Planner *p, Step *step) {
   FOR_EACH (value, p->node->results) define(p, value, step_write(p, step, value->type));
 }
 
+Step *step_for_node(Planner *p, Array (*form)(Planner *p, const Value *value)) {
+  FOR_EACH (value, p->node->operands) form(p, value); /* any copies come before the step */
+  Step *step = step_add(p, NULL, NULL);
+  FOR_EACH (value, p->node->operands) step_read(p, step, form(p, value));
+  step_write_results(p, step);
+  return step;
+}
+
 static Status run_nothing(const void *plan, void *const *inputs, void *const *outputs) {
   (void)plan, (void)inputs, (void)outputs;
   return OK;

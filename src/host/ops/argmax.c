@@ -71,15 +71,13 @@ static bool counts_along(const Value *value, int64_t axis) {
 }
 
 bool is_argmax(const Planner *p, const Node *node, Op *extreme) {
-  static const int64_t ZERO = 0;
   Ints axes = node_ints(node, ATTR_AXES);
   if (node->results.count != 2 || axes.count != 1 || p->values[result(node, 0)->id].uses > 0) return false;
   const Value *positions = operand(node, 1);
   int64_t length = shape_of(positions).at[axes.at[0]];
-  const void *initial = constant_data(p, array_of(p, operand(node, 3)));
   DType dtype = dtype_of(result(node, 1));
   return length >= SHORTEST_ROW && length <= INT32_MAX && (dtype == DT_I32 || dtype == DT_I64) &&
-         dtype_of(positions) == dtype && initial && memcmp(initial, &ZERO, dtype_size(dtype)) == 0 &&
+         dtype_of(positions) == dtype && array_is_constant_zero(p, array_of(p, operand(node, 3))) &&
          dtype_kind(dtype_of(result(node, 0))) != KIND_COMPLEX && counts_along(positions, axes.at[0]) &&
          is_argmax_body(node->regions.at[0], extreme);
 }

@@ -41,22 +41,14 @@ static Status run_external(const Step *step, Frame *frame) {
   return OK;
 }
 
-static Step *plan_call(Planner *p, const Node *node, Array (*form)(Planner *p, const Value *value)) {
-  FOR_EACH (value, node->operands) form(p, value); /* any copies come before the step */
-  Step *step = step_add(p, NULL, NULL);
-  FOR_EACH (value, node->operands) step_read(p, step, form(p, value));
-  step_write_results(p, step);
-  return step;
-}
-
 Status plan_launch(Planner *p, const Node *node) {
-  plan_call(p, node, whole_of)->control = run_external;
+  (void)node;
+  step_for_node(p, whole_of)->control = run_external;
   return OK;
 }
 
 Status plan_library_call(Planner *p, const Node *node) {
-  Step *step = plan_call(p, node, dense_of);
-  step->plan = node;
+  Step *step = step_for_node(p, dense_of);
   return status_at(node, linalg_plan(p->arena, node, &step->kernel, &step->plan));
 }
 

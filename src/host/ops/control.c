@@ -1,7 +1,4 @@
 /* Loops and branches. */
-#include <stdlib.h>
-#include <string.h>
-
 #include "host/ops/ops.h"
 
 /* Compiles the node's regions, and adds a step that passes them its operands. */
@@ -11,11 +8,9 @@ static Status plan_regions(Planner *p, const Node *node, Control control) {
     TRY(routine_compile(p->arena, region, &routines[region_index]));
     p->routine->temporary_bytes = MAX(p->routine->temporary_bytes, routines[region_index]->temporary_bytes);
   }
-  FOR_EACH (value, node->operands) whole_of(p, value);
-  Step *step = step_add(p, NULL, routines);
+  Step *step = step_for_node(p, whole_of);
   step->control = control;
-  FOR_EACH (value, node->operands) step_read(p, step, whole_of(p, value));
-  step_write_results(p, step);
+  step->plan = routines;
   return OK;
 }
 

@@ -37,13 +37,10 @@ static bool has_padding(const Node *node) {
 
 /* XLA skips the padding. Filling it with the initial value is the same if taking that in again changes nothing. */
 static bool padding_is_harmless(const Planner *p, const Node *node) {
-  static const uint64_t ZERO[2] = {0};
   Op op = OP_COUNT;
   if (!region_is_binary_op(node->regions.at[0], &op)) return false;
   if (op == OP_MAX || op == OP_MIN || op == OP_AND || op == OP_OR) return true;
-  Array initial = array_of(p, operand(node, 1));
-  const void *bytes = constant_data(p, initial);
-  return op == OP_ADD && bytes && memcmp(bytes, ZERO, dtype_size(initial.type.dtype)) == 0;
+  return op == OP_ADD && array_is_constant_zero(p, array_of(p, operand(node, 1)));
 }
 
 Status plan_reduce_window(Planner *p, const Node *node) {

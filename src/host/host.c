@@ -86,7 +86,6 @@ Status host_evaluate(const Value *constant, Blob **blob) {
     return OK;
   }
   Evaluation evaluation = {.constant = constant};
-
   Status status = arena_guard(compile_constant, &evaluation);
   if (!status) status = host_run(&evaluation.program, NULL, evaluation.no_arguments, blob);
   arena_clear(&evaluation.program.arena);

@@ -8,14 +8,16 @@
 enum { TILE = 16, SHORTEST_MEMCPY = 32, COPY_NS_PER_KILOBYTE = 60 };
 
 /* Calls `function(..., size)` with the element size as a constant, so that it compiles to plain loads and stores. */
-#define WITH_CONSTANT_SIZE(size, function, ...) \
-  switch (size) {                               \
-    case 1: function(__VA_ARGS__, 1); break;    \
-    case 2: function(__VA_ARGS__, 2); break;    \
-    case 4: function(__VA_ARGS__, 4); break;    \
-    case 8: function(__VA_ARGS__, 8); break;    \
-    default: function(__VA_ARGS__, 16); break;  \
-  }
+#define WITH_CONSTANT_SIZE(size, function, ...)  \
+  do {                                           \
+    switch (size) {                              \
+      case 1: function(__VA_ARGS__, 1); break;   \
+      case 2: function(__VA_ARGS__, 2); break;   \
+      case 4: function(__VA_ARGS__, 4); break;   \
+      case 8: function(__VA_ARGS__, 8); break;   \
+      default: function(__VA_ARGS__, 16); break; \
+    }                                            \
+  } while (0)
 
 Walk walk_plan(Arena *arena, Ints shape, Ints from_strides, Ints to_strides, size_t element_size) {
   int64_t size = (int64_t)element_size;
@@ -58,7 +60,7 @@ ALWAYS_INLINE void fill_sized(char *to, const void *element, int64_t count, size
 }
 
 VECTORIZED(fill_any, (void *to, const void *element, int64_t count, int64_t size), (to, element, count, size)) {
-  WITH_CONSTANT_SIZE(size, fill_sized, to, element, count)
+  WITH_CONSTANT_SIZE(size, fill_sized, to, element, count);
 }
 
 void fill_row(void *to, const void *element, int64_t count, int64_t element_size) {
@@ -73,8 +75,9 @@ ALWAYS_INLINE void copy_sized(char *to, const char *from, WalkAxis rows, WalkAxi
   }
 }
 
-static void copy_elements(char *to, const char *from, WalkAxis rows, WalkAxis row,
-                          int64_t size){WITH_CONSTANT_SIZE(size, copy_sized, to, from, rows, row)}
+static void copy_elements(char *to, const char *from, WalkAxis rows, WalkAxis row, int64_t size) {
+  WITH_CONSTANT_SIZE(size, copy_sized, to, from, rows, row);
+}
 
 /* Goes through a buffer, so that each cache line is touched once. Rows a power of two apart would evict each other. */
 ALWAYS_INLINE void transpose_sized(char *to, const char *from, int64_t to_pitch, int64_t from_pitch, size_t size) {
@@ -90,7 +93,7 @@ ALWAYS_INLINE void transpose_sized(char *to, const char *from, int64_t to_pitch,
 
 VECTORIZED(transpose_tile, (char *to, const char *from, int64_t to_pitch, int64_t from_pitch, int64_t size),
            (to, from, to_pitch, from_pitch, size)) {
-  WITH_CONSTANT_SIZE(size, transpose_sized, to, from, to_pitch, from_pitch)
+  WITH_CONSTANT_SIZE(size, transpose_sized, to, from, to_pitch, from_pitch);
 }
 
 static void copy_tiles(char *to, const char *from, WalkAxis rows, WalkAxis row, int64_t size) {

@@ -75,7 +75,7 @@ static bool is_below(Complex x, Complex y) {
   UNARY(SCALAR, rsqrt_##t, T, T, reciprocal_root(x))                                         \
   UNARY(SCALAR, cbrt_##t, T, T, power(x, 1.0 / 3))                                           \
   UNARY(SCALAR, exp_##t, T, T, cexp(x))                                                      \
-  UNARY(SCALAR, exp2_##t, T, T, cexp((Complex)x *M_LN2))                                     \
+  UNARY(SCALAR, exp2_##t, T, T, cexp(M_LN2 *(Complex)x))                                     \
   UNARY(SCALAR, expm1_##t, T, T, exp_minus_one(x))                                           \
   UNARY(SCALAR, log_##t, T, T, clog(x))                                                      \
   UNARY(SCALAR, log2_##t, T, T, clog(x) / M_LN2)                                             \

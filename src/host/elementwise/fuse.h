@@ -9,6 +9,5 @@ bool is_fusible(const Node *node);
 
 MUST_USE Status plan_elementwise(Planner *p, const Node *node);
 
-/* Applies a scalar region of constants and fusible ops, with one result, to arrays of one shape. The result is dense.
- */
+/* Applies a scalar region of constants and fusible ops to arrays of one shape. Its one result comes out dense. */
 MUST_USE Status array_map(Planner *p, const Region *region, const Array *arguments, Array *mapped);

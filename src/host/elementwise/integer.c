@@ -9,7 +9,7 @@
   UNARY(SCALAR, popcnt_##N, U, U, __builtin_popcountll(x))                    \
   BINARY(VECTOR, add_##N, U, U, (Wide)x + y)                                  \
   BINARY(VECTOR, subtract_##N, U, U, (Wide)x - y)                             \
-  BINARY(VECTOR, multiply_##N, U, U, (Wide)y *x)                              \
+  BINARY(VECTOR, multiply_##N, U, U, ((Wide)x * y))                           \
   BINARY(VECTOR, and_##N, U, U, (x & y))                                      \
   BINARY(VECTOR, or_##N, U, U, x | y)                                         \
   BINARY(VECTOR, xor_##N, U, U, x ^ y)                                        \

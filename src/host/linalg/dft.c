@@ -7,8 +7,6 @@
 
 enum { LARGEST_RADIX = 31 };
 
-static const double PI = 3.14159265358979323846;
-
 struct Dft {
   int64_t length;
   LIST(int) radices;
@@ -224,7 +222,7 @@ static Signal new_signal(Arena *arena, int64_t length) {
 /* exp(-2 pi i k / n), exact at the quarter turns. */
 static Complex root_of_unity(int64_t k, int64_t n) {
   int64_t quarters = 4 * k / n;
-  double angle = PI / 2 * (double)(4 * k - quarters * n) / (double)n;
+  double angle = M_PI_2 * (double)(4 * k - quarters * n) / (double)n;
   Complex root = {cos(angle), -sin(angle)};
   for (int64_t i = 0; i < quarters; i++) root = (Complex){root.im, -root.re};
   return root;
@@ -247,7 +245,7 @@ static int64_t quick_length(int64_t least) {
   return best;
 }
 
-static void plan_convolution(Arena *arena, Dft *dft) {
+static void plan_bluestein(Arena *arena, Dft *dft) {
   int64_t length = dft->length;
   dft->chirp = new_signal(arena, length);
   dft->padded = dft_plan(arena, quick_length(2 * length - 1));
@@ -272,7 +270,7 @@ const Dft *dft_plan(Arena *arena, int64_t length) {
     for (; rest % radix == 0; rest /= radix) PUSH(arena, dft->radices, radix);
   }
   if (rest > 1) {
-    plan_convolution(arena, dft);
+    plan_bluestein(arena, dft);
   } else {
     dft->roots = dft_roots(arena, length, length);
   }

@@ -64,7 +64,7 @@ static void potrf(Problem *x) {
   CALL(FLAG(0), &x->n, MATRIX(0), &x->info);
 }
 
-/* The op has no status: it gives NaN for a matrix that is not positive definite, and zeros in the other triangle. */
+/* The op has no status: a matrix that is not positive definite gives NaN. The other triangle is unspecified. */
 static void cholesky(Problem *x) {
   potrf(x);
   size_t n = (size_t)x->n;

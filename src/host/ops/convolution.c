@@ -1,8 +1,5 @@
 /* Convolution. With features last, the window under each output position is copied into one row of a tile of patches,
- * and the tile is multiplied by the kernel. A depthwise convolution has too little to multiply, and is summed directly.
- */
-#include <stdlib.h>
-
+ * and the tile is multiplied by the kernel. A depthwise one has too little to multiply, and is summed directly. */
 #include "base/cpu.h"
 #include "base/parallel.h"
 #include "host/gemm.h"

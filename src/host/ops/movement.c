@@ -20,7 +20,8 @@ static Status run_count(const void *count, void *const *inputs, void *const *out
 static Status run_short_count(const void *count, void *const *inputs, void *const *outputs) {
   (void)inputs;
   int32_t *numbers = outputs[0];
-  for (int32_t i = 0, end = (int32_t) * (const int64_t *)count; i < end; i++) numbers[i] = i;
+  int64_t length = *(const int64_t *)count;
+  for (int32_t i = 0, end = (int32_t)length; i < end; i++) numbers[i] = i;
   return OK;
 }
 

@@ -22,8 +22,6 @@ void rank_load_keys(Ranked *items, int64_t n, const void *row, DType dtype, bool
   }
 }
 
-typedef bool (*Less)(void *context, int64_t a, int64_t b);
-
 /* Without `less`, by the keys. */
 ALWAYS_INLINE bool precedes(Ranked a, Ranked b, Less less, void *context) {
   return less ? less(context, a.position, b.position) : a.key < b.key;

@@ -13,11 +13,13 @@ typedef struct {
  * the total order. */
 void rank_load_keys(Ranked *items, int64_t n, const void *row, DType dtype, bool is_descending);
 
+/* Whether position `a` comes before position `b`. It need not be consistent. */
+typedef bool (*Less)(void *context, int64_t a, int64_t b);
+
 /* Each of these needs `n` more items of room after `items`. */
 void rank_by_keys(Ranked *items, int64_t n);
 
 /* Leaves the `k` first items in order, and the rest unspecified. Equal keys are in the order of their positions. */
 void rank_first_by_keys(Ranked *items, int64_t n, int64_t k);
 
-/* `less(context, a, b)` says whether position a comes before position b. It need not be consistent. */
-void rank_by_comparison(Ranked *items, int64_t n, bool (*less)(void *context, int64_t a, int64_t b), void *context);
+void rank_by_comparison(Ranked *items, int64_t n, Less less, void *context);

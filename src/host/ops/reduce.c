@@ -34,5 +34,5 @@ Status plan_reduce(Planner *p, const Node *node) {
   Array *inputs = NEW_ARRAY(p->arena, Array, node->results.count);
   for (int i = 0; i < node->results.count; i++)
     inputs[i] = array_transpose(p, reduction_input(p, node, i), VIEW(order));
-  return plan_sweep(p, node, inputs, NULL);
+  return plan_sweep(p, node, inputs, /*mask=*/NULL);
 }

@@ -4,8 +4,8 @@
 
 #include "host/planner.h"
 
-/* Each of `inputs` has the axes of the node's results, and then the axes to reduce. The initial values
- * are the node's. If there is a `mask`, a bool array of the same shape, elements where it is false are skipped. */
+/* Each of `inputs` has the axes of the node's results, and then the axes to reduce. The initial values are the
+ * node's. If there is a `mask`, a bool array of the same shape, elements where it is false are skipped. */
 MUST_USE Status plan_sweep(Planner *p, const Node *node, const Array *inputs, const Array *mask);
 
 /* The node's `index`th initial value, and operand, in the type of its body. */

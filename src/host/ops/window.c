@@ -52,7 +52,7 @@ Status plan_reduce_window(Planner *p, const Node *node) {
     Array x = reduction_input(p, node, i);
     inputs[i] = windows_of(p, x, reduction_initial(p, node, i), positions);
   }
-  if (!has_padding(node) || padding_is_harmless(p, node)) return plan_sweep(p, node, inputs, NULL);
+  if (!has_padding(node) || padding_is_harmless(p, node)) return plan_sweep(p, node, inputs, /*mask=*/NULL);
   Dims still = dims_filled(positions.count, 0);
   Array inside = array_view(p, scalar_constant(p, DT_BOOL, true), shape_of(operand(node, 0)), VIEW(still));
   Array mask = windows_of(p, inside, scalar_constant(p, DT_BOOL, false), positions);

@@ -1,10 +1,7 @@
-/* (product(a, b) + bias) * scales, where a or b holds small integers  ->  product(a * scales, b * scales) + bias *
- * scales
- *
- * Sums of products of integers overflow the NPU's floats, and its integer kernels only give results that are scaled
- * back, so each scale goes to the operand that it belongs to. */
+#include "passes/quantized/product.h"
+
 #include "passes/match.h"
-#include "passes/quantized/levels.h"
+#include "passes/quantized/rounding.h"
 #include "passes/view.h"
 
 enum { MOST_SCALES = 4 };
@@ -22,24 +19,20 @@ typedef struct {
   Scale scales[MOST_SCALES];
 } Chain;
 
-/* The axes of a product's result along which only one operand varies, and where that operand has them. */
+/* The axes of a product's result along which a scale can move to one operand, and where that operand has them. */
 typedef struct {
   Dims in_result, in_operand;
 } OwnAxes;
 
 static OwnAxes own_axes(const Node *product, int side) {
-  OwnAxes axes = {0};
-  if (product->op == OP_CONVOLUTION) {
-    if (side == 0 && node_int(product, ATTR_BATCH_GROUPS) > 1) return axes;
-    dims_push(&axes.in_result, node_ints(product, ATTR_OUTPUT_LAYOUT).at[side]);
-    dims_push(&axes.in_operand, node_ints(product, side ? ATTR_KERNEL_LAYOUT : ATTR_INPUT_LAYOUT).at[0]);
-    return axes;
+  if (product->op == OP_DOT) {
+    DotSide dot = dot_side(product, side);
+    return (OwnAxes){dot_result_axes(&dot), dot_operand_axes(&dot)};
   }
-  DotSide dot = dot_side(product, side);
-  axes.in_result = dims_iota(dot.batch.count);
-  axes.in_operand = dims_from(dot.batch);
-  dims_append(&axes.in_operand, VIEW(dot.free));
-  for (int i = 0; i < dot.free.count; i++) dims_push(&axes.in_result, dot.first_free + i);
+  OwnAxes axes = {0};
+  if (side == 0 && node_int(product, ATTR_BATCH_GROUPS) > 1) return axes;
+  dims_push(&axes.in_result, node_ints(product, ATTR_OUTPUT_LAYOUT).at[side]);
+  dims_push(&axes.in_operand, node_ints(product, side ? ATTR_KERNEL_LAYOUT : ATTR_INPUT_LAYOUT).at[0]);
   return axes;
 }
 
@@ -175,7 +168,7 @@ static const Value *as_floats(Operand *o, const Value *value, bool is_moved) {
   const Value *y = levels_as_floats(o, value, is_moved);
   if (y) return y;
   if (node && !value->is_constant && (op_is_view(node->op) || node->op == OP_SLICE)) {
-    y = as_floats(o, operand(node, 0), true);
+    y = as_floats(o, operand(node, 0), /*is_moved=*/true);
     return build_op(b, node->op, VALUES(y), node->attrs, (Type){DT_F32, shape_of(value)});
   }
   y = build_convert(b, rewritten(o->rewriter, value), DT_F32);
@@ -207,7 +200,7 @@ static const Value *build_chain(Rewriter *rewriter, Chain *chain) {
   double unit = 1;
   for (int side = 0; side < 2; side++) {
     Operand o = {rewriter, chain, side, 1};
-    operands[side] = as_floats(&o, operand(product, side), false);
+    operands[side] = as_floats(&o, operand(product, side), /*is_moved=*/false);
     unit *= o.unit;
   }
   for (int side = 0; side < 2; side++) {

@@ -95,18 +95,6 @@ static bool choose_axis(const Access *within, Ints natural, Dims *shape, int *ax
 
 /* ---- What leads into it */
 
-bool peel_scale(View *x, double *scale) {
-  View inner;
-  double number = 0;
-  bool divides = made_by(x->value, OP_DIVIDE);
-  if (!match_with_number(x, divides ? OP_DIVIDE : OP_MULTIPLY, &inner, &number)) return false;
-  double total = divides ? *scale / number : *scale * number;
-  if (number <= 0 || !isnormal((float)total)) return false;
-  *scale = total;
-  *x = inner;
-  return true;
-}
-
 /* Whether `x` comes from a product of two activations, by scales, sums and selects alone. */
 static bool leads_to_scores(const View *x, int depth) {
   const Node *node = x->value->node;
@@ -144,11 +132,13 @@ static bool is_bias_of(const View *bias, const View *x) {
          !(bias->value->is_constant && is_product(x->value->node));
 }
 
-/* x + bias, bias + x or x - bias  ->  x */
+/* x + bias, bias + x or x - bias  ->  x. A shift that keeps the logits in range, as in exp((x - max(x)) / t), stays
+ * outside: scaled apart from x, it could overflow, or fail to cancel. */
 static bool peel_bias(Softmax *s) {
   View left;
   View right;
   bool subtracts = made_by(s->input.value, OP_SUBTRACT);
+  if (s->logits.scale > 1 || (subtracts && s->logits.skips_max)) return false;
   if (!match_binary(&s->input, subtracts ? OP_SUBTRACT : OP_ADD, &left, &right)) return false;
   bool is_right = is_bias_of(&right, &left);
   if (!is_right && (subtracts || !is_bias_of(&left, &right))) return false;

@@ -51,7 +51,6 @@ static double npy_element(const Npy *npy, int64_t index) {
 double array_element(const QnnTensor *tensor, const void *data, int64_t index) {
   switch (tensor->type) {
     case QNN_FLOAT32: return ((const float *)data)[index];
-
     case QNN_BOOL: return ((const uint8_t *)data)[index] != 0;
     default: return ((const int32_t *)data)[index];
   }
@@ -60,7 +59,6 @@ double array_element(const QnnTensor *tensor, const void *data, int64_t index) {
 static void set_element(const QnnTensor *tensor, void *data, int64_t index, double number) {
   switch (tensor->type) {
     case QNN_FLOAT32: ((float *)data)[index] = (float)number; break;
-
     case QNN_BOOL: ((uint8_t *)data)[index] = number != 0; break;
     default: ((int32_t *)data)[index] = (int32_t)number;
   }

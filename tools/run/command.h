@@ -14,4 +14,5 @@ typedef struct {
   bool names_chip, wants_help, wants_info, skips_checks;
 } Command;
 
+/* `words` start with the program's name, and `command` points into them. */
 MUST_USE Status command_read(Arena *arena, Strings words, Command *command);

@@ -1,4 +1,4 @@
-/* An exported binary: checked against its manifest and against this machine, and then loaded. */
+/* An exported binary: read, and checked against its manifest and against this machine. */
 #pragma once
 
 #include "manifest.h"

@@ -1,18 +1,15 @@
 """jax-qnn matrix."""
 
-import argparse
 import json
 
 import pytest
 
 import jax_qnn
-from jax_qnn import _matrix
+from jax_qnn._cli import main
 
 
 def run_matrix(tmp_path, *arguments):
-    parser = argparse.ArgumentParser()
-    _matrix.add_arguments(parser)
-    status = _matrix.run(parser.parse_args([*arguments, "--json", str(tmp_path / "cells.json")]))
+    status = main(["matrix", *arguments, "--json", str(tmp_path / "cells.json")])
     return status, json.loads((tmp_path / "cells.json").read_text())["cells"]
 
 

@@ -11,12 +11,12 @@ import jax
 import jax_qnn
 
 _COMMANDS = {
-    "doctor": ("_cli.doctor", "show what was found, what is missing, and the fix"),
-    "explain": ("_cli.explain", "show what runs where, for a jax.export file or StableHLO text"),
-    "export": ("_cli.export", "compile such a file into a binary for a device"),
-    "bench": ("_cli.bench", "time four layers on XLA:CPU and on each QNN backend that loads"),
-    "matrix": ("_matrix", "try 15 layers in 5 types and 3 sizes on the NPU"),
-    "cache": ("_cli.cache", "show or clear the cache of compiled graphs"),
+    "doctor": "show what was found, what is missing, and the fix",
+    "explain": "show what runs where, for a jax.export file or StableHLO text",
+    "export": "compile such a file into a binary for a device",
+    "bench": "time four layers on XLA:CPU and on each QNN backend that loads",
+    "matrix": "try 15 layers in 5 types and 3 sizes on the NPU",
+    "cache": "show or clear the cache of compiled graphs",
 }
 _INTERRUPTED, _BROKEN_PIPE = 130, 141
 
@@ -26,10 +26,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="jax-qnn", description="Run JAX on Qualcomm's Hexagon NPU.")
     parser.add_argument("--version", action="version", version=f"jax-qnn {jax_qnn.__version__}")
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
-    for name, (module_name, summary) in _COMMANDS.items():
+    for name, summary in _COMMANDS.items():
         command = commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
         if words[:1] == [name]:
-            module = importlib.import_module(f"jax_qnn.{module_name}")
+            module = importlib.import_module(f"{__name__}.{name}")
             module.add_arguments(command)
             command.set_defaults(run=module.run)
     args = parser.parse_args(words)

@@ -12,10 +12,10 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from jax_qnn._cli.matrix_layers import SIZES, Case, cases
 from jax_qnn._explain import explain
 from jax_qnn._internals.backends import PLATFORM
 from jax_qnn._jit import jit
-from jax_qnn._matrix_layers import SIZES, Case, cases
 from jax_qnn._quantize import Calibration, quantize
 from jax_qnn._quantize.dataflow import off_the_npu
 from jax_qnn._report import Report

@@ -13,7 +13,7 @@ import jax_qnn
 from jax_qnn import _internals, _native
 from jax_qnn._cli.cache import cache_folder
 
-_REINSTALL = "Install the package again: pip install --force-reinstall jax-qnn, or `make build` in a checkout."
+_REINSTALL = "Install the package again: in a checkout, run `pip install --force-reinstall .` or `make build`."
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

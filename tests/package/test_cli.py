@@ -99,6 +99,12 @@ def test_bad_input_gets_one_message(command, words, cause):
     assert cause in err and "Traceback" not in err and out == ""
 
 
+def test_an_integer_that_does_not_fit_its_argument_is_refused(command):
+    Path("ids.mlir").write_text(jax.jit(lambda ids: ids + 1).lower(np.zeros(2, np.int8)).as_text())
+    np.save("ids.npy", [1, 300])
+    assert "argument 0, of int8, cannot hold" in command("explain", "ids.mlir", "ids.npy", code=1).err
+
+
 def test_cache_clears_only_its_own_files(command, tmp_path):
     (tmp_path / f"{'0a' * 16}.jaxqnn").write_bytes(bytes(2000))
     assert "1 file, 2.0 kB" in in_a_new_process("cache", "clear", JAX_QNN_CACHE_DIR=str(tmp_path)).stdout

@@ -12,7 +12,7 @@ import jax
 import numpy as np
 
 from jax_qnn import _native
-from jax_qnn._cli.stablehlo import read_stablehlo
+from jax_qnn._cli.stablehlo import BYTECODE_MAGIC, read_stablehlo
 from jax_qnn._internals.backends import PLATFORM
 
 
@@ -45,7 +45,7 @@ def options_of(args: argparse.Namespace) -> dict[str, Any]:
 
 def _read_program(path: Path) -> jax.export.Exported:
     data = path.read_bytes()
-    if data.startswith(b"ML\xefR") or b"\0" not in data:
+    if data.startswith(BYTECODE_MAGIC) or b"\0" not in data:
         return read_stablehlo(path)
     try:
         exported = jax.export.deserialize(bytearray(data))
@@ -86,6 +86,8 @@ def _read_inputs(words: Sequence[str], types: Sequence[Any]) -> dict[int, np.nda
                 held = f"{array.dtype.name}{list(array.shape)}"
                 raise ValueError(f"{path} holds {held}, but argument {position} is {wanted.str_short()}")
             given[position] = array.astype(wanted.dtype)
+            if wanted.dtype.kind in "iu" and (given[position] != array).any():
+                raise ValueError(f"{path} holds numbers that argument {position}, of {wanted.dtype.name}, cannot hold")
             position += 1
     return given
 

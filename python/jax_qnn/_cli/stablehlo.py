@@ -13,6 +13,7 @@ from jax.interpreters import mlir
 
 from jax_qnn._internals.backends import PLATFORM
 
+BYTECODE_MAGIC = b"ML\xefR"
 _KINDS = {"i": "int", "ui": "uint", "f": "float", "bf": "bfloat"}
 
 
@@ -28,7 +29,7 @@ def _array_type(mlir_type: Any) -> jax.ShapeDtypeStruct:
 
 def _parse(path: Path) -> Any:
     data = path.read_bytes()
-    if data.startswith(b"ML\xefR"):
+    if data.startswith(BYTECODE_MAGIC):
         return deserialize_portable_artifact(data, ir.Context.current)
     return ir.Module.parseFile(str(path))  # so that an op with no source of its own gets its line in this file
 

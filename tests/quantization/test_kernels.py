@@ -84,7 +84,7 @@ def test_images_that_are_cut_from_a_tall_one(npu, scheme):
         return conv(conv(x, weights(1, 3, 3, 8, 8)).reshape(3, 5, 6, 8), weights(2, 3, 3, 8, 8), padding="VALID")
 
     g = jax_qnn.quantize(f, samples(1, 15, 6, 8), scheme)
-    run_on_npu(npu, g, normal(0, 1, 15, 6, 8), limit=NPU_ERROR[int(scheme[3:])])
+    run_on_npu(npu, g, normal(0, 1, 15, 6, 8), limit=NPU_ERROR[bits_of(scheme)])
 
 
 def test_an_op_without_an_integer_kernel_stays_in_floats_within_the_graph(npu):

@@ -9,7 +9,6 @@ from jax._src import xla_bridge
 
 PLATFORM = "qnn"
 
-
 _CAPSULE_NAME = b"pjrt_c_api"  # a capsule keeps only a pointer to its name
 
 

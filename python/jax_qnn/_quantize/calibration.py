@@ -9,6 +9,8 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from jax_qnn._files import write_text
+
 FORMAT = "jax-qnn calibration"
 VERSION = 1
 
@@ -73,12 +75,7 @@ class Calibration:
         header = {"format": FORMAT, "version": VERSION, "method": self.method, "samples": self.samples}
         parts = [f"  {json.dumps(key)}: {json.dumps(value)}" for key, value in header.items()]
         parts += [_section("ranges", self.ranges), _section("raised", self.raised), _section("features", self.features)]
-        partial = Path(f"{os.fspath(path)}.{os.getpid()}.partial")
-        try:
-            partial.write_text("{\n" + ",\n".join(parts) + "\n}\n", encoding="utf-8")
-            partial.replace(path)
-        finally:
-            partial.unlink(missing_ok=True)
+        write_text(path, "{\n" + ",\n".join(parts) + "\n}\n")
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:

@@ -6,6 +6,7 @@ folds into its convolution.
 
 import collections
 import dataclasses
+import math
 import re
 
 from jax_qnn._quantize.dataflow import Dataflow, Eqn, Var, is_view, kind
@@ -32,7 +33,7 @@ class Layer:
     """The first is the one that it is named after."""
     inputs: list[Var]
     outputs: list[Var]
-    """None for a layer that only picks among its input's elements, and so keeps their grid."""
+    """Empty for a layer that only picks among its input's elements, and so keeps their grid."""
     weights: int | None = None
     """Which operand of the first equation is constant."""
     scope: str = ""
@@ -170,9 +171,7 @@ class _Finder:
             self._add(Layer("matmul" if is_dot else "conv", [eqn], self.flow.varying(eqn), [y]))
             return
         shape = eqn.invars[weights].aval.shape
-        channels = 1
-        for axis in channel_axes(eqn, weights):
-            channels *= shape[axis]
+        channels = math.prod(shape[axis] for axis in channel_axes(eqn, weights))
         eqns = [eqn]
         end = self._with_tail(eqns, y, channels)
         self._add(Layer("dense" if is_dot else "conv", eqns, self.flow.varying(eqn), [end], weights))

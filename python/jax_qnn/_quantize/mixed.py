@@ -8,13 +8,12 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from tqdm.auto import tqdm
 
 from jax_qnn._quantize.calibration import Calibration
 from jax_qnn._quantize.dataflow import off_the_npu
 from jax_qnn._quantize.layers import Layer
 from jax_qnn._quantize.model import Changes, Model, Point, round_to
-from jax_qnn._quantize.observe import Leaves
+from jax_qnn._quantize.observe import Leaves, progress_bar
 from jax_qnn._quantize.schemes import FLOAT, SCHEMES
 
 Schemes = dict[str, str]  # by the name of a layer
@@ -105,8 +104,7 @@ def raise_until(
 
     Returns the layers that it raised, and the error that is left.
     """
-    hides = None if progress is None else not progress
-    with off_the_npu(), tqdm(desc="Raising precision", unit="trial", disable=hides) as bar:
+    with off_the_npu(), progress_bar(progress, "Raising precision", "trial") as bar:
         trials = _Trials(model, calibration, samples)
         raised: Schemes = {}
         alone: dict[str, float] = {}

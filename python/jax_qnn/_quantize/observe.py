@@ -21,7 +21,6 @@ from jax_qnn._quantize.weights import feature_axes
 
 Leaves = list[Any]
 
-
 _PROBED_TOKENS = 256
 _MOST_PROBES = 64
 
@@ -105,6 +104,11 @@ def probe(model: Model) -> Calibration:
         return pool.submit(run).result()
 
 
+def progress_bar(progress: bool | None, label: str, unit: str, **options: Any) -> Any:
+    """With `progress` None, it shows only on a terminal."""
+    return tqdm(desc=label, unit=unit, disable=None if progress is None else not progress, **options)
+
+
 def calibrate(
     model: Model, samples: Samples, method: str, percentile: float, progress: bool | None, keeps: int
 ) -> tuple[Calibration, list[Leaves]]:
@@ -115,8 +119,7 @@ def calibrate(
     lottery = random.Random(0)
     observe = jax.jit(lambda constants, leaves: _observed(model, constants, leaves, Changes()))
     count = 0
-    hides = None if progress is None else not progress
-    with off_the_npu(), tqdm(samples, "Calibrating", samples.count, unit="sample", disable=hides) as bar:
+    with off_the_npu(), progress_bar(progress, "Calibrating", "sample", iterable=samples, total=samples.count) as bar:
         constants = model.constants_on_device()
         for count, arguments in enumerate(bar, 1):
             leaves = jax.tree.leaves(arguments)

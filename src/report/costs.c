@@ -1,13 +1,15 @@
-/* Qualcomm's cost model gives one figure for a whole graph, so each layer is cut out and priced as a graph of its own.
- */
+/* Qualcomm's cost model gives one figure for a whole graph, so each layer is cut out and priced alone. */
 #include <string.h>
 
 #include "base/half.h"
 #include "base/map.h"
 #include "compiler/cached_graph.h"
+#include "compiler/integer_chips.h"
+#include "lower/backends.h"
 #include "qnn/encode.h"
 #include "report/survey.h"
 
+/* `names` has a space on both sides of each. */
 static bool is_one_of(const char *op, const char *names) {
   size_t length = strlen(op);
   for (const char *at = strstr(names, op); at; at = strstr(at + 1, op)) {
@@ -131,8 +133,11 @@ static QnnGraph with_float32_ports(Arena *arena, QnnGraph part) {
     QnnNode node = {"Cast"};
     PUSH(arena, node.inputs, is_input ? port : tensor_index);
     PUSH(arena, node.outputs, is_input ? tensor_index : port);
-    if (is_input) PUSH(arena, cast.nodes, node);
-    if (!is_input) PUSH(arena, after, node);
+    if (is_input) {
+      PUSH(arena, cast.nodes, node);
+    } else {
+      PUSH(arena, after, node);
+    }
   }
   FOR_EACH (node, part.nodes) PUSH(arena, cast.nodes, node);
   FOR_EACH (node, after) PUSH(arena, cast.nodes, node);
@@ -235,13 +240,19 @@ static Status price_graph(Survey *s, Arena *scratch, const Lowered *lowered, Gra
   return OK;
 }
 
-/* The plan has let go of its weights, so each graph is lowered again. */
+/* The plan has let go of its weights. The GPU is given float32 and narrows it, so its true types are the NPU's. */
+static Status lower_again(Arena *arena, const Options *options, const Candidate *planned, Lowered *lowered) {
+  Spelling spelling = spelling_for_chip(arena, planned->spelling, options->chip);
+  if (options->backend == BACKEND_GPU) return lower(arena, arena, planned->region, spelling, lowered);
+  return lower_for(options->backend, arena, arena, planned->region, spelling, lowered);
+}
+
 Status survey_costs(Survey *survey) {
   Arena *scratch = arena_child(survey->arena);
   for (int i = 0; i < survey->plan->placed.graphs.count; i++) {
     const Candidate *planned = &survey->plan->graphs[i];
     Lowered lowered;
-    TRY(lower(scratch, scratch, planned->region, planned->spelling, &lowered));
+    TRY(lower_again(scratch, survey->request.options, planned, &lowered));
     FOR_EACH (node, lowered.graph.nodes) note_node(survey->arena, &lowered.graph, &node, &survey->layers[node.origin]);
     survey->graphs[i].cost = planned->cost;
     survey->graphs[i].weight_bytes = bytes_in_role(&lowered.graph, QNN_STATIC);

@@ -55,6 +55,7 @@ MUST_USE Status survey_npu_times(Survey *survey);
 
 /* ---- errors.c */
 
+/* Compares each graph, and each of its layers, with the host. */
 MUST_USE Status survey_errors(Survey *survey);
 
 /* Runs the program on the host alone, and calls `visit` at the first launch of each graph. */

@@ -140,6 +140,12 @@ def test_tiny_weights_and_quantization_are_losses_of_precision():
     assert 0 <= report.layers[-1].error < 0.02
 
 
+def test_the_layers_are_those_that_the_chip_gets():
+    f = jax_qnn.quantize(lambda x: (x @ PARAMS["a"][:, :32]) @ (x @ PARAMS["a"][:, 32:64]).T, [X], scheme="w8a16")
+    report = jax_qnn.explain(f, X, soc="QCM6490", placement="all", tune="off")
+    assert "Convert" in [op for layer in report.layers for op in layer.qnn_ops]  # to 8 bits, for the second operand
+
+
 def stored():
     return jax_qnn.Report.from_json(Path(__file__).with_name("report_v1.json").read_text())
 

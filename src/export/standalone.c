@@ -4,6 +4,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "compiler/integer_chips.h"
 #include "compiler/tuner.h"
 #include "compiler/weights.h"
 #include "export/side.h"
@@ -145,7 +146,7 @@ typedef struct {
   Side side;
   const QnnGraph *model;
   QnnTensorId *copies; /* by the model's tensor id */
-  bool can_reshape_floats;
+  const Chip *chip;
 } Joiner;
 
 static QnnType port_type(DType dtype) {
@@ -157,6 +158,13 @@ static QnnType port_type(DType dtype) {
 static Dims port_shape(const Value *value) {
   bool fits = rank_of(value) >= 1 && rank_of(value) <= NPU_RANK;
   return fits ? dims_from(shape_of(value)) : shape_within_rank(shape_of(value), NPU_RANK);
+}
+
+/* A chip without floats cannot reshape them. Elsewhere a reshape at a float16 port of rank 4 is not free: QAIRT 2.51
+ * lays the array out anew, which adds 18% to a large dense layer. */
+static bool keeps_its_shape(const Joiner *j, const QnnTensor *port) {
+  if (port->encoding.count) return false;
+  return !j->chip->has_floats || (port->type == QNN_FLOAT16 && port->shape.count == NPU_RANK);
 }
 
 /* The model's input that `param` is, with no other use; or NULL. */
@@ -178,7 +186,7 @@ static QnnTensorId add_input(Joiner *j, const int *uses, const Value *param) {
   if (taken) {
     port.type = taken->type;
     port.encoding = taken->encoding;
-    if (!taken->encoding.count && !j->can_reshape_floats) port.shape = taken->shape;
+    if (keeps_its_shape(j, taken)) port.shape = taken->shape;
   }
   return j->side.tensors[param->id] = emit_tensor(&j->emitter, port);
 }
@@ -201,7 +209,7 @@ static QnnTensorId as_output(Joiner *j, QnnTensorId x, const Value *value) {
   Dims shape = port_shape(value);
   if (encoding.count) return with_encoding(e, emit_reshape(e, x, VIEW(shape)), encoding);
   if (!dtype_is_float(dtype_of(value))) x = emit_as(e, x, port_type(dtype_of(value)), tensor_shape(e, x));
-  return j->can_reshape_floats ? emit_reshape(e, x, VIEW(shape)) : x;
+  return keeps_its_shape(j, &e->graph.tensors.at[x]) ? x : emit_reshape(e, x, VIEW(shape));
 }
 
 static void copy_model(Joiner *j) {
@@ -231,8 +239,7 @@ static void copy_model(Joiner *j) {
 static void join(Arena *arena, const Split *split, const Region *side_work, const Chip *chip, Obstacles *obstacles,
                  Standalone *made) {
   const Region *prelude = made->model.lowered.prelude;
-
-  Joiner j = {{arena, .origin = -1}, .model = &made->model.lowered.graph, .can_reshape_floats = chip->has_floats};
+  Joiner j = {{arena, .origin = -1}, .model = &made->model.lowered.graph, .chip = chip};
   j.side = side_begin(&j.emitter, side_work, made->ranges, obstacles);
   QnnTensorId *inputs = NEW_ARRAY(arena, QnnTensorId, side_work->params.count);
   const int *uses = region_count_uses(arena, side_work);
@@ -299,8 +306,8 @@ static Status lower_model(Arena *arena, const PlanRequest *request, const Region
                         chip->name, chip->arch);
   }
   Spelling spelling;
-  TRY(tune(arena, toolchain_for(request), request->options->tune, 1, model, &spelling));
-  made->model = (Candidate){model, spelling};
+  TRY(tune(arena, toolchain_for(request), request->options->tune, /*graph_count=*/1, model, &spelling));
+  made->model = (Candidate){model, spelling_for_chip(arena, spelling, chip)};
   TRY(lower_for(BACKEND_HTP, arena, arena, model, made->model.spelling, &made->model.lowered));
   int layer = made->model.lowered.layer_out_of_range;
   if (layer >= 0) obstacles_add(obstacles, made->prepared->nodes.at[layer], "a constant is out of the NPU's range");

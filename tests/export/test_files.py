@@ -73,6 +73,34 @@ def test_a_quantized_function_has_encodings_at_its_ports(tmp_path, run_exported,
     assert_close(run_exported(tmp_path / "model.bin", function, samples[1]), [on_cpu(f, samples[1])], tolerance=0.02)
 
 
+def test_a_chip_without_16_bit_weights_gets_none(tmp_path, run_exported):
+    def attend(x):
+        return (x @ PARAMS["up"][:, :32]) @ (x @ PARAMS["up"][:, 32:64]).T
+
+    f = jax_qnn.quantize(attend, normal(4, 8, 4, 32), scheme="w8a16")
+    (function,) = export(f, X, path=tmp_path / "model.bin", soc="QCM6490")["functions"]
+    in_jax = jax_qnn.jit(f, soc="QCM6490", placement="strict", tune="off")(X)
+    assert_close(run_exported(tmp_path / "model.bin", function, X), [in_jax], tolerance=1e-6)
+
+
+def test_the_logits_of_a_w4_model_leave_as_16_bit_integers(check_export):
+    def head(x):
+        return x * jax.lax.rsqrt(jnp.square(x).mean(-1, keepdims=True) + 1e-6) @ weights(5, 64, 6016)
+
+    function = check_export(jax_qnn.quantize(head, scheme="w4"), [normal(6, 1, 64)], [normal(7, 1, 64) * 50])
+    assert function["outputs"][0]["tensor"]["dtype"] == "uint16"
+
+
+def test_float16_ports_cost_what_they_do_in_jax(tmp_path, run_exported):
+    def dense(x):
+        return jax.nn.relu(x @ weights(5, 512, 512))
+
+    x = normal(6, 512, 512)
+    (function,) = jax_qnn.export(dense, x, path=tmp_path / "model.bin", verify="off")["functions"]
+    assert function["estimated_cycles"] == jax_qnn.explain(dense, x).cycles
+    assert_close(run_exported(tmp_path / "model.bin", function, x), [on_cpu(dense, x)])
+
+
 def test_a_dlc_loads_through_qnn_system(tmp_path, run_python, run):
     path = tmp_path / "modèle 1.dlc"
     manifest = export(model, PARAMS, X, path=path, format="dlc")

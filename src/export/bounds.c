@@ -136,7 +136,9 @@ static Analysis analyse(Arena *arena, const Region *region, const Bounds *of_par
       if (value->is_constant || node->results.count > 1 || !may_be_whole(dtype_of(value))) continue;
       Bounds found = of_node(&a, node);
       bool fits = !most.is_whole || (found.low >= most.low && found.high <= most.high);
-      if (found.is_whole && fits) a.known[value->id] = found;
+      if (found.is_whole && fits) a.known[value->id] = between(found.low, found.high);
+      bool is_narrow = dtype_is_integer(dtype_of(value)) && dtype_bits(dtype_of(value)) < 32;
+      a.known[value->id].may_wrap = is_narrow && found.is_whole && !fits;
     }
   }
   return a;

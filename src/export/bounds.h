@@ -6,6 +6,7 @@
 typedef struct {
   bool is_whole; /* an integer or a bool, also one that is held in a float64. Nothing is known of other values */
   double low, high;
+  bool may_wrap; /* its op may overflow a type of fewer than 32 bits, where the NPU's int32 would not */
 } Bounds;
 
 /* All that the type can hold. */
@@ -18,6 +19,5 @@ Bounds bounds_of_constant(Arena *arena, const Value *constant);
 /* By value id, for the values that are not constant. `of_params` has an entry for each parameter. */
 const Bounds *find_bounds(Arena *arena, const Region *region, const Bounds *of_params);
 
-/* Removes what the bounds decide: the wrapping of negative indices, their clamps, and the masks of those out of range.
- */
+/* Removes what the bounds decide: the wrapping of negative indices, clamps, and the masks of those out of range. */
 const Region *fold_bounds(Arena *arena, const Region *region, const Bounds *of_params);

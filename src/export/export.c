@@ -63,7 +63,7 @@ static Status prepare_entry(Exporter *x, int position) {
   TRY(standalone_make(x->arena, &entry->request, &entry->standalone));
   entry->part = (QnnPart){position,
                           x->count,
-                          false,
+                          /*shares_weights=*/false,
                           function->name,
                           name_ports(x->arena, entry),
                           request->dlc_path ? request->dlc_path : ""};
@@ -119,7 +119,7 @@ static Status verify_all(Exporter stand_in, QnnLibraryInfo library) {
     return OK;
   }
   x->arena = arena_child(x->arena);
-  if (x->shares_weights && library.is_simulator) TRY(compile_all(x, x->target, false, &x->jobs));
+  if (x->shares_weights && library.is_simulator) TRY(compile_all(x, x->target, /*shares_weights=*/false, &x->jobs));
   Arena *scratch = arena_child(x->arena);
   for (Entry *entry = x->entries; entry < x->entries + x->count; entry++) {
     const Blob *binary = binary_for(scratch, x, entry->part.position);
@@ -261,7 +261,8 @@ Status export_run(const ExportRequest *request, Text *json, Blob **binary) {
   TRY(compile_all(&x, x.target, x.shares_weights, &x.jobs));
   TRY(verify_all(x, library));
   QnnJob *written = NULL;
-  if (request->dlc_path) TRY(compile_all(&x, (QnnTarget){BACKEND_IR, x.target.chip}, false, &written));
+  if (request->dlc_path)
+    TRY(compile_all(&x, (QnnTarget){BACKEND_IR, x.target.chip}, /*shares_weights=*/false, &written));
   *binary = x.jobs[x.count - 1].binary;
   return describe(json, &x, library);
 }

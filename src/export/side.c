@@ -9,16 +9,19 @@
 /* What stands for the infinite fill of a mask. It leaves room to subtract. */
 static const double HUGE_FILL = 30000;
 
+/* Integers are exact without a table, so they get one only up to this many entries. */
+static const double MOST_OPTIONAL_ENTRIES = 1 << 21;
+
 static const char *const BINARY_OPS[OP_COUNT] = {
     [OP_ADD] = "ElementWiseAdd",     [OP_SUBTRACT] = "ElementWiseSubtract", [OP_MULTIPLY] = "ElementWiseMultiply",
     [OP_MIN] = "ElementWiseMinimum", [OP_MAX] = "ElementWiseMaximum",       [OP_AND] = "ElementWiseAnd",
     [OP_OR] = "ElementWiseOr",
 };
-static const char *const REDUCTIONS[OP_COUNT + 1] = {[OP_ADD] = "ReduceSum",
-                                                     [OP_MIN] = "ReduceMin",
-                                                     [OP_AND] = "ReduceMin",
-                                                     [OP_MAX] = "ReduceMax",
-                                                     [OP_OR] = "ReduceMax"};
+static const char *const REDUCTIONS[OP_COUNT] = {[OP_ADD] = "ReduceSum",
+                                                 [OP_MIN] = "ReduceMin",
+                                                 [OP_AND] = "ReduceMin",
+                                                 [OP_MAX] = "ReduceMax",
+                                                 [OP_OR] = "ReduceMax"};
 static const char *const COMPARISONS[] = {
     [COMPARE_EQ] = "ElementWiseEqual",        [COMPARE_NE] = "ElementWiseNotEqual",
     [COMPARE_GE] = "ElementWiseGreaterEqual", [COMPARE_GT] = "ElementWiseGreater",
@@ -72,10 +75,13 @@ bool side_has_kernel(const Node *node) {
     case OP_REDUCE: return combiner_of(node) != OP_COUNT;
     case OP_REDUCE_WINDOW: return is_running_sum(node);
     case OP_SLICE: return ints_all_are(node_ints(node, ATTR_STRIDES), 1);
+    case OP_DYNAMIC_UPDATE_SLICE: /* of a vector, with one number */
+      return rank_of(result(node, 0)) == 1 && elements_of(strip_broadcasts(operand(node, 1))) == 1;
     case OP_ABS:
     case OP_CLAMP:
     case OP_COMPARE:
     case OP_CONCATENATE:
+    case OP_DYNAMIC_SLICE:
     case OP_SELECT: return true;
     default: return op_is_view(node->op) || (BINARY_OPS[node->op] && !has_huge_constant(node));
   }
@@ -164,8 +170,9 @@ static QnnTensorId look_up(Side *s, const Value *value, const Value *key) {
   Table table;
   Status status = tabulate(e->arena, s->region, value, key, range, &table);
   if (status) {
-    arena_defer(e->arena, (void (*)(void *))status_destroy, status);
-    return give_up(s, value, status_message(status));
+    QnnTensorId stand_in = give_up(s, value, status_message(status));
+    status_destroy(status);
+    return stand_in;
   }
   QnnTensorId rows = value_as(s, key, QNN_INT32, INTS(elements_of(key)));
   if (type_of(value) == QNN_INT32 && is_identity(&table, range.low)) return rows;
@@ -222,10 +229,47 @@ static QnnTensorId lower_arithmetic(Side *s, const Node *node) {
   }
 }
 
-/* `shape` as what comes before `axis`, that axis, and what comes after. */
+/* `shape` as what comes before `axis`, that axis, and what comes after, if anything: the NPU pads a last axis of 1. */
 static Dims around(Ints shape, int axis) {
-  return dims_from(INTS(ints_product(ints_range(shape, 0, axis)), shape.at[axis],
-                        ints_product(ints_range(shape, axis + 1, shape.count))));
+  Dims parts = dims_from(INTS(ints_product(ints_range(shape, 0, axis)), shape.at[axis]));
+  int64_t after = ints_product(ints_range(shape, axis + 1, shape.count));
+  if (after > 1) dims_push(&parts, after);
+  return parts;
+}
+
+static QnnTensorId counting(Emitter *e, int64_t count) {
+  QnnTensorId numbers = new_static(e, QNN_INT32, INTS(count));
+  for (int64_t i = 0; i < count; i++) set_entry(e, numbers, i, (double)i);
+  return numbers;
+}
+
+/* Clamped from 0 to `last`, as every dynamic slice and update does. */
+static QnnTensorId window_start(Side *s, const Value *start, int64_t last) {
+  Emitter *e = s->emitter;
+  QnnTensorId x = value_as(s, start, QNN_INT32, INTS(1));
+  x = emit_like(e, BINARY_OPS[OP_MAX], IDS(x, scalar(e, QNN_INT32, 1, 0)), NO_PARAMS);
+  return emit_like(e, BINARY_OPS[OP_MIN], IDS(x, scalar(e, QNN_INT32, 1, (double)last)), NO_PARAMS);
+}
+
+/* Which of `count` places are among the `length` from `start` on. */
+static QnnTensorId window_mask(Emitter *e, int64_t count, QnnTensorId start, int64_t length) {
+  QnnTensorId places = counting(e, count);
+  if (length == 1) return emit(e, COMPARISONS[COMPARE_EQ], IDS(places, start), NO_PARAMS, QNN_BOOL, INTS(count));
+  QnnTensorId end = emit_like(e, BINARY_OPS[OP_ADD], IDS(start, scalar(e, QNN_INT32, 1, (double)length)), NO_PARAMS);
+  QnnTensorId has_begun = emit(e, COMPARISONS[COMPARE_GE], IDS(places, start), NO_PARAMS, QNN_BOOL, INTS(count));
+  QnnTensorId goes_on = emit(e, COMPARISONS[COMPARE_LT], IDS(places, end), NO_PARAMS, QNN_BOOL, INTS(count));
+  return emit_like(e, BINARY_OPS[OP_AND], IDS(has_begun, goes_on), NO_PARAMS);
+}
+
+static QnnTensorId lower_vector_update(Side *s, const Node *node) {
+  Ints shape = shape_of(result(node, 0));
+  QnnType type = number_type_of(result(node, 0));
+  int64_t length = elements_of(operand(node, 1));
+  QnnTensorId start = window_start(s, operand(node, 2), shape.at[0] - length);
+  QnnTensorId is_inside = window_mask(s->emitter, shape.at[0], start, length);
+  QnnTensorId fill = operand_as(s, operand(node, 1), type, INTS(1));
+  QnnTensorId old = value_as(s, operand(node, 0), type, shape);
+  return emit(s->emitter, "ElementWiseSelect", IDS(is_inside, fill, old), NO_PARAMS, type, shape);
 }
 
 /* A broadcast, a slice or a reduction, one axis after another. */
@@ -240,11 +284,17 @@ static QnnTensorId resize(Side *s, const Node *node, QnnTensorId x, Dims sizes, 
     Dims to = around(VIEW(sizes), axis);
     x = emit_as(e, x, type, VIEW(from));
     if (node->op == OP_BROADCAST) {
-      x = emit(e, "Tile", IDS(x), PARAMS(list_param(e, "multiples", INTS(1, size, 1))), type, VIEW(to));
+      Ints multiples = ints_range(INTS(1, size, 1), 0, to.count);
+      x = emit(e, "Tile", IDS(x), PARAMS(list_param(e, "multiples", multiples)), type, VIEW(to));
     } else if (node->op == OP_SLICE) {
       int64_t start = node_ints(node, ATTR_STARTS).at[axis];
-      Ints ranges = INTS(0, to.at[0], 1, start, start + size, 1, 0, to.at[2], 1);
+      Ints ranges =
+          ints_range(INTS(0, to.at[0], 1, start, start + size, 1, 0, to.at[to.count - 1], 1), 0, 3 * to.count);
       x = emit(e, "StridedSlice", IDS(x), PARAMS(table_param(e, "ranges", QNN_INT32, ranges, 3)), type, VIEW(to));
+    } else if (node->op == OP_DYNAMIC_SLICE) {
+      QnnTensorId start = window_start(s, operand(node, 1 + axis), from.at[1] - size);
+      QnnTensorId rows = emit_like(e, BINARY_OPS[OP_ADD], IDS(counting(e, size), start), NO_PARAMS);
+      x = emit(e, "Gather", IDS(x, rows), PARAMS(scalar_param("axis", QNN_INT32, 1)), type, VIEW(to));
     } else {
       Params params = PARAMS(list_param(e, "axes", INTS(1)), scalar_param("keep_dims", QNN_BOOL, true));
       x = emit(e, REDUCTIONS[combiner_of(node)], IDS(x), params, type, VIEW(to));
@@ -282,6 +332,7 @@ static QnnTensorId lower_join(Side *s, const Node *node) {
 
 static QnnTensorId lower_side_op(Side *s, const Node *node) {
   if (node->op == OP_CONCATENATE) return lower_join(s, node);
+  if (node->op == OP_DYNAMIC_UPDATE_SLICE) return lower_vector_update(s, node);
   if (node->op != OP_CONVERT && op_is(node->op, OP_ELEMENTWISE)) return lower_arithmetic(s, node);
   Emitter *e = s->emitter;
   const Value *made = result(node, 0);
@@ -294,26 +345,36 @@ static QnnTensorId lower_side_op(Side *s, const Node *node) {
       return type_of(made) == type_of(operand(node, 0)) ? x : emit_as(e, x, type_of(made), tensor_shape(e, x));
     case OP_TRANSPOSE: return emit_transpose(e, x, from, node_ints(node, ATTR_PERMUTATION));
     case OP_BROADCAST: return lower_spread(s, node, x);
+    case OP_DYNAMIC_SLICE:
     case OP_SLICE: return resize(s, node, x, sizes, shape_of(made));
     case OP_REDUCE:
       FOR_EACH (axis, node_ints(node, ATTR_AXES)) sizes.at[axis] = 1;
       return resize(s, node, x, dims_from(from), VIEW(sizes));
     default:
       sizes = around(from, from.count - 1);
-      return emit_like(e, "CumulativeSum", IDS(emit_as(e, x, number_type_of(made), INTS(sizes.at[0], sizes.at[1]))),
+      return emit_like(e, "CumulativeSum", IDS(emit_as(e, x, number_type_of(made), VIEW(sizes))),
                        PARAMS(scalar_param("axis", QNN_UINT32, 1), scalar_param("exclusive", QNN_BOOL, false),
                               scalar_param("reverse", QNN_BOOL, false)));
   }
 }
 
 /* A position's table is one Gather, however long the way to the value. */
+static bool repays_a_table(const Side *s, const Value *value, const Value *key) {
+  Bounds range = s->bounds[key->id];
+  double entries = (range.high - range.low + 1) * (double)elements_of(value);
+  return elements_of(key) == 1 && (!s->bounds[value->id].is_whole || entries <= MOST_OPTIONAL_ENTRIES);
+}
+
 static QnnTensorId make(Side *s, const Value *value) {
   const Node *node = value->node;
   if (value->is_constant) return constant_as(s, value, type_of(value), INTS(elements_of(value)));
   Lookup lookup = s->lookups[value->id];
   bool has_table = lookup.key && lookup.key != value && node->op != OP_RESHAPE;
-  if (has_table && (lookup.is_needed || elements_of(lookup.key) == 1)) return look_up(s, value, lookup.key);
+  if (has_table && (lookup.is_needed || repays_a_table(s, value, lookup.key))) return look_up(s, value, lookup.key);
   if (dtype_of(value) == DT_F64 && !s->bounds[value->id].is_whole) return give_up(s, value, "the NPU has no float64");
+  if (s->bounds[value->id].may_wrap)
+    return give_up(s, value,
+                   "it may wrap around in its narrow type; compute it in int32, or rule that out with ranges=");
   if (side_has_kernel(node)) return lower_side_op(s, node);
   return give_up(s, value, "it has no NPU kernel for these types, and no table of its results is small enough");
 }

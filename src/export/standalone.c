@@ -69,7 +69,6 @@ static Blob *const *with_missed_weights(Arena *arena, const StandaloneRequest *r
 
 static const Bounds *choose_ranges(Arena *arena, const StandaloneRequest *request, const Region *region) {
   Bounds *ranges = assume_ranges(arena, region, request->arguments);
-
   FOR_EACH (param, region->params) {
     if (!dtype_is_integer(dtype_of(param))) continue;
     const char *name = argument_name(arena, request->plan.module, param->index);
@@ -177,8 +176,7 @@ static const QnnTensor *input_made_of(const Joiner *j, const int *uses, const Va
   return NULL;
 }
 
-/* A port keeps the type that the tuner or the quantization gave it: to convert on the NPU can cost more than a layer.
- */
+/* A port keeps the type that the tuner or the quantization gave it: converting can cost more than a layer. */
 static QnnTensorId add_input(Joiner *j, const int *uses, const Value *param) {
   Dims shape = port_shape(param);
   QnnTensor port = {QNN_INPUT, port_type(dtype_of(param)), VIEW(shape)};
@@ -264,6 +262,7 @@ static void join(Arena *arena, const Split *split, const Region *side_work, cons
     PUSH(arena, made->model.lowered.checks, check);
   }
   made->graph = emit_finish(&j.emitter, inputs, side_work->params.count, (Ids){outputs.count, outputs.at});
+  made->inputs.count = 0;
   FOR_EACH (param, side_work->params) {
     if (inputs[param->index] != NO_TENSOR) PUSH(arena, made->inputs, param->index);
   }
@@ -311,9 +310,28 @@ static Status lower_model(Arena *arena, const PlanRequest *request, const Region
   TRY(lower_for(BACKEND_HTP, arena, arena, model, made->model.spelling, &made->model.lowered));
   int layer = made->model.lowered.layer_out_of_range;
   if (layer >= 0) obstacles_add(obstacles, made->prepared->nodes.at[layer], "a constant is out of the NPU's range");
-  layer = request->options->chip->has_floats ? -1 : made->model.lowered.first_float_layer;
+  layer = chip->has_floats ? -1 : made->model.lowered.first_float_layer;
   if (layer >= 0)
     obstacles_add(obstacles, made->prepared->nodes.at[layer], "it needs floats, which this chip's NPU lacks");
+  return OK;
+}
+
+/* Exact masks can cost half as much again, so they are only for two cases: an example that hides a whole row, and side
+ * work that the NPU cannot do. They keep the lowering from joining a cache, whose bias it extends in float64. */
+static Status make_graph(Arena *arena, const StandaloneRequest *request, const Split *split, Obstacles *obstacles,
+                         Standalone *made) {
+  const Chip *chip = request->plan.options->chip;
+  const Region *side_work = all_side_work(arena, split, made);
+  bool hides = false;
+  if (made->model.lowered.assumes_visible_rows) TRY(hides_a_row(arena, side_work, made, request->arguments, &hides));
+  if (!hides) {
+    join(arena, split, side_work, chip, obstacles, made);
+    if (!obstacles->lines.count || !made->model.region) return OK;
+  }
+  *obstacles = (Obstacles){arena};
+  made->model.spelling = spelling_with(arena, made->model.spelling, exact_masks());
+  TRY(lower_for(BACKEND_HTP, arena, arena, split->model, made->model.spelling, &made->model.lowered));
+  join(arena, split, all_side_work(arena, split, made), chip, obstacles, made);
   return OK;
 }
 
@@ -332,16 +350,8 @@ Status standalone_make(Arena *arena, const StandaloneRequest *request, Standalon
   TRY(obstacles_status(&obstacles));
   if (!made->prepared->results.count) return status_error(STATUS_INVALID, "the function returns no array");
   TRY(lower_model(arena, &request->plan, split.model, &obstacles, made));
-  const Region *side_work = all_side_work(arena, &split, made);
-  bool needs_exact_masks = false; /* they cost half as much again, so they are only for an example that needs them */
-  if (made->model.lowered.assumes_visible_rows)
-    TRY(hides_a_row(arena, side_work, made, request->arguments, &needs_exact_masks));
-  if (needs_exact_masks) {
-    made->model.spelling = spelling_with(arena, made->model.spelling, exact_masks());
-    TRY(lower_for(BACKEND_HTP, arena, arena, split.model, made->model.spelling, &made->model.lowered));
-    side_work = all_side_work(arena, &split, made);
-  }
-  join(arena, &split, side_work, request->plan.options->chip, &obstacles, made);
+  TRY(obstacles_status(&obstacles));
+  TRY(make_graph(arena, request, &split, &obstacles, made));
   TRY(obstacles_status(&obstacles));
   return check_edges(arena, request, made);
 }

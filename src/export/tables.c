@@ -64,7 +64,7 @@ static bool keeps_rows(Arena *arena, const Node *node, int64_t rows) {
 
 static Lookup lookup_for(Arena *arena, const Node *node, const Value *made, const Lookup *lookups,
                          const Bounds *bounds) {
-  Lookup lookup = {NULL, !side_has_kernel(node)};
+  Lookup lookup = {NULL, !side_has_kernel(node) || bounds[made->id].may_wrap};
   FOR_EACH (value, node->operands) {
     if (value->is_constant) continue;
     Lookup other = lookups[value->id];

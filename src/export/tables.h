@@ -17,5 +17,6 @@ typedef struct {
   double *numbers;
 } Table;
 
+/* `key` is that of the Lookup of `value`. The table lives in `arena`. */
 MUST_USE Status tabulate(Arena *arena, const Region *region, const Value *value, const Value *key, Bounds of_key,
                          Table *table);

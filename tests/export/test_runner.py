@@ -120,12 +120,12 @@ def test_a_manifest_that_is_cut_short_or_missing(failure):
         ("ids", IDS + 1, "input ids: element 3 is 10, outside the range of 0 to 9 that the export assumed"),
         ("ids", IDS.astype(np.int64) << 32, "does not fit in int32"),
         ("x", X * np.nan, "input x: element 0 is nan"),
-        ("x", -X, "test_runner.py:19 in jit(model)/sqrt: its operand is outside the range"),
+        ("x", -X, f"test_runner.py:{model.__code__.co_firstlineno + 1} in jit(model)/sqrt: its operand is outside"),
     ],
 )
 def test_inputs_that_do_not_fit(failure, name, array, words):
     np.save(name, array)
-    assert words.replace(":19 ", f":{model.__code__.co_firstlineno + 1} ") in failure()
+    assert words in failure()
 
 
 def test_input_files_that_are_cut_short(failure):

@@ -52,6 +52,26 @@ def test_a_decode_step_with_a_cache_a_mask_and_rotary_angles(check_export):
     assert function["checks"] == []
 
 
+@pytest.mark.parametrize(
+    ("slots", "tokens", "hiding"), [(1024, 1, None), (1024, 1, "bias"), (2048, 3, "mask"), (4096, 1, None)]
+)
+def test_a_decode_step_with_a_large_cache(check_export, tmp_path, slots, tokens, hiding):
+    def step(q, new, keys, values, position, hide):
+        keys, values = (lax.dynamic_update_slice(cache, new, (0, position, 0, 0)) for cache in (keys, values))
+        mask = (jnp.arange(slots) <= position + jnp.arange(tokens)[:, None]) & hide.get("mask", True)
+        return jax.nn.dot_product_attention(q, keys, values, hide.get("bias"), mask[None, None])
+
+    def arguments(position):
+        """Each query favours the new key and the one that it replaces, so that neither can be missed."""
+        return (new + keys[:, position : position + tokens]) * 0.7, new, keys, values, np.int32(position), hide
+
+    heads = max(2048 // slots, 1)
+    new, (keys, values) = normal(0, 1, tokens, heads, 64), normal(1, 2, 1, slots, heads, 64)
+    hide = {"mask": {"mask": np.arange(slots) % 5 != 0}, "bias": {"bias": normal(2, 1, 1, 1, slots)}}.get(hiding, {})
+    check_export(step, arguments(9), arguments(slots - tokens), tolerance=1e-2)
+    assert (tmp_path / "model.bin").stat().st_size < 5e6
+
+
 def test_rotary_angles_of_an_array_of_positions(check_export):
     x = normal(2, 2, 3, 16)
     calls = [(x, ids([0, 1, 2], [5, 6, 7])), (x, ids([4095, 1, 3000], [77, 6, 2047]))]
@@ -102,10 +122,33 @@ def test_positions_and_masks_that_are_computed_from_the_ids(check_export):
     check_export(encode, (ids([5, 6, 0, 9], [1, 2, 3, 4]), ids(4, 2)), (ids([0, 0, 8, 9], [49, 0, 3, 4]), ids(3, 900)))
 
 
+def test_windows_of_integers(check_export):
+    def f(x, row, column):
+        window = lax.dynamic_slice(x[1:, 2:], (row, column), (2, 3))
+        return window, lax.dynamic_update_slice(x[0], jnp.full(2, x[1, 0]), (column,))
+
+    x = np.arange(40, dtype=np.int32).reshape(5, 8)
+    calls = [(x, np.int32(row), np.int32(column)) for row, column in [(1, 2), (9, 9)]]
+    check_export(f, *calls, ranges={"row": (0, 9), "column": (0, 9)})
+
+
 def test_an_image_of_bytes(check_export):
     images = np.random.default_rng(0).integers(0, 256, (2, 3, 16), np.uint8)
     function = check_export(lambda image: (image / 255 - 0.5) @ W, [images[0]], [images[1]])
     assert ranges_of(function) == {"image": [0, 255]}
+
+
+def test_bytes_wrap_around_as_in_jax(check_export):
+    bright, dark = np.arange(200, 232, dtype=np.uint8).reshape(2, 16), np.arange(32, dtype=np.uint8).reshape(2, 16)
+    check_export(lambda image: (image - 128).astype(np.float32) @ W, [bright], [dark])
+    check_export(lambda image: image.astype(np.int8).astype(np.float32) @ W, [dark], [bright])
+
+    def add(a, b):
+        return (a + b).astype(np.float32) @ W
+
+    with pytest.raises(ValueError, match="add: it may wrap around"):
+        check_export(add, (dark, dark))
+    check_export(add, (dark, dark), ranges={"a": (0, 99), "b": (0, 99)})
 
 
 def test_one_hot_labels_and_a_ring_buffer(check_export):

@@ -4,6 +4,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "compiler/integer_chips.h"
 #include "compiler/tuner.h"
 #include "compiler/weights.h"
 #include "export/side.h"
@@ -68,7 +69,6 @@ static Blob *const *with_missed_weights(Arena *arena, const StandaloneRequest *r
 
 static const Bounds *choose_ranges(Arena *arena, const StandaloneRequest *request, const Region *region) {
   Bounds *ranges = assume_ranges(arena, region, request->arguments);
-
   FOR_EACH (param, region->params) {
     if (!dtype_is_integer(dtype_of(param))) continue;
     const char *name = argument_name(arena, request->plan.module, param->index);
@@ -145,7 +145,7 @@ typedef struct {
   Side side;
   const QnnGraph *model;
   QnnTensorId *copies; /* by the model's tensor id */
-  bool can_reshape_floats;
+  const Chip *chip;
 } Joiner;
 
 static QnnType port_type(DType dtype) {
@@ -159,6 +159,13 @@ static Dims port_shape(const Value *value) {
   return fits ? dims_from(shape_of(value)) : shape_within_rank(shape_of(value), NPU_RANK);
 }
 
+/* A chip without floats cannot reshape them. Elsewhere a reshape at a float16 port of rank 4 is not free: QAIRT 2.51
+ * lays the array out anew, which adds 18% to a large dense layer. */
+static bool keeps_its_shape(const Joiner *j, const QnnTensor *port) {
+  if (port->encoding.count) return false;
+  return !j->chip->has_floats || (port->type == QNN_FLOAT16 && port->shape.count == NPU_RANK);
+}
+
 /* The model's input that `param` is, with no other use; or NULL. */
 static const QnnTensor *input_made_of(const Joiner *j, const int *uses, const Value *param) {
   FOR_EACH (fed, j->side.region->results) {
@@ -169,8 +176,7 @@ static const QnnTensor *input_made_of(const Joiner *j, const int *uses, const Va
   return NULL;
 }
 
-/* A port keeps the type that the tuner or the quantization gave it: to convert on the NPU can cost more than a layer.
- */
+/* A port keeps the type that the tuner or the quantization gave it: converting can cost more than a layer. */
 static QnnTensorId add_input(Joiner *j, const int *uses, const Value *param) {
   Dims shape = port_shape(param);
   QnnTensor port = {QNN_INPUT, port_type(dtype_of(param)), VIEW(shape)};
@@ -178,7 +184,7 @@ static QnnTensorId add_input(Joiner *j, const int *uses, const Value *param) {
   if (taken) {
     port.type = taken->type;
     port.encoding = taken->encoding;
-    if (!taken->encoding.count && !j->can_reshape_floats) port.shape = taken->shape;
+    if (keeps_its_shape(j, taken)) port.shape = taken->shape;
   }
   return j->side.tensors[param->id] = emit_tensor(&j->emitter, port);
 }
@@ -201,7 +207,7 @@ static QnnTensorId as_output(Joiner *j, QnnTensorId x, const Value *value) {
   Dims shape = port_shape(value);
   if (encoding.count) return with_encoding(e, emit_reshape(e, x, VIEW(shape)), encoding);
   if (!dtype_is_float(dtype_of(value))) x = emit_as(e, x, port_type(dtype_of(value)), tensor_shape(e, x));
-  return j->can_reshape_floats ? emit_reshape(e, x, VIEW(shape)) : x;
+  return keeps_its_shape(j, &e->graph.tensors.at[x]) ? x : emit_reshape(e, x, VIEW(shape));
 }
 
 static void copy_model(Joiner *j) {
@@ -231,8 +237,7 @@ static void copy_model(Joiner *j) {
 static void join(Arena *arena, const Split *split, const Region *side_work, const Chip *chip, Obstacles *obstacles,
                  Standalone *made) {
   const Region *prelude = made->model.lowered.prelude;
-
-  Joiner j = {{arena, .origin = -1}, .model = &made->model.lowered.graph, .can_reshape_floats = chip->has_floats};
+  Joiner j = {{arena, .origin = -1}, .model = &made->model.lowered.graph, .chip = chip};
   j.side = side_begin(&j.emitter, side_work, made->ranges, obstacles);
   QnnTensorId *inputs = NEW_ARRAY(arena, QnnTensorId, side_work->params.count);
   const int *uses = region_count_uses(arena, side_work);
@@ -257,6 +262,7 @@ static void join(Arena *arena, const Split *split, const Region *side_work, cons
     PUSH(arena, made->model.lowered.checks, check);
   }
   made->graph = emit_finish(&j.emitter, inputs, side_work->params.count, (Ids){outputs.count, outputs.at});
+  made->inputs.count = 0;
   FOR_EACH (param, side_work->params) {
     if (inputs[param->index] != NO_TENSOR) PUSH(arena, made->inputs, param->index);
   }
@@ -299,14 +305,33 @@ static Status lower_model(Arena *arena, const PlanRequest *request, const Region
                         chip->name, chip->arch);
   }
   Spelling spelling;
-  TRY(tune(arena, toolchain_for(request), request->options->tune, 1, model, &spelling));
-  made->model = (Candidate){model, spelling};
+  TRY(tune(arena, toolchain_for(request), request->options->tune, /*graph_count=*/1, model, &spelling));
+  made->model = (Candidate){model, spelling_for_chip(arena, spelling, chip)};
   TRY(lower_for(BACKEND_HTP, arena, arena, model, made->model.spelling, &made->model.lowered));
   int layer = made->model.lowered.layer_out_of_range;
   if (layer >= 0) obstacles_add(obstacles, made->prepared->nodes.at[layer], "a constant is out of the NPU's range");
-  layer = request->options->chip->has_floats ? -1 : made->model.lowered.first_float_layer;
+  layer = chip->has_floats ? -1 : made->model.lowered.first_float_layer;
   if (layer >= 0)
     obstacles_add(obstacles, made->prepared->nodes.at[layer], "it needs floats, which this chip's NPU lacks");
+  return OK;
+}
+
+/* Exact masks can cost half as much again, so they are only for two cases: an example that hides a whole row, and side
+ * work that the NPU cannot do. They keep the lowering from joining a cache, whose bias it extends in float64. */
+static Status make_graph(Arena *arena, const StandaloneRequest *request, const Split *split, Obstacles *obstacles,
+                         Standalone *made) {
+  const Chip *chip = request->plan.options->chip;
+  const Region *side_work = all_side_work(arena, split, made);
+  bool hides = false;
+  if (made->model.lowered.assumes_visible_rows) TRY(hides_a_row(arena, side_work, made, request->arguments, &hides));
+  if (!hides) {
+    join(arena, split, side_work, chip, obstacles, made);
+    if (!obstacles->lines.count || !made->model.region) return OK;
+  }
+  *obstacles = (Obstacles){arena};
+  made->model.spelling = spelling_with(arena, made->model.spelling, exact_masks());
+  TRY(lower_for(BACKEND_HTP, arena, arena, split->model, made->model.spelling, &made->model.lowered));
+  join(arena, split, all_side_work(arena, split, made), chip, obstacles, made);
   return OK;
 }
 
@@ -325,16 +350,8 @@ Status standalone_make(Arena *arena, const StandaloneRequest *request, Standalon
   TRY(obstacles_status(&obstacles));
   if (!made->prepared->results.count) return status_error(STATUS_INVALID, "the function returns no array");
   TRY(lower_model(arena, &request->plan, split.model, &obstacles, made));
-  const Region *side_work = all_side_work(arena, &split, made);
-  bool needs_exact_masks = false; /* they cost half as much again, so they are only for an example that needs them */
-  if (made->model.lowered.assumes_visible_rows)
-    TRY(hides_a_row(arena, side_work, made, request->arguments, &needs_exact_masks));
-  if (needs_exact_masks) {
-    made->model.spelling = spelling_with(arena, made->model.spelling, exact_masks());
-    TRY(lower_for(BACKEND_HTP, arena, arena, split.model, made->model.spelling, &made->model.lowered));
-    side_work = all_side_work(arena, &split, made);
-  }
-  join(arena, &split, side_work, request->plan.options->chip, &obstacles, made);
+  TRY(obstacles_status(&obstacles));
+  TRY(make_graph(arena, request, &split, &obstacles, made));
   TRY(obstacles_status(&obstacles));
   return check_edges(arena, request, made);
 }

@@ -94,15 +94,13 @@ static void fold_blocks_into_features(Lowering *l, const Node *node, Convolution
 }
 
 /* Where a reshape cuts one tall image into several, QAIRT 2.51 lets an unpadded convolution read them in place, and
- * then gets all but the first wrong, or crashes. A clamp that changes nothing makes it copy them. */
+ * then gets all but the first wrong, or crashes. */
 QnnTensorId as_separate_images(Emitter *e, QnnTensorId images, int64_t window_height) {
   Ints shape = tensor_shape(e, images);
   Ints source = tensor_shape(e, e->sources.at[images]);
   bool is_cut = shape.at[0] > (source.count == NPU_RANK ? source.at[0] : 1);
   if (!is_cut || window_height == 1 || shape.at[1] % BLOCK_HEIGHT == 0) return images;
-  return emit_like(e, "ReluMinMax", IDS(images),
-                   PARAMS(scalar_param("min_value", QNN_FLOAT32, -NPU_LARGEST),
-                          scalar_param("max_value", QNN_FLOAT32, NPU_LARGEST)));
+  return emit_copy(e, images);
 }
 
 void lower_convolution(Lowering *l, const Node *node) {

@@ -17,6 +17,7 @@ static const char *const QNN_OPS[OP_COUNT] = {
     [OP_CEIL] = "ElementWiseCeil",
     [OP_COS] = "ElementWiseCos",
     [OP_DIVIDE] = "ElementWiseDivide",
+    [OP_ELU] = "Elu",
     [OP_EXP] = "ElementWiseExp",
     [OP_FLOOR] = "ElementWiseFloor",
     [OP_GELU] = "Gelu",
@@ -65,6 +66,7 @@ const char *elementwise_refusal(const Node *node) {
     case OP_LOGISTIC_SLOPE:
     case OP_SIGN:
     case OP_SILU:
+    case OP_SOFTPLUS:
     case OP_TANH_SLOPE: break; /* respelled */
     default:
       if (!QNN_OPS[node->op]) return "it has no NPU kernel";
@@ -232,28 +234,34 @@ static const Value *slope_of(const Value *scaled, const Value *x) {
   return NULL;
 }
 
-/* max(x, slope * x) for one slope below 1, or select(x > 0, x, slope * x) for a slope by channel  ->  Prelu */
+/* x > 0 or x >= 0 */
+static bool tests_sign_of(const Value *condition, const Value *x) {
+  const Node *test = made_by(condition, OP_COMPARE);
+  return test && operand(test, 0) == x && is_splat_of(operand(test, 1), 0) &&
+         (node_int(test, ATTR_DIRECTION) == COMPARE_GT || node_int(test, ATTR_DIRECTION) == COMPARE_GE);
+}
+
+/* max(x, slope * x) for one slope up to 1, or select(x > 0, x, slope * x) for a slope by channel  ->  Prelu */
 static bool match_leaky_rectifier(Lowering *l, const Node *node, View *y) {
   if (node->op != OP_MAX && node->op != OP_SELECT) return false;
   const Value *x = operand(node, node->operands.count - 2);
   const Value *slope = slope_of(operand(node, node->operands.count - 1), x);
-  const Node *test = made_by(operand(node, 0), OP_COMPARE);
   double number = 0;
-  if (!slope) return false;
-  if (node->op == OP_MAX ? !match_splat(slope, &number) || number > 1
-                         : !test || operand(test, 0) != x || !is_splat_of(operand(test, 1), 0) ||
-                               (node_int(test, ATTR_DIRECTION) != COMPARE_GT && node_int(test, ATTR_DIRECTION) != COMPARE_GE)) {
+  if (!slope || !(node->op == OP_MAX ? match_splat(slope, &number) && number <= 1 : tests_sign_of(operand(node, 0), x)))
     return false;
-  }
   View input = view_of(l, x);
   View slopes = view_of(l, slope);
   QnnTensorId tensor = as_stored(l, input);
   Ints shape = tensor_shape(&l->emitter, tensor);
   int64_t count = ints_product(slopes.extent);
   int64_t last = input.order.count ? input.order.at[input.order.count - 1] : 0;
-  if (count > 1 && (count != shape.at[shape.count - 1] || count != slopes.extent.at[last] || count != input.extent.at[last]))
+  if (count > 1 &&
+      (count != shape.at[shape.count - 1] || count != slopes.extent.at[last] || count != input.extent.at[last]))
     return false;
-  *y = with_tensor(l, input, emit_like(&l->emitter, "Prelu", IDS(tensor, arrange_view(l, slopes, slopes.extent, slopes.order, INTS(count))), NO_PARAMS));
+  *y =
+      with_tensor(l, input,
+                  emit_like(&l->emitter, "Prelu",
+                            IDS(tensor, arrange_view(l, slopes, slopes.extent, slopes.order, INTS(count))), NO_PARAMS));
   return true;
 }
 
@@ -266,12 +274,17 @@ void lower_elementwise(Lowering *l, const Node *node) {
     return;
   }
   if ((node->op == OP_MAX || node->op == OP_MIN) && match_rectifier(l, node, y)) return;
-  if (l->emitter.has_image_ops && match_leaky_rectifier(l, node, y)) return;
+  if (l->emitter.is_for_npu_floats && match_leaky_rectifier(l, node, y)) return;
   /* Qualcomm's compiler has its quick kernels for a second operand that repeats. */
   if ((node->op == OP_ADD || node->op == OP_MULTIPLY || node->op == OP_MAX || node->op == OP_MIN) &&
       ints_product(operands[0].extent) < ints_product(operands[1].extent)) {
     operands[0] = view_of(l, operand(node, 1));
     operands[1] = view_of(l, operand(node, 0));
+  }
+  if (node->op == OP_ELU) {
+    Params alpha = PARAMS(scalar_param("alpha", QNN_FLOAT32, node_float(node, ATTR_SCALE)));
+    *y = with_tensor(l, operands[0], emit_like(&l->emitter, QNN_OPS[OP_ELU], IDS(as_stored(l, operands[0])), alpha));
+    return;
   }
   guard_domain(l, node, operands);
   const char *op = node->op == OP_COMPARE ? QNN_COMPARISONS[node_int(node, ATTR_DIRECTION)] : QNN_OPS[node->op];

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "lower/images.h"
+#include "lower/lower.h"
 
 QnnTensorId *emit_memo(Emitter *e, uint64_t key) {
   const void **slot = map_slot(e->arena, &e->made, key);
@@ -86,9 +87,16 @@ QnnTensorId emit_like(Emitter *e, const char *op, Ids inputs, Params params) {
   return emit(e, op, inputs, params, tensor_type(e, inputs.at[0]), tensor_shape(e, inputs.at[0]));
 }
 
+QnnTensorId emit_copy(Emitter *e, QnnTensorId x) {
+  return emit_like(e, "ReluMinMax", IDS(x),
+                   PARAMS(scalar_param("min_value", QNN_FLOAT32, -NPU_LARGEST),
+                          scalar_param("max_value", QNN_FLOAT32, NPU_LARGEST)));
+}
+
 QnnTensorId emit_reshape(Emitter *e, QnnTensorId x, Ints shape) {
   QnnTensorId source = e->sources.at[x];
   if (ints_equal(tensor_shape(e, source), shape)) return source;
+  source = safe_to_reshape(e, source, shape);
   QnnTensorId reshaped = emit(e, "Reshape", IDS(source), NO_PARAMS, tensor_type(e, source), shape);
   e->sources.at[reshaped] = source;
   return reshaped;

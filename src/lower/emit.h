@@ -9,7 +9,7 @@ enum { NPU_RANK = 4, NO_TENSOR = -1 };
 typedef struct {
   Arena *arena;
   QnnGraph graph;
-  bool has_image_ops; /* the graph is for the NPU, in floats, so it may use images.h and its like */
+  bool is_for_npu_floats;    /* so it may use the ops that the other backends, or integer kernels, lack */
   int origin;                /* of the nodes emitted next */
   Map made;                  /* from the hash of what a tensor holds to its id */
   LIST(QnnTensorId) sources; /* for each tensor, the one that it is a reshape of, or itself */
@@ -44,6 +44,9 @@ QnnTensorId emit(Emitter *e, const char *op, Ids inputs, Params params, QnnType 
 
 /* A node whose result has the type and shape of its first input. */
 QnnTensorId emit_like(Emitter *e, const char *op, Ids inputs, Params params);
+
+/* A clamp that changes nothing, but keeps Qualcomm's compiler from joining the ops on its two sides. */
+QnnTensorId emit_copy(Emitter *e, QnnTensorId x);
 
 QnnTensorId emit_reshape(Emitter *e, QnnTensorId x, Ints shape);
 

@@ -5,33 +5,78 @@ enum { BATCH, HEIGHT, WIDTH, CHANNELS };
 /* The tensor that `x` is a reshape of, if that has rank 4. */
 static QnnTensorId image_behind(const Emitter *e, QnnTensorId x) {
   QnnTensorId source = e->sources.at[x];
-  bool is_image = e->has_image_ops && tensor_shape(e, source).count == NPU_RANK && tensor_type(e, source) == QNN_FLOAT16;
+  bool is_image =
+      e->is_for_npu_floats && tensor_shape(e, source).count == NPU_RANK && tensor_type(e, source) == QNN_FLOAT16;
   return is_image && e->graph.tensors.at[source].role != QNN_STATIC ? source : NO_TENSOR;
 }
 
-QnnTensorId enlarge_image(Emitter *e, QnnTensorId x, Ints sizes, Ints wanted) {
-  x = image_behind(e, x);
-  if (x == NO_TENSOR) return NO_TENSOR;
-  Ints image = tensor_shape(e, x);
-  Dims enlarged = dims_from(image);
-  for (int axis = 0; axis < sizes.count; axis++) {
-    if (sizes.at[axis] == wanted.at[axis]) continue;
-    int64_t inner = ints_product(ints_range(sizes, axis, sizes.count));
-    if (inner != image.at[CHANNELS] && inner != image.at[WIDTH] * image.at[CHANNELS]) return NO_TENSOR;
-    enlarged.at[inner == image.at[CHANNELS] ? WIDTH : HEIGHT] *= wanted.at[axis];
+/* The input of the node that makes `x`, if its op is `op`. */
+static QnnTensorId before(const Emitter *e, QnnTensorId x, const char *op) {
+  for (int i = e->graph.nodes.count - 1; i >= 0; i--) {
+    const QnnNode *node = &e->graph.nodes.at[i];
+    if (node->outputs.at[0] == x) return op_is_named(node, op) ? node->inputs.at[0] : NO_TENSOR;
   }
-  if (enlarged.at[HEIGHT] == image.at[HEIGHT] || image.at[HEIGHT] == 1) return NO_TENSOR;
-  /* With the centres of pixels, no rounding of a coordinate can pick a neighbour. */
-  return emit(e, "ResizeNearestNeighbor", IDS(x), PARAMS(scalar_param("half_pixel_centers", QNN_BOOL, true)),
-              QNN_FLOAT16, VIEW(enlarged));
+  return NO_TENSOR;
+}
+
+/* QAIRT 2.51 misreads a convolution of one row if an op broadcasts it along a new axis between pixels and channels. */
+QnnTensorId safe_to_reshape(Emitter *e, QnnTensorId x, Ints shape) {
+  Ints image = tensor_shape(e, x);
+  bool is_one_row = image.count == NPU_RANK && image.at[HEIGHT] == 1 && image.at[WIDTH] > 1;
+  bool adds_axis = shape.count > 2 && shape.at[shape.count - 2] == 1;
+  return is_one_row && adds_axis && before(e, x, "Conv2d") != NO_TENSOR ? emit_copy(e, x) : x;
+}
+
+/* Repeats each run of `inner` elements, if that is a row or a pixel of `image`. */
+static bool repeat_in_image(Ints image, int64_t inner, int64_t times, Dims *factors) {
+  if (inner != image.at[CHANNELS] && inner != image.at[WIDTH] * image.at[CHANNELS]) return false;
+  factors->at[inner == image.at[CHANNELS] ? WIDTH : HEIGHT] *= times;
+  return true;
+}
+
+/* The op is quick only for both axes at once, and its coordinates are exact only for powers of two. JAX often repeats
+ * one axis after the other, so this looks through a Tile. */
+QnnTensorId enlarge_image(Emitter *e, QnnTensorId x, Ints sizes, Ints wanted) {
+  QnnTensorId tiled = before(e, e->sources.at[x], "Tile");
+  QnnTensorId small = image_behind(e, tiled == NO_TENSOR ? x : tiled);
+  if (small == NO_TENSOR) return NO_TENSOR;
+  Dims image = dims_from(tensor_shape(e, small));
+  Dims factors = dims_filled(NPU_RANK, 1);
+  Ints tiles = tensor_shape(e, e->sources.at[x]);
+  if (tiled != NO_TENSOR && !repeat_in_image(VIEW(image), tiles.at[2], tiles.at[1], &factors)) return NO_TENSOR;
+  image.at[WIDTH] *= factors.at[WIDTH];
+  for (int axis = 0; axis < sizes.count; axis++) {
+    int64_t inner = ints_product(ints_range(sizes, axis, sizes.count));
+    if (sizes.at[axis] != wanted.at[axis] && !repeat_in_image(VIEW(image), inner, wanted.at[axis], &factors))
+      return NO_TENSOR;
+  }
+  if (factors.at[HEIGHT] != factors.at[WIDTH] || !ints_contain(INTS(2, 4, 8), factors.at[HEIGHT])) return NO_TENSOR;
+  for (int axis = 0; axis < NPU_RANK; axis++) image.at[axis] = tensor_shape(e, small).at[axis] * factors.at[axis];
+  return emit(e, "ResizeNearestNeighbor", IDS(small), NO_PARAMS, QNN_FLOAT16, VIEW(image));
+}
+
+QnnTensorId stretch_image(Emitter *e, QnnTensorId x, int64_t outer, int64_t size, int64_t new_size) {
+  Ints image = tensor_shape(e, e->sources.at[x]);
+  bool is_image = image.count == NPU_RANK;
+  int axis = is_image && outer == image.at[BATCH] * image.at[HEIGHT] && size == image.at[WIDTH] ? WIDTH : HEIGHT;
+  if (axis == HEIGHT && !(is_image && outer == image.at[BATCH] && size == image.at[HEIGHT]))
+    image = ints_copy(e->arena, INTS(outer, size, 1, ints_product(image) / outer / size));
+  x = emit_reshape(e, x, image);
+  Dims stretched = dims_from(image);
+  stretched.at[axis] = new_size;
+  QnnTensorId earlier = before(e, x, "ResizeBilinear"); /* one op stretches both axes */
+  if (earlier != NO_TENSOR && tensor_shape(e, earlier).at[axis] == size) x = earlier;
+  return emit(e, "ResizeBilinear", IDS(x), PARAMS(scalar_param("half_pixel_centers", QNN_BOOL, true)), QNN_FLOAT16,
+              VIEW(stretched));
 }
 
 static QnnTensorId depth_to_space(Emitter *e, QnnTensorId x, int64_t side, bool has_channels_outermost) {
   Ints image = tensor_shape(e, x);
-  return emit(e, "DepthToSpace", IDS(x),
-              PARAMS(list_param(e, "block_size", INTS(side, side)), scalar_param("mode", QNN_UINT32, has_channels_outermost)),
-              QNN_FLOAT16,
-              INTS(image.at[BATCH], image.at[HEIGHT] * side, image.at[WIDTH] * side, image.at[CHANNELS] / side / side));
+  return emit(
+      e, "DepthToSpace", IDS(x),
+      PARAMS(list_param(e, "block_size", INTS(side, side)), scalar_param("mode", QNN_UINT32, has_channels_outermost)),
+      QNN_FLOAT16,
+      INTS(image.at[BATCH], image.at[HEIGHT] * side, image.at[WIDTH] * side, image.at[CHANNELS] / side / side));
 }
 
 QnnTensorId shuffle_image(Emitter *e, QnnTensorId x, Ints sizes, Ints permutation) {
@@ -41,7 +86,8 @@ QnnTensorId shuffle_image(Emitter *e, QnnTensorId x, Ints sizes, Ints permutatio
   int64_t rows = image.at[BATCH] * image.at[HEIGHT];
   if (ints_equal(permutation, INTS(0, 2, 1)) && sizes.at[0] == rows * image.at[WIDTH]) {
     return emit_like(e, "ChannelShuffle", IDS(x),
-                     PARAMS(scalar_param("num_groups", QNN_UINT32, (double)sizes.at[1]), scalar_param("axis", QNN_UINT32, CHANNELS)));
+                     PARAMS(scalar_param("num_groups", QNN_UINT32, (double)sizes.at[1]),
+                            scalar_param("axis", QNN_UINT32, CHANNELS)));
   }
   if (sizes.count < NPU_RANK || sizes.at[0] != rows || sizes.at[1] != image.at[WIDTH]) return NO_TENSOR;
   if (ints_equal(permutation, INTS(0, 2, 1, 3)) && sizes.at[3] % sizes.at[2] == 0)

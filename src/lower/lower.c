@@ -38,7 +38,7 @@ static Rule rule_for(Op op) {
       [OP_QUANTIZE] = {lower_quantize, NULL, true},
       [OP_REDUCE] = {lower_reduce, reduction_refusal, true},
       [OP_REDUCE_WINDOW] = {lower_reduce_window, reduction_refusal, true},
-      [OP_RESAMPLE] = {NULL, NULL, true},
+      [OP_RESAMPLE] = {lower_resample, NULL, true},
       [OP_RESHAPE] = {lower_reshape, NULL, true, .takes_bools = true},
       [OP_REVERSE] = {lower_reverse, NULL, true},
       [OP_RMS_NORM] = {lower_norm, NULL, true},
@@ -151,9 +151,10 @@ Status lower(Arena *arena, Arena *weights, const Region *region, Spelling spelli
                 .weights = weights,
                 .is_quantized = needs_fixed_point(region, spelling),
                 .lowered = lowered};
-  l.emitter.has_image_ops = !l.is_quantized && !spelling_has(spelling, float32_weights());
+  l.emitter.is_for_npu_floats = !l.is_quantized && !spelling_has(spelling, float32_weights());
   bool has_integer_weights = l.is_quantized && !has_quantized_activations(region);
-  region = respell(arena, region, (Respelling){&l.chooser, .has_prelude = true, has_integer_weights});
+  region = respell(arena, region,
+                   (Respelling){&l.chooser, .has_prelude = true, has_integer_weights, l.emitter.is_for_npu_floats});
   l.views = NEW_ARRAY(arena, View, region->value_count);
   l.on_host = NEW_ARRAY(arena, const Value *, region->value_count);
   l.fused = NEW_ARRAY(arena, const Value *, region->nodes.count);

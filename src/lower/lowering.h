@@ -103,6 +103,7 @@ typedef struct {
 Span find_span(Lowering *l, QnnTensorId x, int64_t outer, int64_t size, bool must_be_exact);
 void lower_slice(Lowering *l, const Node *node);
 void lower_concatenate(Lowering *l, const Node *node);
+void lower_resample(Lowering *l, const Node *node);
 
 const char *gather_refusal(const Node *node);
 void lower_gather(Lowering *l, const Node *node);

@@ -1,4 +1,5 @@
-/* Slice and concatenate. Each works on one axis at a time, so that any rank fits. */
+/* Slice, concatenate and resample. Each works on one axis at a time, so that any rank fits. */
+#include "lower/images.h"
 #include "lower/lowering.h"
 #include "lower/respell.h"
 
@@ -86,4 +87,15 @@ void lower_concatenate(Lowering *l, const Node *node) {
       emit(e, "Concat", (Ids){parts.count, parts.at}, PARAMS(scalar_param("axis", QNN_UINT32, span.axis)),
            tensor_type(e, span.tensor), VIEW(shape));
   define_result(l, node, joined, order);
+}
+
+/* Respelling has left only the linear ones. */
+void lower_resample(Lowering *l, const Node *node) {
+  const Value *x = operand(node, 0);
+  int64_t axis = node_int(node, ATTR_AXIS);
+  Ints order = view_of(l, x).order;
+  int64_t outer = size_of_axes(x, ints_range(order, 0, ints_find(order, axis)));
+  QnnTensorId y = stretch_image(&l->emitter, arrange(l, x, order, NO_INTS), outer, shape_of(x).at[axis],
+                                shape_of(result(node, 0)).at[axis]);
+  define_result(l, node, y, order);
 }

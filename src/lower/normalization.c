@@ -148,7 +148,7 @@ static bool lower_as_group_norm(Lowering *l, const Node *node) {
   const Value *input = operand(node, 0);
   Norm norm = node_norm(node);
   View view = view_of(l, input);
-  if (!e->has_image_ops || node->op != OP_LAYER_NORM || norm.scale || norm.bias) return false;
+  if (!e->is_for_npu_floats || node->op != OP_LAYER_NORM || norm.scale || norm.bias) return false;
   int64_t sizes[PARTS] = {1, 1, 1, 1};
   int part = BATCH;
   FOR_EACH (axis, view.order) {
@@ -163,12 +163,14 @@ static bool lower_as_group_norm(Lowering *l, const Node *node) {
   bool is_one_group = part == PIXELS && has_images && found.at[1] * found.at[2] > 1;
   if (part < GROUPS && !is_one_group) return false;
   int64_t channels = is_one_group ? found.at[3] : sizes[GROUPS] * sizes[CHANNELS_OF_A_GROUP];
-  x = emit_reshape(e, x, has_images && found.at[3] == channels ? found : INTS(sizes[BATCH], 1, sizes[PIXELS], channels));
-  define_result(l, node,
-                emit_like(e, "GroupNorm", IDS(x, float_constant(l, 1, INTS(channels)), float_constant(l, 0, INTS(channels))),
-                          PARAMS(scalar_param("epsilon", QNN_FLOAT32, norm.epsilon),
-                                 scalar_param("group", QNN_UINT32, (double)sizes[GROUPS]))),
-                view.order);
+  x = emit_reshape(e, x,
+                   has_images && found.at[3] == channels ? found : INTS(sizes[BATCH], 1, sizes[PIXELS], channels));
+  define_result(
+      l, node,
+      emit_like(e, "GroupNorm", IDS(x, float_constant(l, 1, INTS(channels)), float_constant(l, 0, INTS(channels))),
+                PARAMS(scalar_param("epsilon", QNN_FLOAT32, norm.epsilon),
+                       scalar_param("group", QNN_UINT32, (double)sizes[GROUPS]))),
+      view.order);
   return true;
 }
 

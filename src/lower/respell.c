@@ -104,6 +104,36 @@ static const Value *respell_slope(Builder *b, Op curve, const Value *x) {
   return build_binary(b, OP_MULTIPLY, build_unary(b, OP_EXP, decay), build_binary(b, OP_MULTIPLY, far_end, far_end));
 }
 
+/* max(x, 0) + log1p(exp(-|x|)), with a polynomial that is within 5e-4 of log1p(t) / t. The NPU's logarithm costs
+ * several times that, and QAIRT 2.51's own softplus is up to 7% off. */
+static const Value *respell_softplus(Builder *b, const Value *x) {
+  static const double COEFFICIENTS[] = {-0.07286, 0.25174, -0.48552, 0.99955};
+  const Value *t = build_unary(b, OP_EXP, build_unary(b, OP_NEGATE, build_unary(b, OP_ABS, x)));
+  const Value *tail = build_with_number(b, OP_MULTIPLY, t, COEFFICIENTS[0]);
+  for (int i = 1; i < COUNT_OF(COEFFICIENTS); i++)
+    tail = build_binary(b, OP_MULTIPLY, build_with_number(b, OP_ADD, tail, COEFFICIENTS[i]), t);
+  return build_binary(b, OP_ADD, build_with_number(b, OP_MAX, x, 0), tail);
+}
+
+/* max(x, 0) + alpha * (exp(min(x, 0)) - 1) */
+static const Value *respell_elu(Builder *b, const Value *x, double alpha) {
+  const Value *tail = build_with_number(b, OP_SUBTRACT, build_unary(b, OP_EXP, build_with_number(b, OP_MIN, x, 0)), 1);
+  return build_binary(b, OP_ADD, build_with_number(b, OP_MAX, x, 0), build_with_number(b, OP_MULTIPLY, tail, alpha));
+}
+
+static bool is_an_input_resized(const Value *x) {
+  while (x->node && (op_is_view(x->node->op) || x->node->op == OP_RESAMPLE)) x = operand(x->node, 0);
+  return !x->node;
+}
+
+/* ResizeBilinear costs a fraction of a product between convolutions, and a multiple on an image of few channels. */
+static const Value *respell_resample(Builder *b, const Respelling *respelling, const Node *node, const Value *x) {
+  bool is_input = is_an_input_resized(x);
+  bool stays = respelling->is_for_npu_floats && node_int(node, ATTR_IS_LINEAR) &&
+               choose(respelling->chooser, "resize", INTS(is_input), 2) == is_input;
+  return stays ? NULL : build_inline(b, node->regions.at[0], VALUES(x)).at[0];
+}
+
 static const Value *respell_sign(Builder *b, const Value *x) {
   const Value *zero = like(b, x, 0);
   const Value *not_positive = build_select(b, build_compare(b, COMPARE_LT, x, zero), like(b, x, -1), zero);
@@ -139,6 +169,7 @@ static const Value *respell_node(Builder *b, const Respelling *respelling, const
     case OP_CONVOLUTION: return respell_convolution(b, respelling->chooser, node, operands);
     case OP_DIVIDE:
       return y->is_constant ? build_binary(b, OP_MULTIPLY, x, build_binary(b, OP_DIVIDE, like(b, y, 1), y)) : NULL;
+    case OP_ELU: return respelling->is_for_npu_floats ? NULL : respell_elu(b, x, node_float(node, ATTR_SCALE));
     case OP_ERF: return respell_erf(b, x);
     case OP_ERFC: return build_binary(b, OP_SUBTRACT, like(b, x, 1), respell_erf(b, x));
     case OP_EXP2: return build_unary(b, OP_EXP, build_with_number(b, OP_MULTIPLY, x, M_LN2));
@@ -151,10 +182,10 @@ static const Value *respell_node(Builder *b, const Respelling *respelling, const
     case OP_LOGISTIC_SLOPE: return respell_slope(b, OP_LOGISTIC, x);
     case OP_PAD: return respell_pad(b, node, x, y);
     case OP_REDUCE_WINDOW: return respell_pool(b, node, x, y);
-    case OP_RESAMPLE: /* as a product it costs a fraction of QNN's ResizeBilinear */
-      return build_inline(b, node->regions.at[0], operands).at[0];
+    case OP_RESAMPLE: return respell_resample(b, respelling, node, x);
     case OP_SIGN: return respell_sign(b, x);
     case OP_SILU: return build_binary(b, OP_MULTIPLY, x, build_unary(b, OP_LOGISTIC, x));
+    case OP_SOFTPLUS: return respell_softplus(b, x);
     case OP_TANH_SLOPE: return respell_slope(b, OP_TANH, x);
     default: return NULL;
   }

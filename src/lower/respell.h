@@ -10,6 +10,7 @@ typedef struct {
   Chooser *chooser;
   bool has_prelude;         /* the result is lowered, and is not placed again */
   bool has_integer_weights; /* beside float activations */
+  bool is_for_npu_floats;   /* as in Emitter */
 } Respelling;
 
 const Region *respell(Arena *arena, const Region *region, Respelling respelling);

@@ -168,6 +168,15 @@ static const Value *build_convolution(Builder *b, const Convolution *c) {
   return build_op(b, OP_CONVOLUTION, VALUES(c->input, c->kernel), attrs, (Type){c->dtype, shape});
 }
 
+/* QAIRT 2.51 folds an image of one row or column into 8, and is then wrong if the padding is longer than one of those.
+ */
+static bool outreaches_a_fold(const Convolution *c, int i) {
+  enum { FOLDS = 8 };
+  int64_t length = shape_of(c->input).at[1 + i];
+  bool is_folded = shape_of(c->input).at[2 - i] == 1 && length % FOLDS == 0;
+  return is_folded && MAX(c->window[i].low, c->window[i].high) > length / FOLDS;
+}
+
 const Value *respell_convolution(Builder *b, Chooser *chooser, const Node *node, Values operands) {
   Convolution c = describe(b, node, operands);
   if (node_int(node, ATTR_BATCH_GROUPS) > 1) regroup_batch(b, &c, node_int(node, ATTR_BATCH_GROUPS));
@@ -181,7 +190,8 @@ const Value *respell_convolution(Builder *b, Chooser *chooser, const Node *node,
     bool is_image_sized = ints_equal(ints_range(shape_of(c.input), 1, 3), ints_range(shape_of(c.kernel), 0, 2));
     for (int i = 0; i < c.rank; i++) {
       Window w = c.window[i];
-      if (is_image_sized || w.base_dilation > 1 || MIN(w.low, w.high) < 0 || MAX(w.low, w.high) >= reach(&c, i))
+      if (is_image_sized || outreaches_a_fold(&c, i) || w.base_dilation > 1 || MIN(w.low, w.high) < 0 ||
+          MAX(w.low, w.high) >= reach(&c, i))
         pad_explicitly(b, &c, i);
     }
   }

@@ -171,7 +171,9 @@ static bool is_safe_to_end_with(const Policy *p, const Node *node) {
     case OP_SELECT:
     case OP_TANH: return true;
     case OP_CONVERT: return dtype_is_float(dtype_of(result(node, 0)));
-    case OP_ERFC: return false;
+    case OP_ELU:
+    case OP_ERFC:
+    case OP_SOFTPLUS: return false;
     default: return only_moves(node) || op_is(node->op, OP_RAISED);
   }
 }

@@ -82,3 +82,10 @@ def test_the_gradient_of_a_saturated_unit_keeps_its_digits(npu, slope, steepness
     got, seen, warned = call(npu, jax_qnn.jit(slope, placement="strict", verify="off"), x, np.full_like(x, 3))
     assert (seen.launches, warned) == (1, [])
     np.testing.assert_allclose(got, 3 * (steepness / 2 / np.cosh(steepness * x / 2)) ** 2, rtol=0.01)
+
+
+def test_softplus_keeps_its_digits_in_the_tail(npu):
+    x = np.float32([-1000, -100, *np.arange(-9, 12, 1 / 16), 1000])
+    got, seen, warned = call(npu, jax_qnn.jit(jax.nn.softplus, placement="strict", verify="off"), x)
+    assert (seen.launches, warned) == (1, [])
+    np.testing.assert_allclose(got, np.logaddexp(x, 0), rtol=5e-3, atol=1e-7)

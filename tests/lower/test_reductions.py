@@ -48,7 +48,7 @@ def test_norms_over_any_axes(npu, drawn_input, centres, frozen):
 
     scale = normal(1, *[size if axis in axes else 1 for axis, size in enumerate(x.shape)])
     seen = check_strict(npu, f, x, scale, frozen_argnums=frozen, tolerance=1e-2)
-    assert seen.ops["LayerNorm" if centres else "RmsNorm"] == 1
+    assert (seen.ops["LayerNorm"] + seen.ops["GroupNorm"] if centres else seen.ops["RmsNorm"]) == 1
 
 
 @drawn(12)

@@ -81,7 +81,7 @@ def test_a_near_miss_is_left_alone(name):
 
 @pytest.mark.parametrize("dtype", [jnp.float32, jnp.bfloat16])
 @pytest.mark.parametrize("f", [nn.softplus, nn.log_sigmoid, nn.mish, nn.elu, nn.selu, nn.leaky_relu])
-def test_guards_and_selects_become_arithmetic(f, dtype):
+def test_guards_and_selects_are_absorbed(f, dtype):
     outcome = run_passes(f, POINTS.astype(dtype))
     assert not outcome.ops.keys() & {"select", "compare"}
     outcome.assert_close()

@@ -69,29 +69,15 @@ static double parameter_of(const Activation *activation, const Curve *curve) {
 
 /* The curve is its decomposition, so the host still gives the program's own bits. */
 static const Value *build_raised(Builder *b, const Activation *self, const Curve *curve, const Value *x) {
-  Attr form = INT_ATTR(IS_APPROXIMATE, self->parameter != 0);
-  Attrs attrs = {self->op == OP_GELU, &form};
+  Attr form = self->op == OP_ELU ? FLOAT_ATTR(SCALE, parameter_of(self, curve))
+                                 : INT_ATTR(IS_APPROXIMATE, self->parameter != 0);
+  Attrs attrs = {self->op == OP_GELU || self->op == OP_ELU, &form};
   return result(build_node(b, self->op, VALUES(x), attrs, REGIONS(curve_region(b->arena, curve)), TYPES(x->type)), 0);
 }
 
 static const Value *build_logistic(Builder *b, const Activation *self, const Curve *curve, const Value *x) {
   (void)curve;
   return build_unary(b, OP_LOGISTIC, self->parameter < 0 ? build_unary(b, OP_NEGATE, x) : x);
-}
-
-/* max(x, 0) + log1p(exp(-|x|)) */
-static const Value *build_softplus(Builder *b, const Activation *self, const Curve *curve, const Value *x) {
-  (void)self, (void)curve;
-  const Value *tail = build_unary(b, OP_EXP, build_unary(b, OP_NEGATE, build_unary(b, OP_ABS, x)));
-  const Value *ramp = build_with_number(b, OP_MAX, x, 0);
-  return build_binary(b, OP_ADD, ramp, build_unary(b, OP_LOG1P, tail));
-}
-
-/* max(x, 0) + alpha * expm1(min(x, 0)) */
-static const Value *build_elu(Builder *b, const Activation *self, const Curve *curve, const Value *x) {
-  const Value *tail = build_unary(b, OP_EXPM1, build_with_number(b, OP_MIN, x, 0));
-  const Value *ramp = build_with_number(b, OP_MAX, x, 0);
-  return build_binary(b, OP_ADD, ramp, build_with_number(b, OP_MULTIPLY, tail, parameter_of(self, curve)));
 }
 
 /* max(x, slope * x) */
@@ -108,8 +94,8 @@ static const Activation ACTIVATIONS[] = {
     {gelu, build_raised, OP_GELU, OP_COUNT, 0},
     {hard_swish, build_raised, OP_HARD_SWISH, OP_COUNT},
     {complementary_error, build_raised, OP_ERFC, OP_SELECT},
-    {softplus, build_softplus, OP_COUNT, OP_SELECT},
-    {elu, build_elu, OP_COUNT, OP_SELECT, .gauge = -INFINITY},
+    {softplus, build_raised, OP_SOFTPLUS, OP_SELECT},
+    {elu, build_raised, OP_ELU, OP_SELECT, .gauge = -INFINITY},
     {leaky_relu, build_leaky_relu, OP_COUNT, OP_SELECT, .gauge = -1},
 };
 

@@ -34,6 +34,17 @@ static bool interpolates(Matrix m) {
   return blends;
 }
 
+/* Whether it enlarges, by straight lines between the centres of pixels. */
+static bool is_linear(Matrix m) {
+  for (int64_t column = 0; column < m.to; column++) {
+    double place = fmin(fmax(((double)column + 0.5) * (double)m.from / (double)m.to - 0.5, 0), (double)m.from - 1);
+    for (int64_t row = 0; row < m.from; row++) {
+      if (fabs(m.at[row * m.to + column] - fmax(1 - fabs(place - (double)row), 0)) > WEIGHT_SLACK) return false;
+    }
+  }
+  return m.to > m.from;
+}
+
 /* The axes of an array of `rank`, with `axis` moved to the front or to the back. */
 static Dims moved_to_end(int rank, int64_t axis, bool to_front) {
   Dims others = dims_other_axes(rank, INTS(axis));
@@ -55,9 +66,10 @@ static const Value *build_resample(Builder *outer, const Value *x, int64_t axis,
   const Value *y = build_op(&b, OP_DOT, VALUES(input, matrix), attrs, (Type){DT_F32, VIEW(shape)});
   Dims back = dims_inverse(VIEW(order));
   y = build_convert(&b, build_transpose(&b, y, VIEW(back)), dtype);
-  return result(build_node(outer, OP_RESAMPLE, VALUES(x), ATTRS(INT_ATTR(AXIS, axis)),
-                           REGIONS(build_end(&b, VALUES(y))), TYPES(y->type)),
-                0);
+  return result(
+      build_node(outer, OP_RESAMPLE, VALUES(x), ATTRS(INT_ATTR(AXIS, axis), INT_ATTR(IS_LINEAR, is_linear(m))),
+                 REGIONS(build_end(&b, VALUES(y))), TYPES(y->type)),
+      0);
 }
 
 bool raise_resample(Rewriter *rewriter, const Node *node) {

@@ -2,6 +2,7 @@
  * dilates its input is a transposed convolution, with its kernel reversed already. */
 #include "lower/lowering.h"
 #include "lower/respell.h"
+#include "passes/match.h"
 
 enum { MOST_SPATIAL_AXES = 3, FEW_CHANNELS = 8 };
 
@@ -13,6 +14,7 @@ const char *convolution_refusal(const Node *node) {
 typedef struct {
   QnnTensorId input, kernel, bias;
   Dims strides, low, high, shape;
+  bool is_rectified; /* only a Relu reads the result */
 } Convolution;
 
 static QnnTensorId emit_convolution(Emitter *e, const char *op, const Convolution *c, Params params) {
@@ -37,6 +39,21 @@ static QnnTensorId emit_transposed(Emitter *e, const Node *node, const Convoluti
              table_param(e, "pad_amount", QNN_UINT32, VIEW(crops), 2), list_param(e, "output_padding", VIEW(extras))));
 }
 
+/* QAIRT 2.51 misreads the result of a padded convolution of one row or column, in a broadcast, a transpose or the next
+ * convolution, unless an activation is fused into it or it can fold the sequence into blocks. */
+static bool is_misread_sequence(const Convolution *c, Ints image, Ints padding) {
+  bool is_even = padding.at[0] == padding.at[1] && padding.at[2] == padding.at[3];
+  bool folds = is_even && ints_all_are(VIEW(c->strides), 1) && image.at[1] * image.at[2] % BLOCK_HEIGHT == 0 &&
+               image.at[1] * image.at[2] == c->shape.at[1] * c->shape.at[2];
+  return MIN(image.at[1], image.at[2]) == 1 && !ints_all_are(padding, 0) && !folds;
+}
+
+static bool is_rectified(const Lowering *l, const Value *x) {
+  const Node *user = l->only_user[x->id];
+  if (user && (op_is_view(user->op) || l->fused[user->id])) return is_rectified(l, result(user, 0));
+  return user && user->op == OP_MAX && is_splat_of(operand(user, operand(user, 0) == x), 0);
+}
+
 static QnnTensorId emit_plain(Emitter *e, const Node *node, const Convolution *c) {
   Ints image = tensor_shape(e, c->input);
   Ints dilation = node_ints(node, ATTR_WINDOW_DILATION);
@@ -52,7 +69,8 @@ static QnnTensorId emit_plain(Emitter *e, const Node *node, const Convolution *c
       PARAMS(list_param(e, "stride", VIEW(c->strides)), table_param(e, "pad_amount", QNN_UINT32, VIEW(padding), 2),
              list_param(e, "dilation", dilation), scalar_param("group", QNN_UINT32, (double)groups));
   params.count -= is_depthwise;
-  return emit_convolution(e, is_depthwise ? "DepthWiseConv2d" : "Conv2d", c, params);
+  QnnTensorId y = emit_convolution(e, is_depthwise ? "DepthWiseConv2d" : "Conv2d", c, params);
+  return !is_depthwise && !c->is_rectified && is_misread_sequence(c, image, VIEW(padding)) ? emit_copy(e, y) : y;
 }
 
 /* The side of the blocks of pixels that become features, or 1. The HTP works on 32 features at a time, so a strided
@@ -114,6 +132,7 @@ void lower_convolution(Lowering *l, const Node *node) {
       .high = dims_from(node_ints(node, ATTR_HIGH)),
       .shape = dims_from(shape_of(result(node, 0))),
   };
+  c.is_rectified = is_rectified(l, result(node, 0));
   int64_t block = choose_block(l, node);
   if (block > 1) {
     fold_blocks_into_features(l, node, &c, block);

@@ -87,6 +87,14 @@ QnnTensorId emit_like(Emitter *e, const char *op, Ids inputs, Params params) {
   return emit(e, op, inputs, params, tensor_type(e, inputs.at[0]), tensor_shape(e, inputs.at[0]));
 }
 
+QnnTensorId tensor_before(const Emitter *e, QnnTensorId x, const char *op) {
+  for (int i = e->graph.nodes.count - 1; i >= 0; i--) {
+    const QnnNode *node = &e->graph.nodes.at[i];
+    if (node->outputs.at[0] == x) return op_is_named(node, op) ? node->inputs.at[0] : NO_TENSOR;
+  }
+  return NO_TENSOR;
+}
+
 QnnTensorId emit_copy(Emitter *e, QnnTensorId x) {
   return emit_like(e, "ReluMinMax", IDS(x),
                    PARAMS(scalar_param("min_value", QNN_FLOAT32, -NPU_LARGEST),
@@ -96,7 +104,6 @@ QnnTensorId emit_copy(Emitter *e, QnnTensorId x) {
 QnnTensorId emit_reshape(Emitter *e, QnnTensorId x, Ints shape) {
   QnnTensorId source = e->sources.at[x];
   if (ints_equal(tensor_shape(e, source), shape)) return source;
-  source = safe_to_reshape(e, source, shape);
   QnnTensorId reshaped = emit(e, "Reshape", IDS(source), NO_PARAMS, tensor_type(e, source), shape);
   e->sources.at[reshaped] = source;
   return reshaped;

@@ -39,6 +39,9 @@ QnnParam param_named(const QnnNode *node, const char *name); /* a scalar 0 if it
 Ints tensor_shape(const Emitter *e, QnnTensorId tensor);
 QnnType tensor_type(const Emitter *e, QnnTensorId tensor);
 
+/* The first input of the node that makes `x`, if its op is `op`; otherwise NO_TENSOR. */
+QnnTensorId tensor_before(const Emitter *e, QnnTensorId x, const char *op);
+
 QnnTensorId emit_tensor(Emitter *e, QnnTensor tensor);
 QnnTensorId emit(Emitter *e, const char *op, Ids inputs, Params params, QnnType type, Ints shape);
 

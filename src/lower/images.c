@@ -10,23 +10,6 @@ static QnnTensorId image_behind(const Emitter *e, QnnTensorId x) {
   return is_image && e->graph.tensors.at[source].role != QNN_STATIC ? source : NO_TENSOR;
 }
 
-/* The input of the node that makes `x`, if its op is `op`. */
-static QnnTensorId before(const Emitter *e, QnnTensorId x, const char *op) {
-  for (int i = e->graph.nodes.count - 1; i >= 0; i--) {
-    const QnnNode *node = &e->graph.nodes.at[i];
-    if (node->outputs.at[0] == x) return op_is_named(node, op) ? node->inputs.at[0] : NO_TENSOR;
-  }
-  return NO_TENSOR;
-}
-
-/* QAIRT 2.51 misreads a convolution of one row if an op broadcasts it along a new axis between pixels and channels. */
-QnnTensorId safe_to_reshape(Emitter *e, QnnTensorId x, Ints shape) {
-  Ints image = tensor_shape(e, x);
-  bool is_one_row = image.count == NPU_RANK && image.at[HEIGHT] == 1 && image.at[WIDTH] > 1;
-  bool adds_axis = shape.count > 2 && shape.at[shape.count - 2] == 1;
-  return is_one_row && adds_axis && before(e, x, "Conv2d") != NO_TENSOR ? emit_copy(e, x) : x;
-}
-
 /* Repeats each run of `inner` elements, if that is a row or a pixel of `image`. */
 static bool repeat_in_image(Ints image, int64_t inner, int64_t times, Dims *factors) {
   if (inner != image.at[CHANNELS] && inner != image.at[WIDTH] * image.at[CHANNELS]) return false;
@@ -37,7 +20,7 @@ static bool repeat_in_image(Ints image, int64_t inner, int64_t times, Dims *fact
 /* The op is quick only for both axes at once, and its coordinates are exact only for powers of two. JAX often repeats
  * one axis after the other, so this looks through a Tile. */
 QnnTensorId enlarge_image(Emitter *e, QnnTensorId x, Ints sizes, Ints wanted) {
-  QnnTensorId tiled = before(e, e->sources.at[x], "Tile");
+  QnnTensorId tiled = tensor_before(e, e->sources.at[x], "Tile");
   QnnTensorId small = image_behind(e, tiled == NO_TENSOR ? x : tiled);
   if (small == NO_TENSOR) return NO_TENSOR;
   Dims image = dims_from(tensor_shape(e, small));
@@ -64,7 +47,7 @@ QnnTensorId stretch_image(Emitter *e, QnnTensorId x, int64_t outer, int64_t size
   x = emit_reshape(e, x, image);
   Dims stretched = dims_from(image);
   stretched.at[axis] = new_size;
-  QnnTensorId earlier = before(e, x, "ResizeBilinear"); /* one op stretches both axes */
+  QnnTensorId earlier = tensor_before(e, x, "ResizeBilinear"); /* one op stretches both axes */
   if (earlier != NO_TENSOR && tensor_shape(e, earlier).at[axis] == size) x = earlier;
   return emit(e, "ResizeBilinear", IDS(x), PARAMS(scalar_param("half_pixel_centers", QNN_BOOL, true)), QNN_FLOAT16,
               VIEW(stretched));

@@ -11,8 +11,5 @@ QnnTensorId enlarge_image(Emitter *e, QnnTensorId x, Ints sizes, Ints wanted);
  * takes any tensor. */
 QnnTensorId stretch_image(Emitter *e, QnnTensorId x, int64_t outer, int64_t size, int64_t new_size);
 
-/* `x`, or a copy of it where a reshape to `shape` would meet a fault of the HTP. */
-QnnTensorId safe_to_reshape(Emitter *e, QnnTensorId x, Ints shape);
-
 /* As emit_transpose(), of a shape in which merge_permuted_axes() has left nothing to merge. */
 QnnTensorId shuffle_image(Emitter *e, QnnTensorId x, Ints sizes, Ints permutation);

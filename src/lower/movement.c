@@ -2,6 +2,7 @@
 #include "lower/images.h"
 #include "lower/lowering.h"
 #include "lower/respell.h"
+#include "passes/match.h"
 
 Span find_span(Lowering *l, QnnTensorId x, int64_t outer, int64_t size, bool must_be_exact) {
   Ints shape = tensor_shape(&l->emitter, x);
@@ -29,17 +30,24 @@ static QnnTensorId slice_span(Emitter *e, Span span, int64_t start, int64_t coun
               QNN_FLOAT16, VIEW(shape));
 }
 
-/* A StridedSlice that skips rows or columns of an image costs many times what a convolution does. */
+/* A StridedSlice that skips rows or columns of an image costs many times what a convolution does. Its kernel spans the
+ * stride, since QAIRT 2.51 is wrong where a depthwise convolution steps over pixels. */
 static QnnTensorId subsample(Lowering *l, Span span, int64_t start, int64_t count, int64_t stride) {
   Emitter *e = &l->emitter;
+  Builder *b = &l->prelude;
   Dims shape = dims_from(tensor_shape(e, span.tensor));
-  int64_t reach = (count - 1) * stride + 1;
-  bool is_whole = start == 0 && shape.at[span.axis] < reach + stride;
-  QnnTensorId x = is_whole ? span.tensor : slice_span(e, span, start, reach, 1);
+  int64_t first = start < stride ? 0 : start;
+  int64_t length = MIN(count * stride, shape.at[span.axis] - first);
+  QnnTensorId x = length == shape.at[span.axis] ? span.tensor : slice_span(e, span, first, length, 1);
+  const Value *kernel = pad_axis(b, build_splat(b, (Type){DT_F32, INTS(1, shape.at[3])}, 1),
+                                 build_splat(b, (Type){DT_F32}, 0), 0, start - first, stride - 1 - (start - first), 0);
+  Dims window = dims_filled(2, 1);
+  Dims padding = dims_filled(4, 0);
+  window.at[span.axis - 1] = stride;
+  padding.at[2 * span.axis - 1] = count * stride - length;
   shape.at[span.axis] = count;
-  return emit(e, "DepthWiseConv2d", IDS(x, float_constant(l, 1, INTS(1, 1, 1, shape.at[3]))),
-              PARAMS(list_param(e, "stride", span.axis == 1 ? INTS(stride, 1) : INTS(1, stride)),
-                     table_param(e, "pad_amount", QNN_UINT32, INTS(0, 0, 0, 0), 2)),
+  return emit(e, "DepthWiseConv2d", IDS(x, bring_in(l, kernel, INTS(window.at[0], window.at[1], 1, shape.at[3]))),
+              PARAMS(list_param(e, "stride", VIEW(window)), table_param(e, "pad_amount", QNN_UINT32, VIEW(padding), 2)),
               QNN_FLOAT16, VIEW(shape));
 }
 
@@ -86,7 +94,10 @@ void lower_concatenate(Lowering *l, const Node *node) {
   QnnTensorId joined =
       emit(e, "Concat", (Ids){parts.count, parts.at}, PARAMS(scalar_param("axis", QNN_UINT32, span.axis)),
            tensor_type(e, span.tensor), VIEW(shape));
-  define_result(l, node, joined, order);
+  /* QAIRT 2.51 turns such a Concat into a Pad, and then merges that wrongly into a pad, a mean or a pool after it. */
+  bool pads = false;
+  FOR_EACH (part, node->operands) pads |= match_splat(part, &(double){0});
+  define_result(l, node, pads && tensor_type(e, joined) == QNN_FLOAT16 ? emit_copy(e, joined) : joined, order);
 }
 
 /* Respelling has left only the linear ones. */

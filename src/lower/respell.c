@@ -69,6 +69,7 @@ static const Value *respell_pool(Builder *b, const Node *node, const Value *x, c
   Dims axes = {0};
   for (int axis = 0; axis < window.count; axis++) {
     int64_t stride = node_ints(node, ATTR_STRIDES).at[axis];
+    if (shape_of(x).at[axis] == 1 && shape_of(result(node, 0)).at[axis] == 1) continue; /* the rest is padding */
     if (window.at[axis] > 1) dims_push(&axes, axis);
     if (window.at[axis] == 1 && stride > 1)
       x = build_strided_slice(b, x, axis, 0, shape_of(result(node, 0)).at[axis], stride);

@@ -168,13 +168,92 @@ static const Value *build_convolution(Builder *b, const Convolution *c) {
   return build_op(b, OP_CONVOLUTION, VALUES(c->input, c->kernel), attrs, (Type){c->dtype, shape});
 }
 
-/* QAIRT 2.51 folds an image of one row or column into 8, and is then wrong if the padding is longer than one of those.
- */
-static bool outreaches_a_fold(const Convolution *c, int i) {
+/* Drops the taps at either end of the kernel that only ever meet padding. */
+static void trim_kernel(Builder *b, Convolution *c, int i) {
+  Window *w = &c->window[i];
+  if (w->base_dilation > 1) return;
+  int64_t size = shape_of(c->kernel).at[i];
+  int64_t last_start = (output_size(c, i) - 1) * w->stride;
+  int64_t first = MAX(w->low - last_start + w->window_dilation - 1, 0) / w->window_dilation;
+  int64_t end = MIN(size, MAX(w->low + shape_of(c->input).at[1 + i] - 1, 0) / w->window_dilation + 1);
+  if (first >= end) return;
+  c->kernel = build_slice(b, c->kernel, i, first, end);
+  w->low -= first * w->window_dilation;
+  w->high -= (size - end) * w->window_dilation;
+}
+
+/* ---- Forms that QAIRT 2.51 gets wrong, with no error. Zeros turn each into one that it gets right. */
+
+static bool is_depthwise(const Convolution *c) {
+  return c->groups > 1 && shape_of(c->kernel).at[2] == 1;
+}
+
+static void add_zero_taps(Builder *b, Convolution *c, int i, int64_t count) {
+  c->kernel = pad_axis(b, c->kernel, zero_like(b, c->kernel), i, 0, count, 0);
+  c->window[i].high += count * c->window[i].window_dilation;
+}
+
+/* It folds an image of one row or column into 8, and cannot reach past the next of those into even padding. */
+static void avoid_long_padding(Builder *b, Convolution *c, int i) {
   enum { FOLDS = 8 };
+  Window w = c->window[i];
   int64_t length = shape_of(c->input).at[1 + i];
-  bool is_folded = shape_of(c->input).at[2 - i] == 1 && length % FOLDS == 0;
-  return is_folded && MAX(c->window[i].low, c->window[i].high) > length / FOLDS;
+  bool is_folded = shape_of(c->input).at[2 - i] == 1 && length % FOLDS == 0 && w.stride == 1;
+  if (is_folded && w.low == w.high && w.low > length / FOLDS) add_zero_taps(b, c, i, 1);
+}
+
+/* A window may not step over pixels, except with the single tap of a plain convolution. */
+static void avoid_long_strides(Builder *b, Convolution *c, int i) {
+  int64_t missing = c->window[i].stride - shape_of(c->kernel).at[i];
+  bool is_shortcut = !is_depthwise(c) && shape_of(c->kernel).at[i] == 1;
+  if (!is_shortcut && missing > 0) add_zero_taps(b, c, i, missing);
+}
+
+/* Its kernels for a few channels take only small windows. */
+static void avoid_few_channels(Builder *b, Convolution *c, int i) {
+  enum { FEW_CHANNELS = 4, ENOUGH_CHANNELS = 8, LARGEST_WINDOW = 8, LARGEST_STRIDE = 2 };
+  int64_t channels = shape_of(c->input).at[3];
+  int64_t size = shape_of(c->kernel).at[i];
+  bool is_large = size > LARGEST_WINDOW || (size > 1 && size == shape_of(c->input).at[1 + i]);
+  if (c->groups > 1 || channels > FEW_CHANNELS || !is_large || c->window[i].stride > LARGEST_STRIDE) return;
+  c->input = pad_axis(b, c->input, zero_like(b, c->input), 3, 0, ENOUGH_CHANNELS - channels, 0);
+  c->kernel = pad_axis(b, c->kernel, zero_like(b, c->kernel), 2, 0, ENOUGH_CHANNELS - channels, 0);
+}
+
+static void avoid_faults(Builder *b, Convolution *c) {
+  for (int i = 0; i < c->rank; i++) {
+    avoid_few_channels(b, c, i);
+    avoid_long_padding(b, c, i);
+    avoid_long_strides(b, c, i);
+  }
+  /* It ignores the padding and dilation of a kernel that has the size of its image. */
+  bool is_image_sized = ints_equal(ints_range(shape_of(c->input), 1, 3), ints_range(shape_of(c->kernel), 0, 2));
+  for (int i = 0; i < c->rank; i++) {
+    Window w = c->window[i];
+    if (is_image_sized || w.base_dilation > 1 || MIN(w.low, w.high) < 0 || MAX(w.low, w.high) >= reach(c, i))
+      pad_explicitly(b, c, i);
+  }
+}
+
+/* A long depthwise kernel with a stride or a dilation is wrong too, or crashes, so it is the sum of its halves. */
+static const Value *build_safely(Builder *b, Convolution c) {
+  enum { LONGEST_DEPTHWISE = 7 };
+  for (int i = 0; i < c.rank; i++) {
+    trim_kernel(b, &c, i);
+    int64_t size = shape_of(c.kernel).at[i];
+    bool is_dense =
+        c.window[0].stride * c.window[1].stride * c.window[0].window_dilation * c.window[1].window_dilation == 1;
+    if (!is_depthwise(&c) || is_dense || size <= MAX(LONGEST_DEPTHWISE, c.window[i].stride)) continue;
+    Convolution rest = c;
+    rest.kernel = build_slice(b, c.kernel, i, size / 2, size);
+    rest.window[i].low -= size / 2 * c.window[i].window_dilation;
+    c.kernel = build_slice(b, c.kernel, i, 0, size / 2);
+    c.window[i].high -= (size - size / 2) * c.window[i].window_dilation;
+    const Value *first = build_safely(b, c);
+    return build_binary(b, OP_ADD, first, build_safely(b, rest));
+  }
+  avoid_faults(b, &c);
+  return build_convolution(b, &c);
 }
 
 const Value *respell_convolution(Builder *b, Chooser *chooser, const Node *node, Values operands) {
@@ -183,20 +262,11 @@ const Value *respell_convolution(Builder *b, Chooser *chooser, const Node *node,
   if (c.rank == 3) fold_depth(b, &c);
   if (c.rank == 0) add_window_axis(b, &c, 0);
   if (c.rank == 1) add_window_axis(b, &c, choose(chooser, "sequence axis", NO_INTS, 2));
-  if (is_transposed(&c)) {
-    c.kernel = reversed(b, c.kernel, INTS(0, 1));
-  } else {
-    /* QAIRT 2.51 ignores the padding and dilation of a kernel that has the size of its image. */
-    bool is_image_sized = ints_equal(ints_range(shape_of(c.input), 1, 3), ints_range(shape_of(c.kernel), 0, 2));
-    for (int i = 0; i < c.rank; i++) {
-      Window w = c.window[i];
-      if (is_image_sized || outreaches_a_fold(&c, i) || w.base_dilation > 1 || MIN(w.low, w.high) < 0 ||
-          MAX(w.low, w.high) >= reach(&c, i))
-        pad_explicitly(b, &c, i);
-    }
-  }
+  bool transposes = is_transposed(&c);
+  if (transposes) c.kernel = reversed(b, c.kernel, INTS(0, 1));
+  const Value *y = transposes ? build_convolution(b, &c) : build_safely(b, c);
   Dims order = features_last(node_ints(node, ATTR_OUTPUT_LAYOUT));
   Dims shape = dims_pick(shape_of(result(node, 0)), VIEW(order));
   Dims back = dims_inverse(VIEW(order));
-  return build_transpose(b, build_reshape(b, build_convolution(b, &c), VIEW(shape)), VIEW(back));
+  return build_transpose(b, build_reshape(b, y, VIEW(shape)), VIEW(back));
 }

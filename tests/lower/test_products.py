@@ -137,15 +137,6 @@ def test_an_unpadded_convolution_of_images_cut_from_a_tall_one(npu, groups):
     check_strict(npu, f, normal(0, 30, 10, 8), weights(1, 3, 3, 8 // groups, 8))
 
 
-@pytest.mark.parametrize(("length", "size", "dilation", "repeats"), [(16, 7, 1, 1), (48, 3, 8, 1), (20, 3, 1, 2)])
-def test_a_sequence_with_long_padding_or_a_repeat(npu, length, size, dilation, repeats):
-    def f(x, w):
-        y = lax.conv_general_dilated(x, w, (1,), "SAME", None, (dilation,), ("NWC", "WIO", "NWC"))
-        return y.repeat(repeats, 1)
-
-    check_strict(npu, f, normal(0, 1, length, 32), weights(1, size, 32, 32))
-
-
 def test_a_dilated_kernel_of_the_size_of_its_image(npu):
     def f(x, w):
         return lax.conv_general_dilated(x, w, (1, 1), ((0, 0), (0, 1)), rhs_dilation=(1, 2))

@@ -29,8 +29,7 @@ static const bool *needed_from(Arena *arena, const Region *region, int position)
 const Region *region_cut(Arena *arena, const Region *region, int start, int stop) {
   const bool *enters = needed_from(arena, region, start);
   const bool *leaves = needed_from(arena, region, stop);
-  Rewriter part = rewrite_begin(arena, region, NULL);
-  FOR_EACH (param, region->params) rewrite_replace(&part, param, build_param(&part.builder, param->type));
+  Rewriter part = rewrite_begin_with_params(arena, region, NULL);
   Values results = {0};
   for (int i = 0; i < stop; i++) {
     const Node *node = region->nodes.at[i];

@@ -55,6 +55,7 @@ static const struct {
     {"unrolling", unroll},
     {"raising quantization", raise_quantized},
     {"raising", raise_ops},
+    {"raising choices", raise_choices},
     {"arranging dots", arrange_dots},
     {"folding weights", fold_weights},
     {"sinking slices", sink_slices},

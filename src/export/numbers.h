@@ -1,16 +1,8 @@
-/* Reads and writes the elements of small arrays as doubles, whatever their type. */
+/* Reads and writes the elements of QNN's float32, float16, int32 and bool tensors as doubles. */
 #pragma once
 
-#include "ir/graph.h"
+#include "passes/numbers.h"
 #include "qnn/graph.h"
 
-/* Whether number_at() knows the type: bool, the integers of 8 bits and more, and the floats of 16 bits and more. */
-bool is_number_type(DType dtype);
-double number_at(DType dtype, const void *data, int64_t index);
-
-/* The same for float32, float16, int32 and bool in QNN's tensors. */
 double tensor_number_at(const QnnTensor *tensor, const void *data, int64_t index);
 void tensor_set_number(const QnnTensor *tensor, void *data, int64_t index, double number);
-
-/* The bytes of a constant value, which `arena` holds. NULL if it cannot be computed. */
-const Blob *constant_bytes(Arena *arena, const Value *constant);

@@ -190,8 +190,7 @@ Split split_program(Arena *arena, const Region *region, Obstacles *obstacles) {
   }
   split.model = region_prune(arena, build_end(&s.model.builder, from_model));
 
-  Rewriter side = rewrite_begin(arena, region, NULL);
-  FOR_EACH (param, region->params) rewrite_replace(&side, param, build_param(&side.builder, param->type));
+  Rewriter side = rewrite_begin_with_params(arena, region, NULL);
   FOR_EACH (node, region->nodes) {
     if (is_side[node->id] || is_constant(node)) rewrite_keep(&side, node);
   }

@@ -2,8 +2,8 @@
  * masks and rotary angles, which the host would do. */
 #pragma once
 
-#include "export/bounds.h"
 #include "export/obstacles.h"
+#include "passes/bounds.h"
 
 /* By node id: whether the node is side work. */
 const bool *find_side_work(Arena *arena, const Region *region);

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "compiler/plan.h"
-#include "export/bounds.h"
+#include "passes/bounds.h"
 
 /* A range that the user gives for an integer input, in place of the one that would be assumed. */
 typedef struct {

@@ -1,7 +1,7 @@
 /* Finds the values that can be looked up by an integer, and computes their tables with the host's precision. */
 #pragma once
 
-#include "export/bounds.h"
+#include "passes/bounds.h"
 
 /* With a key of n elements, the value is n rows, each a function of its own element of the key. */
 typedef struct {

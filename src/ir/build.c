@@ -151,6 +151,10 @@ static const Value *build_scalar(Builder *b, DType dtype, const void *bytes) {
   return build_constant(b, (Type){dtype}, blob);
 }
 
+const Value *build_iota(Builder *b, Type type, int axis) {
+  return build_op(b, OP_IOTA, NO_VALUES, ATTRS(INT_ATTR(AXIS, axis)), type);
+}
+
 const Value *build_splat(Builder *b, Type type, double number) {
   float single = (float)number;
   const Value *scalar = type.dtype == DT_F32 ? build_scalar(b, DT_F32, &single) : build_scalar(b, DT_F64, &number);

@@ -49,6 +49,9 @@ const Value *build_concatenate(Builder *b, Values parts, int axis);
 /* `count` entries along `axis`, `stride` apart. */
 const Value *build_strided_slice(Builder *b, const Value *x, int axis, int64_t start, int64_t count, int64_t stride);
 
+/* Counts along `axis`. */
+const Value *build_iota(Builder *b, Type type, int axis);
+
 /* `number`, converted to the element type and broadcast to the shape. */
 const Value *build_splat(Builder *b, Type type, double number);
 

@@ -35,14 +35,22 @@ const Node *rewrite_keep(Rewriter *rewriter, const Node *node) {
   return copy;
 }
 
-static Rewriter begin_with_params(Arena *arena, const Region *source, void *context) {
+bool rewrite_each_region(Rewriter *rewriter, const Node *node, const Region *(*pass)(Arena *, const Region *)) {
+  Arena *arena = rewriter->builder.arena;
+  Node changed = *node;
+  changed.regions = NO_REGIONS;
+  FOR_EACH (inner, node->regions) PUSH(arena, changed.regions, pass(arena, inner));
+  return rewrite_keep(rewriter, &changed);
+}
+
+Rewriter rewrite_begin_with_params(Arena *arena, const Region *source, void *context) {
   Rewriter rewriter = rewrite_begin(arena, source, context);
   FOR_EACH (param, source->params) rewrite_replace(&rewriter, param, build_param(&rewriter.builder, param->type));
   return rewriter;
 }
 
 const Region *rewrite_region(Arena *arena, const Region *region, RewriteRule rule, void *context) {
-  Rewriter rewriter = begin_with_params(arena, region, context);
+  Rewriter rewriter = rewrite_begin_with_params(arena, region, context);
   FOR_EACH (node, region->nodes) {
     rewriter.builder.location = node->location;
     if (rule(&rewriter, node)) continue;
@@ -72,7 +80,7 @@ const Region *region_prune(Arena *arena, const Region *region) {
     all_live &= is_live[i];
   }
   if (all_live) return region;
-  Rewriter rewriter = begin_with_params(arena, region, NULL);
+  Rewriter rewriter = rewrite_begin_with_params(arena, region, NULL);
   FOR_EACH (node, region->nodes) {
     if (is_live[node->id]) rewrite_keep(&rewriter, node);
   }
@@ -83,7 +91,7 @@ const Region *region_prune(Arena *arena, const Region *region) {
 static const Region *copy_deeply(Arena *arena, const Region *region, Map *copied) {
   const Region *known = map_get(copied, (uintptr_t)region);
   if (known) return known;
-  Rewriter rewriter = begin_with_params(arena, region, NULL);
+  Rewriter rewriter = rewrite_begin_with_params(arena, region, NULL);
   FOR_EACH (node, region->nodes) {
     Node changed = *node;
     changed.regions = NO_REGIONS;

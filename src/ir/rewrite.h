@@ -19,6 +19,9 @@ const Region *rewrite_region(Arena *arena, const Region *region, RewriteRule rul
 /* For passes that order nodes themselves: a rewriter with no parameters or nodes yet. */
 Rewriter rewrite_begin(Arena *arena, const Region *source, void *context);
 
+/* The same, with the parameters of `source`. */
+Rewriter rewrite_begin_with_params(Arena *arena, const Region *source, void *context);
+
 /* What stands for a value of the source in the new region. */
 const Value *rewritten(const Rewriter *rewriter, const Value *value);
 Values rewritten_all(const Rewriter *rewriter, Values values);
@@ -29,6 +32,9 @@ bool rewrite_replace_all(Rewriter *rewriter, Values values, Values replacements)
 
 /* Copies `node` as it is. */
 const Node *rewrite_keep(Rewriter *rewriter, const Node *node);
+
+/* Copies a loop or a branch with `pass` applied to its regions, for a pass whose context is of one region. */
+bool rewrite_each_region(Rewriter *rewriter, const Node *node, const Region *(*pass)(Arena *, const Region *));
 
 /* `region` without the nodes that neither a result nor an effect needs; the same region if there are none. */
 const Region *region_prune(Arena *arena, const Region *region);

@@ -61,7 +61,7 @@ static const Value *clamp_indices(Builder *b, const Value *indices, int64_t last
 }
 
 static const Value *counting(Builder *b, int64_t count) {
-  return build_op(b, OP_IOTA, NO_VALUES, ATTRS(INT_ATTR(AXIS, 0)), (Type){DT_I32, INTS(count)});
+  return build_iota(b, (Type){DT_I32, INTS(count)}, 0);
 }
 
 /* `count` times the start of a window of `size` within `axis_size`. */
@@ -187,6 +187,19 @@ void lower_gather(Lowering *l, const Node *node) {
     dims_append(&order, stored == axis ? VIEW(index_axes) : INTS(window_axes.at[stored - (stored > axis)]));
   }
   define_result(l, node, arrange_view(l, taken, VIEW(shape), taken.order, NO_INTS), VIEW(order));
+}
+
+/* Respelling has left only those from one table. A ranking gave the positions, so they are in range. */
+void lower_pick(Lowering *l, const Node *node) {
+  Emitter *e = &l->emitter;
+  Ints shape = shape_of(result(node, 0));
+  QnnTensorId table = arrange(l, operand(node, 0), INTS(0, 1, 2), ints_range(shape_of(operand(node, 0)), 1, 3));
+  QnnTensorId positions = arrange(l, operand(node, 1), INTS(0, 1), INTS(shape.at[1]));
+  QnnTensorId indices = emit(e, "Cast", IDS(positions), NO_PARAMS, QNN_INT32, INTS(shape.at[1]));
+  define_result(l, node,
+                emit(e, "Gather", IDS(table, indices), PARAMS(scalar_param("axis", QNN_INT32, 0)), QNN_FLOAT16,
+                     ints_range(shape, 1, 3)),
+                INTS(0, 1, 2));
 }
 
 void lower_reverse(Lowering *l, const Node *node) {

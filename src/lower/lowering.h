@@ -107,6 +107,7 @@ void lower_resample(Lowering *l, const Node *node);
 
 const char *gather_refusal(const Node *node);
 void lower_gather(Lowering *l, const Node *node);
+void lower_pick(Lowering *l, const Node *node);
 const char *scatter_refusal(const Node *node);
 void lower_scatter(Lowering *l, const Node *node);
 void lower_dynamic_slice(Lowering *l, const Node *node);

@@ -182,6 +182,8 @@ static const Value *respell_node(Builder *b, const Respelling *respelling, const
     case OP_LOG2: return build_with_number(b, OP_MULTIPLY, build_unary(b, OP_LOG, x), M_LOG2E);
     case OP_LOGISTIC_SLOPE: return respell_slope(b, OP_LOGISTIC, x);
     case OP_PAD: return respell_pad(b, node, x, y);
+    case OP_PICK: return respell_pick(b, operands);
+    case OP_RANKING: return respell_ranking(b, node, operands);
     case OP_REDUCE_WINDOW: return respell_pool(b, node, x, y);
     case OP_RESAMPLE: return respell_resample(b, respelling, node, x);
     case OP_SIGN: return respell_sign(b, x);

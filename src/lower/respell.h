@@ -18,6 +18,8 @@ const Region *respell(Arena *arena, const Region *region, Respelling respelling)
 /* Each builds the value of `node` from its `operands` in the new region. */
 const Value *respell_attention(Builder *b, const Respelling *respelling, const Node *node, Values operands);
 const Value *respell_convolution(Builder *b, Chooser *chooser, const Node *node, Values operands);
+const Value *respell_ranking(Builder *b, const Node *node, Values operands);
+const Value *respell_pick(Builder *b, Values operands); /* or NULL, to keep it */
 
 typedef struct {
   const Value *queries, *keys, *values;

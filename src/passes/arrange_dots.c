@@ -40,10 +40,6 @@ static bool put_weights_last(Rewriter *rewriter, const Node *node) {
 
 /* ---- An unrolled recurrence multiplies each step of its input by the same weights. One dot can do them all. */
 
-static int64_t last_size(const Value *value) {
-  return shape_of(value).at[rank_of(value) - 1];
-}
-
 /* If `node` multiplies the rows of one step of a sequence by weights, the slice that takes that step. */
 static const Node *match_step(const Node *node) {
   if (!is_dense(node, 1)) return NULL;

@@ -2,33 +2,12 @@
 
 #include <math.h>
 
-#include "base/cpu.h"
-#include "base/half.h"
-
-static double from_float16(Half half) {
-  float number = 0;
-  floats_from_halves(&number, &half, 1);
-  return number;
-}
+#include "passes/numbers.h"
 
 bool constant_element(const Node *constant, int64_t index, double *number) {
-  const void *data = node_constant(constant)->data;
-  switch (dtype_of(result(constant, 0))) {
-    case DT_BOOL:
-    case DT_U8: *number = ((const uint8_t *)data)[index]; return true;
-    case DT_U16: *number = ((const uint16_t *)data)[index]; return true;
-    case DT_U32: *number = ((const uint32_t *)data)[index]; return true;
-    case DT_U64: *number = (double)((const uint64_t *)data)[index]; return true;
-    case DT_I8: *number = ((const int8_t *)data)[index]; return true;
-    case DT_I16: *number = ((const int16_t *)data)[index]; return true;
-    case DT_I32: *number = ((const int32_t *)data)[index]; return true;
-    case DT_I64: *number = (double)((const int64_t *)data)[index]; return true;
-    case DT_F16: *number = from_float16(((const Half *)data)[index]); return true;
-    case DT_BF16: *number = float_from_bits((uint32_t)((const uint16_t *)data)[index] << 16U); return true;
-    case DT_F32: *number = ((const float *)data)[index]; return true;
-    case DT_F64: *number = ((const double *)data)[index]; return true;
-    default: return false;
-  }
+  DType dtype = dtype_of(result(constant, 0));
+  if (is_number_type(dtype)) *number = number_at(dtype, node_constant(constant)->data, index);
+  return is_number_type(dtype);
 }
 
 static bool survives_convert(double number, DType dtype) {
@@ -65,6 +44,10 @@ const Value *strip_moves(const Value *value) {
   value = strip_broadcasts(value);
   while (made_by(value, OP_TRANSPOSE) || made_by(value, OP_CONVERT)) value = strip_broadcasts(operand(value->node, 0));
   return value;
+}
+
+int64_t last_size(const Value *value) {
+  return shape_of(value).at[rank_of(value) - 1];
 }
 
 bool compare_holds(Direction direction, double x, double y) {

@@ -25,6 +25,9 @@ const Region *simplify_loop_region(Arena *arena, const Region *region);
 /* Finds softmaxes, attention, norms, means and activations in a simplified region, whatever their spelling. */
 const Region *raise_ops(Arena *arena, const Region *region);
 
+/* Turns an argmax, argmin or top-k between two products, and the indexing that it leads to, into ops on floats. */
+const Region *raise_choices(Arena *arena, const Region *region);
+
 /* Puts constant weights on the right of their dot, and joins the dots that apply them to each step of one sequence. */
 const Region *arrange_dots(Arena *arena, const Region *region);
 

@@ -141,8 +141,7 @@ static const Region *place_region(Arena *arena, const Region *region, PlacementR
   }
   find_demands(&p);
   const Stage *stages = sort_into_stages(&p);
-  Rewriter host = rewrite_begin(arena, region, NULL);
-  FOR_EACH (param, region->params) rewrite_replace(&host, param, build_param(&host.builder, param->type));
+  Rewriter host = rewrite_begin_with_params(arena, region, NULL);
   for (int i = 0; i <= region->nodes.count; i++) {
     FOR_EACH (node, stages[i].on_host) keep_on_host(&p, &host, node);
     if (stages[i].on_npu.count) build_launch(&p, &host, stages[i].on_npu);

@@ -57,7 +57,7 @@ static bool is_on_npu(const Policy *p, const Value *value) {
 
 /* The NPU takes only the scatters that overwrite. */
 static bool only_moves(const Node *node) {
-  return op_is(node->op, OP_MOVES) || node->op == OP_SCATTER;
+  return op_is(node->op, OP_MOVES) || node->op == OP_SCATTER || node->op == OP_PICK;
 }
 
 static bool is_scalar(const Value *value) {
@@ -110,7 +110,7 @@ static unsigned poles_of_operand(const Policy *p, const Node *node, int position
     case OP_SUBTRACT: return later & ~(unsigned)POLE_DIRECTLY;
     case OP_MEAN:
     case OP_REDUCE: return later & POLE_SUMMED ? POLE_SHIFTED | POLE_SUMMED : 0;
-    default: return op_is(node->op, OP_MOVES) ? later : 0;
+    default: return only_moves(node) ? later : 0;
   }
 }
 
@@ -197,6 +197,7 @@ static const char *reason_for_host(const Policy *p, const Node *node) {
 static bool can_be_copied(const Policy *p, const Node *node) {
   if (is_constant(node)) return true;
   if (p->refusals[node->id] || saturates_before_pole(p, node)) return false;
+  if (node->op == OP_RANKING || node->op == OP_PICK) return false;
   if (p->needs_digits && p->needs_digits[node->id]) return false;
   if (node->op == OP_CONVERT) return dtype_of(operand(node, 0)) == DT_F16 && dtype_is_float(dtype_of(result(node, 0)));
   return op_is_view(node->op) || op_is(node->op, OP_RAISED) || node->op == OP_TANH || node->op == OP_LOGISTIC;

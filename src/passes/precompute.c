@@ -12,8 +12,7 @@ Status precompute_constants(Arena *arena, const Region *region, const Region **f
                  (node->op == OP_BROADCAST && is_read[result(node, 0)->id]);
     FOR_EACH (value, node->operands) is_read[value->id] |= stays;
   }
-  Rewriter r = rewrite_begin(arena, region, NULL);
-  FOR_EACH (param, region->params) rewrite_replace(&r, param, build_param(&r.builder, param->type));
+  Rewriter r = rewrite_begin_with_params(arena, region, NULL);
   FOR_EACH (node, region->nodes) {
     Node changed = *node;
     if (node->op == OP_WHILE || node->op == OP_CASE) {

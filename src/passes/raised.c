@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "ir/rewrite.h"
+#include "passes/match.h"
 #include "passes/passes.h"
 
 /* ---- The frame of a decomposition */
@@ -212,6 +213,54 @@ const Value *build_slope(Builder *b, Op curve, const Value *x) {
   const Value *from_bottom = curve == OP_TANH ? build_with_number(&d.b, OP_ADD, y, 1) : y;
   return finish(&d, curve == OP_TANH ? OP_TANH_SLOPE : OP_LOGISTIC_SLOPE, NO_ATTRS,
                 build_binary(&d.b, OP_MULTIPLY, from_bottom, to_top));
+}
+
+/* ---- Choices */
+
+static const Value *spell_argmax(Builder *b, const Value *x, const Node *reduce, Op extreme) {
+  Ints shape = shape_of(x);
+  Ints kept = ints_range(shape, 0, shape.count - 1);
+  DType dtype = dtype_of(result(reduce, 1));
+  Values operands = VALUES(x, build_iota(b, (Type){dtype, shape}, kept.count),
+                           build_splat(b, (Type){dtype_of(x)}, extreme == OP_MAX ? -INFINITY : INFINITY),
+                           build_splat(b, (Type){dtype}, 0));
+  const Node *copy = build_node(b, OP_REDUCE, operands, ATTRS(INTS_ATTR(AXES, INTS(kept.count))), reduce->regions,
+                                TYPES({dtype_of(x), kept}, {dtype, kept}));
+  Dims column = dims_from(kept);
+  dims_push(&column, 1);
+  return build_reshape(b, result(copy, 1), VIEW(column));
+}
+
+const Value *build_ranking(Builder *b, const Value *x, const Node *choice, Op extreme) {
+  Builder inner = build_begin(b->arena, b->location);
+  const Value *param = build_param(&inner, x->type);
+  bool is_top_k = choice->op == OP_TOP_K;
+  const Value *y =
+      is_top_k ? result(build_clone(&inner, choice, VALUES(param)), 1) : spell_argmax(&inner, param, choice, extreme);
+  y = build_convert(&inner, y, DT_F32);
+  Attrs attrs =
+      ATTRS(INT_ATTR(DIRECTION, extreme == OP_MAX ? COMPARE_GT : COMPARE_LT), INT_ATTR(TOTAL_ORDER, is_top_k));
+  return result(build_node(b, OP_RANKING, VALUES(x), attrs, REGIONS(build_end(&inner, VALUES(y))), TYPES(y->type)), 0);
+}
+
+const Value *build_pick(Builder *b, const Value *table, const Value *positions) {
+  Definition d = define(b);
+  PUSH(b->arena, d.operands, table);
+  const Value *rows = build_param(&d.b, table->type); /* which keep their type, since most are never read */
+  const Value *indices = build_convert(&d.b, take(&d, positions), DT_I32);
+  Ints shape = INTS(shape_of(table).at[0], shape_of(positions).at[1], shape_of(table).at[2]);
+  Attrs attrs = ATTRS(INTS_ATTR(WINDOW_AXES, INTS(2)), INTS_ATTR(COLLAPSED_AXES, INTS(1)),
+                      INTS_ATTR(OPERAND_BATCH, INTS(0)), INTS_ATTR(INDEX_BATCH, INTS(0)), INTS_ATTR(INDEX_MAP, INTS(1)),
+                      INT_ATTR(INDEX_VECTOR_AXIS, 2), INTS_ATTR(SLICE_SIZES, INTS(1, 1, shape.at[2])));
+  return finish(&d, OP_PICK, NO_ATTRS,
+                build_op(&d.b, OP_GATHER, VALUES(rows, indices), attrs, (Type){dtype_of(table), shape}));
+}
+
+const Value *build_take_along(Builder *b, const Value *x, const Value *positions) {
+  int64_t batch = elements_of(x) / last_size(x);
+  const Value *table = build_reshape(b, x, INTS(batch, last_size(x), 1));
+  const Value *picked = build_pick(b, table, build_reshape(b, positions, INTS(batch, last_size(positions))));
+  return build_reshape(b, picked, shape_of(positions));
 }
 
 /* ---- Any of them */

@@ -1,6 +1,6 @@
 /* The raised ops. Each constructor builds the node together with its decomposition, which defines it. All float
- * operands of one op share an element type. An optional operand is NULL when absent. Decompositions compute
- * 16-bit types in float32. An activation that raise_ops() found is defined by the program's own spelling. */
+ * operands of one op, positions aside, share an element type. An optional operand is NULL when absent. Decompositions
+ * compute 16-bit types in float32. An activation that raise_ops() found is defined by the program's own spelling. */
 #pragma once
 
 #include "ir/build.h"
@@ -54,6 +54,17 @@ const Value *build_hard_swish(Builder *b, const Value *x);
 
 /* The derivative at `x` of `curve`, which is OP_TANH or OP_LOGISTIC. */
 const Value *build_slope(Builder *b, Op curve, const Value *x);
+
+/* The positions of the first few extremes along the last axis of `x`, as float32. `choice` is the top_k, or the reduce
+ * of an argmax or argmin, that finds them, and `extreme` is OP_MAX or OP_MIN.
+ * Attributes: DIRECTION, in which the extremes compare with the rest; TOTAL_ORDER, for a top_k. */
+const Value *build_ranking(Builder *b, const Value *x, const Node *choice, Op extreme);
+
+/* The rows of `table`, [batch, rows, width], at the float32 `positions`, [batch, count]: [batch, count, width]. */
+const Value *build_pick(Builder *b, const Value *table, const Value *positions);
+
+/* The same for the elements along the last axis of `x`. The other axes of `positions` are those of `x`. */
+const Value *build_take_along(Builder *b, const Value *x, const Value *positions);
 
 /* A raised op like `node`, on operands that may have other sizes. */
 const Value *build_raised_like(Builder *b, const Node *node, Values operands);

@@ -20,10 +20,9 @@ static const Value *build_magnitude(Rewriter *r, const Value *value, const Value
 }
 
 const Region *measure_magnitudes(Arena *arena, const Region *region) {
-  Rewriter r = rewrite_begin(arena, region, NULL);
+  Rewriter r = rewrite_begin_with_params(arena, region, NULL);
   Builder *b = &r.builder;
   Values results = {region->value_count, NEW_ARRAY(arena, const Value *, region->value_count)};
-  FOR_EACH (param, region->params) rewrite_replace(&r, param, build_param(b, param->type));
   const Value *zero = build_splat(b, (Type){DT_F32}, 0);
   FOR_EACH (param, region->params) results.at[param->id] = build_magnitude(&r, param, zero);
   FOR_EACH (node, region->nodes) {
@@ -170,6 +169,11 @@ static void rescale_node(Rescaler *r, const Node *node) {
     case OP_REDUCE_WINDOW:
     case OP_SELECT:
     case OP_SUBTRACT: rescale_uniformly(r, node); break;
+    case OP_PICK:
+    case OP_RANKING:
+      exponents[0] = r->exponents[operand(node, 0)->id];
+      keep_with(r, node, exponents, node->op == OP_PICK ? exponents[0] : 0);
+      break;
     case OP_ATTENTION: /* linear in the values */
       exponents[2] = r->exponents[operand(node, 2)->id];
       keep_with(r, node, exponents, exponents[2]);

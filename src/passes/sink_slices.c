@@ -145,12 +145,7 @@ static const Value *build_narrow(Rewriter *rewriter, const Node *node, Window wi
 
 static bool narrow(Rewriter *rewriter, const Node *node) {
   Builder *b = &rewriter->builder;
-  if (node->op == OP_WHILE || node->op == OP_CASE) { /* each region has demands of its own */
-    Node changed = *node;
-    changed.regions = NO_REGIONS;
-    FOR_EACH (inner, node->regions) PUSH(b->arena, changed.regions, sink_slices(b->arena, inner));
-    return rewrite_keep(rewriter, &changed);
-  }
+  if (node->op == OP_WHILE || node->op == OP_CASE) return rewrite_each_region(rewriter, node, sink_slices);
   if (node->results.count != 1) return false;
   const Value *y = result(node, 0);
   if (computed(rewriter, y).axis != WHOLE) {

@@ -67,8 +67,7 @@ static bool is_watched(const Node *node, bool is_quantized) {
 /* `region` with the watched values as its results. With `follows_npu`, it takes the NPU's values for them as further
  * parameters, and each node reads those. */
 static const Region *expose_layers(Arena *arena, const Region *region, bool follows_npu) {
-  Rewriter r = rewrite_begin(arena, region, NULL);
-  FOR_EACH (param, region->params) rewrite_replace(&r, param, build_param(&r.builder, param->type));
+  Rewriter r = rewrite_begin_with_params(arena, region, NULL);
   Values results = {0};
   bool is_quantized = has_quantized_activations(region);
   FOR_EACH (node, region->nodes) {

@@ -5,6 +5,7 @@
 #include "base/half.h"
 #include "ir/rewrite.h"
 #include "passes/quantized.h"
+#include "passes/raised.h"
 #include "runtime/host_call.h"
 #include "runtime/verify_quantized.h"
 
@@ -60,7 +61,8 @@ static bool jumps(const Node *node) {
   if (result(node, 0)->is_constant) return false;
   bool tests_for_zero =
       node->op == OP_CONVERT && dtype_of(result(node, 0)) == DT_BOOL && dtype_is_float(dtype_of(operand(node, 0)));
-  return node->op == OP_COMPARE || node->op == OP_FLOOR || node->op == OP_CEIL || node->op == OP_SIGN || tests_for_zero;
+  return node->op == OP_COMPARE || node->op == OP_FLOOR || node->op == OP_CEIL || node->op == OP_SIGN ||
+         node->op == OP_RANKING || tests_for_zero;
 }
 
 bool has_jumps(const Region *region) {
@@ -70,27 +72,35 @@ bool has_jumps(const Region *region) {
   return false;
 }
 
+/* How far from equal the numbers are that a comparison, a test for zero or a ranking has to tell apart. */
+static const Value *gap_at(Builder *b, const Node *jump, const Value *from_npu) {
+  const Value *x = operand(jump, 0);
+  if (jump->op == OP_RANKING)
+    return build_binary(b, OP_SUBTRACT, build_take_along(b, x, from_npu), build_take_along(b, x, result(jump, 0)));
+  return jump->op == OP_COMPARE ? build_binary(b, OP_SUBTRACT, x, operand(jump, 1)) : x;
+}
+
 /* The result of a jump as the NPU gave it, wherever rounding its operands explains that, and the true one elsewhere. */
 static const Value *excused(Builder *b, const Node *jump, const Value *from_npu) {
   const Value *x = operand(jump, 0);
   Dims axes = dims_iota(rank_of(x));
   const Value *peak = build_reduce(b, OP_MAX, build_unary(b, OP_ABS, x), VIEW(axes), 0);
-  const Value *slack = build_broadcast(b, build_with_number(b, OP_MULTIPLY, peak, JUMP_SLACK), NO_INTS, shape_of(x));
-  if (dtype_of(from_npu) != DT_BOOL) {
+  const Value *slack =
+      build_broadcast(b, build_with_number(b, OP_MULTIPLY, peak, JUMP_SLACK), NO_INTS, shape_of(from_npu));
+  if (dtype_of(from_npu) != DT_BOOL && jump->op != OP_RANKING) {
     const Value *low = build_unary(b, jump->op, build_binary(b, OP_SUBTRACT, x, slack));
     const Value *high = build_unary(b, jump->op, build_binary(b, OP_ADD, x, slack));
     return build_op(b, OP_CLAMP, VALUES(low, from_npu, high), NO_ATTRS, x->type);
   }
-  const Value *gap = jump->op == OP_COMPARE ? build_binary(b, OP_SUBTRACT, x, operand(jump, 1)) : x;
-  return build_select(b, build_compare(b, COMPARE_LE, build_unary(b, OP_ABS, gap), slack), from_npu, result(jump, 0));
+  const Value *gap = build_unary(b, OP_ABS, gap_at(b, jump, from_npu));
+  return build_select(b, build_compare(b, COMPARE_LE, gap, slack), from_npu, result(jump, 0));
 }
 
 /* `region` with the results of its jumps as further results. With `follows_npu`, it takes the NPU's as further
  * parameters. */
 static const Region *expose_jumps(Arena *arena, const Region *region, bool follows_npu) {
-  Rewriter r = rewrite_begin(arena, region, NULL);
+  Rewriter r = rewrite_begin_with_params(arena, region, NULL);
   Builder *b = &r.builder;
-  FOR_EACH (param, region->params) rewrite_replace(&r, param, build_param(b, param->type));
   Values results = {0};
   FOR_EACH (value, region->results) PUSH(arena, results, value);
   FOR_EACH (node, region->nodes) {

@@ -23,7 +23,7 @@ static const struct {
     {"simplify", simplify},           {"unroll", unroll},
     {"raise_ops", raise_ops},         {"fold_weights", fold_weights},
     {"arrange_dots", arrange_dots},   {"sink_slices", sink_slices},
-    {"expand_raised", expand_raised},
+    {"expand_raised", expand_raised}, {"raise_choices", raise_choices},
 };
 
 typedef struct {

@@ -15,7 +15,7 @@ from jax._src.lib import _jax
 from jaxlib.mlir.dialects import stablehlo
 
 TOOL = os.environ.get("RUN_PASSES", Path(__file__).parents[2] / "build" / "tools" / "run_passes")
-STAGES = ("unroll", "raise_ops", "arrange_dots", "fold_weights", "sink_slices")
+STAGES = ("unroll", "raise_ops", "raise_choices", "arrange_dots", "fold_weights", "sink_slices")
 PIPELINE = ("simplify", *(name for stage in STAGES for name in (stage, "simplify")))
 NODE = re.compile(r"^  %[^=]*= (\w+)")
 

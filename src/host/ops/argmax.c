@@ -4,55 +4,10 @@
 #include "base/parallel.h"
 #include "host/ops/fold.h"
 #include "host/ops/sweep.h"
+#include "ir/argmax.h"
 #include "ir/build.h"
 
 enum { SHORTEST_ROW = 16 };
-
-static bool is_compare(const Value *value, Direction direction, const Value *x, const Value *y) {
-  const Node *node = made_by(value, OP_COMPARE);
-  return node && node_int(node, ATTR_DIRECTION) == direction && !node_int(node, ATTR_TOTAL_ORDER) &&
-         operand(node, 0) == x && operand(node, 1) == y;
-}
-
-/* `x > y` or `x < y`, or else that `x` is NaN. */
-static bool is_better(const Value *value, const Value *x, const Value *y, Op *extreme) {
-  const Node *either = made_by(value, OP_OR);
-  if (either) {
-    int nan_test = is_compare(operand(either, 1), COMPARE_NE, x, x);
-    if (!is_compare(operand(either, nan_test), COMPARE_NE, x, x)) return false;
-    value = operand(either, 1 - nan_test);
-  } else if (dtype_is_float(dtype_of(x))) {
-    return false;
-  }
-  *extreme = is_compare(value, COMPARE_GT, x, y) ? OP_MAX : OP_MIN;
-  return is_compare(value, *extreme == OP_MAX ? COMPARE_GT : COMPARE_LT, x, y);
-}
-
-/* x == y && i < j, where the parameters are x, i, y, j. */
-static bool is_earlier_tie(const Value *value, const Value *const *params) {
-  const Node *both = made_by(value, OP_AND);
-  if (!both) return false;
-  int order_test = is_compare(operand(both, 1), COMPARE_LT, params[1], params[3]);
-  return is_compare(operand(both, order_test), COMPARE_LT, params[1], params[3]) &&
-         is_compare(operand(both, 1 - order_test), COMPARE_EQ, params[0], params[2]);
-}
-
-/* The condition of `select(condition, x, y)`, or NULL. */
-static const Value *choice_between(const Value *value, const Value *x, const Value *y) {
-  const Node *select = made_by(value, OP_SELECT);
-  return select && operand(select, 1) == x && operand(select, 2) == y ? operand(select, 0) : NULL;
-}
-
-/* (x, i, y, j) -> (better ? x : y, better || earlier tie ? i : j) */
-static bool is_argmax_body(const Region *body, Op *extreme) {
-  const Value *const *params = body->params.at;
-  const Value *better = choice_between(body->results.at[0], params[0], params[2]);
-  const Value *keep = choice_between(body->results.at[1], params[1], params[3]);
-  const Node *either = keep ? made_by(keep, OP_OR) : NULL;
-  if (!better || !either || !is_better(better, params[0], params[2], extreme)) return false;
-  int tie = operand(either, 0) == better;
-  return operand(either, 1 - tie) == better && is_earlier_tie(operand(either, tie), params);
-}
 
 static bool counts_along(const Value *value, int64_t axis) {
   const Node *broadcast = made_by(value, OP_BROADCAST);
@@ -79,7 +34,7 @@ bool is_argmax(const Planner *p, const Node *node, Op *extreme) {
   return length >= SHORTEST_ROW && length <= INT32_MAX && (dtype == DT_I32 || dtype == DT_I64) &&
          dtype_of(positions) == dtype && array_is_constant_zero(p, array_of(p, operand(node, 3))) &&
          dtype_kind(dtype_of(result(node, 0))) != KIND_COMPLEX && counts_along(positions, axes.at[0]) &&
-         is_argmax_body(node->regions.at[0], extreme);
+         region_is_argmax(node->regions.at[0], extreme);
 }
 
 typedef struct {

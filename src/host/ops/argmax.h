@@ -1,4 +1,4 @@
-/* argmax and argmin, which JAX spells as a reduce of values and their positions. */
+/* argmax and argmin; see ir/argmax.h. */
 #pragma once
 
 #include "host/planner.h"

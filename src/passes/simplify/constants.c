@@ -22,7 +22,7 @@ const Value *simplify_iota(Builder *b, const Node *node) {
   if (rank_of(y) == 1) return NULL;
   int64_t axis = node_int(node, ATTR_AXIS);
   Type vector = {dtype_of(y), INTS(shape_of(y).at[axis])};
-  return build_broadcast(b, build_op(b, OP_IOTA, NO_VALUES, ATTRS(INT_ATTR(AXIS, 0)), vector), INTS(axis), shape_of(y));
+  return build_broadcast(b, build_iota(b, vector, 0), INTS(axis), shape_of(y));
 }
 
 static bool is_cheap_to_read(const Node *reader, const Value *x) {

@@ -1,10 +1,11 @@
-#include "export/bounds.h"
+#include "passes/bounds.h"
 
+#include <float.h>
 #include <math.h>
 
-#include "export/numbers.h"
 #include "ir/rewrite.h"
 #include "passes/match.h"
+#include "passes/numbers.h"
 #include "passes/passes.h"
 
 typedef struct {
@@ -36,6 +37,7 @@ Bounds bounds_of_array(Type type, const Blob *blob) {
   Bounds bounds = between(INFINITY, -INFINITY);
   for (int64_t i = 0, count = type_elements(type); i < count; i++) {
     double number = number_at(type.dtype, blob->data, i);
+    if (fabs(number) >= ldexp(1, DBL_MANT_DIG)) return bounds_of_type(type.dtype); /* it may have been rounded */
     bounds = (Bounds){bounds.is_whole && number == floor(number), MIN(bounds.low, number), MAX(bounds.high, number)};
   }
   return bounds;
@@ -129,10 +131,12 @@ static Bounds of_node(const Analysis *a, const Node *node) {
 
 static Analysis analyse(Arena *arena, const Region *region, const Bounds *of_params) {
   Analysis a = {arena, region, NEW_ARRAY(arena, Bounds, region->value_count)};
-  FOR_EACH (param, region->params) a.known[param->id] = of_params[param->index];
+  FOR_EACH (param, region->params)
+    a.known[param->id] = of_params ? of_params[param->index] : bounds_of_type(dtype_of(param));
   FOR_EACH (node, region->nodes) {
     FOR_EACH (value, node->results) {
       Bounds most = a.known[value->id] = bounds_of_type(dtype_of(value));
+      if (node->op == OP_RANKING) a.known[value->id] = between(0, (double)last_size(operand(node, 0)) - 1);
       if (value->is_constant || node->results.count > 1 || !may_be_whole(dtype_of(value))) continue;
       Bounds found = of_node(&a, node);
       bool fits = !most.is_whole || (found.low >= most.low && found.high <= most.high);

@@ -17,11 +17,11 @@ static const char *const BINARY_OPS[OP_COUNT] = {
     [OP_MIN] = "ElementWiseMinimum", [OP_MAX] = "ElementWiseMaximum",       [OP_AND] = "ElementWiseAnd",
     [OP_OR] = "ElementWiseOr",
 };
-static const char *const REDUCTIONS[OP_COUNT] = {[OP_ADD] = "ReduceSum",
-                                                 [OP_MIN] = "ReduceMin",
-                                                 [OP_AND] = "ReduceMin",
-                                                 [OP_MAX] = "ReduceMax",
-                                                 [OP_OR] = "ReduceMax"};
+static const char *const REDUCTIONS[OP_COUNT + 1] = {[OP_ADD] = "ReduceSum",
+                                                     [OP_MIN] = "ReduceMin",
+                                                     [OP_AND] = "ReduceMin",
+                                                     [OP_MAX] = "ReduceMax",
+                                                     [OP_OR] = "ReduceMax"};
 static const char *const COMPARISONS[] = {
     [COMPARE_EQ] = "ElementWiseEqual",        [COMPARE_NE] = "ElementWiseNotEqual",
     [COMPARE_GE] = "ElementWiseGreaterEqual", [COMPARE_GT] = "ElementWiseGreater",

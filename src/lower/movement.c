@@ -77,8 +77,9 @@ void lower_concatenate(Lowering *l, const Node *node) {
   Emitter *e = &l->emitter;
   int axis = (int)node_int(node, ATTR_AXIS);
   const Value *leader = operand(node, 0);
-  FOR_EACH (part, looks_like_a_cache(node) ? NO_VALUES : node->operands) {
-    if (!view_of(l, part).stored && (view_of(l, leader).stored || elements_of(part) > elements_of(leader)))
+  bool is_cache = looks_like_a_cache(node);
+  FOR_EACH (part, node->operands) {
+    if (!is_cache && !view_of(l, part).stored && (view_of(l, leader).stored || elements_of(part) > elements_of(leader)))
       leader = part;
   }
   Ints order = view_of(l, leader).order;

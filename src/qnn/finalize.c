@@ -70,6 +70,7 @@ static Status open_context(Build *build) {
   }
   AbiHandle device = NULL;
   TRY(qnn_library_device(build->library, build->target.chip, &device));
+  TRY(qnn_library_validate_for(build->library, build->target.chip));
   const AbiHtpContextSetting sharing = {ABI_HTP_SHARES_WEIGHTS, true};
   const AbiConfig *config[] = {&(AbiConfig){.setting = &sharing}, NULL};
   bool shares = part && part->shares_weights && build->target.backend == BACKEND_HTP;

@@ -48,6 +48,7 @@ static pthread_mutex_t call_lock = PTHREAD_MUTEX_INITIALIZER;
 static QnnLibrary libraries[COUNT_OF(FILE_NAMES)];
 static atomic_bool is_open[COUNT_OF(FILE_NAMES)];
 static Device *htp_devices;
+static int latest_soc; /* of the device that was created last */
 static bool is_closed;
 
 /* QNN's own threads log too, so the errors have a lock to themselves. */
@@ -226,6 +227,16 @@ Status qnn_library_open(const char *root, Backend backend, const QnnLibrary **li
   return status;
 }
 
+static Status create_device(const QnnLibrary *library, const Chip *chip, AbiHandle *device) {
+  AbiHtpDeviceSetting setting = {.soc = (uint32_t)chip->id, .soc_again = (uint32_t)chip->id};
+  const AbiConfig *config[] = {&(AbiConfig){.setting = &setting}, NULL};
+  bool is_present = library->chip && library->chip->id == chip->id; /* and needs no telling what it is */
+  Status status =
+      qnn_check(library->api->device_create(library->log, is_present ? NULL : config, device), "create the device");
+  latest_soc = status ? 0 : chip->id;
+  return status_context(status, "soc %s with QAIRT %s", chip->name, library->version);
+}
+
 Status qnn_library_device(const QnnLibrary *library, const Chip *chip, AbiHandle *device) {
   *device = NULL;
   if (library->kind != BACKEND_HTP) return OK;
@@ -235,18 +246,22 @@ Status qnn_library_device(const QnnLibrary *library, const Chip *chip, AbiHandle
     known = malloc(sizeof *known);
     if (!known) return status_out_of_memory();
     *known = (Device){htp_devices, chip->id};
-    AbiHtpDeviceSetting setting = {.soc = (uint32_t)chip->id, .soc_again = (uint32_t)chip->id};
-    const AbiConfig *config[] = {&(AbiConfig){.setting = &setting}, NULL};
-    bool is_present = library->chip && library->chip->id == chip->id; /* and needs no telling what it is */
-    Status status = qnn_check(library->api->device_create(library->log, is_present ? NULL : config, &known->handle),
-                              "create the device");
+    Status status = create_device(library, chip, &known->handle);
     if (status) {
       free(known);
-      return status_context(status, "soc %s with QAIRT %s", chip->name, library->version);
+      return status;
     }
     htp_devices = known;
   }
   *device = known->handle;
+  return OK;
+}
+
+Status qnn_library_validate_for(const QnnLibrary *library, const Chip *chip) {
+  if (library->kind != BACKEND_HTP || latest_soc == chip->id) return OK;
+  AbiHandle device = NULL;
+  TRY(create_device(library, chip, &device));
+  library->api->device_free(device);
   return OK;
 }
 

@@ -37,6 +37,9 @@ bool qnn_is_out_of_memory(AbiResult result);
 /* The device that stands for `chip`, or NULL for a backend without devices. It lasts until the process ends. */
 MUST_USE Status qnn_library_device(const QnnLibrary *library, const Chip *chip, AbiHandle *device);
 
+/* QNN validates nodes for the chip whose device was created last, whatever their context's. This makes that `chip`. */
+MUST_USE Status qnn_library_validate_for(const QnnLibrary *library, const Chip *chip);
+
 /* Passes each line that QNN logs, down to its level "info", to `hear`, until it is called with a zeroed listener. */
 typedef struct {
   void (*hear)(void *context, const char *line);

@@ -79,7 +79,7 @@ def test_a_chip_without_16_bit_weights_gets_none(tmp_path, run_exported):
 
     f = jax_qnn.quantize(attend, normal(4, 8, 4, 32), scheme="w8a16")
     (function,) = export(f, X, path=tmp_path / "model.bin", soc="QCM6490")["functions"]
-    in_jax = jax_qnn.jit(f, soc="QCM6490", placement="strict", tune="off")(X)
+    in_jax = np.asarray(jax_qnn.jit(f, soc="QCM6490", placement="strict", tune="off")(X))
     assert_close(run_exported(tmp_path / "model.bin", function, X), [in_jax], tolerance=1e-6)
 
 

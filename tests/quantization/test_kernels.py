@@ -159,6 +159,25 @@ def test_a_chip_without_floats_runs_quantized_models(npu, scheme):
         run_on_npu(npu, g, normal(0, *shape), limit=1.5 * NPU_ERROR[8], soc="QCM6490", placement="strict")
 
 
+def test_floats_still_compile_for_another_chip_after_that_one(npu, run_python):
+    code = """
+        import os
+        os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})  # so that one worker compiles them all
+        import jax_qnn, numpy as np
+
+        x, earlier = np.ones((4, 32), np.float32), []
+        for width, soc in enumerate(["SA8255", "QCM6490", "SA8255", "QCM6490"], 8):
+            f = lambda x, width=width: x @ np.ones((32, width), np.float32)
+            f = jax_qnn.quantize(f, [x], "w8a8") if soc == "QCM6490" else f
+            earlier.append(jax_qnn.jit(f, soc=soc, placement="strict"))
+            for g in earlier:
+                np.testing.assert_allclose(g(x), 32, rtol=0.01)
+    """
+    with npu.watch() as seen:
+        assert not run_python(code).stderr
+    assert seen.launches == 10
+
+
 def test_a_float_model_on_that_chip_is_pointed_to_quantize(npu):
     got, seen, warned = call(npu, jax_qnn.jit(mlp, soc="QCM6490", placement="all"), normal(0, 4, 16))
     assert (seen.launches, len(warned)) == (0, 1)

@@ -36,7 +36,7 @@ static void add_in_pieces(Conversion *c, const QnnNode *node, Ids inputs) {
   for (int64_t first = 0; first < shape.at[1]; first += WIDEST_PIECE) {
     int64_t count = MIN(WIDEST_PIECE, shape.at[1] - first);
     QnnTensorId own[] = {inputs.at[0], NO_TENSOR, NO_TENSOR};
-    for (int i = 1; i < inputs.count; i++) own[i] = static_piece(c, inputs.at[i], first, count);
+    for (int i = 1; i < MIN(inputs.count, COUNT_OF(own)); i++) own[i] = static_piece(c, inputs.at[i], first, count);
     QnnTensor part = {QNN_INTERNAL, QNN_FLOAT16, ints_copy(c->arena, INTS(shape.at[0], count))};
     PUSH(c->arena, pieces, add_like(c, node, (Ids){inputs.count, own}, add_tensor(c, part)));
   }

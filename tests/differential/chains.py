@@ -27,7 +27,7 @@ def draw_chain(seed):
         layers, shape = [draw_layer(rng) for _ in range(rng.choice((1, 2, 2, 3, 3)))], draw_shape(rng)
         try:
             jax.eval_shape(chained(layers), np.zeros(shape, np.float32))
-        except (ValueError, TypeError, ZeroDivisionError):
+        except (AssertionError, TypeError, ValueError, ZeroDivisionError):
             continue
         return layers, shape
 

@@ -27,16 +27,11 @@ static QnnTensorId emit_convolution(Emitter *e, const char *op, const Convolutio
 static QnnTensorId emit_transposed(Emitter *e, const Node *node, const Convolution *c) {
   Ints window = tensor_shape(e, c->kernel);
   Dims crops = {0};
-  Dims extras = {0};
-  for (int i = 0; i < 2; i++) {
-    int64_t high = window.at[i] - 1 - c->high.at[i];
-    dims_append(&crops, INTS(window.at[i] - 1 - c->low.at[i], MAX(high, 0)));
-    dims_push(&extras, MAX(-high, 0));
-  }
-  return emit_convolution(
-      e, "TransposeConv2d", c,
-      PARAMS(list_param(e, "stride", node_ints(node, ATTR_BASE_DILATION)),
-             table_param(e, "pad_amount", QNN_UINT32, VIEW(crops), 2), list_param(e, "output_padding", VIEW(extras))));
+  for (int i = 0; i < 2; i++)
+    dims_append(&crops, INTS(window.at[i] - 1 - c->low.at[i], window.at[i] - 1 - c->high.at[i]));
+  return emit_convolution(e, "TransposeConv2d", c,
+                          PARAMS(list_param(e, "stride", node_ints(node, ATTR_BASE_DILATION)),
+                                 table_param(e, "pad_amount", QNN_UINT32, VIEW(crops), 2)));
 }
 
 /* QAIRT 2.51 misreads the result of a padded convolution of one row or column, in a broadcast, a transpose or the next
@@ -111,14 +106,28 @@ static void fold_blocks_into_features(Lowering *l, const Node *node, Convolution
                        INTS(k.at[0] / block, k.at[1] / block, block * block * k.at[2], k.at[3]));
 }
 
-/* Where a reshape cuts one tall image into several, QAIRT 2.51 lets an unpadded convolution read them in place, and
- * then gets all but the first wrong, or crashes. */
+/* Whether `x` holds a slice, give or take Relus and Concats, of something that no convolution has laid out in blocks.
+ */
+static bool is_loose_slice(const Emitter *e, QnnTensorId x, bool is_sliced, int depth) {
+  enum { DEEPEST = 4 };
+  const QnnNode *maker = tensor_maker(e, e->sources.at[x]);
+  bool slices = op_is_named(maker, "StridedSlice");
+  if (depth == DEEPEST || (!slices && !op_is_named(maker, "Relu") && !op_is_named(maker, "Concat")))
+    return is_sliced && !op_is_named(maker, "Conv2d") && !op_is_named(maker, "DepthWiseConv2d");
+  FOR_EACH (input, maker->inputs) {
+    if (is_loose_slice(e, input, is_sliced || slices, depth + 1)) return true;
+  }
+  return false;
+}
+
+/* QAIRT 2.51 lets an unpadded convolution read its input in place, and is then wrong or crashes, where that is such a
+ * slice, or where a reshape cuts one tall image into several. */
 QnnTensorId as_separate_images(Emitter *e, QnnTensorId images, int64_t window_height) {
   Ints shape = tensor_shape(e, images);
   Ints source = tensor_shape(e, e->sources.at[images]);
-  bool is_cut = shape.at[0] > (source.count == NPU_RANK ? source.at[0] : 1);
-  if (!is_cut || window_height == 1 || shape.at[1] % BLOCK_HEIGHT == 0) return images;
-  return emit_copy(e, images);
+  bool is_cut =
+      shape.at[0] > (source.count == NPU_RANK ? source.at[0] : 1) && window_height > 1 && shape.at[1] % BLOCK_HEIGHT;
+  return is_cut || is_loose_slice(e, images, /*is_sliced=*/false, 0) ? emit_copy(e, images) : images;
 }
 
 void lower_convolution(Lowering *l, const Node *node) {

@@ -87,12 +87,16 @@ QnnTensorId emit_like(Emitter *e, const char *op, Ids inputs, Params params) {
   return emit(e, op, inputs, params, tensor_type(e, inputs.at[0]), tensor_shape(e, inputs.at[0]));
 }
 
-QnnTensorId tensor_before(const Emitter *e, QnnTensorId x, const char *op) {
+const QnnNode *tensor_maker(const Emitter *e, QnnTensorId x) {
   for (int i = e->graph.nodes.count - 1; i >= 0; i--) {
-    const QnnNode *node = &e->graph.nodes.at[i];
-    if (node->outputs.at[0] == x) return op_is_named(node, op) ? node->inputs.at[0] : NO_TENSOR;
+    if (e->graph.nodes.at[i].outputs.at[0] == x) return &e->graph.nodes.at[i];
   }
-  return NO_TENSOR;
+  return NULL;
+}
+
+QnnTensorId tensor_before(const Emitter *e, QnnTensorId x, const char *op) {
+  const QnnNode *maker = tensor_maker(e, x);
+  return op_is_named(maker, op) ? maker->inputs.at[0] : NO_TENSOR;
 }
 
 QnnTensorId emit_copy(Emitter *e, QnnTensorId x) {

@@ -39,6 +39,8 @@ QnnParam param_named(const QnnNode *node, const char *name); /* a scalar 0 if it
 Ints tensor_shape(const Emitter *e, QnnTensorId tensor);
 QnnType tensor_type(const Emitter *e, QnnTensorId tensor);
 
+const QnnNode *tensor_maker(const Emitter *e, QnnTensorId x); /* NULL for an input or a constant */
+
 /* The first input of the node that makes `x`, if its op is `op`; otherwise NO_TENSOR. */
 QnnTensorId tensor_before(const Emitter *e, QnnTensorId x, const char *op);
 

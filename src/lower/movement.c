@@ -46,7 +46,9 @@ static QnnTensorId subsample(Lowering *l, Span span, int64_t start, int64_t coun
   window.at[span.axis - 1] = stride;
   padding.at[2 * span.axis - 1] = count * stride - length;
   shape.at[span.axis] = count;
-  return emit(e, "DepthWiseConv2d", IDS(x, bring_in(l, kernel, INTS(window.at[0], window.at[1], 1, shape.at[3]))),
+  return emit(e, "DepthWiseConv2d",
+              IDS(as_separate_images(e, x, window.at[0]),
+                  bring_in(l, kernel, INTS(window.at[0], window.at[1], 1, shape.at[3]))),
               PARAMS(list_param(e, "stride", VIEW(window)), table_param(e, "pad_amount", QNN_UINT32, VIEW(padding), 2)),
               QNN_FLOAT16, VIEW(shape));
 }

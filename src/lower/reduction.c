@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "lower/lowering.h"
+#include "lower/respell.h"
 #include "passes/match.h"
 
 static const char *const QNN_REDUCTIONS[OP_COUNT] = {
@@ -115,6 +116,42 @@ static bool fuse_division(Lowering *l, const Node *node, double count) {
   return true;
 }
 
+/* For height and width. */
+typedef struct {
+  Dims sizes, strides, low, counts;
+} Windows;
+
+/* QAIRT 2.51's PoolAvg2d is wrong for most padded windows at stride 1, and for padded or long ones that do not overlap,
+ * even if the padding is an op of its own. In integers it takes an even window in steps, and clips between them. */
+static bool misaverages(const Windows *w, bool is_quantized) {
+  for (int i = 0; i < 2; i++) {
+    bool is_long = w->sizes.at[i] > LONGEST_STRIDED_WINDOW && !ints_all_are(VIEW(w->counts), 1);
+    if (w->sizes.at[i] <= w->strides.at[i] && (w->low.at[i] || is_long)) return true;
+  }
+  bool takes_steps =
+      is_quantized && ints_equal(VIEW(w->sizes), VIEW(w->strides)) && w->sizes.at[0] > 2 && w->sizes.at[0] % 2 == 0;
+  return (takes_steps || ints_all_are(VIEW(w->strides), 1)) && !ints_all_are(VIEW(w->counts), 1);
+}
+
+/* The sum of each window, times `weight`. Zero taps span the stride, since the kernel must not step over pixels. */
+static QnnTensorId blur(Lowering *l, QnnTensorId x, double weight, Windows w) {
+  Emitter *e = &l->emitter;
+  Builder *b = &l->prelude;
+  Ints image = tensor_shape(e, x);
+  const Value *kernel = build_splat(b, (Type){DT_F32, INTS(w.sizes.at[0], w.sizes.at[1], 1, image.at[3])}, weight);
+  Dims padding = {0};
+  for (int i = 0; i < 2; i++) {
+    int64_t taps = MAX(w.sizes.at[i], w.strides.at[i]);
+    kernel = pad_axis(b, kernel, build_splat(b, (Type){DT_F32}, 0), i, 0, taps - w.sizes.at[i], 0);
+    int64_t end = (w.counts.at[i] - 1) * w.strides.at[i] + taps - w.low.at[i];
+    dims_append(&padding, INTS(w.low.at[i], MAX(end - image.at[1 + i], 0)));
+  }
+  Params params =
+      PARAMS(list_param(e, "stride", VIEW(w.strides)), table_param(e, "pad_amount", QNN_UINT32, VIEW(padding), 2));
+  return emit(e, "DepthWiseConv2d", IDS(as_separate_images(e, x, w.sizes.at[0]), bring_in(l, kernel, shape_of(kernel))),
+              params, QNN_FLOAT16, INTS(image.at[0], w.counts.at[0], w.counts.at[1], image.at[3]));
+}
+
 void lower_reduce_window(Lowering *l, const Node *node) {
   Emitter *e = &l->emitter;
   const Value *input = operand(node, 0);
@@ -143,11 +180,9 @@ void lower_reduce_window(Lowering *l, const Node *node) {
       PARAMS(list_param(e, "stride", VIEW(strides)),
              table_param(e, "pad_amount", QNN_UINT32, INTS(low.at[0], high.at[0], low.at[1], high.at[1]), 2),
              list_param(e, "filter_size", VIEW(window)), scalar_param("count_pad_for_edges", QNN_BOOL, true));
-  if (is_sum && ints_all_are(VIEW(strides), 1) && !ints_all_are(VIEW(to), 1)) {
-    /* QAIRT 2.51's PoolAvg2d is wrong at stride 1 for most padded windows, even if the padding is an op of its own. */
-    QnnTensorId kernel = float_constant(l, excess / count, INTS(window.at[0], window.at[1], 1, channels));
-    x = emit(e, "DepthWiseConv2d", IDS(as_separate_images(e, x, window.at[0]), kernel), (Params){2, params.at},
-             QNN_FLOAT16, shape);
+  Windows windows = {window, strides, low, to};
+  if (is_sum && misaverages(&windows, l->is_quantized)) {
+    x = blur(l, x, excess / count, windows);
   } else {
     params.count -= !is_sum;
     x = emit(e, is_sum ? "PoolAvg2d" : "PoolMax2d", IDS(x), params, QNN_FLOAT16, shape);

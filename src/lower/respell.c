@@ -40,46 +40,6 @@ const Value *pad_axis(Builder *b, const Value *x, const Value *fill, int axis, i
   return build_slice(b, x, axis, MAX(-low, 0), shape_of(x).at[axis] + MIN(high, 0));
 }
 
-/* The pooling of `node` along `axes` alone. */
-static const Value *pool_along(Builder *b, const Node *node, const Value *x, const Value *initial, Ints axes) {
-  Dims ones = dims_filled(rank_of(x), 1);
-  Dims window = ones;
-  Dims strides = ones;
-  Dims low = dims_filled(rank_of(x), 0);
-  Dims high = low;
-  Dims shape = dims_from(shape_of(x));
-  FOR_EACH (axis, axes) {
-    window.at[axis] = node_ints(node, ATTR_WINDOW).at[axis];
-    strides.at[axis] = node_ints(node, ATTR_STRIDES).at[axis];
-    low.at[axis] = node_ints(node, ATTR_LOW).at[axis];
-    high.at[axis] = node_ints(node, ATTR_HIGH).at[axis];
-    shape.at[axis] = shape_of(result(node, 0)).at[axis];
-  }
-  Attrs attrs =
-      ATTRS(INTS_ATTR(WINDOW, VIEW(window)), INTS_ATTR(STRIDES, VIEW(strides)), INTS_ATTR(LOW, VIEW(low)),
-            INTS_ATTR(HIGH, VIEW(high)), INTS_ATTR(BASE_DILATION, VIEW(ones)), INTS_ATTR(WINDOW_DILATION, VIEW(ones)));
-  Type type = {dtype_of(x), VIEW(shape)};
-  return result(build_node(b, node->op, VALUES(x, initial), attrs, node->regions, TYPES(type)), 0);
-}
-
-/* With a stride of 2 on both axes, QAIRT 2.51 pools some oblong windows wrongly, and crashes on those of width 1. So
- * a window of 1 becomes a slice, and an oblong one is taken an axis at a time. */
-static const Value *respell_pool(Builder *b, const Node *node, const Value *x, const Value *initial) {
-  Ints window = node_ints(node, ATTR_WINDOW);
-  Dims axes = {0};
-  for (int axis = 0; axis < window.count; axis++) {
-    int64_t stride = node_ints(node, ATTR_STRIDES).at[axis];
-    if (shape_of(x).at[axis] == 1 && shape_of(result(node, 0)).at[axis] == 1) continue; /* the rest is padding */
-    if (window.at[axis] > 1) dims_push(&axes, axis);
-    if (window.at[axis] == 1 && stride > 1)
-      x = build_strided_slice(b, x, axis, 0, shape_of(result(node, 0)).at[axis], stride);
-  }
-  if (axes.count == 2 && window.at[axes.at[0]] == window.at[axes.at[1]])
-    return pool_along(b, node, x, initial, VIEW(axes));
-  FOR_EACH (axis, axes) x = pool_along(b, node, x, initial, INTS(axis));
-  return x;
-}
-
 static const Value *respell_pad(Builder *b, const Node *node, const Value *x, const Value *fill) {
   for (int axis = 0; axis < rank_of(x); axis++) {
     x = pad_axis(b, x, fill, axis, node_ints(node, ATTR_LOW).at[axis], node_ints(node, ATTR_HIGH).at[axis],
@@ -184,7 +144,7 @@ static const Value *respell_node(Builder *b, const Respelling *respelling, const
     case OP_PAD: return respell_pad(b, node, x, y);
     case OP_PICK: return respell_pick(b, operands);
     case OP_RANKING: return respell_ranking(b, node, operands);
-    case OP_REDUCE_WINDOW: return respell_pool(b, node, x, y);
+    case OP_REDUCE_WINDOW: return respell_pool(b, node, operands);
     case OP_RESAMPLE: return respell_resample(b, respelling, node, x);
     case OP_SIGN: return respell_sign(b, x);
     case OP_SILU: return build_binary(b, OP_MULTIPLY, x, build_unary(b, OP_LOGISTIC, x));

@@ -237,13 +237,12 @@ static void avoid_faults(Builder *b, Convolution *c) {
 
 /* A long depthwise kernel with a stride or a dilation is wrong too, or crashes, so it is the sum of its halves. */
 static const Value *build_safely(Builder *b, Convolution c) {
-  enum { LONGEST_DEPTHWISE = 7 };
   for (int i = 0; i < c.rank; i++) {
     trim_kernel(b, &c, i);
     int64_t size = shape_of(c.kernel).at[i];
     bool is_dense =
         c.window[0].stride * c.window[1].stride * c.window[0].window_dilation * c.window[1].window_dilation == 1;
-    if (!is_depthwise(&c) || is_dense || size <= MAX(LONGEST_DEPTHWISE, c.window[i].stride)) continue;
+    if (!is_depthwise(&c) || is_dense || size <= MAX(LONGEST_STRIDED_WINDOW, c.window[i].stride)) continue;
     Convolution rest = c;
     rest.kernel = build_slice(b, c.kernel, i, size / 2, size);
     rest.window[i].low -= size / 2 * c.window[i].window_dilation;
@@ -256,15 +255,25 @@ static const Value *build_safely(Builder *b, Convolution c) {
   return build_convolution(b, &c);
 }
 
+/* TransposeConv2d takes its kernel reversed. It may leave the rows of its `output_padding` unwritten, so zero taps
+ * reach those instead. */
+static const Value *build_transposed(Builder *b, Convolution c) {
+  c.kernel = reversed(b, c.kernel, INTS(0, 1));
+  for (int i = 0; i < c.rank; i++) {
+    int64_t missing = MAX(c.window[i].high + 1 - shape_of(c.kernel).at[i], 0);
+    c.kernel = pad_axis(b, c.kernel, zero_like(b, c.kernel), i, 0, missing, 0);
+    c.window[i].low += missing;
+  }
+  return build_convolution(b, &c);
+}
+
 const Value *respell_convolution(Builder *b, Chooser *chooser, const Node *node, Values operands) {
   Convolution c = describe(b, node, operands);
   if (node_int(node, ATTR_BATCH_GROUPS) > 1) regroup_batch(b, &c, node_int(node, ATTR_BATCH_GROUPS));
   if (c.rank == 3) fold_depth(b, &c);
   if (c.rank == 0) add_window_axis(b, &c, 0);
   if (c.rank == 1) add_window_axis(b, &c, choose(chooser, "sequence axis", NO_INTS, 2));
-  bool transposes = is_transposed(&c);
-  if (transposes) c.kernel = reversed(b, c.kernel, INTS(0, 1));
-  const Value *y = transposes ? build_convolution(b, &c) : build_safely(b, c);
+  const Value *y = (is_transposed(&c) ? build_transposed : build_safely)(b, c);
   Dims order = features_last(node_ints(node, ATTR_OUTPUT_LAYOUT));
   Dims shape = dims_pick(shape_of(result(node, 0)), VIEW(order));
   Dims back = dims_inverse(VIEW(order));

@@ -27,7 +27,9 @@ def transposed_conv(x, size, channels, stride, padding):
 
 
 def pool(x, size, stride, padding="SAME", averages=True):
+    """With `padding` "both" it pads as PyTorch does."""
     rank = x.ndim - 2
+    padding = ((0, 0), *((size // 2,) * 2,) * rank, (0, 0)) if padding == "both" else padding
     window = (1, *(size,) * rank, 1), (1, *(stride,) * rank, 1), padding
     if averages:
         return lax.reduce_window(x, 0.0, lax.add, *window) / size**rank
@@ -92,7 +94,7 @@ def draw_layer(rng):
     def pick(*choices):
         return rng.choice(choices)
 
-    size, channels = pick(1, 2, 3, 3, 3, 4, 5, 7, 9, 15), pick(8, 16, 24, 32, 64, 96)
+    size, channels = pick(1, 2, 3, 3, 3, 4, 5, 7, 9, 15), pick(1, 3, 8, 16, 24, 32, 64, 96)
     convolution = partial(
         conv,
         window=(size, pick(size, size, 1, 3)),
@@ -103,10 +105,17 @@ def draw_layer(rng):
         groups=pick(1, 1, 1, 0, 4),
     )
     padding = pick("SAME", "VALID")
+    pooling = partial(
+        pool,
+        size=pick(2, 3, 4, 5, 8, 9),
+        stride=pick(1, 2, 3, 4, 8),
+        padding=pick(padding, padding, "both"),
+        averages=pick(True, False),
+    )
     return pick(
         *[convolution] * 8,
         *[partial(plain, name=pick(*PLAIN))] * 8,
-        *[partial(pool, size=pick(2, 3, 5), stride=pick(1, 2, 3), padding=padding, averages=pick(True, False))] * 2,
+        *[pooling] * 3,
         *[partial(resize, factor=pick(2, 3, 4), method=pick("nearest", "linear"))] * 2,
         partial(transposed_conv, size=pick(2, 3, 4, 8), channels=channels, stride=pick(2, 2, 4), padding=padding),
         partial(pad, amount=pick(1, 2, 4), mode=pick("constant", "constant", "reflect", "edge", "wrap")),

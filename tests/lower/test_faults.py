@@ -2,8 +2,10 @@
 
 from functools import partial
 
+import jax
 import pytest
 
+from differential.chains import failure_of
 from differential.layers import chained, conv, pad, plain, pool, resize
 from support.on_npu import check_on_npu, normal
 
@@ -26,6 +28,20 @@ CHAINS = {
     "a long stride": ((1, 3, 6, 24), partial(conv, window=(3, 3), stride=4, padding="causal")),
     "a long depthwise window": ((2, 28, 40, 40), partial(conv, window=(9, 9), stride=2, groups=0)),
     "a dilated depthwise window": ((1, 20, 8), partial(conv, window=(9,), dilation=2, groups=0)),
+    "a cropped input": ((1, 8, 16, 40), partial(plain, name="crop"), partial(conv, window=(3, 1))),
+    "a shifted input": ((1, 16, 16, 40), partial(plain, name="shift"), partial(conv, window=(3, 3), padding="VALID")),
+    "joined crops": (
+        (1, 16, 16, 40),
+        partial(plain, name="crop"),
+        partial(plain, name="join channels"),
+        partial(pool, size=3, stride=1, padding="VALID"),
+    ),
+    "padded averages": ((2, 13, 14, 8), partial(pool, size=2, stride=2, padding="both")),
+    "averages with gaps": ((2, 13, 14, 8), partial(pool, size=3, stride=4, padding="both")),
+    "padded maxima": ((1, 12, 12, 32), partial(pool, size=2, stride=2, padding="both", averages=False)),
+    "long averages": ((1, 32, 32, 32), partial(pool, size=9, stride=2)),
+    "long averages that touch": ((1, 32, 32, 32), partial(pool, size=12, stride=12, padding="VALID")),
+    "long maxima": ((1, 32, 32, 32), partial(pool, size=8, stride=2, averages=False)),
     "a pooled row": ((1, 1, 28, 64), partial(pool, size=3, stride=2)),
     "two pads": ((1, 16, 8, 8), partial(pad, amount=1), partial(pad, amount=4)),
     "a pad and a pool": ((1, 4, 4, 8), partial(pad, amount=2), partial(pool, size=3, stride=1)),
@@ -36,3 +52,26 @@ CHAINS = {
 def test_a_chain_is_right(npu, name):
     shape, *layers = CHAINS[name]
     check_on_npu(npu, chained(layers), normal(0, *shape), placement="all")
+
+
+QUANTIZED_CHAINS = {
+    "one output channel": ((1, 16, 16, 8), partial(conv, window=(3, 3), channels=1)),
+    "even averages": ((1, 32, 32, 32), partial(pool, size=4, stride=4)),
+    "padded averages": ((1, 13, 13, 32), partial(pool, size=3, stride=3)),
+    "long maxima": ((1, 32, 32, 32), partial(pool, size=8, stride=8, averages=False)),
+}
+
+
+@pytest.mark.parametrize("name", QUANTIZED_CHAINS)
+def test_a_quantized_chain_is_right(npu, name):
+    shape, *layers = QUANTIZED_CHAINS[name]
+    with npu.watch() as seen:
+        assert failure_of(npu, layers, shape, "w8a8") is None
+    assert seen.launches == 1
+
+
+def test_a_transposed_convolution_writes_the_rows_that_no_window_read(npu):
+    f = jax.grad(lambda x: jax.numpy.tanh(conv(x, (3, 3), 64, stride=3, padding="VALID")).sum())
+    for _ in range(2):
+        check_on_npu(npu, f, normal(0, 1, 16, 4, 32), placement="all")
+        check_on_npu(npu, lambda x: conv(x, (3, 3), 64) * 50, normal(0, 1, 64, 64, 32))  # leaves numbers behind

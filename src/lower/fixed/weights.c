@@ -131,11 +131,13 @@ QnnTensorId weights_as_fixed(Conversion *c, QnnTensorId id, WeightRules rules) {
   runs.highest = INT8_MAX;
   QnnTensorId made = NO_TENSOR;
   if (is_found || (runs.values && find_runs(scratch, &runs, channels, depth, rules.takes_blocks))) {
-    bool is_narrow = rules.takes_four_bits && !runs.needs_eight_bits;
+    bool has_one_scale = runs.count == 1; /* QAIRT 2.51 loses the bias if that is given as the scale of a channel */
+    bool is_narrow = rules.takes_four_bits && !runs.needs_eight_bits && !has_one_scale;
     const float *scales = final_scales(c->arena, &runs, is_narrow ? HIGHEST_OF_4_BITS : INT8_MAX, rules.least_scales);
     Blob *data = blob_in_arena(c->l->weights, (size_t)(channels * depth));
     store_levels(&runs, scales, outer, channels, data->data);
-    QnnEncoding encoding = {(int)runs.count, scales, 0, rules.channel_axis, runs.length < depth ? (int)runs.length : 0};
+    QnnEncoding encoding = {(int)runs.count, scales, 0, has_one_scale ? -1 : rules.channel_axis,
+                            runs.length < depth ? (int)runs.length : 0};
     made = add_tensor(c, (QnnTensor){QNN_STATIC, is_narrow ? QNN_SFIXED4 : QNN_SFIXED8, shape, data, encoding});
   }
   arena_clear(scratch);

@@ -4,7 +4,7 @@
 #include "lower/respell.h"
 #include "passes/match.h"
 
-enum { MOST_SPATIAL_AXES = 3, FEW_CHANNELS = 8 };
+enum { MOST_SPATIAL_AXES = 3, MOST_CHANNELS_IN_BLOCKS = 8 };
 
 const char *convolution_refusal(const Node *node) {
   return rank_of(result(node, 0)) - 2 > MOST_SPATIAL_AXES ? "the NPU convolves over at most three axes" : NULL;
@@ -75,7 +75,7 @@ static int64_t choose_block(Lowering *l, const Node *node) {
   int64_t stride = node_ints(node, ATTR_STRIDES).at[0];
   bool is_plain = node_int(node, ATTR_FEATURE_GROUPS) == 1 && ints_all_are(node_ints(node, ATTR_WINDOW_DILATION), 1) &&
                   ints_all_are(node_ints(node, ATTR_STRIDES), stride) && operand(node, 1)->is_constant;
-  if (!is_plain || image.at[3] > FEW_CHANNELS) return 1;
+  if (!is_plain || image.at[3] > MOST_CHANNELS_IN_BLOCKS) return 1;
   Dims blocks = {0};
   FOR_EACH (block, INTS(stride, 4, 2, 1)) {
     bool fits = stride % block == 0 && image.at[1] % block == 0 && image.at[2] % block == 0;
@@ -106,14 +106,17 @@ static void fold_blocks_into_features(Lowering *l, const Node *node, Convolution
                        INTS(k.at[0] / block, k.at[1] / block, block * block * k.at[2], k.at[3]));
 }
 
-/* Whether `x` holds a slice, give or take Relus and Concats, of something that no convolution has laid out in blocks.
+/* Whether `x` holds a slice, give or take Relus and Concats, of anything but a convolution's 2-D image.
  */
 static bool is_loose_slice(const Emitter *e, QnnTensorId x, bool is_sliced, int depth) {
   enum { DEEPEST = 4 };
   const QnnNode *maker = tensor_maker(e, e->sources.at[x]);
   bool slices = op_is_named(maker, "StridedSlice");
-  if (depth == DEEPEST || (!slices && !op_is_named(maker, "Relu") && !op_is_named(maker, "Concat")))
-    return is_sliced && !op_is_named(maker, "Conv2d") && !op_is_named(maker, "DepthWiseConv2d");
+  if (op_is_named(maker, "Conv2d") || op_is_named(maker, "DepthWiseConv2d")) {
+    Ints image = tensor_shape(e, maker->outputs.at[0]);
+    return is_sliced && MIN(image.at[1], image.at[2]) == 1;
+  }
+  if (depth == DEEPEST || (!slices && !op_is_named(maker, "Relu") && !op_is_named(maker, "Concat"))) return is_sliced;
   FOR_EACH (input, maker->inputs) {
     if (is_loose_slice(e, input, is_sliced || slices, depth + 1)) return true;
   }

@@ -75,22 +75,21 @@ const Value *shared_in_prelude(Lowering *l, uint64_t key, const Value *offered) 
   return *slot;
 }
 
-static void add_check(Lowering *l, const char *reduction, QnnTensorId x, DomainCheck check) {
+void check_at_most(Lowering *l, const Node *node, QnnTensorId x, double high) {
   Emitter *e = &l->emitter;
   Dims axes = dims_iota(tensor_shape(e, x).count);
   Dims ones = dims_filled(axes.count, 1);
   Params params = PARAMS(list_param(e, "axes", VIEW(axes)), scalar_param("keep_dims", QNN_BOOL, true));
-  if (!ints_all_are(tensor_shape(e, x), 1)) x = emit(e, reduction, IDS(x), params, QNN_FLOAT16, VIEW(ones));
+  if (!ints_all_are(tensor_shape(e, x), 1)) x = emit(e, "ReduceMax", IDS(x), params, QNN_FLOAT16, VIEW(ones));
   PUSH(e->arena, l->check_tensors, x);
-  PUSH(e->arena, l->lowered->checks, check);
+  PUSH(e->arena, l->lowered->checks, (DomainCheck){node->location.layer, -INFINITY, high});
 }
 
+/* The cost model gives ReduceMin half a million cycles in some layouts, so this checks the maximum of -x. */
 void check_at_least(Lowering *l, const Node *node, QnnTensorId x, double low) {
-  add_check(l, "ReduceMin", x, (DomainCheck){node->location.layer, low, INFINITY});
-}
-
-void check_at_most(Lowering *l, const Node *node, QnnTensorId x, double high) {
-  add_check(l, "ReduceMax", x, (DomainCheck){node->location.layer, -INFINITY, high});
+  QnnTensorId negated =
+      emit_like(&l->emitter, "ElementWiseMultiply", IDS(x, float_constant(l, -1, INTS(1))), NO_PARAMS);
+  check_at_most(l, node, negated, -low);
 }
 
 /* A single row that the graph also reads, such as a new key, is written out padded to 32 rows unless it is folded. That

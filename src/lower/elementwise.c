@@ -1,4 +1,4 @@
-#include "lower/lowering.h"
+#include "lower/tiling.h"
 #include "passes/match.h"
 
 enum { MOST_OPERANDS = 3 };
@@ -142,6 +142,11 @@ View combine(Lowering *l, const char *op, const View *operands, int count, QnnTy
   Axes axes = stored_axes(operands, count, VIEW(extent), leader.order);
   if (leader.stored || !adopt_shape(&axes, tensor_shape(&l->emitter, leader.tensor))) {
     axes = merged_down_to(&axes, NPU_RANK);
+  }
+  Axes runs = merged_down_to(&axes, 0);
+  if (runs.sizes.count == 2 && (uint64_t)runs.kinds.at[1] & ~(uint64_t)runs.kinds.at[0]) { /* a number for each row */
+    Dims shape = shape_for_rows(l, VIEW(axes.sizes), runs.sizes.at[1]);
+    adopt_shape(&axes, VIEW(shape));
   }
   bool broadcasts = axes.sizes.count > 0 && axes.sizes.count <= NPU_RANK;
   if (!broadcasts) axes.sizes = shape_within_rank(VIEW(axes.sizes), NPU_RANK);

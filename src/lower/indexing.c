@@ -1,6 +1,7 @@
 /* Ops that move data by index. Indices are computed and clamped in the prelude: the NPU's integers are not exact, and
  * one index out of range fails the whole launch. */
 #include "lower/lowering.h"
+#include "passes/match.h"
 
 /* A gather of whole slices along one axis, as jnp.take makes: that axis, or -1. */
 static int taken_axis(const Node *node) {
@@ -189,17 +190,25 @@ void lower_gather(Lowering *l, const Node *node) {
   define_result(l, node, arrange_view(l, taken, VIEW(shape), taken.order, NO_INTS), VIEW(order));
 }
 
-/* Respelling has left only those from one table. A ranking gave the positions, so they are in range. */
+/* Respelling has left only those from one table. A ranking gave the positions, so they are in range. Gather is slow on
+ * very wide rows, so those get the last axis that their user gives them. */
 void lower_pick(Lowering *l, const Node *node) {
+  enum { WIDEST_ROW = 4096 };
   Emitter *e = &l->emitter;
-  Ints shape = shape_of(result(node, 0));
-  QnnTensorId table = arrange(l, operand(node, 0), INTS(0, 1, 2), ints_range(shape_of(operand(node, 0)), 1, 3));
-  QnnTensorId positions = arrange(l, operand(node, 1), INTS(0, 1), INTS(shape.at[1]));
-  QnnTensorId indices = emit(e, "Cast", IDS(positions), NO_PARAMS, QNN_INT32, INTS(shape.at[1]));
-  define_result(l, node,
-                emit(e, "Gather", IDS(table, indices), PARAMS(scalar_param("axis", QNN_INT32, 0)), QNN_FLOAT16,
-                     ints_range(shape, 1, 3)),
-                INTS(0, 1, 2));
+  const Value *y = result(node, 0);
+  const Node *user = l->only_user[y->id];
+  int64_t width = last_size(y);
+  int64_t last = user && user->op == OP_RESHAPE && rank_of(result(user, 0)) ? last_size(result(user, 0)) : width;
+  Dims shape = dims_from(INTS(shape_of(operand(node, 0)).at[1]));
+  dims_append(&shape, width > WIDEST_ROW && last < width && width % last == 0 ? INTS(width / last, last) : INTS(width));
+  QnnTensorId table = arrange(l, operand(node, 0), INTS(0, 1, 2), VIEW(shape));
+  shape.at[0] = shape_of(y).at[1];
+  QnnTensorId positions = arrange(l, operand(node, 1), INTS(0, 1), INTS(shape.at[0]));
+  QnnTensorId indices = emit(e, "Cast", IDS(positions), NO_PARAMS, QNN_INT32, INTS(shape.at[0]));
+  define_result(
+      l, node,
+      emit(e, "Gather", IDS(table, indices), PARAMS(scalar_param("axis", QNN_INT32, 0)), QNN_FLOAT16, VIEW(shape)),
+      INTS(0, 1, 2));
 }
 
 void lower_reverse(Lowering *l, const Node *node) {

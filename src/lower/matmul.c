@@ -1,8 +1,7 @@
-#include <stdlib.h>
+#include "lower/respell.h"
+#include "lower/tiling.h"
 
-#include "lower/lowering.h"
-
-enum { QUICK_SPELLINGS = 14, MOST_TILINGS = 48, MOST_FULLY_CONNECTED_ROWS = 256 };
+enum { QUICK_SPELLINGS = 14, MOST_FULLY_CONNECTED_ROWS = 256 };
 
 /* One operand's axes, each group in the order in which the product will read it. */
 typedef struct {
@@ -96,52 +95,6 @@ static QnnTensorId emit_matmul(Lowering *l, const Product *p) {
               QNN_FLOAT16, VIEW(shape));
 }
 
-/* The rows of a dense layer, laid out as images. */
-typedef struct {
-  int64_t batch, height, width;
-  double penalty;
-} Tiling;
-
-static int64_t round_up(int64_t n, int64_t step) {
-  return (n + step - 1) / step * step;
-}
-
-/* Ranks tilings before any is priced: whole blocks first, then few images, then nearly square ones. */
-static double tiling_penalty(Tiling t) {
-  double padded = (double)(round_up(t.height, BLOCK_HEIGHT) * round_up(t.width, BLOCK_WIDTH));
-  double waste = padded / (double)(t.height * t.width);
-  double oblong = (double)MAX(t.height, t.width) / (double)MIN(t.height, t.width);
-  return 1000 * waste + 4 * (double)t.batch + oblong + (t.height > t.width ? 0.5 : 0);
-}
-
-static int by_penalty(const void *a, const void *b) {
-  const Tiling *x = a;
-  const Tiling *y = b;
-  if (x->penalty != y->penalty) return x->penalty < y->penalty ? -1 : 1;
-  return (x->height > y->height) - (x->height < y->height);
-}
-
-typedef LIST(Tiling) Tilings;
-
-/* Best first. */
-static Tilings list_tilings(Lowering *l, int64_t rows) {
-  enum { LARGEST_BATCH = 16 };
-  Tilings tilings = {0};
-  for (int64_t batch = 1; batch <= LARGEST_BATCH; batch++) {
-    int64_t pixels = rows % batch ? 0 : rows / batch;
-    for (int64_t side = 1; side * side <= pixels; side++) {
-      if (pixels % side) continue;
-      PUSH(l->emitter.arena, tilings, (Tiling){batch, side, pixels / side});
-      if (side * side != pixels) PUSH(l->emitter.arena, tilings, (Tiling){batch, pixels / side, side});
-    }
-  }
-  if (!tilings.count) PUSH(l->emitter.arena, tilings, (Tiling){1, 1, rows});
-  for (int i = 0; i < tilings.count; i++) tilings.at[i].penalty = tiling_penalty(tilings.at[i]);
-  qsort(tilings.at, (size_t)tilings.count, sizeof(Tiling), by_penalty);
-  tilings.count = MIN(tilings.count, MOST_TILINGS);
-  return tilings;
-}
-
 /* Any other answer is a 1x1 convolution with the tiling of that number. */
 enum { AS_FULLY_CONNECTED = -1, AS_MATMUL = -2 };
 
@@ -205,6 +158,8 @@ static QnnTensorId emit_dense(Lowering *l, const Node *node, const Product *p) {
   int64_t columns = size_of_axes(p->columns.value, VIEW(p->columns.free));
   Tilings tilings = list_tilings(l, rows);
   int spelling = choose_dense(l, rows, tilings.count);
+  if (spelling >= 0 && depth <= FEW_CHANNELS && MIN(tilings.at[spelling].height, tilings.at[spelling].width) == 1)
+    spelling = AS_FULLY_CONNECTED;
   if (spelling == AS_MATMUL) return emit_matmul(l, p);
   QnnTensorId bias = take_bias(l, node, VIEW(p->columns.results));
   int input_count = bias == NO_TENSOR ? 2 : 3;

@@ -1,8 +1,7 @@
 /* Reductions and pooling. */
 #include <math.h>
 
-#include "lower/lowering.h"
-#include "lower/respell.h"
+#include "lower/tiling.h"
 #include "passes/match.h"
 
 static const char *const QNN_REDUCTIONS[OP_COUNT] = {
@@ -57,6 +56,10 @@ const char *reduction_refusal(const Node *node) {
 static QnnTensorId reduce_middle(Lowering *l, const char *op, QnnTensorId x, int64_t outer, int64_t size) {
   Emitter *e = &l->emitter;
   Dims shape = dims_from(tensor_shape(e, x));
+  if (outer * size == ints_product(VIEW(shape))) {
+    shape = shape_for_rows(l, VIEW(shape), size);
+    x = emit_reshape(e, x, VIEW(shape));
+  }
   Dims axes = {0};
   int64_t before = 1;
   for (int axis = 0; axis < shape.count; before *= shape.at[axis++]) {
@@ -116,61 +119,26 @@ static bool fuse_division(Lowering *l, const Node *node, double count) {
   return true;
 }
 
-/* For height and width. */
-typedef struct {
-  Dims sizes, strides, low, counts;
-} Windows;
-
-/* QAIRT 2.51's PoolAvg2d is wrong for most padded windows at stride 1, and for padded or long ones that do not overlap,
- * even if the padding is an op of its own. In integers it takes an even window in steps, and clips between them. */
-static bool misaverages(const Windows *w, bool is_quantized) {
-  for (int i = 0; i < 2; i++) {
-    bool is_long = w->sizes.at[i] > LONGEST_STRIDED_WINDOW && !ints_all_are(VIEW(w->counts), 1);
-    if (w->sizes.at[i] <= w->strides.at[i] && (w->low.at[i] || is_long)) return true;
-  }
-  bool takes_steps =
-      is_quantized && ints_equal(VIEW(w->sizes), VIEW(w->strides)) && w->sizes.at[0] > 2 && w->sizes.at[0] % 2 == 0;
-  return (takes_steps || ints_all_are(VIEW(w->strides), 1)) && !ints_all_are(VIEW(w->counts), 1);
-}
-
-/* The sum of each window, times `weight`. Zero taps span the stride, since the kernel must not step over pixels. */
-static QnnTensorId blur(Lowering *l, QnnTensorId x, double weight, Windows w) {
-  Emitter *e = &l->emitter;
-  Builder *b = &l->prelude;
-  Ints image = tensor_shape(e, x);
-  const Value *kernel = build_splat(b, (Type){DT_F32, INTS(w.sizes.at[0], w.sizes.at[1], 1, image.at[3])}, weight);
-  Dims padding = {0};
-  for (int i = 0; i < 2; i++) {
-    int64_t taps = MAX(w.sizes.at[i], w.strides.at[i]);
-    kernel = pad_axis(b, kernel, build_splat(b, (Type){DT_F32}, 0), i, 0, taps - w.sizes.at[i], 0);
-    int64_t end = (w.counts.at[i] - 1) * w.strides.at[i] + taps - w.low.at[i];
-    dims_append(&padding, INTS(w.low.at[i], MAX(end - image.at[1 + i], 0)));
-  }
-  Params params =
-      PARAMS(list_param(e, "stride", VIEW(w.strides)), table_param(e, "pad_amount", QNN_UINT32, VIEW(padding), 2));
-  return emit(e, "DepthWiseConv2d", IDS(as_separate_images(e, x, w.sizes.at[0]), bring_in(l, kernel, shape_of(kernel))),
-              params, QNN_FLOAT16, INTS(image.at[0], w.counts.at[0], w.counts.at[1], image.at[3]));
-}
-
 void lower_reduce_window(Lowering *l, const Node *node) {
   Emitter *e = &l->emitter;
   const Value *input = operand(node, 0);
   Dims pooled = pooled_axes(node);
   pooled = stored_order_of(l, input, VIEW(pooled));
   Dims others = stored_order_without(l, input, VIEW(pooled));
-  Ints batch = ints_range(VIEW(others), 0, others.count - 1);
-  Ints channel = ints_range(VIEW(others), MAX(others.count - 1, 0), others.count);
-  Dims order = dims_from(batch);
-  dims_append(&order, VIEW(pooled));
-  dims_append(&order, channel);
+  Dims channel = {0};
+  FOR_EACH (axis, others) channel = shape_of(input).at[axis] > 1 ? dims_from(INTS(axis)) : channel;
+  Dims image = pooled;
+  dims_append(&image, VIEW(channel));
+  Dims order = stored_order_without(l, input, VIEW(image));
+  int64_t images = size_of_axes(input, VIEW(order));
+  dims_append(&order, VIEW(image));
   Dims from = for_image(shape_of(input), VIEW(pooled), 1);
   Dims to = for_image(shape_of(result(node, 0)), VIEW(pooled), 1);
   Dims window = for_image(node_ints(node, ATTR_WINDOW), VIEW(pooled), 1);
   Dims strides = for_image(node_ints(node, ATTR_STRIDES), VIEW(pooled), 1);
   Dims low = for_image(node_ints(node, ATTR_LOW), VIEW(pooled), 0);
   Dims high = for_image(node_ints(node, ATTR_HIGH), VIEW(pooled), 0);
-  int64_t images = size_of_axes(input, batch);
-  int64_t channels = size_of_axes(input, channel);
+  int64_t channels = size_of_axes(input, VIEW(channel));
   QnnTensorId x = arrange(l, input, VIEW(order), INTS(images, from.at[0], from.at[1], channels));
   bool is_sum = combiner_of(node) == OP_ADD;
   double count = (double)ints_product(VIEW(window));
@@ -180,13 +148,8 @@ void lower_reduce_window(Lowering *l, const Node *node) {
       PARAMS(list_param(e, "stride", VIEW(strides)),
              table_param(e, "pad_amount", QNN_UINT32, INTS(low.at[0], high.at[0], low.at[1], high.at[1]), 2),
              list_param(e, "filter_size", VIEW(window)), scalar_param("count_pad_for_edges", QNN_BOOL, true));
-  Windows windows = {window, strides, low, to};
-  if (is_sum && misaverages(&windows, l->is_quantized)) {
-    x = blur(l, x, excess / count, windows);
-  } else {
-    params.count -= !is_sum;
-    x = emit(e, is_sum ? "PoolAvg2d" : "PoolMax2d", IDS(x), params, QNN_FLOAT16, shape);
-    if (excess != 1) x = emit_like(e, "ElementWiseMultiply", IDS(x, float_constant(l, excess, INTS(1))), NO_PARAMS);
-  }
+  params.count -= !is_sum;
+  x = emit(e, is_sum ? "PoolAvg2d" : "PoolMax2d", IDS(x), params, QNN_FLOAT16, shape);
+  if (excess != 1) x = emit_like(e, "ElementWiseMultiply", IDS(x, float_constant(l, excess, INTS(1))), NO_PARAMS);
   define_result(l, node, x, VIEW(order));
 }

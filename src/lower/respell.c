@@ -2,6 +2,7 @@
 
 #include <math.h>
 
+#include "passes/match.h"
 #include "passes/passes.h"
 #include "passes/raised.h"
 
@@ -95,6 +96,19 @@ static const Value *respell_resample(Builder *b, const Respelling *respelling, c
   return stays ? NULL : build_inline(b, node->regions.at[0], VALUES(x)).at[0];
 }
 
+/* A constant divisor becomes a factor. One that undoes the factor before it, as after a pool, goes with that. */
+static const Value *respell_scaling(Builder *b, Op op, const Value *x, const Value *y) {
+  const Node *scaled = made_by(x, OP_MULTIPLY);
+  double first = 0;
+  double second = 0;
+  if (scaled && match_splat(operand(scaled, 1), &first) && match_splat(y, &second) &&
+      fabs((op == OP_DIVIDE ? first / second : first * second) - 1) < 1e-6) {
+    return operand(scaled, 0);
+  }
+  bool inverts = op == OP_DIVIDE && y->is_constant;
+  return inverts ? build_binary(b, OP_MULTIPLY, x, build_binary(b, OP_DIVIDE, like(b, y, 1), y)) : NULL;
+}
+
 static const Value *respell_sign(Builder *b, const Value *x) {
   const Value *zero = like(b, x, 0);
   const Value *not_positive = build_select(b, build_compare(b, COMPARE_LT, x, zero), like(b, x, -1), zero);
@@ -129,7 +143,7 @@ static const Value *respell_node(Builder *b, const Respelling *respelling, const
     case OP_CONVERT: return respell_convert(b, x, result(node, 0)->type);
     case OP_CONVOLUTION: return respell_convolution(b, respelling->chooser, node, operands);
     case OP_DIVIDE:
-      return y->is_constant ? build_binary(b, OP_MULTIPLY, x, build_binary(b, OP_DIVIDE, like(b, y, 1), y)) : NULL;
+    case OP_MULTIPLY: return respell_scaling(b, node->op, x, y);
     case OP_ELU: return respelling->is_for_npu_floats ? NULL : respell_elu(b, x, node_float(node, ATTR_SCALE));
     case OP_ERF: return respell_erf(b, x);
     case OP_ERFC: return build_binary(b, OP_SUBTRACT, like(b, x, 1), respell_erf(b, x));
@@ -144,7 +158,7 @@ static const Value *respell_node(Builder *b, const Respelling *respelling, const
     case OP_PAD: return respell_pad(b, node, x, y);
     case OP_PICK: return respell_pick(b, operands);
     case OP_RANKING: return respell_ranking(b, node, operands);
-    case OP_REDUCE_WINDOW: return respell_pool(b, node, operands);
+    case OP_REDUCE_WINDOW: return respell_pool(b, respelling, node, operands);
     case OP_RESAMPLE: return respell_resample(b, respelling, node, x);
     case OP_SIGN: return respell_sign(b, x);
     case OP_SILU: return build_binary(b, OP_MULTIPLY, x, build_unary(b, OP_LOGISTIC, x));

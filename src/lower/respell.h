@@ -8,6 +8,8 @@
 
 /* Beyond this, QAIRT 2.51 gets an average pool or a depthwise convolution wrong if it has a stride. */
 enum { LONGEST_STRIDED_WINDOW = 7 };
+/* Up to so many input channels, a convolution gets kernels of its own, which are wrong for some shapes. */
+enum { FEW_CHANNELS = 4 };
 
 typedef struct {
   Chooser *chooser;
@@ -21,7 +23,7 @@ const Region *respell(Arena *arena, const Region *region, Respelling respelling)
 /* Each builds the value of `node` from its `operands` in the new region. */
 const Value *respell_attention(Builder *b, const Respelling *respelling, const Node *node, Values operands);
 const Value *respell_convolution(Builder *b, Chooser *chooser, const Node *node, Values operands);
-const Value *respell_pool(Builder *b, const Node *node, Values operands);
+const Value *respell_pool(Builder *b, const Respelling *respelling, const Node *node, Values operands);
 const Value *respell_ranking(Builder *b, const Node *node, Values operands);
 const Value *respell_pick(Builder *b, Values operands); /* or NULL, to keep it */
 

@@ -168,10 +168,16 @@ static const Value *build_convolution(Builder *b, const Convolution *c) {
   return build_op(b, OP_CONVOLUTION, VALUES(c->input, c->kernel), attrs, (Type){c->dtype, shape});
 }
 
+static bool is_depthwise(const Convolution *c) {
+  return c->groups > 1 && shape_of(c->kernel).at[2] == 1;
+}
+
 /* Drops the taps at either end of the kernel that only ever meet padding. */
 static void trim_kernel(Builder *b, Convolution *c, int i) {
   Window *w = &c->window[i];
   if (w->base_dilation > 1) return;
+  if (output_size(c, i) == 1 && w->stride > 1 && is_depthwise(c)) /* and the stride, if there is one window */
+    *w = (Window){1, w->low, reach(c, i) - w->low - shape_of(c->input).at[1 + i], 1, w->window_dilation};
   int64_t size = shape_of(c->kernel).at[i];
   int64_t last_start = (output_size(c, i) - 1) * w->stride;
   int64_t first = MAX(w->low - last_start + w->window_dilation - 1, 0) / w->window_dilation;
@@ -183,10 +189,6 @@ static void trim_kernel(Builder *b, Convolution *c, int i) {
 }
 
 /* ---- Forms that QAIRT 2.51 gets wrong, with no error. Zeros turn each into one that it gets right. */
-
-static bool is_depthwise(const Convolution *c) {
-  return c->groups > 1 && shape_of(c->kernel).at[2] == 1;
-}
 
 static void add_zero_taps(Builder *b, Convolution *c, int i, int64_t count) {
   c->kernel = pad_axis(b, c->kernel, zero_like(b, c->kernel), i, 0, count, 0);
@@ -209,13 +211,15 @@ static void avoid_long_strides(Builder *b, Convolution *c, int i) {
   if (!is_shortcut && missing > 0) add_zero_taps(b, c, i, missing);
 }
 
-/* Its kernels for a few channels take only small windows. */
+/* Its kernels for a few channels take only small windows, and not a single tap on one row or column. */
 static void avoid_few_channels(Builder *b, Convolution *c, int i) {
-  enum { FEW_CHANNELS = 4, ENOUGH_CHANNELS = 8, LARGEST_WINDOW = 8, LARGEST_STRIDE = 2 };
+  enum { ENOUGH_CHANNELS = 8, LARGEST_WINDOW = 8, LARGEST_STRIDE = 2 };
   int64_t channels = shape_of(c->input).at[3];
   int64_t size = shape_of(c->kernel).at[i];
   bool is_large = size > LARGEST_WINDOW || (size > 1 && size == shape_of(c->input).at[1 + i]);
-  if (c->groups > 1 || channels > FEW_CHANNELS || !is_large || c->window[i].stride > LARGEST_STRIDE) return;
+  bool is_pointwise = size * shape_of(c->kernel).at[1 - i] == 1 && shape_of(c->input).at[1 + i] == 1;
+  if (c->groups > 1 || channels > FEW_CHANNELS || !(is_large || is_pointwise) || c->window[i].stride > LARGEST_STRIDE)
+    return;
   c->input = pad_axis(b, c->input, zero_like(b, c->input), 3, 0, ENOUGH_CHANNELS - channels, 0);
   c->kernel = pad_axis(b, c->kernel, zero_like(b, c->kernel), 2, 0, ENOUGH_CHANNELS - channels, 0);
 }
@@ -233,6 +237,19 @@ static void avoid_faults(Builder *b, Convolution *c) {
     if (is_image_sized || w.base_dilation > 1 || MIN(w.low, w.high) < 0 || MAX(w.low, w.high) >= reach(c, i))
       pad_explicitly(b, c, i);
   }
+}
+
+/* In integers, a depthwise convolution of a few channels is wrong, so zeros make it a plain one. */
+static void ungroup(Builder *b, Convolution *c) {
+  Ints k = shape_of(c->kernel);
+  Values groups = {0};
+  int64_t width = k.at[3] / c->groups;
+  for (int64_t i = 0; i < c->groups; i++) {
+    const Value *own = build_slice(b, c->kernel, 3, i * width, (i + 1) * width);
+    PUSH(b->arena, groups, pad_axis(b, own, zero_like(b, own), 2, i, c->groups - 1 - i, 0));
+  }
+  c->kernel = build_concatenate(b, groups, 3);
+  c->groups = 1;
 }
 
 /* A long depthwise kernel with a stride or a dilation is wrong too, or crashes, so it is the sum of its halves. */
@@ -273,6 +290,7 @@ const Value *respell_convolution(Builder *b, Chooser *chooser, const Node *node,
   if (c.rank == 3) fold_depth(b, &c);
   if (c.rank == 0) add_window_axis(b, &c, 0);
   if (c.rank == 1) add_window_axis(b, &c, choose(chooser, "sequence axis", NO_INTS, 2));
+  if (is_depthwise(&c) && c.groups <= FEW_CHANNELS && c.kernel->is_constant) ungroup(b, &c);
   const Value *y = (is_transposed(&c) ? build_transposed : build_safely)(b, c);
   Dims order = features_last(node_ints(node, ATTR_OUTPUT_LAYOUT));
   Dims shape = dims_pick(shape_of(result(node, 0)), VIEW(order));

@@ -42,6 +42,16 @@ CHAINS = {
     "long averages": ((1, 32, 32, 32), partial(pool, size=9, stride=2)),
     "long averages that touch": ((1, 32, 32, 32), partial(pool, size=12, stride=12, padding="VALID")),
     "long maxima": ((1, 32, 32, 32), partial(pool, size=8, stride=2, averages=False)),
+    "averages of one channel": ((3, 100, 1), partial(pool, size=4, stride=4, padding="both")),
+    "a window that is most of its axis": ((1, 8, 16), partial(pool, size=5, stride=8, averages=False)),
+    "an even maximum": ((2, 4, 13, 40), partial(pool, size=4, stride=2, averages=False)),
+    "one tap on few channels": ((1, 50, 3), partial(conv, window=(1,))),
+    "a sliced sequence": (
+        (2, 24, 64),
+        partial(conv, window=(3,), channels=8, padding="VALID"),
+        partial(plain, name="skip"),
+        partial(plain, name="shift"),
+    ),
     "a pooled row": ((1, 1, 28, 64), partial(pool, size=3, stride=2)),
     "two pads": ((1, 16, 8, 8), partial(pad, amount=1), partial(pad, amount=4)),
     "a pad and a pool": ((1, 4, 4, 8), partial(pad, amount=2), partial(pool, size=3, stride=1)),
@@ -56,6 +66,7 @@ def test_a_chain_is_right(npu, name):
 
 QUANTIZED_CHAINS = {
     "one output channel": ((1, 16, 16, 8), partial(conv, window=(3, 3), channels=1)),
+    "a depthwise convolution of colours": ((1, 7, 13, 3), partial(conv, window=(2, 2), stride=2, groups=0)),
     "even averages": ((1, 32, 32, 32), partial(pool, size=4, stride=4)),
     "padded averages": ((1, 13, 13, 32), partial(pool, size=3, stride=3)),
     "long maxima": ((1, 32, 32, 32), partial(pool, size=8, stride=8, averages=False)),

@@ -1,0 +1,52 @@
+#include "lower/tiling.h"
+
+#include <stdlib.h>
+
+enum { MOST_TILINGS = 48 };
+
+static int64_t round_up(int64_t n, int64_t step) {
+  return (n + step - 1) / step * step;
+}
+
+/* Ranks tilings before any is priced: whole blocks first, then few images, then nearly square ones. */
+static double tiling_penalty(Tiling t) {
+  double padded = (double)(round_up(t.height, BLOCK_HEIGHT) * round_up(t.width, BLOCK_WIDTH));
+  double waste = padded / (double)(t.height * t.width);
+  double oblong = (double)MAX(t.height, t.width) / (double)MIN(t.height, t.width);
+  return 1000 * waste + 4 * (double)t.batch + oblong + (t.height > t.width ? 0.5 : 0);
+}
+
+static int by_penalty(const void *a, const void *b) {
+  const Tiling *x = a;
+  const Tiling *y = b;
+  if (x->penalty != y->penalty) return x->penalty < y->penalty ? -1 : 1;
+  return (x->height > y->height) - (x->height < y->height);
+}
+
+Tilings list_tilings(Lowering *l, int64_t rows) {
+  enum { LARGEST_BATCH = 16 };
+  Tilings tilings = {0};
+  for (int64_t batch = 1; batch <= LARGEST_BATCH; batch++) {
+    int64_t pixels = rows % batch ? 0 : rows / batch;
+    for (int64_t side = 1; side * side <= pixels; side++) {
+      if (pixels % side) continue;
+      PUSH(l->emitter.arena, tilings, (Tiling){batch, side, pixels / side});
+      if (side * side != pixels) PUSH(l->emitter.arena, tilings, (Tiling){batch, pixels / side, side});
+    }
+  }
+  if (!tilings.count) PUSH(l->emitter.arena, tilings, (Tiling){1, 1, rows});
+  for (int i = 0; i < tilings.count; i++) tilings.at[i].penalty = tiling_penalty(tilings.at[i]);
+  qsort(tilings.at, (size_t)tilings.count, sizeof(Tiling), by_penalty);
+  tilings.count = MIN(tilings.count, MOST_TILINGS);
+  return tilings;
+}
+
+Dims shape_for_rows(Lowering *l, Ints shape, int64_t width) {
+  enum { FEWEST_ROWS = BLOCK_HEIGHT * BLOCK_WIDTH };
+  int64_t rows = ints_product(shape) / width;
+  bool is_image = shape.count == NPU_RANK && shape.at[1] > 1 && shape.at[2] > 1 && shape.at[3] == width;
+  if (is_image || rows < FEWEST_ROWS || !l->emitter.is_for_npu_floats) return dims_from(shape);
+  Tiling best = list_tilings(l, rows).at[0];
+  if (MIN(best.height, best.width) == 1 || choose(&l->chooser, "rows", NO_INTS, 2)) return dims_from(shape);
+  return dims_from(INTS(best.batch, best.height, best.width, width));
+}

@@ -1,6 +1,6 @@
 /* Respelling has brought every convolution to two spatial axes, features last, with no negative padding. One that still
  * dilates its input is a transposed convolution, with its kernel reversed already. */
-#include "lower/lowering.h"
+#include "lower/fixed/fixed.h"
 #include "lower/respell.h"
 #include "passes/match.h"
 
@@ -106,7 +106,7 @@ static void fold_blocks_into_features(Lowering *l, const Node *node, Convolution
                        INTS(k.at[0] / block, k.at[1] / block, block * block * k.at[2], k.at[3]));
 }
 
-/* Whether `x` holds a slice, give or take Relus and Concats, of anything but a convolution's 2-D image.
+/* Whether `x` holds a slice, give or take Relus, Concats and rounding, of anything but a convolution's 2-D image.
  */
 static bool is_loose_slice(const Emitter *e, QnnTensorId x, bool is_sliced, int depth) {
   enum { DEEPEST = 4 };
@@ -116,7 +116,8 @@ static bool is_loose_slice(const Emitter *e, QnnTensorId x, bool is_sliced, int 
     Ints image = tensor_shape(e, maker->outputs.at[0]);
     return is_sliced && MIN(image.at[1], image.at[2]) == 1;
   }
-  if (depth == DEEPEST || (!slices && !op_is_named(maker, "Relu") && !op_is_named(maker, "Concat"))) return is_sliced;
+  bool passes = slices || op_is_named(maker, "Relu") || op_is_named(maker, "Concat") || op_is_named(maker, MARKER);
+  if (depth == DEEPEST || !passes) return is_sliced;
   FOR_EACH (input, maker->inputs) {
     if (is_loose_slice(e, input, is_sliced || slices, depth + 1)) return true;
   }

@@ -69,6 +69,12 @@ QnnTensorId float_constant(Lowering *l, double number, Ints shape) {
   return bring_in(l, build_splat(&l->prelude, (Type){DT_F32, shape}, number), shape);
 }
 
+QnnTensorId times(Lowering *l, QnnTensorId x, double factor) {
+  return factor == 1
+             ? x
+             : emit_like(&l->emitter, "ElementWiseMultiply", IDS(x, float_constant(l, factor, INTS(1))), NO_PARAMS);
+}
+
 const Value *shared_in_prelude(Lowering *l, uint64_t key, const Value *offered) {
   const void **slot = map_slot(l->emitter.arena, &l->shared, key);
   if (!*slot) *slot = offered;
@@ -87,9 +93,7 @@ void check_at_most(Lowering *l, const Node *node, QnnTensorId x, double high) {
 
 /* The cost model gives ReduceMin half a million cycles in some layouts, so this checks the maximum of -x. */
 void check_at_least(Lowering *l, const Node *node, QnnTensorId x, double low) {
-  QnnTensorId negated =
-      emit_like(&l->emitter, "ElementWiseMultiply", IDS(x, float_constant(l, -1, INTS(1))), NO_PARAMS);
-  check_at_most(l, node, negated, -low);
+  check_at_most(l, node, times(l, x, -1), -low);
 }
 
 /* A single row that the graph also reads, such as a new key, is written out padded to 32 rows unless it is folded. That

@@ -133,8 +133,25 @@ static View leading_operand(const View *operands, int count) {
   return best;
 }
 
-View combine(Lowering *l, const char *op, const View *operands, int count, QnnType type) {
-  View leader = leading_operand(operands, count);
+/* If `x` has a number for each group of the leader's channels, as for each head, gives it one for each channel. */
+static View spread_over_groups(Lowering *l, View x, View leader) {
+  Axes axes = stored_axes(&x, 1, leader.extent, leader.order);
+  Axes runs = merged_down_to(&axes, 0);
+  bool is_float = x.stored ? dtype_is_float(dtype_of(x.stored)) && !x.stored->is_constant
+                           : tensor_type(&l->emitter, x.tensor) == QNN_FLOAT16;
+  for (int axis = 0; axis < x.extent.count; axis++) is_float &= x.extent.at[axis] <= leader.extent.at[axis];
+  if (leader.stored || !is_float || runs.sizes.count != 2 || !runs.kinds.at[1]) return x;
+  Dims shape = dims_from(tensor_shape(&l->emitter, leader.tensor));
+  shape.at[shape.count - 1] = channel_groups(l, leader.tensor, runs.sizes.at[1]);
+  if (!shape.at[shape.count - 1]) return x;
+  QnnTensorId numbers = arrange_view(l, x, x.extent, leader.order, VIEW(shape));
+  return view_of_tensor(l, regroup_channels(l, numbers, runs.sizes.at[1], /*sums=*/false), leader.extent, leader.order);
+}
+
+View combine(Lowering *l, const char *op, const View *given, int count, QnnType type) {
+  View leader = leading_operand(given, count);
+  View operands[MOST_OPERANDS];
+  for (int i = 0; i < count; i++) operands[i] = spread_over_groups(l, given[i], leader);
   Dims extent = dims_from(leader.extent);
   for (int i = 0; i < count; i++) {
     for (int axis = 0; axis < extent.count; axis++) extent.at[axis] = MAX(extent.at[axis], operands[i].extent.at[axis]);

@@ -76,6 +76,7 @@ const Blob *evaluate_weights(Lowering *l, const Value *constant);
 /* A value of the prelude as a tensor: a static one if it is constant, and otherwise an input. */
 QnnTensorId bring_in(Lowering *l, const Value *in_prelude, Ints shape);
 QnnTensorId float_constant(Lowering *l, double number, Ints shape);
+QnnTensorId times(Lowering *l, QnnTensorId x, double factor);
 
 /* The first value of the prelude that was offered under `key`, so that layers share one mask. */
 const Value *shared_in_prelude(Lowering *l, uint64_t key, const Value *offered);
@@ -89,7 +90,7 @@ void finish_graph(Lowering *l, Values results);
 /* ---- One file for each family of ops. A refusal says why the NPU cannot take a node, or is NULL. */
 
 /* Applies a QNN op that broadcasts its operands. */
-View combine(Lowering *l, const char *op, const View *operands, int count, QnnType type);
+View combine(Lowering *l, const char *op, const View *given, int count, QnnType type);
 const char *elementwise_refusal(const Node *node);
 void lower_elementwise(Lowering *l, const Node *node);
 
@@ -101,6 +102,7 @@ typedef struct {
   int64_t step;
 } Span;
 Span find_span(Lowering *l, QnnTensorId x, int64_t outer, int64_t size, bool must_be_exact);
+QnnTensorId slice_span(Emitter *e, Span span, int64_t start, int64_t count, int64_t stride);
 void lower_slice(Lowering *l, const Node *node);
 void lower_concatenate(Lowering *l, const Node *node);
 void lower_resample(Lowering *l, const Node *node);

@@ -17,7 +17,7 @@ Span find_span(Lowering *l, QnnTensorId x, int64_t outer, int64_t size, bool mus
   return (Span){emit_reshape(&l->emitter, x, INTS(outer, size, inner)), 1, 1};
 }
 
-static QnnTensorId slice_span(Emitter *e, Span span, int64_t start, int64_t count, int64_t stride) {
+QnnTensorId slice_span(Emitter *e, Span span, int64_t start, int64_t count, int64_t stride) {
   Dims shape = dims_from(tensor_shape(e, span.tensor));
   Dims ranges = {0};
   for (int axis = 0; axis < shape.count; axis++) {

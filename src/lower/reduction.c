@@ -52,9 +52,28 @@ const char *reduction_refusal(const Node *node) {
   return node->op == OP_REDUCE_WINDOW ? pooling_refusal(node) : NULL;
 }
 
-/* Reads `x` as [outer, size, inner], and reduces the middle. The tensor keeps its axes if some of them span it. */
-static QnnTensorId reduce_middle(Lowering *l, const char *op, QnnTensorId x, int64_t outer, int64_t size) {
+/* Where the reduced axis is only a part of one of the tensor's, this spares it a reshape. Otherwise NO_TENSOR. */
+static QnnTensorId reduce_groups(Lowering *l, Op op, QnnTensorId x, int64_t outer, int64_t size) {
   Emitter *e = &l->emitter;
+  if (outer * size == ints_product(tensor_shape(e, x)))
+    return op == OP_ADD && channel_groups(l, x, size) ? regroup_channels(l, x, size, /*sums=*/true) : NO_TENSOR;
+  Span span = find_span(l, x, outer, size, false);
+  if (!e->is_for_npu_floats || size > MOST_GROUPS || span.step == 1) return NO_TENSOR;
+  double share = op == OP_MEAN ? 1 / (double)size : 1;
+  const char *joiner = op == OP_MAX ? "ElementWiseMaximum" : "ElementWiseMinimum";
+  QnnTensorId y = times(l, slice_span(e, span, 0, 1, 1), share);
+  for (int64_t i = 1; i < size; i++) {
+    y = emit_like(e, op == OP_ADD || op == OP_MEAN ? "ElementWiseAdd" : joiner,
+                  IDS(y, times(l, slice_span(e, span, i, 1, 1), share)), NO_PARAMS);
+  }
+  return y;
+}
+
+/* Reads `x` as [outer, size, inner], and reduces the middle. The tensor keeps its axes if some of them span it. */
+static QnnTensorId reduce_middle(Lowering *l, Op op, QnnTensorId x, int64_t outer, int64_t size) {
+  Emitter *e = &l->emitter;
+  QnnTensorId by_groups = reduce_groups(l, op, x, outer, size);
+  if (by_groups != NO_TENSOR) return by_groups;
   Dims shape = dims_from(tensor_shape(e, x));
   if (outer * size == ints_product(VIEW(shape))) {
     shape = shape_for_rows(l, VIEW(shape), size);
@@ -73,8 +92,13 @@ static QnnTensorId reduce_middle(Lowering *l, const char *op, QnnTensorId x, int
     axes = dims_from(INTS(span.axis));
   }
   FOR_EACH (axis, axes) shape.at[axis] = 1;
-  return emit(e, op, IDS(x), PARAMS(list_param(e, "axes", VIEW(axes)), scalar_param("keep_dims", QNN_BOOL, true)),
-              QNN_FLOAT16, VIEW(shape));
+  /* The cost model gives ReduceMin half a million cycles, unless it is along one row, or an image's channels. */
+  bool is_quick = axes.at[0] == shape.count - 1 && (shape.count == NPU_RANK || outer == 1);
+  bool negates = op == OP_MIN && e->is_for_npu_floats && !is_quick;
+  Params params = PARAMS(list_param(e, "axes", VIEW(axes)), scalar_param("keep_dims", QNN_BOOL, true));
+  x = emit(e, QNN_REDUCTIONS[negates ? OP_MAX : op], IDS(times(l, x, negates ? -1 : 1)), params, QNN_FLOAT16,
+           VIEW(shape));
+  return times(l, x, negates ? -1 : 1);
 }
 
 void lower_reduce(Lowering *l, const Node *node) {
@@ -94,7 +118,7 @@ void lower_reduce(Lowering *l, const Node *node) {
     }
     if (size) dims_push(&order, ints_find(VIEW(kept), stored.at[i]));
     if (size == 1) continue;
-    if (pending > 1) x = reduce_middle(l, QNN_REDUCTIONS[combiner_of(node)], x, outer, pending);
+    if (pending > 1) x = reduce_middle(l, combiner_of(node), x, outer, pending);
     outer *= size;
     pending = 1;
   }
@@ -150,6 +174,5 @@ void lower_reduce_window(Lowering *l, const Node *node) {
              list_param(e, "filter_size", VIEW(window)), scalar_param("count_pad_for_edges", QNN_BOOL, true));
   params.count -= !is_sum;
   x = emit(e, is_sum ? "PoolAvg2d" : "PoolMax2d", IDS(x), params, QNN_FLOAT16, shape);
-  if (excess != 1) x = emit_like(e, "ElementWiseMultiply", IDS(x, float_constant(l, excess, INTS(1))), NO_PARAMS);
-  define_result(l, node, x, VIEW(order));
+  define_result(l, node, times(l, x, excess), VIEW(order));
 }

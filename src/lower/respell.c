@@ -109,6 +109,30 @@ static const Value *respell_scaling(Builder *b, Op op, const Value *x, const Val
   return inverts ? build_binary(b, OP_MULTIPLY, x, build_binary(b, OP_DIVIDE, like(b, y, 1), y)) : NULL;
 }
 
+/* A few weights for each of many rows, as in einsum("te,tef->tf"), would make as many tiny matmuls. */
+static const Value *respell_mixing(Builder *b, const Node *node, Values operands) {
+  enum { FEWEST_ROWS = 32, MOST_TERMS = 16 };
+  int narrow = dot_side(node, 0).free.count > 0;
+  DotSide weights = dot_side(node, narrow);
+  DotSide terms = dot_side(node, 1 - narrow);
+  Ints shape = shape_of(terms.value);
+  Dims rows = dims_pick(shape, terms.batch);
+  if (weights.free.count || terms.contracting.count != 1 || shape.at[terms.contracting.at[0]] > MOST_TERMS ||
+      ints_product(VIEW(rows)) < FEWEST_ROWS) {
+    return NULL;
+  }
+  Dims from = dims_from(weights.batch);
+  Dims order = dims_from(terms.batch);
+  dims_append(&from, weights.contracting);
+  dims_append(&order, terms.contracting);
+  dims_append(&order, VIEW(terms.free));
+  Dims leading = dims_iota(from.count);
+  const Value *x = build_transpose(b, build_convert(b, operands.at[1 - narrow], DT_F32), VIEW(order));
+  const Value *factors = build_transpose(b, build_convert(b, operands.at[narrow], DT_F32), VIEW(from));
+  x = build_binary(b, OP_MULTIPLY, x, build_broadcast(b, factors, VIEW(leading), shape_of(x)));
+  return build_reduce(b, OP_ADD, x, INTS(terms.batch.count), 0);
+}
+
 static const Value *respell_sign(Builder *b, const Value *x) {
   const Value *zero = like(b, x, 0);
   const Value *not_positive = build_select(b, build_compare(b, COMPARE_LT, x, zero), like(b, x, -1), zero);
@@ -144,6 +168,7 @@ static const Value *respell_node(Builder *b, const Respelling *respelling, const
     case OP_CONVOLUTION: return respell_convolution(b, respelling->chooser, node, operands);
     case OP_DIVIDE:
     case OP_MULTIPLY: return respell_scaling(b, node->op, x, y);
+    case OP_DOT: return respelling->is_for_npu_floats ? respell_mixing(b, node, operands) : NULL;
     case OP_ELU: return respelling->is_for_npu_floats ? NULL : respell_elu(b, x, node_float(node, ATTR_SCALE));
     case OP_ERF: return respell_erf(b, x);
     case OP_ERFC: return build_binary(b, OP_SUBTRACT, like(b, x, 1), respell_erf(b, x));

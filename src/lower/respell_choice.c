@@ -1,4 +1,5 @@
-/* Rankings and picks as comparisons and reductions, which round nothing, and which every backend has. */
+/* Rankings and picks as comparisons and reductions, which round nothing, and which every backend has. The
+ * choices from one row are stored apart, since what follows mostly takes them in turn. */
 #include <math.h>
 
 #include "lower/lower.h"
@@ -25,13 +26,13 @@ const Value *respell_ranking(Builder *b, const Node *node, Values operands) {
     const Value *is_behind =
         build_compare(b, wants_largest ? COMPARE_LT : COMPARE_GT, x, build_broadcast(b, extreme, INTS(0), type.shape));
     const Value *first = build_reduce(b, OP_MIN, build_select(b, is_behind, last, running), INTS(1), INFINITY);
-    PUSH(b->arena, found, build_reshape(b, first, INTS(rows, 1)));
+    PUSH(b->arena, found, build_reshape(b, first, INTS(1, rows)));
     const Value *is_taken =
         build_compare(b, COMPARE_EQ, counting(b, type.shape), build_broadcast(b, first, INTS(0), type.shape));
     x = build_select(b, is_taken, build_splat(b, type, worst * NPU_LARGEST), x);
     running = build_select(b, is_taken, last, running);
   }
-  return build_reshape(b, build_concatenate(b, found, 1), shape_of(result(node, 0)));
+  return build_reshape(b, build_transpose(b, build_concatenate(b, found, 0), INTS(1, 0)), shape_of(result(node, 0)));
 }
 
 /* From a table for each of a batch, a pick is the largest of the rows that match. */
@@ -47,7 +48,7 @@ const Value *respell_pick(Builder *b, Values operands) {
         build_broadcast(b, build_compare(b, COMPARE_EQ, counting(b, matrix), position), INTS(0, 1), table);
     const Value *row = build_select(b, is_wanted, rows, build_splat(b, rows->type, -NPU_LARGEST));
     row = build_reduce(b, OP_MAX, row, INTS(1), -INFINITY);
-    PUSH(b->arena, picked, build_reshape(b, row, INTS(table.at[0], 1, table.at[2])));
+    PUSH(b->arena, picked, build_reshape(b, row, INTS(1, table.at[0], table.at[2])));
   }
-  return build_concatenate(b, picked, 1);
+  return build_transpose(b, build_concatenate(b, picked, 0), INTS(1, 0, 2));
 }

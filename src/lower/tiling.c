@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-enum { MOST_TILINGS = 48 };
+enum { MOST_TILINGS = 48, FEWEST_ROWS = BLOCK_HEIGHT * BLOCK_WIDTH };
 
 static int64_t round_up(int64_t n, int64_t step) {
   return (n + step - 1) / step * step;
@@ -42,11 +42,42 @@ Tilings list_tilings(Lowering *l, int64_t rows) {
 }
 
 Dims shape_for_rows(Lowering *l, Ints shape, int64_t width) {
-  enum { FEWEST_ROWS = BLOCK_HEIGHT * BLOCK_WIDTH };
   int64_t rows = ints_product(shape) / width;
   bool is_image = shape.count == NPU_RANK && shape.at[1] > 1 && shape.at[2] > 1 && shape.at[3] == width;
   if (is_image || rows < FEWEST_ROWS || !l->emitter.is_for_npu_floats) return dims_from(shape);
   Tiling best = list_tilings(l, rows).at[0];
   if (MIN(best.height, best.width) == 1 || choose(&l->chooser, "rows", NO_INTS, 2)) return dims_from(shape);
   return dims_from(INTS(best.batch, best.height, best.width, width));
+}
+
+int64_t channel_groups(const Lowering *l, QnnTensorId x, int64_t width) {
+  Ints shape = tensor_shape(&l->emitter, x);
+  int64_t channels = shape.at[shape.count - 1];
+  bool is_sequence = shape.count == NPU_RANK && MIN(shape.at[1], shape.at[2]) == 1; /* see FEW_CHANNELS */
+  bool suits = l->emitter.is_for_npu_floats && ints_product(shape) / channels >= FEWEST_ROWS && !is_sequence &&
+               channels > width && channels % width == 0 && channels / width <= MOST_GROUPS;
+  return suits ? channels / width : 0;
+}
+
+QnnTensorId regroup_channels(Lowering *l, QnnTensorId x, int64_t times, bool sums) {
+  Emitter *e = &l->emitter;
+  Builder *b = &l->prelude;
+  Dims shape = dims_from(tensor_shape(e, x));
+  int64_t from = shape.at[shape.count - 1];
+  int64_t to = shape.at[shape.count - 1] = sums ? from / times : from * times;
+  bool is_image = shape.count == NPU_RANK;
+  Type type = {DT_I32, is_image ? INTS(from, to) : INTS(to, from)};
+  int wide_axis = is_image != sums;
+  const Value *groups = build_with_number(b, OP_DIVIDE, build_iota(b, type, wide_axis), (double)times);
+  const Value *ones =
+      build_convert(b, build_compare(b, COMPARE_EQ, groups, build_iota(b, type, 1 - wide_axis)), DT_F32);
+  if (is_image) {
+    Params params =
+        PARAMS(list_param(e, "stride", INTS(1, 1)), table_param(e, "pad_amount", QNN_UINT32, INTS(0, 0, 0, 0), 2));
+    return emit(e, "Conv2d", IDS(x, bring_in(l, ones, INTS(1, 1, from, to))), params, QNN_FLOAT16, VIEW(shape));
+  }
+  int64_t rows = ints_product(VIEW(shape)) / to;
+  x = emit(e, "FullyConnected", IDS(emit_reshape(e, x, INTS(rows, from)), bring_in(l, ones, type.shape)), NO_PARAMS,
+           QNN_FLOAT16, INTS(rows, to));
+  return emit_reshape(e, x, VIEW(shape));
 }

@@ -60,6 +60,10 @@ def attention(x, heads, is_causal):
     return nn.dot_product_attention(tokens / 2, tokens[:, ::-1] / 2, tokens, is_causal=is_causal).reshape(x.shape)
 
 
+def in_heads(x):
+    return x.reshape(*x.shape[:-1], 4, -1)
+
+
 PLAIN = {
     **{f.__name__: f for f in (nn.relu, nn.gelu, nn.leaky_relu, nn.elu, nn.silu, nn.hard_swish, jnp.tanh, nn.glu)},
     "layer norm": lambda x: nn.standardize(x, epsilon=0.01),
@@ -82,6 +86,14 @@ PLAIN = {
     "subtract the peak": lambda x: x - x.max(-2, keepdims=True),
     "shuffle channels": lambda x: x.reshape(*x.shape[:-1], 2, -1).swapaxes(-1, -2).reshape(x.shape),
     "unfold channels": lambda x: x.reshape(*x.shape[:-2], 2 * x.shape[-2], -1),
+    "gate heads": lambda x: (in_heads(x) * nn.sigmoid(dense(x, 4))[..., None]).reshape(x.shape),
+    "mix heads": lambda x: jnp.einsum("...h,...hd->...d", nn.softmax(dense(x, 4)), in_heads(x)),
+    "sum each head": lambda x: in_heads(x).sum(-1) / 4,
+    "average heads": lambda x: in_heads(x).mean(-2),
+    "lowest head": lambda x: in_heads(x).min(-2),
+    "subtract the lowest": lambda x: x - x.min(-1, keepdims=True),
+    "gate rows": lambda x: x * nn.sigmoid(dense(x, 1)),
+    "divide rows": lambda x: x / (1 + jnp.abs(x).mean(-1, keepdims=True)),
     "spread": lambda x: x[:, :, None] * normal(3, 3, 1) if x.ndim == 3 else x,
 }
 

@@ -6,7 +6,7 @@ import jax
 import pytest
 
 from differential.chains import failure_of
-from differential.layers import chained, conv, pad, plain, pool, resize
+from differential.layers import chained, conv, pad, plain, pool, resize, transposed_conv
 from support.on_npu import check_on_npu, normal
 
 CHAINS = {
@@ -67,6 +67,11 @@ def test_a_chain_is_right(npu, name):
 QUANTIZED_CHAINS = {
     "one output channel": ((1, 16, 16, 8), partial(conv, window=(3, 3), channels=1)),
     "a depthwise convolution of colours": ((1, 7, 13, 3), partial(conv, window=(2, 2), stride=2, groups=0)),
+    "a shifted input": (
+        (1, 16, 16, 16),
+        partial(plain, name="shift"),
+        partial(transposed_conv, size=4, channels=8, stride=2, padding="SAME"),
+    ),
     "even averages": ((1, 32, 32, 32), partial(pool, size=4, stride=4)),
     "padded averages": ((1, 13, 13, 32), partial(pool, size=3, stride=3)),
     "long maxima": ((1, 32, 32, 32), partial(pool, size=8, stride=8, averages=False)),

@@ -5,9 +5,6 @@
 #include "lower/fixed/fixed.h"
 #include "passes/quantized.h"
 
-/* The op of a marker. Its parameters are the scale, lowest and highest of a Grid. */
-#define MARKER "marker"
-
 /* An unsigned encoding of activations: n means (n + offset) * scale. It has 8 or 16 bits, or 0 for none. */
 typedef struct {
   int bits;

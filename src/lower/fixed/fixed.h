@@ -5,6 +5,9 @@
 
 #include "lower/lowering.h"
 
+/* The op of a marker. Its parameters are the scale, lowest and highest of a Grid. */
+#define MARKER "marker"
+
 /* Whether lowering `region` should defer its constants, and end with make_fixed_point(). */
 bool needs_fixed_point(const Region *region, Spelling spelling);
 

@@ -1,5 +1,6 @@
 /* The integer kernels other than products. */
 #include <math.h>
+#include <string.h>
 
 #include "lower/fixed/conversion.h"
 
@@ -101,13 +102,14 @@ static bool follows_matrix_product(const Conversion *c, QnnTensorId id) {
   return op_is_named(maker, "FullyConnected") || op_is_named(maker, "MatMul");
 }
 
-/* QAIRT 2.51 silently shuffles the rows of a 16-bit Tanh that directly follows a FullyConnected. A minimum with
- * the last level but one keeps the two apart. */
-static QnnTensorId kept_apart(Conversion *c, const QnnNode *tanh, QnnTensorId x) {
-  QnnNode clamp = {"ElementWiseMinimum", .outputs = tanh->outputs};
+/* A minimum with the last level but one. Unlike a clamp that changes nothing, it keeps Qualcomm's compiler from joining
+ * the ops on its two sides. It has the shape of the node's result. */
+static QnnTensorId kept_apart(Conversion *c, const QnnNode *node, QnnTensorId x) {
+  QnnNode clamp = {"ElementWiseMinimum", .outputs = node->outputs};
   QnnTensor top = coded_tensor(c, (Ints){1, arena_copy(c->arena, &(int64_t){1}, 1, sizeof(int64_t))}, code_of(c, x));
-  Blob *level = blob_in_arena(c->arena, sizeof(uint16_t));
-  *(uint16_t *)level->data = UINT16_MAX - 1;
+  Blob *level = blob_in_arena(c->arena, qnn_tensor_bytes(&top));
+  memset(level->data, UINT8_MAX, level->size);
+  --*(uint8_t *)level->data;
   top.role = QNN_STATIC;
   top.data = level;
   return add_coded(c, &clamp, IDS(x, add_tensor(c, top)), code_of(c, x));
@@ -120,6 +122,7 @@ static QnnTensorId convert_squashing(Conversion *c, const QnnNode *node, bool is
   Code output = {bits, (is_signed ? 2.0F : 1.0F) / (float)levels, is_signed ? -levels / 2 : 0};
   if (wanted.bits == bits && (bits == 8 || op_is_named(node, "Softmax"))) output = wanted;
   QnnTensorId x = as_fixed(c, node->inputs.at[0], widened_code(input_code(c, node, 0), bits));
+  /* QAIRT 2.51 silently shuffles the rows of a 16-bit Tanh that directly follows a FullyConnected. */
   if (is_signed && bits == 16 && follows_matrix_product(c, node->inputs.at[0])) x = kept_apart(c, node, x);
   return add_coded(c, node, IDS(x), output);
 }
@@ -208,12 +211,17 @@ static Code shared_code(Conversion *c, const QnnNode *node) {
   return is_tight && c->forms[node->outputs.at[0]].reaches_marker ? code_covering(all, 16) : (Code){0};
 }
 
-/* Whether the encoding already clamps as much as the node does. A clamp to all floats is there to force a copy. */
+/* As emit_copy() makes. */
+static bool is_copy(const QnnNode *node) {
+  return op_is_named(node, "ReluMinMax") && node_param(node, "max_value") == NPU_LARGEST &&
+         node_param(node, "min_value") == -NPU_LARGEST;
+}
+
+/* Whether the encoding already clamps as much as the node does. */
 static bool is_needless(const QnnNode *node, Code code) {
   Interval range = code_interval(code);
   if (op_is_named(node, "Relu")) return range.low >= 0;
   if (!op_is_named(node, "ReluMinMax")) return op_is_named(node, "Cast");
-  if (node_param(node, "max_value") == NPU_LARGEST && node_param(node, "min_value") == -NPU_LARGEST) return false;
   return range.low >= node_param(node, "min_value") - code.scale / 2 &&
          range.high <= node_param(node, "max_value") + code.scale / 2;
 }
@@ -227,6 +235,7 @@ static QnnTensorId convert_move(Conversion *c, const QnnNode *node) {
     inputs[input_index] = commutes_with_rounding(node, input_index) ? as_fixed(c, input, code) : input;
     c->forms[node->outputs.at[0]].guesses = MAX(c->forms[node->outputs.at[0]].guesses, c->forms[input].guesses);
   }
+  if (is_copy(node)) return kept_apart(c, node, inputs[0]);
   return is_needless(node, code) ? inputs[0] : add_coded(c, node, (Ids){node->inputs.count, inputs}, code);
 }
 

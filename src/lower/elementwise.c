@@ -1,3 +1,5 @@
+#include <string.h>
+
 #include "lower/tiling.h"
 #include "passes/match.h"
 
@@ -123,6 +125,21 @@ static bool adopt_shape(Axes *axes, Ints shape) {
   return true;
 }
 
+/* On a matrix, these ops cost up to ten times more, and so does any op with a number for each row. */
+static void prefer_images(Lowering *l, const char *op, Axes *axes) {
+  static const Op SLOW_OPS[] = {OP_ABS, OP_HARD_SWISH, OP_MAX, OP_MIN, OP_NEGATE, OP_POWER, OP_SELECT, OP_TANH};
+  if (!axes->sizes.count) return;
+  Axes runs = merged_down_to(axes, 0);
+  bool is_by_row = runs.sizes.count == 2 && (uint64_t)runs.kinds.at[1] & ~(uint64_t)runs.kinds.at[0];
+  bool is_slow = is_by_row;
+  for (int i = 0; i < COUNT_OF(SLOW_OPS); i++) is_slow |= !strcmp(op, QNN_OPS[SLOW_OPS[i]]);
+  for (int i = 0; i < COUNT_OF(QNN_COMPARISONS); i++) is_slow |= !strcmp(op, QNN_COMPARISONS[i]);
+  if (!is_slow) return;
+  Dims shape =
+      shape_for_rows(l, VIEW(axes->sizes), is_by_row ? runs.sizes.at[1] : axes->sizes.at[axes->sizes.count - 1]);
+  adopt_shape(axes, VIEW(shape));
+}
+
 /* The operand whose layout the others follow: the largest, and of those, one that is in the graph already. */
 static View leading_operand(const View *operands, int count) {
   View best = operands[0];
@@ -160,11 +177,7 @@ View combine(Lowering *l, const char *op, const View *given, int count, QnnType 
   if (leader.stored || !adopt_shape(&axes, tensor_shape(&l->emitter, leader.tensor))) {
     axes = merged_down_to(&axes, NPU_RANK);
   }
-  Axes runs = merged_down_to(&axes, 0);
-  if (runs.sizes.count == 2 && (uint64_t)runs.kinds.at[1] & ~(uint64_t)runs.kinds.at[0]) { /* a number for each row */
-    Dims shape = shape_for_rows(l, VIEW(axes.sizes), runs.sizes.at[1]);
-    adopt_shape(&axes, VIEW(shape));
-  }
+  prefer_images(l, op, &axes);
   bool broadcasts = axes.sizes.count > 0 && axes.sizes.count <= NPU_RANK;
   if (!broadcasts) axes.sizes = shape_within_rank(VIEW(axes.sizes), NPU_RANK);
   QnnTensorId inputs[MOST_OPERANDS];

@@ -59,6 +59,10 @@ static QnnTensorId reduce_groups(Lowering *l, Op op, QnnTensorId x, int64_t oute
     return op == OP_ADD && channel_groups(l, x, size) ? regroup_channels(l, x, size, /*sums=*/true) : NO_TENSOR;
   Span span = find_span(l, x, outer, size, false);
   if (!e->is_for_npu_floats || size > MOST_GROUPS || span.step == 1) return NO_TENSOR;
+  if (span.axis == tensor_shape(e, x).count - 1) {
+    Dims image = shape_for_rows(l, tensor_shape(e, x), size * span.step);
+    span = (Span){emit_reshape(e, x, VIEW(image)), image.count - 1, span.step};
+  }
   double share = op == OP_MEAN ? 1 / (double)size : 1;
   const char *joiner = op == OP_MAX ? "ElementWiseMaximum" : "ElementWiseMinimum";
   QnnTensorId y = times(l, slice_span(e, span, 0, 1, 1), share);

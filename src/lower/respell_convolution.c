@@ -186,6 +186,7 @@ static void trim_kernel(Builder *b, Convolution *c, int i) {
   c->kernel = build_slice(b, c->kernel, i, first, end);
   w->low -= first * w->window_dilation;
   w->high -= (size - end) * w->window_dilation;
+  if (end - first == 1) w->window_dilation = 1;
 }
 
 /* ---- Forms that QAIRT 2.51 gets wrong, with no error. Zeros turn each into one that it gets right. */

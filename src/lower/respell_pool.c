@@ -29,7 +29,7 @@ static void pool_along(Builder *b, Pooling *p, Ints axes) {
   p->x = result(build_node(b, p->node->op, VALUES(p->x, p->initial), attrs, p->node->regions, TYPES(type)), 0);
 }
 
-/* PoolAvg2d is wrong for most padded windows, even if the padding is an op of its own, and for long ones. In integers
+/* PoolAvg2d is wrong for many padded windows, even if the padding is an op of its own, and for long ones. In integers
  * it takes an even window in steps, and clips between them. These forms are right. */
 static bool can_average(const Pooling *p, Ints axes, bool is_in_floats) {
   Dims counts = dims_pick(shape_of(result(p->node, 0)), axes);
@@ -38,10 +38,9 @@ static bool can_average(const Pooling *p, Ints axes, bool is_in_floats) {
   Dims sizes = dims_pick(node_ints(p->node, ATTR_WINDOW), axes);
   Dims strides = dims_pick(VIEW(p->strides), axes);
   int64_t size = sizes.at[0];
-  if (!ints_all_are(VIEW(sizes), size)) return false;
+  if (is_padded || !ints_all_are(VIEW(sizes), size)) return false;
   if (size == 3 && ints_all_are(VIEW(strides), 2)) return true;
-  return !is_padded && ints_all_are(VIEW(strides), size) && size <= LONGEST_STRIDED_WINDOW &&
-         (is_in_floats || size == 2 || size % 2);
+  return ints_all_are(VIEW(strides), size) && size <= LONGEST_STRIDED_WINDOW && (is_in_floats || size == 2 || size % 2);
 }
 
 /* The sum as a depthwise convolution that averages, times the window's size. */

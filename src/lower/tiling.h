@@ -23,5 +23,5 @@ int64_t channel_groups(const Lowering *l, QnnTensorId x, int64_t width);
  * in place, where a reshape would lay the tensor out anew. */
 QnnTensorId regroup_channels(Lowering *l, QnnTensorId x, int64_t times, bool sums);
 
-/* The shape for an op that reduces each row of `width`, or spreads a number over it, given a tensor of `shape`. */
+/* `shape`, with its rows of `width` as an image if that is likely to pay. */
 Dims shape_for_rows(Lowering *l, Ints shape, int64_t width);

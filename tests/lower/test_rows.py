@@ -7,7 +7,7 @@ import pytest
 from differential.layers import chained, dense, plain
 from support.on_npu import check_on_npu, normal
 
-ROW_OPS = ("gate rows", "divide rows", "subtract the lowest")
+ROW_OPS = ("gate rows", "divide rows", "subtract the lowest", "hard_silu")
 GROUP_OPS = ("gate heads", "mix heads", "sum each head", "average heads", "lowest head")
 
 

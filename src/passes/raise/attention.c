@@ -305,6 +305,7 @@ bool raise_attention(Rewriter *rewriter, const Node *node) {
       !arrange_term(&a, &view, a.logits.mask, &mask) || !arrange_all(&a)) {
     return false;
   }
+  if (a.k.view.value->is_constant && !a.v.view.value->is_constant) return false; /* a router's weights are no keys */
   DType dtype = wider_float(wider_float(dtype_of(root), a.q.view.dtype), wider_float(a.k.view.dtype, a.v.view.dtype));
   if (bias.value) dtype = wider_float(dtype, bias.dtype);
   const Value *y = build_canonical(rewriter, &a, &bias, &mask, dtype);

@@ -2,15 +2,12 @@
 
 #include <math.h>
 
+#include "compiler/cached_graph.h"
 #include "export/numbers.h"
 #include "passes/quantized.h"
 #include "qnn/fixed_point.h"
 #include "runtime/host_call.h"
 #include "runtime/verify.h"
-
-static void destroy_session(void *session) {
-  qnn_session_destroy(session);
-}
 
 /* A port in fixed point is read and written as float32. */
 static QnnTensor plain(const QnnTensor *port) {
@@ -37,7 +34,7 @@ static Status launch(Arena *arena, const StandaloneRequest *request, const Stand
                      void ***outputs) {
   QnnSession *session = NULL;
   TRY(qnn_session_load(toolchain_for(&request->plan).target, binary, &session));
-  arena_defer(arena, destroy_session, session);
+  session_give_to_arena(arena, session);
   const QnnTensor *ports = standalone->graph.tensors.at;
   const void **inputs = NEW_ARRAY(arena, const void *, standalone->inputs.count);
   FOR_EACH (index, standalone->inputs) {

@@ -1,6 +1,8 @@
 """Whether memory, descriptors and threads stay flat in a long-running process: python -m bench.long_running SCENARIO
 
 The start is taken after a short run of the same scenario, which loads the libraries and starts the thread pools.
+Each of the simulator's threads keeps about 5 MiB from its first launch, and they take turns, so a scenario that launches
+starts after 16 launches. `--first 1` shows that step.
 """
 
 import argparse
@@ -61,8 +63,8 @@ def calls(count: int) -> None:
 SCENARIOS: dict[str, tuple[Callable[[int], None], int, int]] = {
     "jits": (jits, 2, 2000),
     "kept-jits": (functools.partial(jits, keeps=True), 2, 2000),
-    "weights": (weights, 1, 200),
-    "calls": (calls, 2, 100_000),
+    "weights": (weights, 16, 200),
+    "calls": (calls, 16 * CALLS_A_LAUNCH, 100_000),
 }
 
 
@@ -92,11 +94,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("scenario", choices=SCENARIOS)
     parser.add_argument("--count", type=int, help="instead of the scenario's own")
+    parser.add_argument("--first", type=int, help="the count of the run before the start")
     arguments = parser.parse_args()
     run, first_count, count = SCENARIOS[arguments.scenario]
     count = arguments.count or count
     meter = Meter()
-    run(first_count)
+    run(arguments.first or first_count)
     start = settled_usage()
     with meter.watch() as seen:
         run(count)

@@ -1,8 +1,8 @@
 """Whether memory, descriptors and threads stay flat in a long-running process: python -m bench.long_running SCENARIO
 
 The start is taken after a short run of the same scenario, which loads the libraries and starts the thread pools.
-Each of the simulator's threads keeps about 5 MiB from its first launch, and they take turns, so a scenario that launches
-starts after 16 launches. `--first 1` shows that step.
+Each of the simulator's threads keeps about 5 MiB from its first launch, and they take turns, so a scenario that
+launches starts after 16 launches. `--first 1` shows that step.
 """
 
 import argparse

@@ -65,3 +65,7 @@ DEFINE_BIT_CAST(float_bits, uint32_t, float)
 DEFINE_BIT_CAST(float_from_bits, float, uint32_t)
 DEFINE_BIT_CAST(double_bits, uint64_t, double)
 DEFINE_BIT_CAST(double_from_bits, double, uint64_t)
+
+static inline float float_from_bfloat16(uint16_t bits) {
+  return float_from_bits((uint32_t)bits << 16U);
+}

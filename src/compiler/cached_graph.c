@@ -11,7 +11,7 @@ Status hash_qnn_target(Hasher *hasher, QnnTarget target) {
   hasher_add_string(hasher, library.version);
   hasher_add_int(hasher, target.backend);
   hasher_add_int(hasher, target.chip->id);
-  hasher_add_int(hasher, target.vtcm_mb ? target.vtcm_mb : target.chip->vtcm_mb);
+  hasher_add_int(hasher, qnn_target_vtcm_mb(target));
   return OK;
 }
 

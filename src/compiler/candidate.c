@@ -1,7 +1,5 @@
 #include "compiler/candidate.h"
 
-#include <limits.h>
-
 #include "base/log.h"
 #include "compiler/cached_graph.h"
 #include "compiler/integer_chips.h"
@@ -40,13 +38,6 @@ static void finish_job(Arena *arena, Arena *weights, Candidate *candidate, QnnJo
          job->refused_node < 0 ? -1 : job->graph->nodes.at[job->refused_node].origin);
 }
 
-static QnnTarget target_for(Toolchain toolchain, const Candidate *candidate) {
-  QnnTarget target = toolchain.target;
-  int available = target.chip->vtcm_mb ? target.chip->vtcm_mb : INT_MAX;
-  if (!target.vtcm_mb && candidate->lowered.vtcm_mb < available) target.vtcm_mb = candidate->lowered.vtcm_mb;
-  return target;
-}
-
 Status candidate_compile(Arena *arena, Toolchain toolchain, Candidate *candidate) {
   Arena *weights = arena_child(arena);
   QnnJob *job = NEW(weights, QnnJob);
@@ -54,7 +45,7 @@ Status candidate_compile(Arena *arena, Toolchain toolchain, Candidate *candidate
   if (log_is_on(LOG_DEBUG)) log_printf(LOG_DEBUG, "QNN graph:\n%s", graph_listing(weights, job->graph));
   if (!candidate->refusal) {
     Cache cache = cache_of_process();
-    QnnTarget target = target_for(toolchain, candidate);
+    QnnTarget target = qnn_target_preferring(toolchain.target, candidate->lowered.vtcm_mb);
     if (cache.folder) TRY(qnn_graph_key(target, job->graph, &candidate->key));
     TRY(cached_graph_load(cache, candidate->key, target, job, toolchain.cancelled, &candidate->session));
     session_give_to_arena(arena, candidate->session);
@@ -72,7 +63,7 @@ Status candidates_price(Arena *arena, Toolchain toolchain, Candidate *candidates
     TRY(start_job(arena, weights, toolchain.target, &candidates[i], &jobs[job_count]));
     job_count += !candidates[i].refusal;
   }
-  QnnTarget target = target_for(toolchain, candidates);
+  QnnTarget target = qnn_target_preferring(toolchain.target, candidates->lowered.vtcm_mb);
   target.chip = chip_cost_proxy(target.chip);
   TRY(qnn_compile(target, jobs, job_count, toolchain.cancelled));
   for (int i = 0; i < count; i++) {

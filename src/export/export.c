@@ -226,7 +226,7 @@ static Status describe(Text *json, const Exporter *x, QnnLibraryInfo library) {
   json_string(json, "name", chip->marketing);
   json_int(json, "id", chip->id);
   json_int(json, "hexagon", chip->arch);
-  json_int(json, "vtcm_mb", x->target.vtcm_mb ? x->target.vtcm_mb : chip->vtcm_mb);
+  json_int(json, "vtcm_mb", qnn_target_vtcm_mb(x->target));
   json_close(json, '}');
   json_string(json, "qairt_version", library.version);
   json_bool(json, "shares_weights", x->shares_weights);
@@ -254,9 +254,8 @@ Status export_run(const ExportRequest *request, Text *json, Blob **binary) {
     if (!range.is_used)
       return status_error(STATUS_INVALID, "ranges names \"%s\", which is no integer input", range.input);
   }
-  x.target = toolchain_for(&x.entries[0].request.plan).target;
   int tuned_mb = x.count == 1 ? x.entries[0].standalone.model.lowered.vtcm_mb : 0;
-  if (!x.target.vtcm_mb && (!x.target.chip->vtcm_mb || tuned_mb < x.target.chip->vtcm_mb)) x.target.vtcm_mb = tuned_mb;
+  x.target = qnn_target_preferring(toolchain_for(&x.entries[0].request.plan).target, tuned_mb);
   x.shares_weights = request->shares_weights && x.count > 1 && !request->dlc_path;
   TRY(compile_all(&x, x.target, x.shares_weights, &x.jobs));
   TRY(verify_all(x, library));

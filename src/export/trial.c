@@ -5,7 +5,7 @@
 #include "compiler/cached_graph.h"
 #include "export/numbers.h"
 #include "passes/quantized.h"
-#include "qnn/fixed_point.h"
+#include "qnn/levels.h"
 #include "runtime/host_call.h"
 #include "runtime/verify.h"
 

@@ -182,6 +182,22 @@ const Value *build_select(Builder *b, const Value *condition, const Value *if_tr
   return build_op(b, OP_SELECT, VALUES(condition, if_true, if_false), NO_ATTRS, if_true->type);
 }
 
+static void append_free_sizes(Dims *shape, DotOperand x) {
+  FOR_EACH (size, shape_of(x.value)) {
+    if (!ints_contain(x.batch, size_index) && !ints_contain(x.contracting, size_index)) dims_push(shape, size);
+  }
+}
+
+const Value *build_dot(Builder *b, DotOperand lhs, DotOperand rhs, int64_t precision, DType dtype) {
+  Dims shape = dims_pick(shape_of(lhs.value), lhs.batch);
+  append_free_sizes(&shape, lhs);
+  append_free_sizes(&shape, rhs);
+  Attrs attrs = ATTRS(INTS_ATTR(LHS_BATCH, lhs.batch), INTS_ATTR(RHS_BATCH, rhs.batch),
+                      INTS_ATTR(LHS_CONTRACTING, lhs.contracting), INTS_ATTR(RHS_CONTRACTING, rhs.contracting),
+                      INT_ATTR(PRECISION, precision));
+  return build_op(b, OP_DOT, VALUES(lhs.value, rhs.value), attrs, (Type){dtype, VIEW(shape)});
+}
+
 const Value *build_reduce(Builder *b, Op op, const Value *x, Ints axes, double initial) {
   Type scalar = {dtype_of(x)};
   Builder body = build_begin(b->arena, b->location);

@@ -61,5 +61,14 @@ const Value *build_with_number(Builder *b, Op op, const Value *x, double number)
 const Value *build_compare(Builder *b, Direction direction, const Value *x, const Value *y);
 const Value *build_select(Builder *b, const Value *condition, const Value *if_true, const Value *if_false);
 
+/* One side of a dot. */
+typedef struct {
+  const Value *value;
+  Ints batch, contracting;
+} DotOperand;
+
+/* The result has the batch axes, then the other axes of `lhs`, then those of `rhs`. */
+const Value *build_dot(Builder *b, DotOperand lhs, DotOperand rhs, int64_t precision, DType dtype);
+
 /* Reduces the ascending `axes` with a binary op, starting from `initial`. */
 const Value *build_reduce(Builder *b, Op op, const Value *x, Ints axes, double initial);

@@ -106,8 +106,7 @@ static void fold_blocks_into_features(Lowering *l, const Node *node, Convolution
                        INTS(k.at[0] / block, k.at[1] / block, block * block * k.at[2], k.at[3]));
 }
 
-/* Whether `x` holds a slice, give or take Relus, Concats and rounding, of anything but a convolution's 2-D image.
- */
+/* Whether `x` is a slice, give or take Relus, Concats and rounding, of anything but a convolved 2-D image. */
 static bool is_loose_slice(const Emitter *e, QnnTensorId x, bool is_sliced, int depth) {
   enum { DEEPEST = 4 };
   const QnnNode *maker = tensor_maker(e, e->sources.at[x]);

@@ -39,7 +39,7 @@ static Rule rule_for(Op op) {
       [OP_QUANTIZE] = {lower_quantize, NULL, true},
       [OP_RANKING] = {NULL, NULL, true},
       [OP_REDUCE] = {lower_reduce, reduction_refusal, true},
-      [OP_REDUCE_WINDOW] = {lower_reduce_window, reduction_refusal, true},
+      [OP_REDUCE_WINDOW] = {lower_reduce_window, pooling_refusal, true},
       [OP_RESAMPLE] = {lower_resample, NULL, true},
       [OP_RESHAPE] = {lower_reshape, NULL, true, .takes_bools = true},
       [OP_REVERSE] = {lower_reverse, NULL, true},

@@ -125,8 +125,11 @@ QnnTensorId as_separate_images(Emitter *e, QnnTensorId images, int64_t window_he
 const char *convolution_refusal(const Node *node);
 void lower_convolution(Lowering *l, const Node *node);
 
+Op combiner_of(const Node *node); /* or the node's own op, if its body is not one op */
 const char *reduction_refusal(const Node *node);
 void lower_reduce(Lowering *l, const Node *node);
+
+const char *pooling_refusal(const Node *node);
 void lower_reduce_window(Lowering *l, const Node *node);
 
 void lower_softmax(Lowering *l, const Node *node);

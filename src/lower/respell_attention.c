@@ -6,12 +6,9 @@ enum {
   LONG_SEQUENCE = 128, /* from here on, a few heads at a time are usually cheapest */
 };
 
-static const Value *batched_dot(Builder *b, const Value *lhs, Ints lhs_batch, int lhs_contracting, const Value *rhs,
-                                int rhs_contracting, Ints shape) {
-  Attrs attrs = ATTRS(INTS_ATTR(LHS_BATCH, lhs_batch), INTS_ATTR(RHS_BATCH, INTS(0, HEAD_AXIS)),
-                      INTS_ATTR(LHS_CONTRACTING, INTS(lhs_contracting)),
-                      INTS_ATTR(RHS_CONTRACTING, INTS(rhs_contracting)), INT_ATTR(PRECISION, PRECISION_DEFAULT));
-  return build_op(b, OP_DOT, VALUES(lhs, rhs), attrs, (Type){dtype_of(lhs), shape});
+static const Value *dot_by_head(Builder *b, const Value *lhs, Ints lhs_batch, const Value *rhs, int rhs_contracting) {
+  return build_dot(b, (DotOperand){lhs, lhs_batch, INTS(4)},
+                   (DotOperand){rhs, INTS(0, HEAD_AXIS), INTS(rhs_contracting)}, PRECISION_DEFAULT, dtype_of(lhs));
 }
 
 /* A bias or mask of [batch, heads, queries, keys], for some key heads, as [batch, key heads, queries, group, keys]. */
@@ -38,9 +35,9 @@ static const Value *attend(Builder *b, const Attention *a, int64_t first, int64_
   Logits logits = a->logits;
   logits.bias = for_heads(b, logits.bias, first, count, group);
   logits.mask = for_heads(b, logits.mask, first, count, group);
-  const Value *scores = batched_dot(b, q, INTS(0, HEAD_AXIS), 4, k, 3, INTS(batch, count, tokens, group, values.at[1]));
+  const Value *scores = dot_by_head(b, q, INTS(0, HEAD_AXIS), k, 3);
   const Value *weights = build_softmax(b, scores, 4, logits);
-  const Value *mixed = batched_dot(b, weights, INTS(0, 1), 4, v, 1, INTS(batch, count, tokens, group, values.at[3]));
+  const Value *mixed = dot_by_head(b, weights, INTS(0, 1), v, 1);
   return build_reshape(b, build_transpose(b, mixed, INTS(0, 2, 1, 3, 4)),
                        INTS(batch, tokens, count * group, values.at[3]));
 }

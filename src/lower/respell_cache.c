@@ -42,8 +42,7 @@ static int axis_before_reshape(Ints from, Ints to, int axis) {
   return -1;
 }
 
-/* Whether `value` is an array with some rows along `axis` overwritten, seen through reshapes, transposes and converts.
- */
+/* Whether `value`, before reshapes, transposes and converts, is an array with some rows along `axis` overwritten. */
 static bool match_update(Builder *b, const Value *value, int axis, int depth, Update *found) {
   const Node *node = value->node;
   if (!node || value->is_constant || depth == DEEPEST) return false;

@@ -11,14 +11,8 @@ static bool is_dense(const Node *node, int weights) {
 
 /* A dot like `model`, with no batch axes. */
 static const Value *build_dense(Builder *b, const Node *model, const Value *x, Ints summed, DotSide weights) {
-  Dims rows = dims_other_axes(rank_of(x), summed);
-  Dims shape = dims_pick(shape_of(x), VIEW(rows));
-  FOR_EACH (axis, weights.free) dims_push(&shape, shape_of(weights.value).at[axis]);
-  return build_op(
-      b, OP_DOT, VALUES(x, weights.value),
-      ATTRS(INTS_ATTR(LHS_BATCH, NO_INTS), INTS_ATTR(RHS_BATCH, NO_INTS), INTS_ATTR(LHS_CONTRACTING, summed),
-            INTS_ATTR(RHS_CONTRACTING, weights.contracting), INT_ATTR(PRECISION, node_int(model, ATTR_PRECISION))),
-      (Type){dtype_of(result(model, 0)), VIEW(shape)});
+  return build_dot(b, (DotOperand){x, NO_INTS, summed}, (DotOperand){weights.value, NO_INTS, weights.contracting},
+                   node_int(model, ATTR_PRECISION), dtype_of(result(model, 0)));
 }
 
 static DotSide rewritten_side(const Rewriter *rewriter, const Node *dot, int index) {

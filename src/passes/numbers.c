@@ -21,7 +21,7 @@ double number_at(DType dtype, const void *data, int64_t index) {
     case DT_U64: return (double)((const uint64_t *)data)[index];
     case DT_F32: return ((const float *)data)[index];
     case DT_F64: return ((const double *)data)[index];
-    case DT_BF16: return float_from_bits((uint32_t)((const uint16_t *)data)[index] << 16U);
+    case DT_BF16: return float_from_bfloat16(((const uint16_t *)data)[index]);
     case DT_F16: floats_from_halves(&widened, (const Half *)data + index, 1); return widened;
     default: return ((const uint8_t *)data)[index];
   }

@@ -94,13 +94,8 @@ const Value *build_log_softmax(Builder *b, const Value *x, int axis) {
 
 /* Contracts `inner` of x[batch, kv_heads, rows, inner] with `axis` of y[batch, keys, kv_heads, depth]. */
 static const Value *dot_by_head(Builder *b, const Value *x, const Value *y, int axis) {
-  Dims shape = dims_from(shape_of(x));
-  shape.at[3] = shape_of(y).at[axis == 1 ? 3 : 1];
-  return build_op(
-      b, OP_DOT, VALUES(x, y),
-      ATTRS(INTS_ATTR(LHS_BATCH, INTS(0, 1)), INTS_ATTR(RHS_BATCH, INTS(0, 2)), INTS_ATTR(LHS_CONTRACTING, INTS(3)),
-            INTS_ATTR(RHS_CONTRACTING, INTS(axis)), INT_ATTR(PRECISION, PRECISION_DEFAULT)),
-      (Type){dtype_of(x), VIEW(shape)});
+  return build_dot(b, (DotOperand){x, INTS(0, 1), INTS(3)}, (DotOperand){y, INTS(0, 2), INTS(axis)}, PRECISION_DEFAULT,
+                   dtype_of(x));
 }
 
 static const Value *spell_attention(Builder *b, const Value *q, const Value *k, const Value *v, Logits logits) {

@@ -11,6 +11,17 @@ typedef struct {
   Power power; /* for launches; it does not change what is compiled */
 } QnnTarget;
 
+/* The on-chip memory that a graph gets; 0 for all of a size that we do not know. */
+static inline int qnn_target_vtcm_mb(QnnTarget target) {
+  return target.vtcm_mb ? target.vtcm_mb : target.chip->vtcm_mb;
+}
+
+/* `target` with the less memory that a graph prefers, unless the user has chosen. A preference of 0 is none. */
+static inline QnnTarget qnn_target_preferring(QnnTarget target, int vtcm_mb) {
+  if (!target.vtcm_mb && (!target.chip->vtcm_mb || vtcm_mb < target.chip->vtcm_mb)) target.vtcm_mb = vtcm_mb;
+  return target;
+}
+
 /* Estimates of Qualcomm's compiler for one execution. On a chip with no cost model, only the bytes are known. */
 typedef struct {
   int64_t cycles, cycles_low, cycles_high;

@@ -89,7 +89,7 @@ static const AbiConfig **dlc_config(Build *build) {
 }
 
 static Status create_graph(Build *build) {
-  int vtcm_mb = build->target.vtcm_mb ? build->target.vtcm_mb : build->target.chip->vtcm_mb;
+  int vtcm_mb = qnn_target_vtcm_mb(build->target);
   const AbiHtpGraphSetting level = {ABI_HTP_OPTIMIZATION, ABI_HTP_OPTIMIZATION_LEVEL, BEST_OPTIMIZATION};
   const AbiHtpGraphSetting memory = {ABI_HTP_VTCM_MB, (uint32_t)vtcm_mb};
   const AbiHtpGraphSetting precision = {ABI_HTP_PRECISION, ABI_PRECISION_FLOAT16};

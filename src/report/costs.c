@@ -196,10 +196,8 @@ static void note_price(LayerFacts *layer, const QnnGraph *part, QnnCost cost) {
 }
 
 static QnnTarget pricing_target(const Survey *s, const Lowered *lowered) {
-  QnnTarget target = toolchain_for(&s->request).target;
-  int available = target.chip->vtcm_mb;
-  if (!target.vtcm_mb)
-    target.vtcm_mb = lowered->vtcm_mb && (!available || lowered->vtcm_mb < available) ? lowered->vtcm_mb : available;
+  QnnTarget target = qnn_target_preferring(toolchain_for(&s->request).target, lowered->vtcm_mb);
+  target.vtcm_mb = qnn_target_vtcm_mb(target);
   target.chip = chip_cost_proxy(target.chip);
   target.vtcm_mb = MIN(target.vtcm_mb, target.chip->vtcm_mb);
   return target;

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "base/half.h"
-#include "qnn/fixed_point.h"
+#include "qnn/levels.h"
 #include "runtime/host_call.h"
 
 struct NpuGraph {

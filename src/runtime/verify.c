@@ -2,6 +2,7 @@
 
 #include <math.h>
 
+#include "base/cpu.h"
 #include "base/half.h"
 #include "ir/rewrite.h"
 #include "passes/quantized.h"
@@ -19,7 +20,7 @@ static const float *as_floats(Arena *arena, const Value *value, const Blob *blob
   void *floats = blob_in_arena(arena, count * sizeof(float))->data;
   if (dtype_of(value) == DT_F16) floats_from_halves(floats, blob->data, count);
   for (size_t i = 0; dtype_of(value) == DT_BF16 && i < count; i++)
-    ((uint32_t *)floats)[i] = (uint32_t)((const uint16_t *)blob->data)[i] << 16U;
+    ((float *)floats)[i] = float_from_bfloat16(((const uint16_t *)blob->data)[i]);
   for (size_t i = 0; dtype_of(value) == DT_BOOL && i < count; i++)
     ((float *)floats)[i] = ((const uint8_t *)blob->data)[i];
   return floats;

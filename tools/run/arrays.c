@@ -8,7 +8,7 @@
 #include "base/cpu.h"
 #include "base/half.h"
 #include "base/text.h"
-#include "qnn/fixed_point.h"
+#include "qnn/levels.h"
 #include "whole_file.h"
 
 static const char MAGIC[] = "\x93NUMPY";
@@ -40,7 +40,7 @@ static double npy_element(const Npy *npy, int64_t index) {
   uint64_t sign = UINT64_C(1) << (8 * npy->width - 1);
   switch (npy->kind) {
     case 'i': return (double)(int64_t)((bits ^ sign) - sign);
-    case 'V': return float_from_bits((uint32_t)bits << 16U);
+    case 'V': return float_from_bfloat16((uint16_t)bits);
     case 'f':
       if (npy->width == sizeof(Half)) return widened((Half)bits);
       return npy->width == sizeof(float) ? float_from_bits((uint32_t)bits) : double_from_bits(bits);

@@ -22,7 +22,7 @@ _HOST_ADVICE = {
     "placement=host": "Leave that option out to use the NPU.",
     "repay a launch": 'Give each call more work, such as a larger batch, or force it with placement="all".',
     "integers must be exact": "Nothing, if it only makes indices or masks. Otherwise compute it in floats.",
-    "more precision": "Drop precision=HIGHEST here if 11 significant bits will do.",
+    "more precision": "Use the default precision here if 11 significant bits will do.",
     "no such float type": "Use float32 here if 11 significant bits will do.",
     "takes no floats": "Quantize the function with jax_qnn.quantize.",
     "range": "Scale the values so that they stay between 6e-5 and 65504.",

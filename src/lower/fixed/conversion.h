@@ -119,8 +119,7 @@ bool commutes_with_rounding(const QnnNode *node, int index);
 /* Fills in what the readers of each tensor want. */
 void find_wanted(Conversion *c, const QnnGraph *original);
 
-/* ---- products.c, kernels.c, logits.c: each adds the integer form of a node and returns it, or else returns NO_TENSOR
- */
+/* ---- products.c, kernels.c, logits.c: each adds and returns the integer form of a node, or NO_TENSOR */
 
 bool is_product_node(const QnnNode *node);
 QnnTensorId convert_product(Conversion *c, const QnnNode *node);

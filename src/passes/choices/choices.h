@@ -1,6 +1,5 @@
 /* The steps of raise_choices(). An argmax or a top-k in the middle of a model, as in the router of a mixture of experts
- * or in a vector quantizer, yields integers, which would split the graph. But float16 holds a small position exactly.
- */
+ * or in a vector quantizer, yields integers, which would split the graph. But float16 holds small positions. */
 #pragma once
 
 #include "ir/rewrite.h"

@@ -57,13 +57,9 @@ static const Value *build_resample(Builder *outer, const Value *x, int64_t axis,
   Builder b = build_begin(outer->arena, outer->location);
   const Value *input = build_convert(&b, build_param(&b, x->type), DT_F32);
   Dims order = moved_to_end(rank_of(x), axis, /*to_front=*/false);
-  Dims shape = dims_pick(shape_of(x), VIEW(order));
-  shape.at[shape.count - 1] = m.to;
-  Attrs attrs =
-      ATTRS(INTS_ATTR(LHS_BATCH, NO_INTS), INTS_ATTR(RHS_BATCH, NO_INTS), INTS_ATTR(LHS_CONTRACTING, INTS(axis)),
-            INTS_ATTR(RHS_CONTRACTING, INTS(0)), INT_ATTR(PRECISION, PRECISION_HIGHEST));
   const Value *matrix = build_constant(&b, (Type){DT_F32, INTS(m.from, m.to)}, weights);
-  const Value *y = build_op(&b, OP_DOT, VALUES(input, matrix), attrs, (Type){DT_F32, VIEW(shape)});
+  const Value *y = build_dot(&b, (DotOperand){input, NO_INTS, INTS(axis)}, (DotOperand){matrix, NO_INTS, INTS(0)},
+                             PRECISION_HIGHEST, DT_F32);
   Dims back = dims_inverse(VIEW(order));
   y = build_convert(&b, build_transpose(&b, y, VIEW(back)), dtype);
   return result(

@@ -1,7 +1,7 @@
 /* The GPU and QnnCpu get float32 graphs: QnnCpu has no other floats, and the GPU narrows them itself. The GPU also
  * lacks some forms of our ops, which are said here in other words. Its limits are those of Qualcomm's "GPU Backend Op
  * Definition Supplement". What its validator still refuses moves to the host, as on the NPU. Older releases of
- * the HTP library get their comparisons reworded in the same way. */
+ * the HTP library get their comparisons and copies reworded in the same way. */
 #include "lower/backends.h"
 
 #include <math.h>
@@ -181,6 +181,15 @@ static QnnTensorId by_strict_comparisons(Emitter *e, const QnnNode *node) {
   return emit_like(e, "ElementWiseOr", IDS(equal, is_at_least ? greater : less), NO_PARAMS);
 }
 
+/* Before QAIRT 2.51 the HTP loses the bias of a convolution into which it fuses so wide a clamp. */
+static QnnTensorId copy_as_maximum(Emitter *e, const QnnNode *node) {
+  Blob *lowest = blob_in_arena(e->arena, sizeof(Half));
+  halves_from_floats(lowest->data, &(float){(float)-NPU_LARGEST}, 1);
+  return emit_like(e, "ElementWiseMaximum",
+                   IDS(node->inputs.at[0], emit_tensor(e, (QnnTensor){QNN_STATIC, QNN_FLOAT16, INTS(1), lowest})),
+                   NO_PARAMS);
+}
+
 static bool has_older_htp(void) {
   enum { FIRST_WITH_EQUAL_ZEROS = 51 };
   QnnLibraryInfo library = {.release = FIRST_WITH_EQUAL_ZEROS};
@@ -189,7 +198,7 @@ static bool has_older_htp(void) {
 }
 
 static QnnTensorId reword(Emitter *e, Backend backend, const QnnNode *node) {
-  if (backend == BACKEND_HTP) return by_strict_comparisons(e, node);
+  if (backend == BACKEND_HTP) return (is_copy(node) ? copy_as_maximum : by_strict_comparisons)(e, node);
   if (tensor_type(e, node->inputs.at[0]) != QNN_FLOAT32 && tensor_type(e, node->inputs.at[0]) != QNN_BOOL)
     return NO_TENSOR;
   if (op_is_named(node, "RmsNorm")) return epsilon_as_a_column(e, node);

@@ -105,6 +105,11 @@ QnnTensorId emit_copy(Emitter *e, QnnTensorId x) {
                           scalar_param("max_value", QNN_FLOAT32, NPU_LARGEST)));
 }
 
+bool is_copy(const QnnNode *node) {
+  return op_is_named(node, "ReluMinMax") && param_named(node, "min_value").scalar == -NPU_LARGEST &&
+         param_named(node, "max_value").scalar == NPU_LARGEST;
+}
+
 QnnTensorId emit_reshape(Emitter *e, QnnTensorId x, Ints shape) {
   QnnTensorId source = e->sources.at[x];
   if (ints_equal(tensor_shape(e, source), shape)) return source;

@@ -52,6 +52,7 @@ QnnTensorId emit_like(Emitter *e, const char *op, Ids inputs, Params params);
 
 /* A clamp that changes nothing, but keeps Qualcomm's compiler from joining the ops on its two sides. */
 QnnTensorId emit_copy(Emitter *e, QnnTensorId x);
+bool is_copy(const QnnNode *node);
 
 QnnTensorId emit_reshape(Emitter *e, QnnTensorId x, Ints shape);
 

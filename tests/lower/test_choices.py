@@ -7,7 +7,7 @@ import pytest
 from jax import lax, nn
 
 import jax_qnn
-from support.on_npu import assert_close, call, check_on_npu, normal, on_cpu, weights
+from support.on_npu import ON_HTP, assert_close, call, check_on_npu, normal, on_cpu, weights
 
 TOKENS, EXPERTS = 24, 8
 ROWS = np.arange(TOKENS)[:, None]
@@ -103,7 +103,7 @@ def test_a_mixture_of_experts_is_one_graph_though_rounding_flips_a_route(npu):
     assert (seen.launches, warned, warned_later) == (1, [], [])
     want = on_cpu(experts, x)
     rerouted = np.abs(got - want).max(-1) > 0.01 * np.abs(want).max()
-    assert 0 < rerouted.mean() < 0.02
+    assert rerouted.any() == ON_HTP and rerouted.mean() < 0.02
 
 
 def test_a_router_in_float32_routes_as_the_cpu_does(npu):

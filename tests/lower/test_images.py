@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import pytest
 from jax import lax
 
-from support.on_npu import check_on_npu, normal, weights
+from support.on_npu import ON_HTP, check_on_npu, normal, weights
 
 N, H, W, C = 2, 6, 10, 72
 
@@ -56,4 +56,5 @@ CASES = {
 def test_an_op_between_convolutions(npu, name):
     op, f = CASES[name]
     seen = check_on_npu(npu, lambda x: conv(f(conv(x))), normal(0, N, H, W, 8), placement="all")
-    assert seen.ops[op] and (op == "Transpose" or not seen.ops["Transpose"])
+    if ON_HTP:
+        assert seen.ops[op] and (op == "Transpose" or not seen.ops["Transpose"])

@@ -8,7 +8,7 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 from jax import lax
 
-from support.on_npu import check_strict, drawn, normal, weights
+from support.on_npu import ON_HTP, check_strict, drawn, normal, weights
 
 SIZES = st.integers(1, 5)
 
@@ -150,7 +150,9 @@ def test_skipping_pixels_between_convolutions(npu, start):
         layout = "NHWC", "HWIO", "NHWC"
         return lax.conv_general_dilated(x, w, (1, 1), "SAME", dimension_numbers=layout)[:, start::2, start:-1:3]
 
-    assert check_strict(npu, f, normal(0, 2, 9, 12, 3), weights(1, 3, 3, 3, 5)).ops["DepthWiseConv2d"] == 2
+    seen = check_strict(npu, f, normal(0, 2, 9, 12, 3), weights(1, 3, 3, 3, 5))
+    if ON_HTP:
+        assert seen.ops["DepthWiseConv2d"] == 2
 
 
 def test_a_pad_of_zeros_becomes_the_convolution_s_own(npu):

@@ -10,6 +10,8 @@ from hypothesis import HealthCheck, Phase, settings
 import jax_qnn
 
 FLOAT16_TOLERANCE = 5e-3
+# `make test-backends` runs tests/lower on backends that have other ops, and compute in float32.
+ON_HTP = os.environ.get("JAX_QNN_BACKEND", "htp") == "htp"
 
 
 def drawn(examples):

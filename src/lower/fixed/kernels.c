@@ -211,12 +211,6 @@ static Code shared_code(Conversion *c, const QnnNode *node) {
   return is_tight && c->forms[node->outputs.at[0]].reaches_marker ? code_covering(all, 16) : (Code){0};
 }
 
-/* As emit_copy() makes. */
-static bool is_copy(const QnnNode *node) {
-  return op_is_named(node, "ReluMinMax") && node_param(node, "max_value") == NPU_LARGEST &&
-         node_param(node, "min_value") == -NPU_LARGEST;
-}
-
 /* Whether the encoding already clamps as much as the node does. */
 static bool is_needless(const QnnNode *node, Code code) {
   Interval range = code_interval(code);

@@ -7,6 +7,7 @@
 #include <spawn.h>
 
 #include "pjrt/model.h"
+#include "qnn/graphs.h" /* for what TSan is to ignore */
 #include "qnn/library.h"
 #include "scratch.h"
 

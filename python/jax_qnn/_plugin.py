@@ -23,9 +23,9 @@ def _package_folder(name: str) -> Path | None:
     return Path(spec.origin).parent if spec and spec.origin else None
 
 
-def _openblas_library() -> Path | None:
-    folder = _package_folder("scipy_openblas32")
-    found = sorted(folder.glob("lib/*scipy_openblas*")) if folder else []
+def _openblas_library(package: str, subfolder: str) -> Path | None:
+    folder = _package_folder(package)
+    found = sorted((folder / subfolder).glob("*scipy_openblas*")) if folder else []
     return next((path for path in found if path.suffix in {".so", ".dll"}), None)
 
 
@@ -45,8 +45,10 @@ def register() -> None:
         return
     if folder := _package_folder("onnxruntime_qnn"):
         _native.check(extension.set_fallback_library_dir(os.fsencode(folder)))
-    if library := _openblas_library():
+    if library := _openblas_library("scipy_openblas32", "lib"):
         _native.check(extension.set_blas_library(os.fsencode(library)))
+    if library := _openblas_library("scipy", "../scipy.libs"):
+        _native.check(extension.set_scipy_lapack(os.fsencode(library.resolve())))
     extension.follow_jax_version(*jax.version.__version_info__[:2])
     _warnings.install_handler()
     _interrupts.install_hooks()

@@ -11,6 +11,7 @@
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static char *library_path;
 static DynamicLibrary *library;
+static char *scipy_path;
 
 Status host_set_blas_library(const char *path) {
   char *copy = strdup(path);
@@ -23,19 +24,29 @@ Status host_set_blas_library(const char *path) {
   return OK;
 }
 
-/* The scipy-openblas32 wheel prefixes its symbols. Other builds do not. */
-static BlasFunction find_symbol(const char *name) {
+Status host_set_scipy_lapack(const char *path) {
+  char *copy = strdup(path);
+  if (!copy) return status_out_of_memory();
+  pthread_mutex_lock(&lock);
+  free(scipy_path);
+  scipy_path = copy;
+  pthread_mutex_unlock(&lock);
+  return OK;
+}
+
+/* SciPy's builds prefix their symbols. Others do not. */
+static BlasFunction find_symbol(DynamicLibrary *in, const char *name) {
   char prefixed[128];
   (void)snprintf(prefixed, sizeof prefixed, "scipy_%s", name);
-  BlasFunction function = dynamic_find(library, prefixed);
-  return function ? function : dynamic_find(library, name);
+  BlasFunction function = dynamic_find(in, prefixed);
+  return function ? function : dynamic_find(in, name);
 }
 
 static Status open_library(void) {
   if (library) return OK;
   if (!library_path) return status_error(STATUS_UNAVAILABLE, "OpenBLAS is missing; pip install scipy-openblas32");
   TRY(status_context(dynamic_open(library_path, &library), "cannot load OpenBLAS"));
-  BlasFunction set_threads = find_symbol("openblas_set_num_threads");
+  BlasFunction set_threads = find_symbol(library, "openblas_set_num_threads");
   if (set_threads) ((void (*)(int))set_threads)(1);
   return OK;
 }
@@ -43,8 +54,16 @@ static Status open_library(void) {
 Status blas_find(const char *name, BlasFunction *function) {
   pthread_mutex_lock(&lock);
   Status status = open_library();
-  *function = status ? NULL : find_symbol(name);
+  *function = status ? NULL : find_symbol(library, name);
   if (!status && !*function) status = status_error(STATUS_NOT_FOUND, "%s has no %s", library_path, name);
   pthread_mutex_unlock(&lock);
   return status;
+}
+
+BlasFunction blas_find_in_scipy(const char *name) {
+  DynamicLibrary *scipy = NULL;
+  pthread_mutex_lock(&lock);
+  if (scipy_path) status_destroy(dynamic_open(scipy_path, &scipy));
+  pthread_mutex_unlock(&lock);
+  return scipy ? find_symbol(scipy, name) : NULL;
 }

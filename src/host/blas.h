@@ -9,3 +9,7 @@ typedef void (*BlasFunction)(void);
 
 /* Finds a routine by its usual symbol, such as "sgetrf_" or "cblas_sgemm", opening the library if need be. */
 MUST_USE Status blas_find(const char *name, BlasFunction *function);
+
+/* The routine in the library that host_set_scipy_lapack() named, or NULL. That library is the user's, so its threads
+ * are left as they are, and it prints a complaint about a NaN. */
+BlasFunction blas_find_in_scipy(const char *name);

@@ -50,6 +50,7 @@ const JaxQnnExtension JAX_QNN_EXTENSION = {
     .status_destroy = status_destroy,
     .set_fallback_library_dir = options_set_fallback_library_dir,
     .set_blas_library = host_set_blas_library,
+    .set_scipy_lapack = host_set_scipy_lapack,
     .follow_jax_version = host_follow_jax_version,
     .library_dir = options_library_dir,
     .cache_dir = options_cache_dir,

@@ -21,6 +21,7 @@ typedef struct {
   /* The process. */
   Status (*set_fallback_library_dir)(const char *folder);
   Status (*set_blas_library)(const char *path);
+  Status (*set_scipy_lapack)(const char *path);
   void (*follow_jax_version)(int major, int minor);
   const char *(*library_dir)(void);
   const char *(*cache_dir)(void);

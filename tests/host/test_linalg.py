@@ -114,6 +114,12 @@ def test_a_singular_matrix_spoils_only_its_own_result(compare, function):
     compare(function, np.stack([np.eye(3), np.ones((3, 3)), -np.eye(3), np.eye(3)]).astype(np.float32))
 
 
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("function", [jnp.linalg.eig, linalg.schur])
+def test_eigenvalues_come_in_the_order_of_the_cpu(compare, function, dtype):
+    compare(function, random((3, 50, 50), dtype))
+
+
 @pytest.mark.parametrize("function", [jnp.linalg.svdvals, jnp.linalg.eigvals, jnp.linalg.eigvalsh, linalg.schur])
 def test_nan_gives_what_the_cpu_gives(compare, function):
     compare(function, np.stack([np.full((3, 3), np.nan), np.diag([3, 2, 1])]).astype(np.float32))

@@ -240,7 +240,9 @@ static Status find_functions(const LapackRoutine *routine, Problem *problem) {
     char symbol[16];
     (void)snprintf(symbol, sizeof symbol, "%c%s_", lapack_letter(problem->dtype), names[i]);
     TRY(blas_find(symbol, &problem->functions[i]));
+    if (routine->follows_cpu && i == 0) problem->as_on_cpu = blas_find_in_scipy(symbol);
   }
+  if (!problem->as_on_cpu) problem->as_on_cpu = problem->functions[0];
   return silence_lapack();
 }
 

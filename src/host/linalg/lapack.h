@@ -12,6 +12,7 @@ typedef struct {
   DType dtype;
   bool is_complex;
   BlasFunction functions[MOST_FUNCTIONS];
+  BlasFunction as_on_cpu;      /* SciPy's build of functions[0], or else that itself; only for finite input */
   int j, k, l, m, n;           /* the sizes that the signature names */
   int p;                       /* the smaller of m and n */
   char flags[MOST_FLAGS];      /* as LAPACK's letters */
@@ -42,6 +43,7 @@ typedef struct {
   /* Optional. Checks what the signature cannot say, and states needs for real and integer workspace. */
   bool (*prepare)(Problem *problem);
   bool asks_for_work;
+  bool follows_cpu; /* it calls `as_on_cpu` */
   Flag flags[MOST_FLAGS];
   const char *second_name; /* of functions[1], if it needs two */
 } LapackRoutine;

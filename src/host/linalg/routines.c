@@ -42,12 +42,17 @@ static void *element_at(const Problem *x, void *array, size_t index) {
   return (char *)array + index * dtype_size(x->dtype);
 }
 
+static bool has_finite_input(const Problem *x) {
+  size_t count = x->work_size < 0 ? 0 : parts_in(x, (size_t)x->m * (size_t)x->n);
+  for (size_t i = 0; i < count; i++) {
+    if (!isfinite(part(x, x->array[0], i))) return false;
+  }
+  return true;
+}
+
 /* Sets the status if the first operand holds NaN or infinity, on which the iterations might never end. */
 static bool refuses_input(Problem *x) {
-  size_t count = x->work_size < 0 ? 0 : parts_in(x, (size_t)x->m * (size_t)x->n);
-  for (size_t i = 0; i < count && !x->info; i++) {
-    if (!isfinite(part(x, x->array[0], i))) x->info = NOT_FINITE;
-  }
+  if (!has_finite_input(x)) x->info = NOT_FINITE;
   return x->info;
 }
 
@@ -205,8 +210,8 @@ static void real_geev(Problem *x) {
   if (refuses_input(x)) return;
   bool is_query = x->work_size < 0;
   void *packed[2] = {x->real_work, element_at(x, x->real_work, is_query ? 0 : (size_t)x->n * (size_t)x->n)};
-  CALL(FLAG(0), FLAG(1), &x->n, MATRIX(0), VECTOR(1), VECTOR(2), packed[0], &x->stride[0], packed[1], &x->stride[0],
-       WORK, &x->info);
+  FORTRAN(x->as_on_cpu, FLAG(0), FLAG(1), &x->n, MATRIX(0), VECTOR(1), VECTOR(2), packed[0], &x->stride[0], packed[1],
+          &x->stride[0], WORK, &x->info);
   for (int side = 0; side < 2 && !is_query; side++) {
     if (x->flags[side] == 'V') unpack_eigenvectors(x, packed[side], VECTOR(3 + side));
   }
@@ -214,7 +219,8 @@ static void real_geev(Problem *x) {
 
 static void complex_geev(Problem *x) {
   if (refuses_input(x)) return;
-  CALL(FLAG(0), FLAG(1), &x->n, MATRIX(0), VECTOR(1), MATRIX(2), MATRIX(3), WORK, x->real_work, &x->info);
+  FORTRAN(x->as_on_cpu, FLAG(0), FLAG(1), &x->n, MATRIX(0), VECTOR(1), MATRIX(2), MATRIX(3), WORK, x->real_work,
+          &x->info);
 }
 
 static bool prepare_gees(Problem *x) {
@@ -224,12 +230,13 @@ static bool prepare_gees(Problem *x) {
 
 /* Nothing is sorted, so the function that selects eigenvalues, here `x`, is never called. */
 static void gees(Problem *x) {
+  BlasFunction function = has_finite_input(x) ? x->as_on_cpu : x->functions[0];
   if (x->is_complex) {
-    CALL(FLAG(0), FLAG(1), x, &x->n, MATRIX(0), VECTOR(4), VECTOR(3), MATRIX(2), WORK, x->real_work, x->int_work,
-         &x->info);
+    FORTRAN(function, FLAG(0), FLAG(1), x, &x->n, MATRIX(0), VECTOR(4), VECTOR(3), MATRIX(2), WORK, x->real_work,
+            x->int_work, &x->info);
   } else {
-    CALL(FLAG(0), FLAG(1), x, &x->n, MATRIX(0), VECTOR(5), VECTOR(3), VECTOR(4), MATRIX(2), WORK, x->int_work,
-         &x->info);
+    FORTRAN(function, FLAG(0), FLAG(1), x, &x->n, MATRIX(0), VECTOR(5), VECTOR(3), VECTOR(4), MATRIX(2), WORK,
+            x->int_work, &x->info);
   }
 }
 
@@ -269,6 +276,7 @@ static void gesvd(Problem *x) {
 // clang-format off
 #define BOTH(name) {name, name}
 #define ASKS .asks_for_work = true
+#define FOLLOWS_CPU .follows_cpu = true
 #define UPLO {"uplo", "UL"}
 
 static const LapackRoutine CHOLESKY = {BOTH("potrf"), "Tnn > 0", cholesky, .flags = {{"lower", "UL"}}};
@@ -294,13 +302,13 @@ static const LapackRoutine *const FFI_ROUTINES[] = {
     &(const LapackRoutine){BOTH("gehrd"), "Tnn > 0 Tq S", gehrd, ASKS},
     &(const LapackRoutine){{"sytrd", "hetrd"}, "Tnn > 0 Rn Rq Tq S", sytrd, ASKS, .flags = {UPLO}},
     &(const LapackRoutine){{"syevd", "heevd"}, "Tnn > 0 Rn S", syevd, prepare_syevd, ASKS, .flags = {{"mode", "NV"}, UPLO}},
-    &(const LapackRoutine){{"geev", NULL}, "Tnn > Tn Tn Cnn Cnn S", real_geev, prepare_geev, ASKS,
+    &(const LapackRoutine){{"geev", NULL}, "Tnn > Tn Tn Cnn Cnn S", real_geev, prepare_geev, ASKS, FOLLOWS_CPU,
         .flags = {{"compute_left", "NV"}, {"compute_right", "NV"}}},
-    &(const LapackRoutine){{NULL, "geev"}, "Tnn > Tn Tnn Tnn S", complex_geev, prepare_geev, ASKS,
+    &(const LapackRoutine){{NULL, "geev"}, "Tnn > Tn Tnn Tnn S", complex_geev, prepare_geev, ASKS, FOLLOWS_CPU,
         .flags = {{"compute_left", "NV"}, {"compute_right", "NV"}}},
-    &(const LapackRoutine){{"gees", NULL}, "Tnn > 0 Tnn Tn Tn I S", gees, prepare_gees, ASKS,
+    &(const LapackRoutine){{"gees", NULL}, "Tnn > 0 Tnn Tn Tn I S", gees, prepare_gees, ASKS, FOLLOWS_CPU,
         .flags = {{"mode", "NV"}, {"sort", "N"}}},
-    &(const LapackRoutine){{NULL, "gees"}, "Tnn > 0 Tnn Tn I S", gees, prepare_gees, ASKS,
+    &(const LapackRoutine){{NULL, "gees"}, "Tnn > 0 Tnn Tn I S", gees, prepare_gees, ASKS, FOLLOWS_CPU,
         .flags = {{"mode", "NV"}, {"sort", "N"}}},
     &(const LapackRoutine){BOTH("gesdd"), "Tmn > 0 Rp Tmk Tln S", gesdd, prepare_svd, ASKS, .flags = {{"mode", "NSA"}}},
     &(const LapackRoutine){BOTH("gesvd"), "Tmn > 0 Rp Tmk Tln S", gesvd, prepare_svd, ASKS, .flags = {{"mode", "NSA"}}},

@@ -11,6 +11,8 @@ static const double EXP_FLOOR = -80;
 static const double EXP_CEILING = 11.08;
 /* QAIRT 2.51's sine loses accuracy as the angle grows: it is 5% off at 511. */
 static const double LARGEST_ANGLE = 32;
+/* tanh(x) rounds to 1 from well below this. */
+static const double TANH_SATURATION = 8;
 
 static const char *const QNN_OPS[OP_COUNT] = {
     [OP_ABS] = "ElementWiseAbs",
@@ -221,6 +223,18 @@ static bool is_never_positive(const Value *value) {
   return false;
 }
 
+/* Whether Qualcomm's compiler might fold an op on `x` into a product, past moves, a bias or a scale. */
+static bool follows_product(const Emitter *e, QnnTensorId x) {
+  for (const QnnNode *node; (node = tensor_maker(e, x)); x = node->inputs.at[0]) {
+    if (is_product_node(node)) return true;
+    bool moves = op_is_named(node, "Reshape") || op_is_named(node, "Transpose") || op_is_named(node, "StridedSlice");
+    bool shifts = op_is_named(node, QNN_OPS[OP_ADD]) || op_is_named(node, QNN_OPS[OP_SUBTRACT]) ||
+                  op_is_named(node, QNN_OPS[OP_MULTIPLY]);
+    if (!moves && (!shifts || tensor_maker(e, node->inputs.at[1]))) break;
+  }
+  return false;
+}
+
 /* Where the true result is NaN, infinite or needs more bits, the NPU's is finite and wrong, so each run must check. */
 static void guard_domain(Lowering *l, const Node *node, View *operands) {
   switch (node->op) {
@@ -322,6 +336,10 @@ void lower_elementwise(Lowering *l, const Node *node) {
     return;
   }
   guard_domain(l, node, operands);
+  /* Folded into a product, QAIRT 2.51's Tanh is up to 0.008 off, which swamps a small result. */
+  if (node->op == OP_TANH && l->emitter.is_for_npu_floats && !operands[0].stored &&
+      follows_product(&l->emitter, operands[0].tensor))
+    operands[0] = clamped(l, operands[0], -TANH_SATURATION, TANH_SATURATION);
   const char *op = node->op == OP_COMPARE ? QNN_COMPARISONS[node_int(node, ATTR_DIRECTION)] : QNN_OPS[node->op];
   *y = combine(l, op, operands, node->operands.count, dtype_of(result(node, 0)) == DT_BOOL ? QNN_BOOL : QNN_FLOAT16);
 }

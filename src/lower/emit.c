@@ -35,6 +35,11 @@ bool op_is_named(const QnnNode *node, const char *op) {
   return node && strcmp(node->op, op) == 0;
 }
 
+bool is_product_node(const QnnNode *node) {
+  return op_is_named(node, "FullyConnected") || op_is_named(node, "MatMul") || op_is_named(node, "Conv2d") ||
+         op_is_named(node, "DepthWiseConv2d") || op_is_named(node, "TransposeConv2d");
+}
+
 QnnParam param_named(const QnnNode *node, const char *name) {
   FOR_EACH (param, node->params) {
     if (strcmp(param.name, name) == 0) return param;

@@ -34,6 +34,7 @@ QnnParam list_param(Emitter *e, const char *name, Ints values);
 QnnParam table_param(Emitter *e, const char *name, QnnType type, Ints values, int columns);
 
 bool op_is_named(const QnnNode *node, const char *op);       /* false for NULL */
+bool is_product_node(const QnnNode *node);                   /* a matmul or a convolution */
 QnnParam param_named(const QnnNode *node, const char *name); /* a scalar 0 if it is absent */
 
 Ints tensor_shape(const Emitter *e, QnnTensorId tensor);

@@ -6,7 +6,7 @@ import jax
 import pytest
 
 from differential.chains import failure_of
-from differential.layers import chained, conv, pad, plain, pool, resize, transposed_conv
+from differential.layers import chained, conv, dense, pad, plain, pool, resize, transposed_conv
 from support.on_npu import check_on_npu, normal
 
 CHAINS = {
@@ -84,6 +84,13 @@ def test_a_quantized_chain_is_right(npu, name):
     with npu.watch() as seen:
         assert failure_of(npu, layers, shape, "w8a8") is None
     assert seen.launches == 1
+
+
+@pytest.mark.parametrize("shape", [(1, 64), (64, 64), (300, 64), (1, 16, 16, 32)])
+@pytest.mark.parametrize("between", [lambda y: y, lambda y: y / 2 + 0.01, lambda y: y[..., :16]])
+def test_tanh_of_a_small_product_keeps_its_digits(npu, shape, between):
+    product = partial(conv, window=(3, 3)) if len(shape) == 4 else partial(dense, channels=128)
+    check_on_npu(npu, lambda x: jax.numpy.tanh(between(product(x) / 20)), normal(0, *shape), placement="all")
 
 
 def test_a_transposed_convolution_writes_the_rows_that_no_window_read(npu):

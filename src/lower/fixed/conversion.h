@@ -121,7 +121,6 @@ void find_wanted(Conversion *c, const QnnGraph *original);
 
 /* ---- products.c, kernels.c, logits.c: each adds and returns the integer form of a node, or NO_TENSOR */
 
-bool is_product_node(const QnnNode *node);
 QnnTensorId convert_product(Conversion *c, const QnnNode *node);
 QnnTensorId convert_kernel(Conversion *c, const QnnNode *node);
 QnnTensorId convert_logits(Conversion *c, const QnnNode *node);

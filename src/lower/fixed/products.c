@@ -6,11 +6,6 @@
 /* Leaves half of the accumulator's 32 bits to the products. */
 static const float LARGEST_BIAS_LEVEL = 0x1p30F;
 
-bool is_product_node(const QnnNode *node) {
-  return op_is_named(node, "FullyConnected") || op_is_named(node, "MatMul") || op_is_named(node, "Conv2d") ||
-         op_is_named(node, "DepthWiseConv2d") || op_is_named(node, "TransposeConv2d");
-}
-
 WeightRules weight_rules(const Conversion *c, const QnnNode *node) {
   int rank = tensor_at(c, node->inputs.at[1]).shape.count;
   bool is_transposed = op_is_named(node, "FullyConnected") || node_param(node, "transpose_in1") != 0;

@@ -114,7 +114,9 @@ def test_compare_finds_each_layers_error(npu):
     up, relu, sort, down, tanh = report.layers
     assert all(1e-5 < layer.error < 5e-3 for layer in (up, relu, down, tanh, report.graph_details[0]))
     want = on_cpu(sorts_in_the_middle, PARAMS, X)
-    assert report.graph_details[1].error == pytest.approx(np.abs(F(PARAMS, X) - want).max() / want.max(), rel=0.2)
+    from_host = on_cpu(lambda x: jnp.sort(jax.nn.relu(x @ PARAMS["a"])), X)  # what the second graph is given
+    got = jax_qnn.jit(lambda params, x: jnp.tanh(x @ params["b"]), tune="off")(PARAMS, from_host)
+    assert report.graph_details[1].error == pytest.approx(np.abs(got - want).max() / np.abs(want).max(), rel=0.02)
     assert (relu.own_error, sort.error) == (0, None)
     assert up.peak == pytest.approx(np.abs(X @ PARAMS["a"]).max(), rel=1e-4)
     with npu.fault("corrupt"):

@@ -129,7 +129,8 @@ static bool adopt_shape(Axes *axes, Ints shape) {
 
 /* On a matrix, these ops cost up to ten times more, and so does any op with a number for each row. */
 static void prefer_images(Lowering *l, const char *op, Axes *axes) {
-  static const Op SLOW_OPS[] = {OP_ABS, OP_HARD_SWISH, OP_MAX, OP_MIN, OP_NEGATE, OP_POWER, OP_SELECT, OP_TANH};
+  static const Op SLOW_OPS[] = {OP_ABS,    OP_GELU,  OP_HARD_SWISH, OP_MAX, OP_MIN,
+                                OP_NEGATE, OP_POWER, OP_SELECT,     OP_TANH};
   if (!axes->sizes.count) return;
   Axes runs = merged_down_to(axes, 0);
   bool is_by_row = runs.sizes.count == 2 && (uint64_t)runs.kinds.at[1] & ~(uint64_t)runs.kinds.at[0];

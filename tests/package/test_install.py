@@ -42,10 +42,10 @@ def run(tmp_path):
     return run
 
 
-def install_and_run_demo(run, folder, requirement):
+def install_and_run_demo(run, folder, *pip_arguments):
     python = folder / "venv" / "bin" / "python"
     run(sys.executable, "-m", "venv", folder / "venv")
-    run(python, "-m", "pip", "install", "--no-compile", requirement, f"jax=={jax.__version__}")
+    run(python, "-m", "pip", "install", "--no-compile", *pip_arguments, f"jax=={jax.__version__}")
     check_demo_output(run(python, shutil.copy(DEMO, folder)))
     found_by_jax_alone = run(python, "-c", "import jax; print(jax.default_backend(), jax.devices('qnn'))")
     assert (found_by_jax_alone.stdout, found_by_jax_alone.stderr) == ("cpu [QnnDevice(id=0)]\n", "")
@@ -61,4 +61,5 @@ def test_a_wheel_built_from_the_source_archive_installs(run, tmp_path):
 
 @pytest.mark.install
 def test_a_git_url_installs(run, tmp_path):
-    install_and_run_demo(run, tmp_path, f"git+{ROOT.as_uri()}")
+    """Without optimization, which takes most of a build's time. The wheel above has it."""
+    install_and_run_demo(run, tmp_path, f"git+{ROOT.as_uri()}", "--config-settings=cmake.build-type=None")

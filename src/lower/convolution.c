@@ -35,11 +35,11 @@ static QnnTensorId emit_transposed(Emitter *e, const Node *node, const Convoluti
 }
 
 /* QAIRT 2.51 misreads the result of a padded convolution of one row or column, in a broadcast, a transpose or the next
- * convolution, unless an activation is fused into it or it can fold the sequence into blocks. */
+ * convolution, unless an activation is fused into it or it can fold the row into blocks. */
 static bool is_misread_sequence(const Convolution *c, Ints image, Ints padding) {
   bool is_even = padding.at[0] == padding.at[1] && padding.at[2] == padding.at[3];
-  bool folds = is_even && ints_all_are(VIEW(c->strides), 1) && image.at[1] * image.at[2] % BLOCK_HEIGHT == 0 &&
-               image.at[1] * image.at[2] == c->shape.at[1] * c->shape.at[2];
+  bool folds = is_even && ints_all_are(VIEW(c->strides), 1) && image.at[1] == 1 && image.at[2] % BLOCK_HEIGHT == 0 &&
+               image.at[2] == c->shape.at[1] * c->shape.at[2];
   return MIN(image.at[1], image.at[2]) == 1 && !ints_all_are(padding, 0) && !folds;
 }
 

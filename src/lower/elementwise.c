@@ -3,7 +3,7 @@
 #include "lower/tiling.h"
 #include "passes/match.h"
 
-enum { MOST_OPERANDS = 3 };
+enum { MOST_OPERANDS = 3, WIDE_CHANNELS = 8 };
 
 /* QAIRT 2.51 returns garbage for exp(x) below -88, where the true value rounds to 0 anyway. */
 static const double EXP_FLOOR = -80;
@@ -143,6 +143,15 @@ static void prefer_images(Lowering *l, const char *op, Axes *axes) {
   adopt_shape(axes, VIEW(shape));
 }
 
+/* QAIRT 2.51 can scale a batch of narrow sequences by the first one's factors alone. As rows of one image, they work.
+ */
+static void stack_narrow_sequences(const char *op, Axes *axes) {
+  const int64_t *sizes = axes->sizes.at;
+  if (strcmp(op, QNN_OPS[OP_MULTIPLY]) != 0 || axes->sizes.count != NPU_RANK) return;
+  if (sizes[1] == 1 && sizes[3] < WIDE_CHANNELS && axes->kinds.at[2] && !axes->kinds.at[0] && !axes->kinds.at[3])
+    adopt_shape(axes, INTS(1, sizes[0], sizes[2], sizes[3]));
+}
+
 /* The operand whose layout the others follow: the largest, and of those, one that is in the graph already. */
 static View leading_operand(const View *operands, int count) {
   View best = operands[0];
@@ -181,6 +190,7 @@ View combine(Lowering *l, const char *op, const View *given, int count, QnnType 
     axes = merged_down_to(&axes, NPU_RANK);
   }
   prefer_images(l, op, &axes);
+  if (l->emitter.is_for_npu_floats) stack_narrow_sequences(op, &axes);
   bool broadcasts = axes.sizes.count > 0 && axes.sizes.count <= NPU_RANK;
   if (!broadcasts) axes.sizes = shape_within_rank(VIEW(axes.sizes), NPU_RANK);
   QnnTensorId inputs[MOST_OPERANDS];

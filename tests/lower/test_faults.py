@@ -6,7 +6,7 @@ import jax
 import pytest
 
 from differential.chains import failure_of
-from differential.layers import chained, conv, dense, pad, plain, pool, resize, transposed_conv
+from differential.layers import attention, chained, conv, dense, pad, plain, pool, resize, transposed_conv
 from support.on_npu import check_on_npu, normal
 
 CHAINS = {
@@ -18,6 +18,12 @@ CHAINS = {
         (1, 14, 1, 16),
         partial(conv, window=(9, 9), padding="causal"),
         partial(plain, name="mix tokens"),
+    ),
+    "a flipped column": ((1, 8, 1, 16), partial(conv, window=(3, 3)), partial(plain, name="flip")),
+    "attention over a column": (
+        (1, 16, 1, 16),
+        partial(conv, window=(3, 3)),
+        partial(attention, heads=1, is_causal=True),
     ),
     "a tall window on few channels": ((1, 16, 4, 3), partial(conv, window=(9, 1))),
     "a large window on few channels": ((1, 7, 33, 2), partial(conv, window=(9, 9), stride=2)),
@@ -91,6 +97,15 @@ def test_a_quantized_chain_is_right(npu, name):
 def test_tanh_of_a_small_product_keeps_its_digits(npu, shape, between):
     product = partial(conv, window=(3, 3)) if len(shape) == 4 else partial(dense, channels=128)
     check_on_npu(npu, lambda x: jax.numpy.tanh(between(product(x) / 20)), normal(0, *shape), placement="all")
+
+
+@pytest.mark.parametrize("shape", [(2, 14, 2), (3, 20, 3), (2, 72, 5), (2, 3, 14, 3)])
+def test_each_narrow_sequence_is_scaled_by_its_own_factors(npu, shape):
+    def f(x):
+        y = pool(x, size=3, stride=1, padding="VALID", averages=False)
+        return y * y.mean(range(1, y.ndim - 1), keepdims=True)
+
+    check_on_npu(npu, f, normal(0, *shape), placement="all")
 
 
 def test_a_transposed_convolution_writes_the_rows_that_no_window_read(npu):

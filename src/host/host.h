@@ -40,8 +40,9 @@ size_t host_program_temporary_bytes(const HostProgram *program);
 /* Names the OpenBLAS library that GEMM and LAPACK come from. It is opened at its first use. Process-wide. */
 MUST_USE Status host_set_blas_library(const char *path);
 
-/* Names the LAPACK inside SciPy, which XLA:CPU calls. The order in which eig and schur find the eigenvalues hangs on
- * the last bits of their arithmetic, so they use that very build where there is one. Process-wide. */
+/* Names the LAPACK inside SciPy, which XLA:CPU calls. The order of eig's and schur's eigenvalues, and the signs of
+ * eigh's vectors, hang on the last bits of the arithmetic, so they use that very build where there is one.
+ * Process-wide. */
 MUST_USE Status host_set_scipy_lapack(const char *path);
 
 /* XLA:CPU's float32 logarithm, on which jax.random.normal depends, changed in JAX 0.12. Programs compiled from now on

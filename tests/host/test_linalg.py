@@ -115,8 +115,8 @@ def test_a_singular_matrix_spoils_only_its_own_result(compare, function):
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
-@pytest.mark.parametrize("function", [jnp.linalg.eig, linalg.schur])
-def test_eigenvalues_come_in_the_order_of_the_cpu(compare, function, dtype):
+@pytest.mark.parametrize("function", [jnp.linalg.eig, jnp.linalg.eigh, linalg.schur])
+def test_eigenvalues_and_vectors_come_in_the_order_and_with_the_signs_of_the_cpu(compare, function, dtype):
     compare(function, random((3, 50, 50), dtype))
 
 

@@ -56,6 +56,11 @@ static bool refuses_input(Problem *x) {
   return x->info;
 }
 
+/* SciPy's build prints a complaint about NaN and infinity, so those go to our own. */
+static BlasFunction as_on_cpu_if_finite(const Problem *x) {
+  return has_finite_input(x) ? x->as_on_cpu : x->functions[0];
+}
+
 static bool need_work(Problem *x, double reals, double ints) {
   if (MAX(reals, ints) >= INT_MAX) return false;
   x->real_work_size = MAX((int)reals, 1);
@@ -175,11 +180,12 @@ static bool prepare_syevd(Problem *x) {
 }
 
 static void syevd(Problem *x) {
+  BlasFunction function = as_on_cpu_if_finite(x);
   if (x->is_complex) {
-    CALL(FLAG(0), FLAG(1), &x->n, MATRIX(0), VECTOR(2), WORK, x->real_work, &x->real_work_size, x->int_work,
-         &x->int_work_size, &x->info);
+    FORTRAN(function, FLAG(0), FLAG(1), &x->n, MATRIX(0), VECTOR(2), WORK, x->real_work, &x->real_work_size,
+            x->int_work, &x->int_work_size, &x->info);
   } else {
-    CALL(FLAG(0), FLAG(1), &x->n, MATRIX(0), VECTOR(2), WORK, x->int_work, &x->int_work_size, &x->info);
+    FORTRAN(function, FLAG(0), FLAG(1), &x->n, MATRIX(0), VECTOR(2), WORK, x->int_work, &x->int_work_size, &x->info);
   }
 }
 
@@ -230,7 +236,7 @@ static bool prepare_gees(Problem *x) {
 
 /* Nothing is sorted, so the function that selects eigenvalues, here `x`, is never called. */
 static void gees(Problem *x) {
-  BlasFunction function = has_finite_input(x) ? x->as_on_cpu : x->functions[0];
+  BlasFunction function = as_on_cpu_if_finite(x);
   if (x->is_complex) {
     FORTRAN(function, FLAG(0), FLAG(1), x, &x->n, MATRIX(0), VECTOR(4), VECTOR(3), MATRIX(2), WORK, x->real_work,
             x->int_work, &x->info);
@@ -301,7 +307,8 @@ static const LapackRoutine *const FFI_ROUTINES[] = {
         .flags = {{"left", "RL"}, {"transpose", "NT"}}},
     &(const LapackRoutine){BOTH("gehrd"), "Tnn > 0 Tq S", gehrd, ASKS},
     &(const LapackRoutine){{"sytrd", "hetrd"}, "Tnn > 0 Rn Rq Tq S", sytrd, ASKS, .flags = {UPLO}},
-    &(const LapackRoutine){{"syevd", "heevd"}, "Tnn > 0 Rn S", syevd, prepare_syevd, ASKS, .flags = {{"mode", "NV"}, UPLO}},
+    &(const LapackRoutine){{"syevd", "heevd"}, "Tnn > 0 Rn S", syevd, prepare_syevd, ASKS, FOLLOWS_CPU,
+        .flags = {{"mode", "NV"}, UPLO}},
     &(const LapackRoutine){{"geev", NULL}, "Tnn > Tn Tn Cnn Cnn S", real_geev, prepare_geev, ASKS, FOLLOWS_CPU,
         .flags = {{"compute_left", "NV"}, {"compute_right", "NV"}}},
     &(const LapackRoutine){{NULL, "geev"}, "Tnn > Tn Tnn Tnn S", complex_geev, prepare_geev, ASKS, FOLLOWS_CPU,

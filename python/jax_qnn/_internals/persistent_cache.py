@@ -4,7 +4,6 @@ JAX decides once, by the platform of the first compile, whether the whole proces
 compile for qnn would turn the cache off for the CPU too.
 """
 
-import types
 from typing import Any
 
 from jax._src import compilation_cache
@@ -12,11 +11,23 @@ from jax._src import compilation_cache
 from jax_qnn._internals.backends import PLATFORM
 
 
+class _AsCpu:
+    """A backend that claims to be the CPU's, and is otherwise itself."""
+
+    platform = "cpu"
+
+    def __init__(self, backend: Any) -> None:
+        self._backend = backend
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._backend, name)
+
+
 def install() -> None:
     is_cache_used = compilation_cache.is_cache_used
-    supported: Any = types.SimpleNamespace(platform="cpu")
 
     def is_cache_used_with_qnn(backend: Any) -> bool:
-        return is_cache_used(supported if backend.platform == PLATFORM else backend)
+        shown: Any = _AsCpu(backend) if backend.platform == PLATFORM else backend
+        return is_cache_used(shown)
 
     compilation_cache.is_cache_used = is_cache_used_with_qnn

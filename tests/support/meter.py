@@ -62,6 +62,7 @@ class Meter:
         self._graphs: dict[tuple[int, str], dict[str, Any]] = {}
         self._contexts: dict[tuple[int, str], dict[str, Any]] = {}
         self._binaries: dict[int, dict[str, Any]] = {}
+        self._uncosted_by_cycles: dict[int, int] = {}
         os.environ.update(
             QNN_METER=str(self.folder),
             JAX_QNN_LIBRARY_DIR=str(self.folder),
@@ -99,6 +100,11 @@ class Meter:
         finally:
             file.unlink()
 
+    def uncosted_kernels(self, cycles: int) -> int:
+        """Return those of the last graph that was priced at `cycles`."""
+        self._catch_up()
+        return self._uncosted_by_cycles[cycles]
+
     def _build(self) -> None:
         wheel = importlib.util.find_spec("onnxruntime_qnn")
         if not wheel or not wheel.origin:
@@ -133,6 +139,7 @@ class Meter:
                 self._graphs[graph]["ops"][event["op"]] += 1
             case "finalize" if event["cycles"]:
                 self._graphs[graph].update(event)
+                self._uncosted_by_cycles[event["cycles"]] = event["uncosted"]
             case "save":
                 self._binaries[event["binary"]] = dict(self._contexts[context])
             case "load":

@@ -1,0 +1,1 @@
+"""The estimated cycles of small programs, held against a committed table. `make cycles-table` updates it."""

@@ -4,12 +4,10 @@
 
 #include "base/log.h"
 #include "qnn/encode.h"
+#include "qnn/targets.h"
 
 Status hash_qnn_target(Hasher *hasher, QnnTarget target) {
-  QnnLibraryInfo library;
-  TRY(qnn_library_probe(target.backend, &library));
-  hasher_add_string(hasher, library.version);
-  hasher_add_int(hasher, target.backend);
+  TRY(qnn_hash_library(hasher, target.backend));
   hasher_add_int(hasher, target.chip->id);
   hasher_add_int(hasher, qnn_target_vtcm_mb(target));
   return OK;

@@ -5,6 +5,7 @@
 #include "compiler/integer_chips.h"
 #include "lower/backends.h"
 #include "lower/listing.h"
+#include "qnn/targets.h"
 
 static void destroy_job_status(void *job) {
   status_destroy(((QnnJob *)job)->status);
@@ -63,8 +64,7 @@ Status candidates_price(Arena *arena, Toolchain toolchain, Candidate *candidates
     TRY(start_job(arena, weights, toolchain.target, &candidates[i], &jobs[job_count]));
     job_count += !candidates[i].refusal;
   }
-  QnnTarget target = qnn_target_preferring(toolchain.target, candidates->lowered.vtcm_mb);
-  target.chip = chip_cost_proxy(target.chip);
+  QnnTarget target = qnn_pricing_target(qnn_target_preferring(toolchain.target, candidates->lowered.vtcm_mb));
   TRY(qnn_compile(target, jobs, job_count, toolchain.cancelled));
   for (int i = 0; i < count; i++) {
     if (!candidates[i].refusal) finish_job(arena, weights, &candidates[i], jobs++);

@@ -8,6 +8,7 @@
 #include "compiler/weights.h"
 #include "export/trial.h"
 #include "qnn/binary.h"
+#include "qnn/targets.h"
 
 typedef struct {
   const ExportFunction *function;
@@ -114,7 +115,7 @@ static const Blob *binary_for(Arena *arena, const Exporter *x, int position) {
 static Status verify_all(Exporter stand_in, QnnLibraryInfo library) {
   Exporter *x = &stand_in;
   if (x->entries[0].function->options->verify == VERIFY_OFF) return OK;
-  if (library.chip && library.chip->arch != x->target.chip->arch) {
+  if (library.chip && library.chip->id != x->target.chip->id) {
     log_warn("the export is not verified: this machine's NPU cannot run a binary for %s", x->target.chip->name);
     return OK;
   }
@@ -248,6 +249,7 @@ Status export_run(const ExportRequest *request, Text *json, Blob **binary) {
   }
   QnnLibraryInfo library;
   TRY(qnn_library_probe(BACKEND_HTP, &library));
+  if (!request->dlc_path) TRY(qnn_check_export_chip(options->chip));
   for (int i = 0; i < x.count; i++)
     TRY(status_context(prepare_entry(&x, i), "cannot export %s", request->functions.at[i].name));
   FOR_EACH (range, request->ranges) {
@@ -256,7 +258,8 @@ Status export_run(const ExportRequest *request, Text *json, Blob **binary) {
   }
   int tuned_mb = x.count == 1 ? x.entries[0].standalone.model.lowered.vtcm_mb : 0;
   x.target = qnn_target_preferring(toolchain_for(&x.entries[0].request.plan).target, tuned_mb);
-  x.shares_weights = request->shares_weights && x.count > 1 && !request->dlc_path;
+  x.shares_weights =
+      request->shares_weights && x.count > 1 && !request->dlc_path && qnn_can_share_weights(x.target.chip, x.count);
   TRY(compile_all(&x, x.target, x.shares_weights, &x.jobs));
   TRY(verify_all(x, library));
   QnnJob *written = NULL;

@@ -84,19 +84,25 @@ typedef struct {
 } AbiHtpDeviceSetting;
 _Static_assert(sizeof(AbiHtpDeviceSetting) == 64, "ABI");
 
-enum { ABI_HTP_SHARES_WEIGHTS = 1 };
+enum { ABI_HTP_SHARES_WEIGHTS = 1, ABI_HTP_SPILL_GROUP = 2, ABI_HTP_PREPARES_ONLY = 7 };
 typedef struct {
   uint32_t option;
-  _Alignas(8) uint8_t is_on;
-  uint64_t unused[6];
+  union {
+    uint8_t is_on;
+    struct {
+      AbiHandle first_context; /* NULL to start a group */
+      uint64_t spill_bytes;
+    } group;
+  };
+  uint64_t unused[5];
 } AbiHtpContextSetting;
 
-enum { ABI_HTP_OPTIMIZATION = 1, ABI_HTP_PRECISION = 2, ABI_HTP_VTCM_MB = 3 };
+enum { ABI_HTP_OPTIMIZATION = 1, ABI_HTP_PRECISION = 2, ABI_HTP_VTCM_MB = 3, ABI_HTP_HVX_THREADS = 6 };
 enum { ABI_HTP_OPTIMIZATION_LEVEL = 3, ABI_PRECISION_FLOAT16 = 1 };
 typedef struct {
   uint32_t option;
   _Alignas(8) uint32_t value;
-  float amount; /* of the optimization that `value` names */
+  float amount; /* of the optimization that `value` names; otherwise 0, as some values have 64 bits */
   uint64_t unused[5];
 } AbiHtpGraphSetting;
 _Static_assert(sizeof(AbiHtpGraphSetting) == 56 && offsetof(AbiHtpGraphSetting, amount) == 12, "ABI");
@@ -138,7 +144,7 @@ typedef struct {
 } AbiEvent;
 _Static_assert(sizeof(AbiEvent) == 24, "ABI");
 
-enum { ABI_LOG_ERROR = 1, ABI_LOG_INFO = 3 };
+enum { ABI_LOG_ERROR = 1, ABI_LOG_WARNING = 2, ABI_LOG_INFO = 3 };
 typedef void (*AbiLogCallback)(const char *format, uint32_t level, uint64_t time, va_list args);
 
 /* See qnn/abi_device.h. */

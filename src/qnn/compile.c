@@ -1,5 +1,5 @@
-/* Jobs wait in one queue for the whole process. A lane is a thread with its worker: it takes jobs until none has come
- * for a while, and then both end. */
+/* Jobs wait in a pool's queue, for the whole process. A lane is a thread with its worker: it takes jobs until none has
+ * come for a while, and then both end. */
 #include "qnn/compile.h"
 
 #include "base/cpu.h"
@@ -7,10 +7,16 @@
 #include "base/log.h"
 #include "base/os.h"
 #include "base/trace.h"
+#include "qnn/binary.h"
 #include "qnn/finalize.h"
+#include "qnn/targets.h"
 #include "qnn/worker.h"
 
 enum { IDLE_MS = 3000 };
+
+/* Each process that opens the NPU takes one of its sessions. Some boards have four, and the system takes some of them.
+ */
+enum { MOST_LANES_ON_THE_NPU = 1 };
 
 /* Qualcomm's compiler needs several times a graph's weights in memory, so large graphs take turns. */
 static const size_t MOST_WEIGHT_BYTES_AT_ONCE = (size_t)256 << 20U;
@@ -23,7 +29,8 @@ static const size_t WEIGHT_BYTES_THAT_END_LANES = (size_t)4 << 20U;
 typedef struct Batch {
   struct Batch *next;
   const QnnLibrary *library;
-  QnnTarget target;
+  QnnPurpose purpose;
+  QnnRoute route;
   const atomic_bool *cancelled;
   QnnJob *jobs;
   int count, started, finished;
@@ -40,11 +47,14 @@ typedef struct {
 
 #define EMPTY_POOL \
   { PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER }
-static Pool pool = EMPTY_POOL;
+/* The workers of the first open a real NPU. Those of the second do not, so they may load another HTP library. */
+static Pool npu_pool = EMPTY_POOL;
+static Pool host_pool = EMPTY_POOL;
 
 /* A forked child has none of the lanes. */
 static void forget_lanes(void) {
-  pool = (Pool)EMPTY_POOL;
+  npu_pool = (Pool)EMPTY_POOL;
+  host_pool = (Pool)EMPTY_POOL;
 }
 
 static void watch_for_forks(void) {
@@ -52,8 +62,8 @@ static void watch_for_forks(void) {
 }
 
 /* Returns false if nothing changed in that time. */
-static bool wait_for_change(int milliseconds) {
-  return os_wait_for(&pool.changed, &pool.lock, milliseconds);
+static bool wait_for_change(Pool *pool, int milliseconds) {
+  return os_wait_for(&pool->changed, &pool->lock, milliseconds);
 }
 
 static bool is_cancelled(const Batch *batch) {
@@ -66,101 +76,111 @@ static size_t weight_bytes(const QnnGraph *graph) {
   return total;
 }
 
-static void withdraw(const Batch *batch) {
-  Batch **link = &pool.waiting;
+static void withdraw(Pool *pool, const Batch *batch) {
+  Batch **link = &pool->waiting;
   while (*link && *link != batch) link = &(*link)->next;
   if (*link) *link = batch->next;
 }
 
-/* Returns false if there can be no worker. */
-static bool ensure_worker(const Batch *batch, Peer *worker) {
-  Status status = worker_summon(worker, batch->cancelled);
-  if (!status) return true;
-  if (!is_cancelled(batch)) log_printf(LOG_INFO, "compiling in this process: %s", status_message(status));
-  status_destroy(status);
-  return false;
+/* A worker that does not start, or cannot open the NPU, is no fault of the graph. Consumes `absence`, which says why.
+ */
+static void compile_without_worker(const Batch *batch, QnnJob *job, Status absence) {
+  if (batch->route.is_offline && batch->purpose == QNN_TO_EXPORT) {
+    job->status = status_context(absence, "only Qualcomm's x86-64 library compiles for another chip than this one");
+    return;
+  }
+  if (absence) log_printf(LOG_INFO, "compiling in this process: %s", status_message(absence));
+  status_destroy(absence);
+  qnn_finalize(batch->library, qnn_local_target(batch->library, batch->route.target), (QnnWeightSource){0}, job);
 }
 
-/* With no `worker`, or one that cannot start, it compiles in this process. */
+/* `worker` may be NULL. */
 static void run_job(const Batch *batch, QnnJob *job, Peer *worker) {
   if (is_cancelled(batch)) return;
   job->status = qnn_graph_check(job->graph, &job->refused_node);
   if (job->status) return;
   int64_t start = trace_begin();
-  if (worker && ensure_worker(batch, worker)) {
-    worker_compile(worker, batch->library, batch->target, job, batch->cancelled);
-  } else if (!is_cancelled(batch)) {
-    qnn_finalize(batch->library, batch->target, (QnnWeightSource){0}, job);
+  QnnTarget target = batch->route.target;
+  Status absence = worker ? worker_summon(worker, batch->route.folder, target.backend, batch->cancelled) : OK;
+  if (worker && !absence) {
+    worker_compile(worker, target, job, batch->cancelled);
+  } else if (is_cancelled(batch)) {
+    status_destroy(absence);
+  } else {
+    compile_without_worker(batch, job, absence);
   }
-  trace_end(start, job->wants_binary ? "QNN compile" : "QNN price", batch->target.chip->name);
+  if (job->binary) qnn_warn_if_too_large(((const QnnBinaryHeader *)job->binary->data)->context_size);
+  trace_end(start, job->wants_binary ? "QNN compile" : "QNN price", target.chip->name);
 }
 
 /* Runs the oldest job, if there is one that may start. Called with the lock held, and gives it up meanwhile. */
-static bool run_next_job(Peer *worker) {
-  Batch *batch = pool.waiting;
+static bool run_next_job(Pool *pool, Peer *worker) {
+  Batch *batch = pool->waiting;
   if (!batch) return false;
   QnnJob *job = &batch->jobs[batch->started];
   size_t bytes = weight_bytes(job->graph);
-  if (pool.busy_lanes && pool.busy_weight_bytes + bytes > MOST_WEIGHT_BYTES_AT_ONCE) return false;
-  if (++batch->started == batch->count) withdraw(batch);
-  pool.busy_lanes++;
-  pool.busy_weight_bytes += bytes;
+  if (pool->busy_lanes && pool->busy_weight_bytes + bytes > MOST_WEIGHT_BYTES_AT_ONCE) return false;
+  if (++batch->started == batch->count) withdraw(pool, batch);
+  pool->busy_lanes++;
+  pool->busy_weight_bytes += bytes;
   if (job->wants_binary && bytes >= WEIGHT_BYTES_THAT_END_LANES) {
-    pool.dismissals++;
-    pthread_cond_broadcast(&pool.changed);
+    pool->dismissals++;
+    pthread_cond_broadcast(&pool->changed);
   }
-  pthread_mutex_unlock(&pool.lock);
+  pthread_mutex_unlock(&pool->lock);
   run_job(batch, job, worker);
-  pthread_mutex_lock(&pool.lock);
-  pool.busy_lanes--;
-  pool.busy_weight_bytes -= bytes;
+  pthread_mutex_lock(&pool->lock);
+  pool->busy_lanes--;
+  pool->busy_weight_bytes -= bytes;
   batch->finished++;
-  pthread_cond_broadcast(&pool.changed);
+  pthread_cond_broadcast(&pool->changed);
   return true;
 }
 
-static void *run_lane(void *unused) {
+static void *run_lane(void *context) {
+  Pool *pool = context;
   Peer worker = {0};
-  pthread_mutex_lock(&pool.lock);
-  for (unsigned dismissals = pool.dismissals;;) {
-    if (run_next_job(&worker)) continue;
-    if (!pool.waiting && pool.dismissals != dismissals) break;
-    if (!wait_for_change(IDLE_MS) && !pool.waiting) break;
+  pthread_mutex_lock(&pool->lock);
+  for (unsigned dismissals = pool->dismissals;;) {
+    if (run_next_job(pool, &worker)) continue;
+    if (!pool->waiting && pool->dismissals != dismissals) break;
+    if (!wait_for_change(pool, IDLE_MS) && !pool->waiting) break;
   }
-  pool.lanes--;
-  pthread_mutex_unlock(&pool.lock);
+  pool->lanes--;
+  pthread_mutex_unlock(&pool->lock);
   if (worker.pid) status_destroy(peer_stop(&worker));
-  return unused;
+  return NULL;
 }
 
-static void enqueue(Batch *batch) {
-  int wanted = pool.busy_lanes + batch->count;
-  Batch **link = &pool.waiting;
+static void enqueue(Pool *pool, Batch *batch) {
+  int wanted = pool->busy_lanes + batch->count;
+  Batch **link = &pool->waiting;
   for (; *link; link = &(*link)->next) wanted += (*link)->count - (*link)->started;
   *link = batch;
-  int cores = cpu_count();
-  for (pthread_t thread; pool.lanes < MIN(wanted, cores) && !pthread_create(&thread, NULL, run_lane, NULL);) {
+  int most = pool == &npu_pool ? MOST_LANES_ON_THE_NPU : cpu_count();
+  for (pthread_t thread; pool->lanes < MIN(wanted, most) && !pthread_create(&thread, NULL, run_lane, pool);) {
     pthread_detach(thread);
-    pool.lanes++;
+    pool->lanes++;
   }
-  pthread_cond_broadcast(&pool.changed);
+  pthread_cond_broadcast(&pool->changed);
 }
 
 static void run_batch(Batch *batch) {
   static pthread_once_t once = PTHREAD_ONCE_INIT;
   pthread_once(&once, watch_for_forks);
-  pthread_mutex_lock(&pool.lock);
-  enqueue(batch);
+  Pool *pool = batch->library->chip && !batch->route.is_offline ? &npu_pool : &host_pool;
+  pthread_mutex_lock(&pool->lock);
+  enqueue(pool, batch);
   while (batch->finished < batch->count && !is_cancelled(batch)) {
-    if (pool.lanes || !run_next_job(NULL)) wait_for_change(batch->cancelled ? CANCEL_CHECK_MS : IDLE_MS);
-    pthread_mutex_unlock(&pool.lock);
+    if (pool->lanes || !run_next_job(pool, NULL)) wait_for_change(pool, batch->cancelled ? CANCEL_CHECK_MS : IDLE_MS);
+    pthread_mutex_unlock(&pool->lock);
     interrupt_poll();
-    pthread_mutex_lock(&pool.lock);
+    pthread_mutex_lock(&pool->lock);
   }
-  withdraw(batch);
-  pthread_cond_broadcast(&pool.changed);
-  while (batch->finished < batch->started) wait_for_change(IDLE_MS);
-  pthread_mutex_unlock(&pool.lock);
+  withdraw(pool, batch);
+  pthread_cond_broadcast(&pool->changed);
+  while (batch->finished < batch->started) wait_for_change(pool, IDLE_MS);
+  pthread_mutex_unlock(&pool->lock);
 }
 
 static void clear_results(QnnJob *job) {
@@ -177,23 +197,32 @@ static Status conclude(const Batch *batch) {
   return status_error(STATUS_CANCELLED, "compilation was cancelled");
 }
 
+static Status prepare(Batch *batch, QnnTarget target) {
+  for (int i = 0; i < batch->count; i++) clear_results(&batch->jobs[i]);
+  TRY(qnn_library_open(options_library_dir(), target.backend, &batch->library));
+  return qnn_route(batch->library, target, batch->purpose, &batch->route);
+}
+
 Status qnn_compile(QnnTarget target, QnnJob *jobs, int count, const atomic_bool *cancelled) {
-  for (int i = 0; i < count; i++) clear_results(&jobs[i]);
-  Batch batch = {.target = target, .cancelled = cancelled, .jobs = jobs, .count = count};
-  TRY(qnn_library_open(options_library_dir(), target.backend, &batch.library));
+  Batch batch = {.purpose = QNN_TO_CHECK, .cancelled = cancelled, .jobs = jobs, .count = count};
+  for (int i = 0; i < count; i++) {
+    if (jobs[i].wants_binary) batch.purpose = QNN_TO_RUN;
+  }
+  TRY(prepare(&batch, target));
   if (count) run_batch(&batch);
   return conclude(&batch);
 }
 
 Status qnn_compile_together(QnnTarget target, QnnJob *jobs, int count, const atomic_bool *cancelled) {
-  for (int i = 0; i < count; i++) clear_results(&jobs[i]);
-  Batch batch = {.target = target, .cancelled = cancelled, .jobs = jobs, .count = count};
-  TRY(qnn_library_open(options_library_dir(), target.backend, &batch.library));
+  bool is_for_dlc = count > 0 && *jobs->part->dlc_path; /* then the binary only checks the graph, and is not kept */
+  Batch batch = {
+      .purpose = is_for_dlc ? QNN_TO_CHECK : QNN_TO_EXPORT, .cancelled = cancelled, .jobs = jobs, .count = count};
+  TRY(prepare(&batch, target));
   Peer worker = {0};
-  void *context = NULL;
+  void *context = NULL; /* once it is in this process, the later parts must be compiled here too */
   for (int i = 0; i < count && (i == 0 || !jobs[i - 1].status); i++) {
     jobs[i].part->context = &context;
-    run_job(&batch, &jobs[i], &worker);
+    run_job(&batch, &jobs[i], context ? NULL : &worker);
     jobs[i].part->context = NULL;
   }
   if (worker.pid) status_destroy(peer_stop(&worker));

@@ -8,7 +8,8 @@ typedef struct {
   Backend backend;
   const Chip *chip;
   int vtcm_mb;
-  Power power; /* for launches; it does not change what is compiled */
+  Power power;           /* for launches; it does not change what is compiled */
+  bool has_shared_ports; /* set by qnn_compile(): large inputs and outputs will be in shared memory */
 } QnnTarget;
 
 /* The on-chip memory that a graph gets; 0 for all of a size that we do not know. */
@@ -56,5 +57,6 @@ typedef struct {
 MUST_USE Status qnn_compile(QnnTarget target, QnnJob *jobs, int count, const atomic_bool *cancelled);
 
 /* Compiles the jobs in turn into one context. Each binary has its graph's ports, and only the last has the context.
- * It stops at the first job that fails. Otherwise as qnn_compile(). */
+ * It stops at the first job that fails. The call fails as qnn_compile() does, and also if the context is for a file and
+ * this machine cannot compile for the target's chip. */
 MUST_USE Status qnn_compile_together(QnnTarget target, QnnJob *jobs, int count, const atomic_bool *cancelled);

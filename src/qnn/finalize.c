@@ -4,10 +4,12 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "qnn/abi_device.h"
 #include "qnn/binary.h"
 #include "qnn/events.h"
 #include "qnn/fixed_point.h"
 #include "qnn/quiet.h"
+#include "qnn/shared.h"
 
 enum { BEST_OPTIMIZATION = 3 };
 
@@ -71,10 +73,14 @@ static Status open_context(Build *build) {
   AbiHandle device = NULL;
   TRY(qnn_library_device(build->library, build->target.chip, &device));
   TRY(qnn_library_validate_for(build->library, build->target.chip));
-  const AbiHtpContextSetting sharing = {ABI_HTP_SHARES_WEIGHTS, true};
-  const AbiConfig *config[] = {&(AbiConfig){.setting = &sharing}, NULL};
-  bool shares = part && part->shares_weights && build->target.backend == BACKEND_HTP;
-  return qnn_check(build->api->context_create(build->library->backend, device, shares ? config : NULL, &build->context),
+  const AbiHtpContextSetting sharing = {ABI_HTP_SHARES_WEIGHTS, .is_on = true};
+  const AbiHtpContextSetting unmapped = {ABI_HTP_PREPARES_ONLY, .is_on = true};
+  const AbiConfig entries[] = {{.setting = &sharing}, {.setting = &unmapped}};
+  const AbiConfig *config[COUNT_OF(entries) + 1] = {0};
+  int count = 0;
+  if (part && part->shares_weights && build->target.backend == BACKEND_HTP) config[count++] = &entries[0];
+  if (build->library->chip) config[count++] = &entries[1]; /* the graph is only saved, so the NPU need not map it */
+  return qnn_check(build->api->context_create(build->library->backend, device, count ? config : NULL, &build->context),
                    "create a context");
 }
 
@@ -93,8 +99,13 @@ static Status create_graph(Build *build) {
   const AbiHtpGraphSetting level = {ABI_HTP_OPTIMIZATION, ABI_HTP_OPTIMIZATION_LEVEL, BEST_OPTIMIZATION};
   const AbiHtpGraphSetting memory = {ABI_HTP_VTCM_MB, (uint32_t)vtcm_mb};
   const AbiHtpGraphSetting precision = {ABI_HTP_PRECISION, ABI_PRECISION_FLOAT16};
-  const AbiConfig entries[] = {{.setting = &level}, {.setting = &memory}, {.setting = &precision}};
-  const AbiConfig *htp_config[] = {&entries[0], &entries[1], build->target.chip->has_floats ? &entries[2] : NULL, NULL};
+  const AbiHtpGraphSetting threads = {ABI_HTP_HVX_THREADS, (uint32_t)build->target.chip->hvx_threads};
+  const AbiConfig entries[] = {
+      {.setting = &level}, {.setting = &memory}, {.setting = &precision}, {.setting = &threads}};
+  const AbiConfig *htp_config[COUNT_OF(entries) + 1] = {&entries[0], &entries[1]};
+  int count = 2;
+  if (build->target.chip->has_floats) htp_config[count++] = &entries[2];
+  if (build->target.chip->hvx_threads) htp_config[count++] = &entries[3]; /* unset, an offline binary may get only 4 */
   const AbiConfig *gpu_config[] = {&(AbiConfig){.setting = &(AbiGpuGraphSetting){ABI_GPU_HALF_STORAGE}}, NULL};
   const AbiConfig **config = build->target.backend == BACKEND_HTP ? htp_config : NULL;
   if (build->target.backend == BACKEND_GPU) config = gpu_config;
@@ -130,6 +141,7 @@ static Status add_tensor(Build *build, QnnTensorId id) {
   qnn_describe_fixed_point(&build->arena, tensor, made);
   port->type = made->type;
   made->name = build->names[id];
+  if (build->target.has_shared_ports && shared_takes_port(port)) made->memory_kind = ABI_TENSOR_BY_HANDLE;
   if (tensor->role == QNN_STATIC) {
     const void *data = tensor->data ? tensor->data->data : NULL;
     if (!data) TRY(build->weights.fetch(build->weights.context, id, &data));

@@ -227,6 +227,10 @@ Status qnn_library_open(const char *root, Backend backend, const QnnLibrary **li
   return status;
 }
 
+const QnnLibrary *qnn_library_if_open(Backend backend) {
+  return is_open[backend] ? &libraries[backend] : NULL;
+}
+
 static Status create_device(const QnnLibrary *library, const Chip *chip, AbiHandle *device) {
   AbiHtpDeviceSetting setting = {.soc = (uint32_t)chip->id, .soc_again = (uint32_t)chip->id};
   const AbiConfig *config[] = {&(AbiConfig){.setting = &setting}, NULL};

@@ -11,12 +11,17 @@ typedef struct {
   const char *version;
   const AbiFunctions *api;
   AbiHandle log, backend;
-  const Chip *chip; /* NULL unless it drives a real NPU */
+  const Chip *chip;      /* NULL unless it drives a real NPU, and the rest is only for such a one */
+  char *offline_folder;  /* of the x86 library of the same release, if a worker can load that; see qnn/targets.h */
+  bool uses_user_driver; /* its skel did not load, so it calls the copy of QNN that came with the NPU's driver */
 } QnnLibrary;
 
 /* Loads the backend's library from `root`, which may be NULL: the folder that holds it, a wheel's package, or an SDK.
  * The first success for a backend answers every later call. Safe from any thread. */
 MUST_USE Status qnn_library_open(const char *root, Backend backend, const QnnLibrary **library);
+
+/* NULL unless it has been loaded. */
+const QnnLibrary *qnn_library_if_open(Backend backend);
 
 /* Every call into a library, and of the functions below, is made between these two. They let one thread in at a time,
  * and gather the errors that QNN logs meanwhile. */

@@ -179,8 +179,16 @@ bool shared_is_on(void) {
   return pool.is_on;
 }
 
+static bool is_served(size_t size) {
+  return size >= SMALLEST_BLOCK && size <= INT_MAX;
+}
+
+bool shared_takes_port(const QnnPort *port) {
+  return (port->role == ABI_TENSOR_INPUT || port->role == ABI_TENSOR_OUTPUT) && is_served(port->size);
+}
+
 void shared_expect(size_t size, int change) {
-  if (size < SMALLEST_BLOCK || size > INT_MAX) return;
+  if (!is_served(size)) return;
   pthread_mutex_lock(&pool.lock);
   Demand *demand = demand_for(size);
   if (!demand && change > 0 && pool.demand_count < MOST_SIZES) {

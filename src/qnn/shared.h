@@ -5,11 +5,16 @@
  * Whenever the pool cannot help, a blob is plain memory, which QNN copies. */
 #pragma once
 
+#include "qnn/binary.h"
 #include "qnn/library.h"
 
 /* Starts the pool for a library that drives a real NPU, if the machine has the transport. */
 void shared_start(const QnnLibrary *library);
 bool shared_is_on(void);
+
+/* Whether the tensor is an input or output of a size that the pool serves. A graph that is not told so when it is
+ * compiled maps a staging buffer for the tensor, even if every launch passes a handle. */
+bool shared_takes_port(const QnnPort *port);
 
 /* The rest is called inside qnn_enter(). */
 

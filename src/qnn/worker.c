@@ -1,15 +1,18 @@
-/* For each job, the parent knocks with one byte and the worker greets it. The parent then sends a Request, the
- * library's folder, the names of an exported part, the encoded graph and the small static tensors. The worker answers
- * with a Reply for each large tensor that it wants, which the parent sends straight from its blob, and at last with a
- * Reply that is followed by the failure's message or the binary. */
+/* For each job, the parent knocks with one byte and the worker greets it. The parent sends a Summons and the library's
+ * folder, and the worker tells in a Reply whether it could open that library. The parent then sends a Request, the
+ * names of an exported part, the encoded graph and the small static tensors. The worker answers with a Reply for each
+ * large tensor that it wants, which the parent sends straight from its blob, and at last with a Reply that is followed
+ * by the failure's message or the binary. */
 #include "qnn/worker.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/log.h"
 #include "base/os.h"
 #include "base/text.h"
+#include "qnn/binary.h"
 #include "qnn/encode.h"
 #include "qnn/finalize.h"
 
@@ -18,11 +21,19 @@
 /* QNN may read a node's parameters when the node is added, so small tensors stay for the whole job. */
 enum { SMALL_TENSOR_BYTES = 1 << 16 };
 
-static const char GREETING[] = "jax-qnn worker, protocol 3";
+static const char GREETING[] = "jax-qnn worker, protocol 4";
+
+/* Many times what it takes to load a library and open the NPU. */
+static const double SECONDS_TO_OPEN = 120;
 
 typedef struct {
-  int64_t backend, soc, vtcm_mb, wants_binary, logs_debug;
-  int64_t folder_size, word_count;
+  int64_t backend, logs_debug, folder_size;
+} Summons;
+
+typedef struct {
+  Chip chip; /* its pointers mean nothing to the worker */
+  char chip_name[QNN_NAME_SIZE];
+  int64_t vtcm_mb, has_shared_ports, wants_binary, word_count;
   int64_t part_position, part_count, shares_weights, names_size; /* all 0 unless the job is a part */
 } Request;
 
@@ -40,7 +51,6 @@ static bool is_sent_up_front(const QnnTensor *tensor) {
 
 typedef struct {
   Peer *worker;
-  const QnnLibrary *library;
   QnnTarget target;
   QnnJob *job;
   Arena arena;
@@ -58,11 +68,34 @@ static Status greet(Peer *worker, const atomic_bool *cancelled) {
   return status_context(peer_stop(worker), WORKER_PROGRAM " did not answer");
 }
 
-Status worker_summon(Peer *worker, const atomic_bool *cancelled) {
+static Status have_library_opened(Peer *worker, const char *folder, Backend backend) {
+  Summons summons = {backend, log_is_on(LOG_DEBUG), (int64_t)strlen(folder) + 1};
+  TRY(peer_send(worker, &summons, sizeof summons));
+  TRY(peer_send(worker, folder, (size_t)summons.folder_size));
+  Reply reply;
+  TRY(peer_receive(worker, &reply, sizeof reply));
+  if (!reply.failure_code) return OK;
+  Blob *message = NULL;
+  TRY(blob_create((size_t)reply.payload_size, &message));
+  Status status = peer_receive(worker, message->data, message->size);
+  if (!status) status = status_error(STATUS_UNAVAILABLE, "%.*s", (int)message->size, (char *)message->data);
+  blob_release(message);
+  return status;
+}
+
+Status worker_summon(Peer *worker, const char *folder, Backend backend, const atomic_bool *cancelled) {
   if (worker->pid) status_destroy(greet(worker, cancelled));
-  if (worker->pid) return OK;
-  TRY(peer_start(WORKER_PROGRAM, worker));
-  return greet(worker, cancelled);
+  if (!worker->pid) {
+    TRY(peer_start(WORKER_PROGRAM, worker));
+    TRY(greet(worker, cancelled));
+  }
+  worker->cancelled = cancelled;
+  worker->deadline = os_seconds() + SECONDS_TO_OPEN;
+  Status status = have_library_opened(worker, folder, backend);
+  worker->cancelled = NULL;
+  worker->deadline = 0;
+  if (status) status_destroy(peer_stop(worker));
+  return status_context(status, WORKER_PROGRAM " could not open the library");
 }
 
 static int count_ports(const QnnGraph *graph) {
@@ -85,22 +118,19 @@ static Status send_request(Asking *asking) {
   const QnnGraph *graph = asking->job->graph;
   QnnTarget target = asking->target;
   Ints words = qnn_graph_encode(&asking->arena, graph);
-  const char *folder = asking->library->folder;
   const QnnPart *part = asking->job->part;
   Text names = join_names(&asking->arena, asking->job);
-  Request request = {.backend = target.backend,
-                     .soc = target.chip->id,
+  Request request = {.chip = *target.chip,
                      .vtcm_mb = target.vtcm_mb,
+                     .has_shared_ports = target.has_shared_ports,
                      .wants_binary = asking->job->wants_binary,
-                     .logs_debug = log_is_on(LOG_DEBUG),
-                     .folder_size = (int64_t)strlen(folder) + 1,
                      .word_count = words.count,
                      .part_position = part ? part->position : 0,
                      .part_count = part ? part->count : 0,
                      .shares_weights = part && part->shares_weights,
                      .names_size = (int64_t)names.length};
+  (void)snprintf(request.chip_name, sizeof request.chip_name, "%s", target.chip->name);
   TRY(peer_send(asking->worker, &request, sizeof request));
-  TRY(peer_send(asking->worker, folder, (size_t)request.folder_size));
   TRY(peer_send(asking->worker, names.chars, names.length));
   TRY(peer_send(asking->worker, words.at, (size_t)words.count * sizeof *words.at));
   FOR_EACH (tensor, graph->tensors) {
@@ -139,9 +169,8 @@ static double seconds_allowed(const QnnGraph *graph) {
   return seconds;
 }
 
-void worker_compile(Peer *worker, const QnnLibrary *library, QnnTarget target, QnnJob *job,
-                    const atomic_bool *cancelled) {
-  Asking asking = {worker, library, target, job};
+void worker_compile(Peer *worker, QnnTarget target, QnnJob *job, const atomic_bool *cancelled) {
+  Asking asking = {worker, target, job};
   double allowed = seconds_allowed(job->graph);
   worker->cancelled = cancelled;
   worker->deadline = os_seconds() + allowed;
@@ -234,24 +263,34 @@ static QnnPart *read_part(Serving *serving, const char *names) {
   return part;
 }
 
+/* Gives NULL if the library does not open. Either way the parent is told. */
+static Status answer_summons(Serving *serving, const QnnLibrary **library) {
+  Summons summons;
+  TRY(peer_receive(serving->parent, &summons, sizeof summons));
+  char *folder = NEW_ARRAY(&serving->arena, char, summons.folder_size);
+  TRY(peer_receive(serving->parent, folder, (size_t)summons.folder_size));
+  log_set_level(summons.logs_debug ? LOG_DEBUG : LOG_ERROR);
+  QnnJob outcome = {.status = qnn_library_open(folder, (Backend)summons.backend, library)};
+  if (outcome.status) *library = NULL;
+  return send_results(serving->parent, &outcome);
+}
+
 static Status serve_job(void *context) {
   Serving *serving = context;
-  const Request *request = &serving->request;
-  char *folder = NEW_ARRAY(&serving->arena, char, request->folder_size);
-  TRY(peer_receive(serving->parent, folder, (size_t)request->folder_size));
+  const QnnLibrary *library = NULL;
+  TRY(answer_summons(serving, &library));
+  if (!library) return OK;
+  Request *request = &serving->request;
+  TRY(peer_receive(serving->parent, request, sizeof *request));
   char *names = NEW_ARRAY(&serving->arena, char, request->names_size + 1);
   TRY(peer_receive(serving->parent, names, (size_t)request->names_size));
   TRY(receive_graph(serving));
-  log_set_level(request->logs_debug ? LOG_DEBUG : LOG_ERROR);
-  QnnTarget target = {(Backend)request->backend, chip_default(), (int)request->vtcm_mb};
-
+  request->chip.name = request->chip_name;
+  request->chip.marketing = NULL;
+  QnnTarget target = {library->kind, &request->chip, (int)request->vtcm_mb,
+                      .has_shared_ports = request->has_shared_ports};
   QnnJob job = {&serving->graph, request->wants_binary, read_part(serving, names), .refused_node = -1};
-  const QnnLibrary *library = NULL;
-  job.status = qnn_library_open(folder, target.backend, &library); /* first, as it may detect a chip new to us */
-  if (!job.status && target.backend == BACKEND_HTP) {
-    job.status = chip_find(arena_printf(&serving->arena, "%d", (int)request->soc), &target.chip);
-  }
-  if (!job.status) qnn_finalize(library, target, (QnnWeightSource){fetch_weight, serving}, &job);
+  qnn_finalize(library, target, (QnnWeightSource){fetch_weight, serving}, &job);
   blob_release(serving->weight);
   return send_results(serving->parent, &job);
 }
@@ -263,7 +302,6 @@ Status worker_serve(void) {
     Serving serving = {&parent, &context};
     TRY(peer_receive(&parent, &(char){0}, 1));
     TRY(peer_send(&parent, GREETING, sizeof GREETING));
-    TRY(peer_receive(&parent, &serving.request, sizeof serving.request));
     Status status = arena_guard(serve_job, &serving);
     arena_clear(&serving.arena);
     TRY(status);

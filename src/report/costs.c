@@ -7,6 +7,7 @@
 #include "compiler/integer_chips.h"
 #include "lower/backends.h"
 #include "qnn/encode.h"
+#include "qnn/targets.h"
 #include "report/survey.h"
 
 /* `names` has a space on both sides of each. */
@@ -196,11 +197,7 @@ static void note_price(LayerFacts *layer, const QnnGraph *part, QnnCost cost) {
 }
 
 static QnnTarget pricing_target(const Survey *s, const Lowered *lowered) {
-  QnnTarget target = qnn_target_preferring(toolchain_for(&s->request).target, lowered->vtcm_mb);
-  target.vtcm_mb = qnn_target_vtcm_mb(target);
-  target.chip = chip_cost_proxy(target.chip);
-  target.vtcm_mb = MIN(target.vtcm_mb, target.chip->vtcm_mb);
-  return target;
+  return qnn_pricing_target(qnn_target_preferring(toolchain_for(&s->request).target, lowered->vtcm_mb));
 }
 
 static bool has_work(const Cutter *c, int layer) {
@@ -217,6 +214,7 @@ static Status price_graph(Survey *s, Arena *scratch, const Lowered *lowered, Gra
                    NEW_ARRAY(scratch, bool, graph->tensors.count)};
   assign_nodes(&cutter, s->layers);
   Pricer pricer = {scratch, pricing_target(s, lowered)};
+  if (!pricer.target.chip->has_cost_model) return OK;
   const Quote *whole = &(Quote){*graph, .cost = facts->cost};
   if (!facts->cost.cycles) TRY(ask_price(&pricer, *graph, &whole));
   const Quote **quotes = NEW_ARRAY(scratch, const Quote *, layer_count);

@@ -5,6 +5,7 @@
 #include "base/json.h"
 #include "base/map.h"
 #include "compiler/weights.h"
+#include "qnn/targets.h"
 #include "report/survey.h"
 
 /* A profile starts again when its runs move an op to the host, but not for ever. */
@@ -128,7 +129,8 @@ static void write_survey(Text *json, const char *key, const Survey *survey, Blob
   json_string(json, "name", module->name);
   json_string(json, "backend", BACKEND_NAMES[options->backend]);
   json_string(json, "soc", options->chip->name);
-  json_string(json, "cost_soc", options->backend == BACKEND_HTP ? chip_cost_proxy(options->chip)->name : NULL);
+  const Chip *pricing_chip = qnn_pricing_target(toolchain_for(&survey->request).target).chip;
+  json_string(json, "cost_soc", options->backend == BACKEND_HTP ? pricing_chip->name : NULL);
   json_bool(json, "is_simulated", is_simulator);
   write_known(json, "host_microseconds", survey->host_microseconds);
   json_open(json, "graphs", '[');

@@ -11,6 +11,7 @@ typedef struct {
   int id;                /* QNN's SoC model */
   int arch;              /* 73 for Hexagon v73 */
   int vtcm_mb;           /* 0 if not known; QNN then takes the chip's maximum */
+  int hvx_threads;       /* 0 if not known */
   bool has_floats;
   bool has_cost_model;
 } Chip;

@@ -1,7 +1,9 @@
 #include "bytecode/read.h"
 
 #include <stdlib.h>
+#include <string.h>
 
+#include "base/text.h"
 #include "bytecode/importer.h"
 #include "ir/rewrite.h"
 #include "ir/verify.h"
@@ -15,6 +17,7 @@ typedef struct {
   Bytes bytes;
   File file;
   Module *module;
+  bool wants_other_layout;
 } Reading;
 
 static bool is_named(const File *file, const SourceOp *op, Dialect dialect, const char *name) {
@@ -87,6 +90,28 @@ static void describe_signature(File *file, const Function *entry, Module *module
   }
 }
 
+/* A layout lists the axes from minor to major, so a row-major one counts down, as in "{2,1,0}". */
+static bool allows_row_major(Arena *arena, const char *layout) {
+  if (strcmp(layout, "auto") == 0 || strcmp(layout, "default") == 0 || strcmp(layout, "{}") == 0) return true;
+  Text row_major = {arena};
+  text_printf(&row_major, "{");
+  int axis = 0;
+  for (const char *comma = strchr(layout, ','); comma; comma = strchr(comma + 1, ',')) axis++;
+  for (; axis > 0; axis--) text_printf(&row_major, "%d,", axis);
+  text_printf(&row_major, "0}");
+  return strcmp(layout, text_string(&row_major)) == 0;
+}
+
+/* `list` has the dictionaries of the arguments, or of the results. */
+static bool has_other_layout(File *file, int list) {
+  const SourceAttr *dictionaries = attribute_expect(file, list, SOURCE_ARRAY);
+  FOR_EACH (dictionary, dictionaries->children) {
+    int layout = attribute_find(file, dictionary, "mhlo.layout_mode");
+    if (layout != ABSENT && !allows_row_major(file->scratch, attribute_string(file, layout).chars)) return true;
+  }
+  return false;
+}
+
 static const Region *prune_all(Arena *arena, const Region *region) {
   FOR_EACH (node, region->nodes) {
     /* Nothing else refers to these nodes yet, so their regions may still be replaced. */
@@ -113,10 +138,12 @@ static Status read_module(void *context) {
   module->name = module_name(file, top);
   module->main = prune_all(file->output, region);
   describe_signature(file, entry, module);
+  reading->wants_other_layout = has_other_layout(file, entry->properties[ARGUMENT_ATTRIBUTES]) ||
+                                has_other_layout(file, entry->properties[RESULT_ATTRIBUTES]);
   return region_verify(module->main);
 }
 
-Status bytecode_read(const void *bytes, size_t size, Module **module) {
+Status bytecode_read_with_layouts(const void *bytes, size_t size, Module **module, bool *wants_other_layout) {
   Module *created = calloc(1, sizeof *created);
   if (!created) return status_out_of_memory();
   Arena scratch = {0};
@@ -129,5 +156,10 @@ Status bytecode_read(const void *bytes, size_t size, Module **module) {
     return reading.file.failure;
   }
   *module = created;
+  *wants_other_layout = reading.wants_other_layout;
   return OK;
+}
+
+Status bytecode_read(const void *bytes, size_t size, Module **module) {
+  return bytecode_read_with_layouts(bytes, size, module, &(bool){false});
 }

@@ -111,7 +111,8 @@ static Status compile_guarded(void *context) {
   Settings settings = {0};
   TRY(compile_options_read(&executable->arena, executable->compile_options, &settings));
   TRY(options_read(settings.at, settings.count, &compilation->options));
-  TRY(bytecode_read(executable->bytecode.at, executable->bytecode.count, &compilation->module));
+  TRY(bytecode_read_with_layouts(executable->bytecode.at, executable->bytecode.count, &compilation->module,
+                                 &executable->ignores_layouts));
   TRY(mark_tokens_unfrozen(compilation->module, &compilation->options));
   return describe(executable, compilation->module);
 }

@@ -28,6 +28,7 @@ typedef struct {
   Chars bytecode, compile_options; /* as given, for as_text() and serialization */
   char fingerprint[33];
   Signature parameters, results;
+  bool ignores_layouts; /* the program asked for one that is not row-major */
   Workload workload;
   NamedValue costs[2];
 } Executable;

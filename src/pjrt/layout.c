@@ -78,8 +78,14 @@ EXTENSION_ENTRY(result_layouts, CountFirstQuery, 40) {
   return answer_with_layouts(args, &((const Executable *)args->self)->results);
 }
 
+/* A layout changes no value, so one that a program asks for is only a hint. JAX would fail an assertion on hearing that
+ * it was not followed. It accepts an executable that tells no layouts, and takes those of the results from the arrays.
+ */
 EXTENSION_ENTRY(parameter_layouts, CountFirstQuery, 40) {
-  return answer_with_layouts(args, &((const Executable *)args->self)->parameters);
+  const Executable *executable = args->self;
+  if (executable->ignores_layouts)
+    return status_error(STATUS_UNIMPLEMENTED, "the qnn device follows no other layout than row-major");
+  return answer_with_layouts(args, &executable->parameters);
 }
 
 EXTENSION_ENTRY(no_shardings, RaggedQuery, 48) {

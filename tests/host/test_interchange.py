@@ -2,6 +2,7 @@
 
 import jax
 import numpy as np
+import pytest
 from jax.experimental.layout import Format, Layout, with_layout_constraint
 
 X = np.arange(12, dtype=np.float32).reshape(3, 4)
@@ -21,7 +22,17 @@ def test_another_layout_gives_the_same_values_in_row_major_order(qnn):
     for result in (
         jax.device_put(x, Format(by_columns, x.sharding)),
         jax.jit(lambda x: x * 1, out_shardings=Format(by_columns, x.sharding))(x),
+        jax.jit(lambda x: x * 1, in_shardings=Format(by_columns, x.sharding))(X),
         jax.jit(lambda x: with_layout_constraint(x * 1, by_columns))(x),
     ):
         np.testing.assert_array_equal(result, X)
         assert result.format.layout.major_to_minor == (0, 1)
+
+
+@pytest.mark.parametrize("layout", [None, Layout.AUTO, Layout((0, 1))], ids=["default", "auto", "row-major"])
+def test_an_executable_that_follows_its_layouts_tells_them(qnn, layout):
+    wanted = Format(layout, jax.device_put(X, qnn).sharding)
+    f = jax.jit(lambda x: x * 2, in_shardings=wanted, out_shardings=wanted)
+    compiled = f.lower(jax.ShapeDtypeStruct(X.shape, X.dtype)).compile()
+    ((takes,), _), gives = compiled.input_formats, compiled.output_formats
+    assert takes.layout.major_to_minor == gives.layout.major_to_minor == (0, 1)

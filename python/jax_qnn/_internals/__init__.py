@@ -17,7 +17,6 @@ FEATURES = (
     "callbacks",
     "linalg",
     "dlpack",
-    "layouts",
     "unused_arguments",
 )
 

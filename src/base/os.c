@@ -56,6 +56,10 @@ Status os_last_error(const char *subject) {
                       meaning, code);
 }
 
+Status os_capture_environment(void) {
+  return OK;
+}
+
 /* Each C runtime in a process has a copy of the environment. The system's own is the one that they all write to. */
 const char *os_variable(Arena *arena, const char *name) {
   const wchar_t *wide_name = WIDE(name);
@@ -85,6 +89,12 @@ void os_set_variable(const char *name, const char *value) {
   _wputenv_s(WIDE(name), WIDE(value));
 }
 
+const char *os_expand_home(Arena *arena, const char *path) {
+  if (*path != '~' || strcspn(path, "/\\") != 1) return path;
+  const char *home = os_variable(arena, "USERPROFILE");
+  return home ? arena_printf(arena, "%s%s", home, path + 1) : path;
+}
+
 /* Emulation hides the processor from most calls, but not from these two. */
 bool os_is_on_arm(void) {
   typedef BOOL(WINAPI * AskMachine)(HANDLE process, USHORT * emulated, USHORT * native);
@@ -110,16 +120,75 @@ void os_unlock_stream(FILE *stream) {
 }
 
 #else
+#include <pwd.h>
+#include <stdatomic.h>
 #include <unistd.h>
 
+/* A copy never changes and is never freed, so reading one takes no lock. Its strings follow its entries. */
+typedef struct Environment {
+  struct Environment *older;
+  char *entries[];
+} Environment;
+
+static _Atomic(Environment *) all_copies, latest_copy;
+
+static bool are_same_entries(char *const *left, char *const *right) {
+  for (; *left && *right; left++, right++) {
+    if (strcmp(*left, *right) != 0) return false;
+  }
+  return !*left && !*right;
+}
+
+/* An equal copy from before, or else a new one. NULL without memory. */
+static Environment *copy_environment(char *const *entries) {
+  for (Environment *known = all_copies; known; known = known->older) {
+    if (are_same_entries(known->entries, entries)) return known;
+  }
+  size_t count = 0;
+  size_t text_bytes = 0;
+  for (; entries[count]; count++) text_bytes += strlen(entries[count]) + 1;
+  Environment *copy = malloc(sizeof *copy + ((count + 1) * sizeof(char *)) + text_bytes);
+  if (!copy) return NULL;
+  char *text = (char *)(copy->entries + count + 1);
+  for (size_t i = 0; i < count; i++) {
+    copy->entries[i] = text;
+    text = stpcpy(text, entries[i]) + 1;
+  }
+  copy->entries[count] = NULL;
+  copy->older = all_copies;
+  while (!atomic_compare_exchange_weak(&all_copies, &copy->older, copy)) {
+  }
+  return copy;
+}
+
+static char *const NO_ENTRIES[] = {NULL};
+
+Status os_capture_environment(void) {
+  Environment *copy = copy_environment(environ ? environ : NO_ENTRIES);
+  if (!copy) return status_out_of_memory();
+  latest_copy = copy;
+  return OK;
+}
+
+char *const *os_environment(void) {
+  if (!latest_copy) status_destroy(os_capture_environment());
+  const Environment *copy = latest_copy;
+  return copy ? copy->entries : NO_ENTRIES;
+}
+
 const char *os_variable(Arena *arena, const char *name) {
-  const char *value = getenv(name);
-  return value && *value ? arena_printf(arena, "%s", value) : NULL;
+  size_t length = strlen(name);
+  for (char *const *entry = os_environment(); *entry; entry++) {
+    if (strncmp(*entry, name, length) != 0 || (*entry)[length] != '=') continue;
+    const char *value = *entry + length + 1;
+    return *value ? arena_printf(arena, "%s", value) : NULL;
+  }
+  return NULL;
 }
 
 Strings os_variable_names(Arena *arena) {
   Strings names = {0};
-  for (char **entry = environ; entry && *entry; entry++) {
+  for (char *const *entry = os_environment(); *entry; entry++) {
     PUSH(arena, names, arena_printf(arena, "%.*s", (int)strcspn(*entry, "="), *entry));
   }
   return names;
@@ -127,6 +196,30 @@ Strings os_variable_names(Arena *arena) {
 
 void os_set_variable(const char *name, const char *value) {
   (void)setenv(name, value, 1);
+  status_destroy(os_capture_environment());
+}
+
+/* An empty name stands for the user of this process. NULL if the home is not known. */
+static const char *home_of(Arena *arena, const char *user) {
+  enum { RECORD_BYTES = 16384 };
+  const char *home = *user ? NULL : os_variable(arena, "HOME");
+  if (home) return home;
+  char *record = NEW_ARRAY(arena, char, RECORD_BYTES);
+  struct passwd entry;
+  struct passwd *found = NULL;
+  if (*user) {
+    (void)getpwnam_r(user, &entry, record, RECORD_BYTES, &found);
+  } else {
+    (void)getpwuid_r(getuid(), &entry, record, RECORD_BYTES, &found);
+  }
+  return found ? found->pw_dir : NULL;
+}
+
+const char *os_expand_home(Arena *arena, const char *path) {
+  if (*path != '~') return path;
+  int name_length = (int)strcspn(path + 1, "/");
+  const char *home = home_of(arena, arena_printf(arena, "%.*s", name_length, path + 1));
+  return home ? arena_printf(arena, "%s%s", home, path + 1 + name_length) : path;
 }
 
 bool os_is_on_arm(void) {

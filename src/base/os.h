@@ -18,12 +18,20 @@
 
 typedef LIST(const char *) Strings;
 
+/* Copies the environment for the functions below, which any thread may call, since they read only the latest copy:
+ * getenv() could crash while the user's thread is in setenv(). Call this one only while that thread waits for us. The
+ * first read makes a copy if there is none. Windows locks its environment, and so needs no copy. */
+MUST_USE Status os_capture_environment(void);
+
 /* A variable of the environment; NULL if it is unset or empty. */
 const char *os_variable(Arena *arena, const char *name);
 Strings os_variable_names(Arena *arena);
 
 /* For this process, the libraries in it, and its children. */
 void os_set_variable(const char *name, const char *value);
+
+/* "~/x" or "~user/x" as a shell reads it. Any other path stays as it is, as does one whose home is not known. */
+const char *os_expand_home(Arena *arena, const char *path);
 
 /* Has the child of each later fork() call `in_child`. Windows has no fork(). */
 void os_on_fork(void (*in_child)(void));
@@ -54,4 +62,7 @@ char *os_narrow(Arena *arena, const wchar_t *wide);
 
 /* "<subject>: <what GetLastError() means>" */
 MUST_USE Status os_last_error(const char *subject);
+#else
+/* The latest copy, in the form of `environ`. It lasts as long as the process. */
+char *const *os_environment(void);
 #endif

@@ -1,6 +1,7 @@
 #include "pjrt/extension.h"
 
 #include "base/interrupt.h"
+#include "base/os.h"
 #include "host/host.h"
 #include "pjrt/client.h"
 #include "pjrt/inspection.h"
@@ -14,6 +15,17 @@ static Status apply_settings(const Setting *settings, int count) {
   TRY(options_read(settings, count, &options));
   options_destroy(&options);
   return OK;
+}
+
+/* These two answer for the environment as it is now. */
+static const char *library_dir(void) {
+  status_destroy(os_capture_environment());
+  return options_library_dir();
+}
+
+static const char *cache_dir(void) {
+  status_destroy(os_capture_environment());
+  return options_cache_dir();
 }
 
 static Status all_work(Buffer **work) {
@@ -37,6 +49,7 @@ static Status read_work(Buffer *work, const char **data) {
 /* Tells the library's version, or why it cannot be used. */
 static Status probe(Backend backend, const char **version, bool *is_simulator) {
   QnnLibraryInfo library;
+  TRY(os_capture_environment());
   TRY(qnn_library_probe(backend, &library));
   *version = library.version;
   *is_simulator = library.is_simulator;
@@ -52,8 +65,8 @@ const JaxQnnExtension JAX_QNN_EXTENSION = {
     .set_blas_library = host_set_blas_library,
     .set_scipy_lapack = host_set_scipy_lapack,
     .follow_jax_version = host_follow_jax_version,
-    .library_dir = options_library_dir,
-    .cache_dir = options_cache_dir,
+    .library_dir = library_dir,
+    .cache_dir = cache_dir,
     .probe = probe,
     .option_name = option_name,
     .apply_settings = apply_settings,

@@ -18,6 +18,7 @@
 
 #include "base/files.h"
 #include "base/interrupt.h"
+#include "base/os.h"
 
 enum { PRINTING_CHUNK = 4096 };
 
@@ -64,7 +65,7 @@ static int spawn(char *path, int channel, int printing, pid_t *pid) {
   int error = posix_spawn_file_actions_adddup2(&actions, channel, STDIN_FILENO);
   if (!error) error = posix_spawn_file_actions_adddup2(&actions, printing, STDOUT_FILENO);
   if (!error) error = posix_spawn_file_actions_adddup2(&actions, printing, STDERR_FILENO);
-  if (!error) error = posix_spawn(pid, path, &actions, &attributes, (char *[]){path, NULL}, environ);
+  if (!error) error = posix_spawn(pid, path, &actions, &attributes, (char *[]){path, NULL}, os_environment());
   posix_spawnattr_destroy(&attributes);
   posix_spawn_file_actions_destroy(&actions);
   return error;

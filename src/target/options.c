@@ -218,6 +218,7 @@ static Status read_guarded(void *context) {
 }
 
 Status options_read(const Setting *settings, int count, Options *options) {
+  TRY(os_capture_environment());
   Reading reading = {.settings = settings, .count = count, .options = options};
   Status status = arena_guard(read_guarded, &reading);
   arena_clear(&reading.arena);
@@ -235,18 +236,25 @@ typedef struct {
   const char *folder;
 } FolderSearch;
 
+static const char *library_folder(Arena *arena) {
+  const char *named = ambient_value(arena, OPTION_LIBRARY_DIR);
+  if (named) return os_expand_home(arena, named);
+  const char *sdk = os_variable(arena, "QNN_SDK_ROOT");
+  const char *found = sdk ? sdk_library_folder(arena, os_expand_home(arena, sdk)) : NULL;
+  if (!found) found = sdk_library_folder(arena, fallback_library_dir);
+  return found ? found : fallback_library_dir;
+}
+
+static const char *cache_folder(Arena *arena) {
+  const char *folder = ambient_value(arena, OPTION_CACHE_DIR);
+  if (!folder) folder = user_cache_folder(arena);
+  if (!folder || ascii_equal_in_any_case(folder, "off")) return NULL;
+  return os_expand_home(arena, folder);
+}
+
 static Status find_folder_guarded(void *context) {
   FolderSearch *search = context;
-  const char *folder = ambient_value(&search->arena, search->id);
-  if (search->id == OPTION_LIBRARY_DIR) {
-    if (!folder) folder = sdk_library_folder(&search->arena, os_variable(&search->arena, "QNN_SDK_ROOT"));
-    if (!folder) folder = sdk_library_folder(&search->arena, fallback_library_dir);
-    if (!folder) folder = fallback_library_dir;
-  } else if (!folder) {
-    folder = user_cache_folder(&search->arena);
-  } else if (ascii_equal_in_any_case(folder, "off")) {
-    folder = NULL;
-  }
+  const char *folder = search->id == OPTION_LIBRARY_DIR ? library_folder(&search->arena) : cache_folder(&search->arena);
   search->folder = folder ? intern(folder) : NULL;
   return OK;
 }

@@ -44,15 +44,16 @@ typedef struct {
 } Setting;
 
 /* Reads the defaults, then each JAX_QNN_NAME of the environment, then `settings`. A setting of a per-process option
- * holds for the rest of the process. A failure names the option, and lists what is valid. */
+ * holds for the rest of the process. A failure names the option, and lists what is valid. It captures the
+ * environment (see base/os.h), so the plugin's own threads must not call it. */
 MUST_USE Status options_read(const Setting *settings, int count, Options *options);
 void options_destroy(Options *options);
 
 /* The name of each option that users may set; NULL past the last. */
 const char *option_name(int index);
 
-/* The options of the process, read from the environment and the client's options. Each is NULL when off or not found.
- * The strings stay valid until the process ends. */
+/* The options of the process, from the settings and the environment as last captured, with a leading ~ expanded. Each
+ * is NULL when off or not found. The strings stay valid until the process ends. Safe from any thread. */
 const char *options_library_dir(void);
 const char *options_cache_dir(void);
 

@@ -1,9 +1,11 @@
 #include "target/options.h"
 
 #include <ctype.h>
+#include <pwd.h>
 #include <stdlib.h>
 
 #include "base/log.h"
+#include "base/os.h"
 #include "check.h"
 
 #define READ(options, ...) \
@@ -82,24 +84,53 @@ static Status folders_fall_back_in_order(void *arena) {
   (void)arena;
   Options options;
   unsetenv("JAX_QNN_LIBRARY_DIR");
-  setenv("QNN_SDK_ROOT", "/no/such/sdk", 1);
+  os_set_variable("QNN_SDK_ROOT", "/no/such/sdk");
   CHECK(!options_library_dir());
   TRY(options_set_fallback_library_dir("/wheel"));
   CHECK(strcmp(options_library_dir(), "/wheel") == 0);
-  setenv("JAX_QNN_LIBRARY_DIR", "/Variable", 1);
+  os_set_variable("JAX_QNN_LIBRARY_DIR", "/Variable");
   CHECK(strcmp(options_library_dir(), "/Variable") == 0);
   TRY(READ(&options, {"library_dir", "/setting"}));
   CHECK(strcmp(options_library_dir(), "/setting") == 0);
 
-  setenv("XDG_CACHE_HOME", "/cache", 1);
+  os_set_variable("XDG_CACHE_HOME", "/cache");
   CHECK(strcmp(options_cache_dir(), "/cache/jax_qnn") == 0);
-  setenv("JAX_QNN_CACHE_DIR", " OFF", 1);
+  os_set_variable("JAX_QNN_CACHE_DIR", " OFF");
   CHECK(!options_cache_dir());
+  return OK;
+}
+
+static Status folders_follow_the_environment_only_when_options_are_read(void *arena) {
+  (void)arena;
+  Options options;
+  setenv("JAX_QNN_CACHE_DIR", "/first", 1);
+  TRY(options_read(NULL, 0, &options));
+  setenv("JAX_QNN_CACHE_DIR", "/second", 1);
+  CHECK(strcmp(options_cache_dir(), "/first") == 0);
+  TRY(options_read(NULL, 0, &options));
+  CHECK(strcmp(options_cache_dir(), "/second") == 0);
+  return OK;
+}
+
+static Status a_tilde_is_a_home_folder(void *arena) {
+  Options options;
+  os_set_variable("HOME", "/home/me");
+  os_set_variable("JAX_QNN_CACHE_DIR", "~");
+  CHECK(strcmp(options_cache_dir(), "/home/me") == 0);
+  TRY(READ(&options, {"library_dir", "~/qairt/~"}, {"cache_dir", "~no-such-user/graphs"}));
+  CHECK(strcmp(options_library_dir(), "/home/me/qairt/~") == 0);
+  CHECK(strcmp(options_cache_dir(), "~no-such-user/graphs") == 0);
+  const struct passwd *root = getpwuid(0);
+  CHECK(root);
+  const char *expected = arena_printf(arena, "%s/graphs", root->pw_dir);
+  TRY(READ(&options, {"cache_dir", arena_printf(arena, "~%s/graphs", root->pw_name)}));
+  CHECK(strcmp(options_cache_dir(), expected) == 0);
   return OK;
 }
 
 int main(void) {
   return RUN_TESTS(TEST(defaults_are_the_first_values), TEST(values_ignore_case_and_outer_spaces),
                    TEST(case_does_not_depend_on_the_locale), TEST(a_setting_overrides_the_environment),
-                   TEST(errors_list_what_is_valid), TEST(folders_fall_back_in_order));
+                   TEST(errors_list_what_is_valid), TEST(folders_fall_back_in_order),
+                   TEST(folders_follow_the_environment_only_when_options_are_read), TEST(a_tilde_is_a_home_folder));
 }

@@ -13,7 +13,8 @@ import jax
 from jax_qnn import _native
 from jax_qnn._frozen import FrozenArguments
 from jax_qnn._internals import jitted as jit_internals
-from jax_qnn._internals.backends import PLATFORM, start_without_library
+from jax_qnn._internals.backends import PLATFORM
+from jax_qnn._internals.late_start import start_without_library
 
 _PREFIX = "qnn_"
 _JAX_KEYWORDS = frozenset(inspect.signature(jax.jit).parameters) - {"fun"}

@@ -8,6 +8,7 @@ import os
 from pathlib import Path
 
 import jax
+from jax.extend import source_info_util
 
 from jax_qnn import _internals, _interrupts, _native, _warnings
 from jax_qnn._internals import backends
@@ -35,26 +36,41 @@ def _stop_work_at_exit(extension: _native.Extension) -> None:
         atexit.register(extension.stop)
 
 
-@functools.cache
-def register() -> None:
-    """Makes the platform known to JAX. It loads no QNN library, and never raises: asking for the device does."""
-    try:
-        extension = _native.extension()
-    except OSError as error:
-        backends.register_failure(f"jax_qnn cannot load its plugin: {error}", _PRIORITY_OF_SIMULATOR)
-        return
+def _set_up(extension: _native.Extension) -> None:
     if folder := _package_folder("onnxruntime_qnn"):
         _native.check(extension.set_fallback_library_dir(os.fsencode(folder)))
     if library := _openblas_library("scipy_openblas32", "lib"):
         _native.check(extension.set_blas_library(os.fsencode(library)))
     if library := _openblas_library("scipy", "../scipy.libs"):
         _native.check(extension.set_scipy_lapack(os.fsencode(library.resolve())))
-    extension.follow_jax_version(*jax.version.__version_info__[:2])
+    extension.follow_jax_version(*jax.__version_info__[:2])
     _warnings.install_handler()
     _interrupts.install_hooks()
     _stop_work_at_exit(extension)
-    backends.register(_native.PLUGIN_PATH, _PRIORITY_OF_SIMULATOR)
-    _internals.install_features()
+    # Keeps this package's own frames out of the source lines that errors and reports give.
+    source_info_util.register_exclusion(f"{Path(__file__).parent}{os.sep}")
+
+
+def _load() -> backends.Backend:
+    try:
+        _set_up(_native.extension())
+    except OSError as error:
+        return backends.unavailable(f"jax_qnn cannot load its plugin: {error}")
+    try:
+        backend = backends.load(_native.PLUGIN_PATH)
+    except Exception as error:
+        return backends.unavailable(f"JAX {jax.__version__} cannot load the plugin of jax_qnn: {error!r}")
+    for patch in _internals.PATCHES:
+        patch.install()
+    return backend
+
+
+@functools.cache
+def register() -> backends.Backend:
+    """Makes the platform known to JAX. It loads no QNN library, and never raises: asking for the device does."""
+    backend = _load()
+    backend.register(_PRIORITY_OF_SIMULATOR)
+    return backend
 
 
 def is_loaded() -> bool:
@@ -67,6 +83,6 @@ def is_loaded() -> bool:
 
 def initialize() -> None:
     """Runs just before JAX starts its backends, which is late enough to see the user's options."""
-    register()
+    backend = register()
     if is_loaded() and not jax.config.values["jax_platforms"] and _native.extension().has_hardware():
-        backends.set_priority(_PRIORITY_OF_HARDWARE)
+        backend.register(_PRIORITY_OF_HARDWARE)

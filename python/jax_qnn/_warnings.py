@@ -15,14 +15,15 @@ class QnnWarning(RuntimeWarning):
 _raised: collections.deque[Exception] = collections.deque(maxlen=16)
 
 
-def _warn(message: bytes) -> None:
+def warn(message: str) -> None:
+    """Warns, and never raises."""
     try:
-        warnings.warn(message.decode(errors="replace"), QnnWarning, stacklevel=2)
+        warnings.warn(message, QnnWarning, stacklevel=3)
     except Exception as error:
         _raised.append(error)
 
 
-_HANDLER = _native.WarningHandler(_warn)
+_HANDLER = _native.WarningHandler(lambda message: warn(message.decode(errors="replace")))
 
 
 def install_handler() -> None:

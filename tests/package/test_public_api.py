@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 
 import jax_qnn
-from jax_qnn import _internals, _native
+from jax_qnn import _native
 
 SIGNATURES = {
     "compare": "(f, /, *args, **options)",
@@ -65,22 +65,6 @@ def test_the_options():
 
 def test_the_manual_covers_every_name_and_option():
     assert [name for name in (*jax_qnn.__all__, *OPTIONS) if not re.search(rf"`(jax_qnn\.)?{name}\b", MANUAL)] == []
-
-
-def test_this_jax_has_everything_that_we_use_of_its_internals():
-    assert _internals.failures == {}
-
-
-def test_a_missing_internal_costs_only_its_feature(run_python):
-    code = """
-        import jax, numpy as np
-        from jax._src import debugging
-        del debugging.debug_print_lowering_rule
-        import jax_qnn
-        print(list(jax_qnn._internals.failures), jax_qnn.jit(lambda x: x + 1)(1))
-    """
-    result = run_python(code)
-    assert (result.stdout, result.stderr) == ("['callbacks'] 2\n", "")
 
 
 def test_the_functions_of_the_earlier_package(monkeypatch, tmp_path):

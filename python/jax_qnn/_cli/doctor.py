@@ -1,6 +1,7 @@
 """jax-qnn doctor."""
 
 import argparse
+import functools
 import os
 import platform
 import tempfile
@@ -12,6 +13,7 @@ import numpy as np
 import jax_qnn
 from jax_qnn import _internals, _native
 from jax_qnn._cli.cache import cache_folder
+from jax_qnn._internals.patch import Patch
 
 _REINSTALL = "Install the package again: in a checkout, run `pip install --force-reinstall .` or `make build`."
 
@@ -64,10 +66,10 @@ def _trial() -> str:
     return "a matmul compiled, ran, and gave the right result"
 
 
-def _features() -> str:
-    if _internals.failures:
-        raise RuntimeError(f"this JAX lacks what these need: {', '.join(_internals.failures)}")
-    return "all that we use is there"
+def _patch(patch: Patch) -> str:
+    if patch.failure:
+        raise RuntimeError(f"{patch.name} failed, at the cost of {patch.feature}\n{patch.failure}")
+    return f"{patch.name} is active: {patch.feature}" if patch.is_needed else f"{patch.name} is not needed on this JAX"
 
 
 def _cache() -> str:
@@ -103,10 +105,12 @@ def run(args: argparse.Namespace) -> int:
     )
     if is_healthy:
         _check("worker", _worker, _REINSTALL, is_needed=False)
-        _check("JAX", _features, "Install a version of JAX that this package supports.", is_needed=False)
         _check("cache", _cache, "Set JAX_QNN_CACHE_DIR to a folder that you can write, or to off.", is_needed=False)
         _check("GPU library", lambda: _library("gpu"), "Only backend=gpu needs it, on a Snapdragon.", is_needed=False)
         _check(
             "CPU library", lambda: _library("cpu"), "Only backend=cpu needs it. A QAIRT SDK has it.", is_needed=False
         )
+        for patch in _internals.PATCHES:
+            fix = "Update this package, or install an older JAX."
+            _check("JAX patch", functools.partial(_patch, patch), fix, is_needed=False)
     return 0 if is_healthy else 1

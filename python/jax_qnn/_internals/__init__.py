@@ -1,33 +1,33 @@
 """Every use of JAX's private modules.
 
-JAX grants some features only to the platforms on its own lists. Each module in FEATURES adds us to one, in its
-`install`. A JAX that has moved what a module needs costs that feature only.
+JAX grants some features only to the platforms on its own lists. Each module here defines one `Patch` that gets us such
+a feature. None imports anything private before its patch is installed, so this package always imports.
 """
 
-import importlib
-import logging
-
-FEATURES = (
-    "donation",
-    "persistent_cache",
-    "nested_options",
-    "source_lines",
-    "shared_memory",
-    "fork_guard",
-    "callbacks",
-    "linalg",
-    "dlpack",
-    "unused_arguments",
+from jax_qnn._internals import (
+    callbacks,
+    cpu_rules,
+    dlpack,
+    donation,
+    fork_guard,
+    jitted,
+    late_start,
+    nested_options,
+    persistent_cache,
+    shared_memory,
+    unused_arguments,
 )
 
-# Each feature that could not be installed, and why.
-failures: dict[str, Exception] = {}
-
-
-def install_features() -> None:
-    for feature in FEATURES:
-        try:
-            importlib.import_module(f"{__name__}.{feature}").install()
-        except Exception as error:
-            failures[feature] = error
-            logging.getLogger("jax_qnn").info("This version of JAX gives the qnn platform no %s: %r", feature, error)
+PATCHES = (
+    callbacks.PATCH,
+    cpu_rules.PATCH,
+    dlpack.PATCH,
+    donation.PATCH,
+    fork_guard.PATCH,
+    jitted.PATCH,
+    late_start.PATCH,
+    nested_options.PATCH,
+    persistent_cache.PATCH,
+    shared_memory.PATCH,
+    unused_arguments.PATCH,
+)

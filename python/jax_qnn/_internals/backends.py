@@ -1,15 +1,33 @@
-"""Our entry in JAX's table of backends."""
+"""Our entry in JAX's table of backends.
+
+JAX has plugins call `register_plugin` and `make_pjrt_c_api_client`, though they are private. Without them there is no
+qnn device, and the rest of JAX is unaffected.
+"""
 
 import ctypes
+import dataclasses
 import sys
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
-from jax._src import xla_bridge
+from jax.extend.backend import register_backend_factory
+
+from jax_qnn._internals.patch import private
 
 PLATFORM = "qnn"
 
 _CAPSULE_NAME = b"pjrt_c_api"  # a capsule keeps only a pointer to its name
+
+
+@dataclasses.dataclass(frozen=True)
+class Backend:
+    start: Callable[[], Any]
+    c_api: object = None
+
+    def register(self, priority: int) -> None:
+        """Replaces any earlier entry. `register_plugin`'s warns at each start, and fails all of JAX if we fail."""
+        register_backend_factory(PLATFORM, self.start, priority=priority, fail_quietly=True, c_api=self.c_api)
 
 
 def _api_capsule(plugin: Path) -> object:
@@ -19,34 +37,21 @@ def _api_capsule(plugin: Path) -> object:
     return prototype(("PyCapsule_New", ctypes.pythonapi))(get_api(), _CAPSULE_NAME, None)
 
 
-def register(plugin: Path, priority: int) -> None:
+def make_client(options: Mapping[str, Any] | None = None) -> Any:
+    return private("xla_bridge:make_pjrt_c_api_client")(PLATFORM, options)
+
+
+def load(plugin: Path) -> Backend:
+    register_plugin = private("xla_bridge:register_plugin")
     if sys.platform == "win32":  # where jaxlib cannot load a plugin by its path
-        xla_bridge.register_plugin(PLATFORM, priority=priority, c_api=_api_capsule(plugin))
-    else:
-        xla_bridge.register_plugin(PLATFORM, priority=priority, library_path=str(plugin))
-    # By default JAX warns of a plugin at each start, and fails altogether if the plugin does.
-    registration = xla_bridge._backend_factories[PLATFORM]
-    registration.experimental = False
-    registration.fail_quietly = True
+        return Backend(make_client, register_plugin(PLATFORM, c_api=_api_capsule(plugin)))
+    return Backend(make_client, register_plugin(PLATFORM, library_path=str(plugin)))
 
 
-def register_failure(message: str, priority: int) -> None:
-    """Registers a backend that says `message` to whoever asks for it."""
+def unavailable(message: str) -> Backend:
+    """A backend that says `message` to whoever asks for it."""
 
     def fail() -> NoReturn:
         raise RuntimeError(message)
 
-    xla_bridge.register_backend_factory(PLATFORM, fail, priority=priority, fail_quietly=True)
-
-
-def start_without_library() -> None:
-    """If the backend could not start, starts it for the host executor alone."""
-    if PLATFORM not in xla_bridge.backends():
-        with xla_bridge._backend_lock:
-            if PLATFORM in xla_bridge._backend_errors:
-                xla_bridge._backends[PLATFORM] = xla_bridge.make_pjrt_c_api_client(PLATFORM, {"qnn_host_only": True})
-                del xla_bridge._backend_errors[PLATFORM]
-
-
-def set_priority(priority: int) -> None:
-    xla_bridge._backend_factories[PLATFORM].priority = priority
+    return Backend(fail)

@@ -6,14 +6,12 @@ All of them go through JAX's `emit_python_callback`, which refuses a platform th
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from jax._src import callback as jax_callback
-from jax._src import checkify, debugging
-from jax._src.interpreters import mlir
-from jax.interpreters import mlir as public_mlir
-from jaxlib.mlir import ir
+from jax.extend.mlir import ir
+from jax.interpreters import mlir
 
 from jax_qnn import _callbacks
 from jax_qnn._internals.backends import PLATFORM
+from jax_qnn._internals.patch import Function, Patch, private
 
 
 def _emit(
@@ -33,7 +31,7 @@ def _emit(
     ctx.module_context.add_host_callback(registered)  # the executable keeps it alive
     tokens = [token] if token else []
     array_types = [ir.RankedTensorType.get(aval.shape, mlir.dtype_to_ir_type(aval.dtype)) for aval in result_avals]
-    call = mlir.custom_call(
+    call = private("interpreters.mlir:custom_call")(
         _callbacks.TARGET,
         result_types=[*array_types, *(token.type for token in tokens)],
         operands=[*operands, *tokens],
@@ -41,24 +39,20 @@ def _emit(
         has_side_effect=has_side_effect,
     )
     if sharding is not None and not (tokens and result_avals):  # it has an entry for each result, or one for the token
-        mlir.set_sharding(ctx.module_context, call, sharding)
+        private("interpreters.mlir:set_sharding")(ctx.module_context, call, sharding)
     results = list(call.results)
     return results[: len(result_avals)], results[-1] if tokens else None, registered
 
 
-def install() -> None:
+def _emit_for_any_platform(emit_for_others: Function, ctx: Any, *args: Any, **kwargs: Any) -> Any:
+    emit: Function = _emit if tuple(ctx.module_context.platforms) == (PLATFORM,) else emit_for_others
+    return emit(ctx, *args, **kwargs)
+
+
+def _apply() -> None:
     _callbacks.install_handler()
-    emit_for_others = jax_callback.emit_python_callback
+    PATCH.wrap("callback", "emit_python_callback", _emit_for_any_platform)
+    mlir.emit_python_callback = private("callback:emit_python_callback")
 
-    def emit_python_callback(ctx: Any, *args: Any, **kwargs: Any) -> Any:
-        emit: Any = _emit if tuple(ctx.module_context.platforms) == (PLATFORM,) else emit_for_others
-        return emit(ctx, *args, **kwargs)
 
-    jax_callback.emit_python_callback = public_mlir.emit_python_callback = emit_python_callback
-    rules: list[tuple[Any, Any]] = [
-        (debugging.debug_callback_p, debugging.debug_callback_lowering),
-        (debugging.debug_print_p, debugging.debug_print_lowering_rule),
-        (checkify.check_p, checkify.check_lowering_rule),
-    ]
-    for primitive, rule in rules:
-        mlir.register_lowering(primitive, rule, platform=PLATFORM)
+PATCH = Patch("callbacks", "Python callbacks and jax.debug", _apply)

@@ -1,9 +1,11 @@
 """Lets `donate_argnums` reach the plugin."""
 
-from jax._src.interpreters import mlir
-
 from jax_qnn._internals.backends import PLATFORM
+from jax_qnn._internals.patch import Patch, private
 
 
-def install() -> None:
-    mlir._platforms_with_donation.append(PLATFORM)
+def _apply() -> None:
+    private("interpreters.mlir:_platforms_with_donation").append(PLATFORM)
+
+
+PATCH = Patch("donation", "buffer donation", _apply)

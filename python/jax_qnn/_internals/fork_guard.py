@@ -5,18 +5,22 @@ The plugin refuses to work there, but jaxlib would never reach it: it hands each
 
 from typing import Any
 
-from jax._src import compiler
-
 from jax_qnn import _native
 from jax_qnn._internals.backends import PLATFORM
+from jax_qnn._internals.patch import Function, Patch, Refusal
 
 
-def install() -> None:
-    compile_or_get_cached = compiler.compile_or_get_cached
-
-    def compile_unless_forked(backend: Any, *args: Any, **kwargs: Any) -> Any:
-        if backend.platform == PLATFORM:
+def _compile_unless_forked(compile: Function, backend: Any, *args: Any, **kwargs: Any) -> Any:
+    if backend.platform == PLATFORM:
+        try:
             _native.check(_native.extension().check_not_forked())
-        return compile_or_get_cached(backend, *args, **kwargs)
+        except RuntimeError as error:
+            raise Refusal(error) from None
+    return compile(backend, *args, **kwargs)
 
-    compiler.compile_or_get_cached = compile_unless_forked
+
+def _apply() -> None:
+    PATCH.wrap("compiler", "compile_or_get_cached", _compile_unless_forked)
+
+
+PATCH = Patch("fork_guard", "an error in place of a hang after fork()", _apply)

@@ -1,14 +1,13 @@
 """Lets JAX's persistent compilation cache hold our executables.
 
-JAX decides once, by the platform of the first compile, whether the whole process uses the cache. Without this, a first
-compile for qnn would turn the cache off for the CPU too.
+JAX 0.10 decides once, by the platform of the first compile, whether the whole process uses the cache. Without
+this, a first compile for qnn would turn the cache off for the CPU too.
 """
 
 from typing import Any
 
-from jax._src import compilation_cache
-
 from jax_qnn._internals.backends import PLATFORM
+from jax_qnn._internals.patch import Function, Patch
 
 
 class _AsCpu:
@@ -23,11 +22,12 @@ class _AsCpu:
         return getattr(self._backend, name)
 
 
-def install() -> None:
-    is_cache_used = compilation_cache.is_cache_used
+def _is_cache_used(is_cache_used: Function, backend: Any, *args: Any, **kwargs: Any) -> Any:
+    return is_cache_used(_AsCpu(backend) if backend.platform == PLATFORM else backend, *args, **kwargs)
 
-    def is_cache_used_with_qnn(backend: Any) -> bool:
-        shown: Any = _AsCpu(backend) if backend.platform == PLATFORM else backend
-        return is_cache_used(shown)
 
-    compilation_cache.is_cache_used = is_cache_used_with_qnn
+def _apply() -> None:
+    PATCH.wrap("compilation_cache", "is_cache_used", _is_cache_used)
+
+
+PATCH = Patch("persistent_cache", "JAX's persistent compilation cache", _apply)

@@ -7,23 +7,24 @@ from collections.abc import Sequence
 from typing import Any
 
 import jax
-from jax._src.interpreters import pxla
 
 from jax_qnn import _native
 from jax_qnn._internals.backends import PLATFORM
+from jax_qnn._internals.patch import Function, Patch
 
 
-def install() -> None:
-    put = pxla.batched_device_put
-    set_sources_immutable = _native.extension().set_sources_immutable
+def _put(put: Function, aval: Any, sharding: Any, xs: Sequence[Any], devices: Any, *args: Any, **kwargs: Any) -> Any:
+    if len(xs) != 1 or not isinstance(xs[0], jax.Array) or next(iter(devices)).platform != PLATFORM:
+        return put(aval, sharding, xs, devices, *args, **kwargs)
+    try:
+        _native.extension().set_sources_immutable(True)
+        return put(aval, sharding, xs, devices, *args, **kwargs)
+    finally:
+        _native.extension().set_sources_immutable(False)
 
-    def batched_device_put(aval: Any, sharding: Any, xs: Sequence[Any], devices: Any, *args: Any, **kwargs: Any) -> Any:
-        if len(xs) != 1 or not isinstance(xs[0], jax.Array) or next(iter(devices)).platform != PLATFORM:
-            return put(aval, sharding, xs, devices, *args, **kwargs)
-        try:
-            set_sources_immutable(True)
-            return put(aval, sharding, xs, devices, *args, **kwargs)
-        finally:
-            set_sources_immutable(False)
 
-    pxla.batched_device_put = batched_device_put
+def _apply() -> None:
+    PATCH.wrap("interpreters.pxla", "batched_device_put", _put)
+
+
+PATCH = Patch("shared_memory", "sharing large arrays with the CPU backend", _apply)

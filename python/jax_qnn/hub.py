@@ -1,4 +1,4 @@
-"""Measures a function on a real device in Qualcomm AI Hub. It needs `pip install "jax-qnn[hub]"`, and an account."""
+"""Measures a function on a real device in Qualcomm AI Hub. It needs `pip install qai-hub`, and an account."""
 
 import dataclasses
 import importlib
@@ -12,7 +12,7 @@ from typing import Any, Literal
 import jax
 import numpy as np
 
-from jax_qnn import _export
+from jax_qnn import _export, _hub_target
 from jax_qnn._jit import as_qnn_function
 from jax_qnn._report import Layer, Report
 from jax_qnn._spinner import spinner
@@ -27,7 +27,7 @@ def _client_package() -> Any:
     try:
         return importlib.import_module("qai_hub")
     except ImportError as error:
-        raise ImportError('Qualcomm AI Hub needs its client: pip install "jax-qnn[hub]"') from error
+        raise ImportError("Qualcomm AI Hub needs its client: pip install qai-hub") from error
 
 
 def _as_stored(array: Any, tensor: Mapping[str, Any]) -> np.ndarray:
@@ -121,7 +121,8 @@ def profile(
         f, *args, format, ranges, **options: As for `jax_qnn.export`.
         device: A `qai_hub.Device`, or the name of one, such as "Samsung Galaxy S24".
         soc: That device's chip.
-        hub_options: Flags for the job, in AI Hub's syntax.
+        hub_options: Flags for the job, in AI Hub's syntax. Unless they name a QAIRT version, one that can load the file
+            is added.
         timeout: How many seconds to wait for the job.
         client: A `qai_hub.Client`; by default one with the account that `qai-hub configure` set up.
     """
@@ -132,15 +133,18 @@ def profile(
     # With every argument kept, an input's position is that of its array among the arguments.
     options |= {"soc": soc, "keep_unused": True}
     arrays = jax.tree.leaves(_dynamic_arguments(f, args, options))
+    client = client or package.Client()
+    devices, frameworks = _hub_target.find_devices(client, device), client.get_frameworks()
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, next(iter(functions)) + _SUFFIXES[format])
         with spinner("Exporting for AI Hub"):
             path.touch()
-            (function,) = _export.compile_to(path, functions, format, ranges or {}, options, with_reports=True)[
-                "functions"
-            ]
+            description = _export.compile_to(path, functions, format, ranges or {}, options, with_reports=True)
+        device = _hub_target.choose_device(device, devices, description, format)
+        hub_options = _hub_target.with_qairt_version(hub_options, frameworks, description["qairt_version"], format)
+        (function,) = description["functions"]
         inputs = {port["name"]: [_as_stored(arrays[port["position"]], port["tensor"])] for port in function["inputs"]}
-        job = (client or package.Client()).submit_inference_job(
+        job = client.submit_inference_job(
             model=str(path), device=device, inputs=inputs, name=function["name"], options=hub_options, profile=True
         )
     status = job.wait(timeout=timeout)

@@ -57,6 +57,9 @@ def service(tmp_path):
 
     client, job = (mock.create_autospec(kind, instance=True) for kind in (qai_hub.Client, qai_hub.InferenceJob))
     job.url = "the-url"
+    attributes = ["chipset:sm8650", "hexagon:v75", "htp-supports-fp16:true"]
+    client.get_devices.return_value = [qai_hub.Device("Samsung Galaxy S24", "14", attributes)]
+    client.get_frameworks.return_value = [qai_hub.Framework("QAIRT", version) for version in ("2.9", "9.10", "9.2")]
     job.wait.return_value = qai_hub.JobStatus(qai_hub.JobStatus.State.SUCCESS)
 
     def submit(model, device, inputs, name, **_):
@@ -86,6 +89,7 @@ def test_ai_hub_times_are_merged_into_the_report(service):
     report = jax_qnn.hub.profile(encode, PARAMS, IDS, MASK, device="Samsung Galaxy S24", soc="8 Gen 3", client=client)
     call = client.submit_inference_job.call_args.kwargs
     assert (call["device"].name, list(call["inputs"]), call["profile"]) == ("Samsung Galaxy S24", ["ids", "mask"], True)
+    assert call["options"] == "--qairt_version 9.2"
     (graph,) = report.graph_details
     assert (graph.measured_microseconds, graph.measured_cycles, report.host_ops) == (250, 61_000, [])
     assert 0 < graph.error < 5e-3

@@ -1,6 +1,6 @@
 # Each target does its own set-up under build/, from python3 (3.11 or later), a C compiler and make.
 #   PYTHON=python3.12  the interpreter; each version has its own environment
-#   JAX=0.12.1         the version of JAX; by default the newest that we support
+#   JAX=0.10.2         the version of JAX; by default the newest that pip resolves
 #   ARGS='-k donation' passed to pytest or to the benchmark
 
 PYTHON ?= python3
@@ -34,7 +34,7 @@ requirements = $(PYTHON) -c 'import tomllib; p = tomllib.load(open("pyproject.to
   print(*p["dependencies"], *p["optional-dependencies"].get("$(1)", ()), sep="\n")'
 needs = build/stamps/$(notdir $(VENV))/$(1)
 
-.PHONY: demo build test test-c test-python test-slow test-install test-ecosystem sanitize lint format bench clean
+.PHONY: demo build test test-c test-python test-slow test-install test-ecosystem sanitize lint format bench upgrade-jax clean
 .NOTPARALLEL:
 
 demo: build $(call needs,runtime)
@@ -87,6 +87,11 @@ bench: build $(call needs,bench)
 # Installs one extra of pyproject.toml ahead of the targets that need it.
 install-%: $(call needs,%) ;
 .PRECIOUS: $(call needs,%)
+
+# An environment keeps the JAX that it was made with. This takes the newest that pyproject.toml allows.
+upgrade-jax: $(call needs,runtime)
+	"$(VENV)/bin/python" -m pip install -q --disable-pip-version-check --upgrade "$$(grep '^jax[<>=]' $<.txt)"
+	@"$(VENV)/bin/python" -m pip list --disable-pip-version-check | grep '^jax'
 
 clean:
 	rm -rf build python/jax_qnn/lib

@@ -1,4 +1,5 @@
-# Builds each wheel on its own platform, installs it, and runs the README's program. A version tag also publishes them.
+# Builds each wheel on its own platform, installs it, and runs the README's program. A version tag also attaches them
+# to a release of this repository. They never go to the public index, where the name jax-qnn is another project's.
 name: release
 
 on:
@@ -75,12 +76,13 @@ jobs:
     if: startsWith(github.ref, 'refs/tags/')
     needs: [linux, windows, source]
     runs-on: ubuntu-22.04
-    environment: pypi
     permissions:
-      id-token: write # for PyPI's trusted publishing
+      contents: write
     steps:
       - uses: actions/download-artifact@v4
         with:
           path: dist
           merge-multiple: true
-      - uses: pypa/gh-action-pypi-publish@release/v1
+      - run: gh release create "$GITHUB_REF_NAME" dist/* --repo "$GITHUB_REPOSITORY" --verify-tag --generate-notes
+        env:
+          GH_TOKEN: ${{ github.token }}

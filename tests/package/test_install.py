@@ -6,8 +6,9 @@ import subprocess
 import sys
 from pathlib import Path
 
-import jax
 import pytest
+
+from support import readme
 
 ROOT = Path(__file__).resolve().parents[2]
 DEMO = ROOT / "examples" / "dense.py"
@@ -30,36 +31,41 @@ def test_the_demo_takes_one_launch(run_python, npu):
 
 @pytest.fixture
 def run(tmp_path):
-    """Runs a command outside the checkout, with none of our variables."""
+    """Runs a command outside the checkout, with none of our variables but those that it is given."""
     environment = {n: v for n, v in os.environ.items() if not n.startswith(("JAX_", "QNN_", "PYTHONPATH"))}
     environment["XDG_CACHE_HOME"] = str(tmp_path / "cache")
 
-    def run(*command):
-        result = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
+    def run(*command, **variables):
+        result = subprocess.run(command, cwd=tmp_path, env=environment | variables, capture_output=True, text=True)
         assert result.returncode == 0, result.stdout + result.stderr
         return result
 
     return run
 
 
-def install_and_run_demo(run, folder, *pip_arguments):
+def install_and_run_demo(run, npu, folder, *pip_arguments):
+    """Nothing is pinned, so this gets the JAX that a new user would."""
     python = folder / "venv" / "bin" / "python"
     run(sys.executable, "-m", "venv", folder / "venv")
-    run(python, "-m", "pip", "install", "--no-compile", *pip_arguments, f"jax=={jax.__version__}")
+    run(python, "-m", "pip", "install", "--no-compile", *pip_arguments)
+    with npu.watch() as seen:
+        result = run(python, "-c", readme.PROGRAM, QNN_METER=str(npu.folder), JAX_QNN_LIBRARY_DIR=str(npu.folder))
+    readme.check_output(result.stdout)
+    assert (seen.launches, result.stderr) == (1, "")
     check_demo_output(run(python, shutil.copy(DEMO, folder)))
     found_by_jax_alone = run(python, "-c", "import jax; print(jax.default_backend(), jax.devices('qnn'))")
     assert (found_by_jax_alone.stdout, found_by_jax_alone.stderr) == ("cpu [QnnDevice(id=0)]\n", "")
 
 
 @pytest.mark.install
-def test_a_wheel_built_from_the_source_archive_installs(run, tmp_path):
+def test_a_wheel_built_from_the_source_archive_installs(run, npu, tmp_path):
     run(sys.executable, "-m", "build", "--outdir", tmp_path, ROOT)
     [wheel] = tmp_path.glob("jax_qnn-*-py3-none-*.whl")
     assert not wheel.name.endswith("-any.whl")
-    install_and_run_demo(run, tmp_path, wheel)
+    install_and_run_demo(run, npu, tmp_path, wheel)
 
 
 @pytest.mark.install
-def test_a_git_url_installs(run, tmp_path):
+def test_a_git_url_installs(run, npu, tmp_path):
     """Without optimization, which takes most of a build's time. The wheel above has it."""
-    install_and_run_demo(run, tmp_path, f"git+{ROOT.as_uri()}", "--config-settings=cmake.build-type=None")
+    install_and_run_demo(run, npu, tmp_path, f"git+{ROOT.as_uri()}", "--config-settings=cmake.build-type=None")

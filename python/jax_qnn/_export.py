@@ -16,7 +16,7 @@ import jax
 
 from jax_qnn import _native
 from jax_qnn._capture import Call, capture
-from jax_qnn._files import staged
+from jax_qnn._files import staged, user_path
 from jax_qnn._spinner import spinner
 
 MANIFEST_VERSION = 1
@@ -125,7 +125,7 @@ def export(
     /,
     *args: Any,
     path: str | os.PathLike[str],
-    format: Literal["context", "dlc"] = "context",
+    format: Literal["context", "dlc"] | None = None,
     ranges: Ranges | None = None,
     share_weights: bool = True,
     **options: Any,
@@ -137,7 +137,8 @@ def export(
             of the function and its arguments.
         *args: Real arguments. The weights among them go into the file, and the others become its inputs.
         path: The file to write. Its manifest is written beside it, with ".json" added to the name.
-        format: "context" for a QNN context binary, which is for one chip, or "dlc".
+        format: "context" for a QNN context binary, which is for one chip, or "dlc". By default "dlc" if `path` ends in
+            ".dlc", and "context" otherwise.
         ranges: The lowest and highest value of integer inputs, by name, in place of those that are assumed.
         share_weights: False gives each function a copy of its own, which the simulator needs to load the binary.
         **options: Those of `jax_qnn.jit`, such as `soc` and `frozen_argnums`.
@@ -147,10 +148,13 @@ def export(
     """
     from jax_qnn import __version__
 
+    path = user_path(path)
+    if format is None:
+        format = "dlc" if path.suffix.lower() == ".dlc" else "context"
     check_format(format)
     if isinstance(options.get("soc"), list | tuple):
         raise ValueError("a file is for one chip; export once for each soc")
-    functions, path = functions_of(f, args), Path(path)
+    functions = functions_of(f, args)
     with staged(path, manifest_path(path)) as (file, beside), spinner(f"Exporting {', '.join(functions)}"):
         description = compile_to(file, functions, format, ranges or {}, options, shares_weights=share_weights)
         with file.open("rb") as stream:

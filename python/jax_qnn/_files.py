@@ -1,4 +1,4 @@
-"""Writes files so that they appear whole or not at all."""
+"""Takes paths as users type them, and writes files so that they appear whole or not at all."""
 
 import contextlib
 import errno
@@ -6,6 +6,11 @@ import os
 import secrets
 from collections.abc import Iterator
 from pathlib import Path
+
+
+def user_path(path: str | os.PathLike[str]) -> Path:
+    """Expands a leading ~ as a shell does."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111  (Path.expanduser refuses a name such as "~draft.bin")
 
 
 def _temporary_beside(path: Path) -> Path:
@@ -42,5 +47,5 @@ def staged(*paths: Path) -> Iterator[list[Path]]:
 
 
 def write_text(path: str | os.PathLike[str], text: str) -> None:
-    with staged(Path(path)) as (temporary,):
+    with staged(user_path(path)) as (temporary,):
         temporary.write_text(text, encoding="utf-8")

@@ -11,7 +11,7 @@ from jax_qnn import _native
 SIGNATURES = {
     "compare": "(f, /, *args, **options)",
     "explain": "(f, /, *args, **options)",
-    "export": "(f, /, *args, path, format='context', ranges=None, share_weights=True, **options)",
+    "export": "(f, /, *args, path, format=None, ranges=None, share_weights=True, **options)",
     "get_backend_name": "()",
     "get_qnn_sdk_root": "()",
     "get_target_device_info": "()",

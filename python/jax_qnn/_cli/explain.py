@@ -2,10 +2,10 @@
 
 import argparse
 import sys
-from pathlib import Path
 
 import jax_qnn
 from jax_qnn._cli.program import add_program_arguments, load_program, options_of
+from jax_qnn._files import user_path
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -14,7 +14,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     kinds.add_argument("--profile", action="store_true", help="run it too, and add measured times")
     kinds.add_argument("--compare", action="store_true", help="run it too, and add each layer's error")
     parser.add_argument("--json", action="store_true", help="print JSON instead of tables")
-    parser.add_argument("--html", type=Path, metavar="FILE", help="write the report there too")
+    parser.add_argument("--html", type=user_path, metavar="FILE", help="write the report there too")
 
 
 def run(args: argparse.Namespace) -> int:

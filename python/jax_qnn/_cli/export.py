@@ -3,11 +3,11 @@
 import argparse
 import re
 import sys
-from pathlib import Path
 
 import jax_qnn
 from jax_qnn._cli.program import add_program_arguments, load_program, options_of
 from jax_qnn._export import FORMATS, manifest_path
+from jax_qnn._files import user_path
 from jax_qnn._report.wording import size
 
 
@@ -19,7 +19,7 @@ def _range(text: str) -> tuple[str, tuple[int, int]]:
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_program_arguments(parser, takes_several_chips=False)
-    parser.add_argument("-o", "--output", type=Path, required=True, metavar="FILE", help="the file to write")
+    parser.add_argument("-o", "--output", type=user_path, required=True, metavar="FILE", help="the file to write")
     parser.add_argument("--format", choices=FORMATS, help="by default dlc if the file ends in .dlc, else context")
     parser.add_argument(
         "--range", type=_range, action="append", default=[], metavar="argN=LOW:HIGH", help="of an integer input"
@@ -37,7 +37,7 @@ def run(args: argparse.Namespace) -> int:
         program.function,
         *program.arguments,
         path=args.output,
-        format=args.format or ("dlc" if args.output.suffix == ".dlc" else "context"),
+        format=args.format,
         ranges=dict(args.range),
         frozen_argnums=frozen,
         **options_of(args),

@@ -6,7 +6,6 @@ import json
 import statistics
 import time
 from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
@@ -14,6 +13,7 @@ import numpy as np
 
 from jax_qnn._cli.matrix_layers import SIZES, Case, cases
 from jax_qnn._explain import explain
+from jax_qnn._files import user_path
 from jax_qnn._internals.backends import PLATFORM
 from jax_qnn._jit import jit
 from jax_qnn._quantize import Calibration, quantize
@@ -143,7 +143,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
             help=f"any of {', '.join(choices)}",
         )
     parser.add_argument("--soc", help="the chip to compile for")
-    parser.add_argument("--json", type=Path, metavar="FILE", help="also write the cells to this file")
+    parser.add_argument("--json", type=user_path, metavar="FILE", help="also write the cells to this file")
 
 
 def run(args: argparse.Namespace) -> int:

@@ -13,6 +13,7 @@ import numpy as np
 
 from jax_qnn import _native
 from jax_qnn._cli.stablehlo import BYTECODE_MAGIC, read_stablehlo
+from jax_qnn._files import user_path
 from jax_qnn._internals.backends import PLATFORM
 
 
@@ -25,7 +26,7 @@ class Program:
 
 
 def add_program_arguments(parser: argparse.ArgumentParser, *, takes_several_chips: bool) -> None:
-    parser.add_argument("program", type=Path, help="a serialized jax.export.Exported, or StableHLO text")
+    parser.add_argument("program", type=user_path, help="a serialized jax.export.Exported, or StableHLO text")
     parser.add_argument(
         "inputs",
         nargs="*",
@@ -63,7 +64,7 @@ def _read_program(path: Path) -> jax.export.Exported:
 
 def _read_arrays(path: str) -> list[np.ndarray]:
     try:
-        loaded = np.load(path)
+        loaded = np.load(user_path(path))
         arrays = [loaded] if isinstance(loaded, np.ndarray) else list(loaded.values())
     except (ValueError, EOFError, zipfile.BadZipFile):
         raise ValueError(f"{path} is no whole .npy or .npz file of numbers") from None

@@ -4,12 +4,11 @@ import dataclasses
 import json
 import math
 import os
-from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from jax_qnn._files import write_text
+from jax_qnn._files import user_path, write_text
 
 FORMAT = "jax-qnn calibration"
 VERSION = 1
@@ -80,7 +79,7 @@ class Calibration:
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
         try:
-            fields = json.loads(Path(path).read_text(encoding="utf-8"))
+            fields = json.loads(user_path(path).read_bytes())
             if fields["format"] != FORMAT:
                 raise ValueError(f"its format is {fields['format']!r}")
             if fields["version"] != VERSION:

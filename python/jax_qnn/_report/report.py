@@ -46,8 +46,8 @@ class Report:
     """The device on AI Hub that the measurements come from."""
 
     @classmethod
-    def from_json(cls, text: str) -> Self:
-        fields = json.loads(text)
+    def from_json(cls, text: str | bytes) -> Self:
+        fields = json.loads(text.encode() if isinstance(text, str) else text)  # bytes may have a byte order mark
         if fields.get("version", JSON_VERSION) > JSON_VERSION:
             raise ValueError(f"the report has version {fields['version']}; this jax_qnn reads up to {JSON_VERSION}")
         fields["graph_details"] = [_record(Graph, graph) for graph in fields["graphs"]]

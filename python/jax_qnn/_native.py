@@ -14,7 +14,7 @@ PLUGIN_PATH = Path(__file__).parent / "lib" / f"jax_qnn_plugin.{'dll' if sys.pla
 
 BACKENDS = ("htp", "gpu", "cpu")
 
-_EXTENSION_VERSION = 5
+_EXTENSION_VERSION = 6
 _POLL_MILLISECONDS = 100
 _Status = c_void_p
 
@@ -34,6 +34,21 @@ class CallbackCall(ctypes.Structure):
 
 class _Setting(ctypes.Structure):
     _fields_ = (("name", c_char_p), ("value", c_char_p))
+
+
+class Chip(ctypes.Structure):
+    """See src/target/chips.h."""
+
+    _fields_ = (
+        ("name", c_char_p),
+        ("marketing", c_char_p),
+        ("id", c_int),
+        ("arch", c_int),
+        ("vtcm_mb", c_int),
+        ("hvx_threads", c_int),
+        ("has_floats", c_bool),
+        ("has_cost_model", c_bool),
+    )
 
 
 class GivenRange(ctypes.Structure):
@@ -76,6 +91,8 @@ class Extension(ctypes.Structure):
         ("probe", CFUNCTYPE(_Status, c_int, POINTER(c_char_p), POINTER(c_bool))),
         ("option_name", CFUNCTYPE(c_char_p, c_int)),
         ("apply_settings", CFUNCTYPE(_Status, POINTER(_Setting), c_int)),
+        ("chip_at", CFUNCTYPE(c_void_p, c_int)),
+        ("find_chip", CFUNCTYPE(_Status, c_char_p, POINTER(c_void_p))),
         ("has_hardware", CFUNCTYPE(c_bool)),
         ("check_not_forked", CFUNCTYPE(_Status)),
         ("stop", CFUNCTYPE(None)),

@@ -4,6 +4,7 @@
 #include "bytecode/read.h"
 #include "pjrt/abi.h"
 #include "pjrt/extension.h"
+#include "qnn/probe.h"
 
 #ifdef _WIN32
 #define EXPORTED __declspec(dllexport)
@@ -63,5 +64,6 @@ const Api *GetPjrtApi(void) {
 #define MISSING(name) pjrt_##name,
 #include "pjrt/entries.def"
                           }};
+  chip_set_prober(qnn_probe_chip);
   return &API;
 }

@@ -9,7 +9,7 @@
 #include "target/options.h"
 
 /* Changes whenever the struct below does. */
-enum { JAX_QNN_EXTENSION_VERSION = 5 };
+enum { JAX_QNN_EXTENSION_VERSION = 6 };
 
 typedef struct {
   Extension base;
@@ -28,6 +28,8 @@ typedef struct {
   Status (*probe)(Backend backend, const char **version, bool *is_simulator);
   const char *(*option_name)(int index);
   Status (*apply_settings)(const Setting *settings, int count); /* checks all, and fixes the per-process ones */
+  const Chip *(*chip_at)(int index);
+  Status (*find_chip)(const char *name, const Chip **chip);
   bool (*has_hardware)(void);
   Status (*check_not_forked)(void);
   void (*stop)(void);                                /* cancels all work; call it as the process exits */

@@ -16,6 +16,7 @@ enum {
 /* ---- What the machine has. Each version must be 1. */
 
 enum { ABI_ON_CHIP = 0 };
+enum { ABI_SOC_UNKNOWN = 0, ABI_SOC_DYNAMIC = 0x7FFFFFFF };
 typedef struct {
   uint32_t kind;
   size_t vtcm_mb;

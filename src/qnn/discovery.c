@@ -8,11 +8,15 @@
 #include "base/os.h"
 #include "base/text.h"
 #include "qnn/abi_device.h"
+#include "qnn/probe.h"
 
 enum { RELEASE_MAJOR = 2, OLDEST_MINOR = 47, NEWEST_MINOR = 51 };
 
 /* Asked what it runs on, the simulator names a phone's chip of 2020, on which no x86 code has ever run. */
 enum { SOC_OF_SIMULATOR = 30 };
+
+/* Windows may not tell QNN the chip's id. Each architecture has one laptop chip: 8cx Gen 3, X Elite and X2 Elite. */
+static const int LAPTOP_SOCS[] = {37, 60, 88};
 
 int qnn_release_of(const char *version) {
   char *end = NULL;
@@ -76,16 +80,41 @@ static bool ask_for_facts(const QnnLibrary *library, AbiHtpFacts *facts) {
   return is_found;
 }
 
-const Chip *qnn_detect_chip(const QnnLibrary *library) {
+/* The figures that the platform info lacks come from the table, or for a chip that is not there, from QNN. */
+static Status identify(const QnnLibrary *library, AbiHtpFacts facts, Chip *chip) {
+  const Chip *known = chip_with_id((int)facts.soc);
+  if (known) {
+    *chip = *known;
+    return OK;
+  }
+  *chip = (Chip){.id = (int)facts.soc, .arch = (int)facts.arch};
+  AbiHandle device = NULL;
+  TRY(qnn_check(library->api->device_create(library->log, NULL, &device), "create the device"));
+  chip->has_floats = qnn_validates_floats(library);
+  library->api->device_free(device);
+  if (facts.soc != ABI_SOC_UNKNOWN && facts.soc != ABI_SOC_DYNAMIC) return OK;
+  for (int i = 0; i < COUNT_OF(LAPTOP_SOCS); i++) {
+    const Chip *laptop = chip_with_id(LAPTOP_SOCS[i]);
+    if (laptop->arch == chip->arch && laptop->has_floats == chip->has_floats) *chip = *laptop;
+  }
+  return OK;
+}
+
+Status qnn_detect_chip(const QnnLibrary *library, const Chip **chip) {
+  *chip = NULL;
   AbiHtpFacts facts = {0};
   if (!ask_for_facts(library, &facts)) {
-    if (!os_is_on_arm()) return NULL;
-    const Chip *guess = chip_default();
-    log_printf(LOG_INFO, "QNN does not say which chip this is; assuming %s", guess->name);
-    return chip_note_detected(guess->id, guess->arch, 0);
+    if (!os_is_on_arm()) return OK;
+    log_printf(LOG_INFO, "QNN does not say which chip this is; assuming %s", chip_default()->name);
+    *chip = chip_note_detected(*chip_default());
+    return OK;
   }
 #ifdef __x86_64__
-  if (facts.soc == SOC_OF_SIMULATOR) return NULL;
+  if (facts.soc == SOC_OF_SIMULATOR) return OK;
 #endif
-  return chip_note_detected((int)facts.soc, (int)facts.arch, (int)facts.vtcm_mb);
+  Chip found;
+  TRY(identify(library, facts, &found));
+  if (facts.vtcm_mb > 0) found.vtcm_mb = (int)facts.vtcm_mb;
+  *chip = chip_note_detected(found);
+  return OK;
 }

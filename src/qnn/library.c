@@ -30,6 +30,11 @@ static const char HOW_TO_INSTALL_CPU[] =
     "backend=cpu needs QnnCpu, which is in the QAIRT SDK and in onnxruntime-qnn up to 2.3.0, but in no later wheel. "
     "Set QNN_SDK_ROOT to an SDK, or JAX_QNN_LIBRARY_DIR to a folder that holds it.";
 
+static const char WHAT_THE_NPU_NEEDS[] =
+    "The library loaded, but the NPU did not open. It needs the NPU's driver, the skel of the same release, and a "
+    "session that no other program holds. On Linux it also needs libcdsprpc.so, access to /dev/fastrpc-cdsp, and the "
+    "DSP's own libc++.so.1, which comes with the board's DSP firmware.";
+
 static const char *const WHAT_IT_NEEDS[COUNT_OF(FILE_NAMES)] = {
     [BACKEND_HTP] =
         "On Arm, Qualcomm's library has no simulator: it needs a Snapdragon with a Hexagon NPU (v68 or "
@@ -81,11 +86,15 @@ static void on_log(const char *format, uint32_t level, uint64_t time, va_list ar
   pthread_mutex_unlock(&errors_lock);
 }
 
-void qnn_listen(const QnnLibrary *library, QnnListener next) {
-  library->api->log_set_level(library->log, next.hear || log_is_on(LOG_DEBUG) ? ABI_LOG_INFO : ABI_LOG_ERROR);
+static void set_listener(QnnListener next) {
   pthread_mutex_lock(&errors_lock);
   listener = next;
   pthread_mutex_unlock(&errors_lock);
+}
+
+void qnn_listen(const QnnLibrary *library, QnnListener next) {
+  library->api->log_set_level(library->log, next.hear || log_is_on(LOG_DEBUG) ? ABI_LOG_INFO : ABI_LOG_ERROR);
+  set_listener(next);
 }
 
 void qnn_enter(void) {
@@ -171,11 +180,28 @@ static Status start_backend(Opening *opening, DynamicLibrary *module) {
   if (library->kind == BACKEND_GPU || (library->kind == BACKEND_HTP && os_is_on_arm())) {
     opening->advice = WHAT_IT_NEEDS[library->kind];
   }
-  uint32_t level = log_is_on(LOG_DEBUG) ? ABI_LOG_INFO : ABI_LOG_ERROR;
+  uint32_t level = library->kind == BACKEND_HTP ? ABI_LOG_WARNING : ABI_LOG_ERROR; /* for hear_user_driver() */
+  if (log_is_on(LOG_DEBUG)) level = ABI_LOG_INFO;
   TRY(qnn_check(api->log_create(on_log, level, &library->log), "start its log"));
   Status status = qnn_check(api->backend_create(library->log, NULL, &library->backend), "start on this machine");
   if (status) api->log_free(library->log);
   return status;
+}
+
+static void hear_user_driver(void *library, const char *line) {
+  if (strstr(line, "Switched to user driver path")) ((QnnLibrary *)library)->uses_user_driver = true;
+}
+
+/* A driver that is missing, or not ours to use, shows only now. Then JAX's default device must stay the CPU. */
+static Status open_npu(Opening *opening) {
+  QnnLibrary *library = &opening->library;
+  opening->advice = WHAT_THE_NPU_NEEDS;
+  TRY(qnn_detect_chip(library, &library->chip));
+  if (!library->chip) return OK;
+  TRY(qnn_library_device(library, library->chip, &(AbiHandle){0}));
+  const char *offline = offline_compiler_folder(&opening->arena, library->folder);
+  library->offline_folder = offline ? strdup(offline) : NULL;
+  return offline && !library->offline_folder ? status_out_of_memory() : OK;
 }
 
 /* A library is never unloaded, even after a failure: it may have started threads or registered exit handlers. */
@@ -190,9 +216,7 @@ static Status load(void *context) {
   const char *target = path_absolute(&opening->arena, path); /* of a link, as it finds what it needs beside itself */
   TRY(dynamic_open(target ? target : path, &module));
   TRY(status_context(start_backend(opening, module), "%s", path));
-  if (library->kind == BACKEND_HTP) library->chip = qnn_detect_chip(library);
-  /* A driver that is missing, or not ours to use, shows only now. Then JAX's default device must stay the CPU. */
-  return library->chip ? status_context(qnn_library_device(library, library->chip, &(AbiHandle){0}), "%s", path) : OK;
+  return library->kind == BACKEND_HTP ? status_context(open_npu(opening), "%s", path) : OK;
 }
 
 static Status open_once(const char *root, Backend backend) {
@@ -200,7 +224,9 @@ static Status open_once(const char *root, Backend backend) {
   if (is_closed) return status_error(STATUS_CANCELLED, "the process is exiting");
   Opening opening = {root, {.kind = backend}, backend == BACKEND_CPU ? HOW_TO_INSTALL_CPU : HOW_TO_INSTALL};
   quiet_begin();
+  set_listener((QnnListener){hear_user_driver, &opening.library});
   Status cause = arena_guard(load, &opening);
+  set_listener((QnnListener){0});
   quiet_end();
   arena_clear(&opening.arena);
   if (cause) {
@@ -212,7 +238,14 @@ static Status open_once(const char *root, Backend backend) {
     return status;
   }
   const QnnLibrary *library = memcpy(&libraries[backend], &opening.library, sizeof *library);
+  if (backend == BACKEND_HTP) qnn_listen(library, (QnnListener){0}); /* from now on, only errors */
   log_printf(LOG_INFO, "loaded %s %s from %s", FILE_NAMES[backend], library->version, library->folder);
+  if (library->uses_user_driver) {
+    log_warn(
+        "the NPU did not load the skel of QAIRT %s from %s, so QNN switched to the copy of itself in the NPU's driver. "
+        "That may be older, and refuse some ops, which then run on the host. Update the NPU's driver.",
+        library->version, library->folder);
+  }
   if (library->chip) shared_start(library);
   is_open[backend] = true;
   return OK;

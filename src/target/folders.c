@@ -87,6 +87,22 @@ const char *sdk_library_folder(Arena *arena, const char *root) {
   return found ? found : latest_in(arena, arena_printf(arena, "%s/qairt", root), "2.", 2, within_sdk);
 }
 
+const char *offline_compiler_folder(Arena *arena, const char *device_folder) {
+#if defined(_WIN32)
+  static const char *const NAMES[] = {"amd64", "x86_64-windows-msvc", NULL};
+#elif defined(__x86_64__)
+  static const char *const NAMES[] = {"x86_64-linux-clang", NULL};
+#else
+  static const char *const NAMES[] = {NULL};
+#endif
+  for (const char *const *name = NAMES; *name; name++) {
+    const char *folder = path_absolute(arena, arena_printf(arena, "%s/../%s", device_folder, *name));
+    if (!folder || strcmp(folder, device_folder) == 0) continue;
+    if (path_exists(arena_printf(arena, "%s/" OS_LIBRARY_NAME("QnnHtp"), folder))) return folder;
+  }
+  return NULL;
+}
+
 const char *user_cache_folder(Arena *arena) {
 #ifdef _WIN32
   const char *cache = os_variable(arena, "LOCALAPPDATA");

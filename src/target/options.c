@@ -204,6 +204,7 @@ static Status read_guarded(void *context) {
       .tune = (Tune)chosen[OPTION_TUNE],
       .power = (Power)chosen[OPTION_POWER],
   };
+  if (chip_needs_probe(values[OPTION_SOC])) TRY(fix_process_options(reading)); /* the probe loads from library_dir */
   if (values[OPTION_SOC]) TRY(status_context(chip_find(values[OPTION_SOC], &options.chip), "option soc"));
   TRY(parse_vtcm(values[OPTION_VTCM_MB], options.chip, &options.vtcm_mb));
   const char *frozen = values[OPTION_FROZEN];

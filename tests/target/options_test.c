@@ -71,7 +71,7 @@ static Status errors_list_what_is_valid(void *arena) {
   Options options;
   CHECK_FAILS(READ(&options, {"plcement", "all"}), "'plcement'; the valid ones are backend, soc, placement");
   CHECK_FAILS(READ(&options, {"tune", "fast"}), "'fast'; the valid ones are quick, full, off");
-  CHECK_FAILS(READ(&options, {"soc", "pentium"}), "SM8650");
+  CHECK_FAILS(READ(&options, {"soc", "SM865"}), "SM8650");
   CHECK_FAILS(READ(&options, {"soc", "SM8650"}, {"vtcm_mb", "9"}), "from 1 to 8");
   CHECK_FAILS(READ(&options, {"vtcm_mb", "4 MB"}), "whole numbers");
   setenv("JAX_QNN_CHIP", "57", 1);

@@ -16,6 +16,7 @@ _COMMANDS = {
     "export": "compile such a file into a binary for a device",
     "bench": "time four layers on XLA:CPU and on each QNN backend that loads",
     "matrix": "try 15 layers in 5 types and 3 sizes on the NPU",
+    "chips": "list the chips that --soc takes",
     "cache": "show or clear the cache of compiled graphs",
 }
 _INTERRUPTED, _BROKEN_PIPE = 130, 141

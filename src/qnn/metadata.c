@@ -1,0 +1,68 @@
+#include "qnn/metadata.h"
+
+#include <string.h>
+
+#include "base/dynamic.h"
+#include "base/os.h"
+#include "qnn/abi_system.h"
+#include "qnn/binary.h"
+
+enum { MEGABYTE = 1 << 20 };
+
+static const AbiSystemFunctions *system_api; /* guarded by qnn_enter() */
+
+typedef struct {
+  const char *folder;
+  Arena arena;
+} Loading;
+
+static Status load_system(void *context) {
+  Loading *loading = context;
+  const char *path = arena_printf(&loading->arena, "%s/" OS_LIBRARY_NAME("QnnSystem"), loading->folder);
+  DynamicLibrary *module = NULL;
+  TRY(dynamic_open(path, &module));
+  AbiGetSystemProviders get_providers = (AbiGetSystemProviders)dynamic_find(module, ABI_SYSTEM_ENTRY_POINT);
+  if (!get_providers) return status_error(STATUS_UNAVAILABLE, "%s has no " ABI_SYSTEM_ENTRY_POINT, path);
+  const AbiSystemProvider **providers = NULL;
+  uint32_t count = 0;
+  TRY(qnn_check(get_providers(&providers, &count), "list QnnSystem's interfaces"));
+  for (uint32_t i = 0; i < count; i++) {
+    if (providers[i]->version.major != ABI_SYSTEM_MAJOR_VERSION) continue;
+    system_api = &providers[i]->functions;
+    return OK;
+  }
+  return status_error(STATUS_UNAVAILABLE, "%s lacks version %d of its interface", path, ABI_SYSTEM_MAJOR_VERSION);
+}
+
+static Status take_facts(const AbiBinaryInfo *info, const char *graph_name, QnnMetadata *metadata) {
+  bool is_known = info->version == ABI_INFO_VERSION && info->htp && info->htp->version == ABI_HTP_INFO_VERSION;
+  for (uint32_t i = 0; is_known && i < info->graph_count; i++) {
+    const AbiGraphInfo *graph = &info->graphs[i];
+    is_known = graph->version == ABI_INFO_VERSION && graph->htp && graph->htp->version == ABI_HTP_INFO_VERSION;
+    if (!is_known || strcmp(graph->name, graph_name) != 0) continue;
+    uint32_t vtcm = graph->htp->vtcm;
+    *metadata = (QnnMetadata){(int)info->soc, (int)info->htp->arch, (int)(vtcm >= MEGABYTE ? vtcm / MEGABYTE : vtcm),
+                              (int)graph->htp->hvx_threads, graph->htp->spill_bytes};
+    return OK;
+  }
+  if (is_known) return status_error(STATUS_NOT_FOUND, "the binary has no graph %s", graph_name);
+  return status_error(STATUS_UNAVAILABLE, "QnnSystem describes the binary in a layout that jax_qnn does not know");
+}
+
+Status qnn_read_metadata(const QnnLibrary *library, const Blob *binary, QnnMetadata *metadata) {
+  if (!system_api) {
+    Loading loading = {library->folder};
+    Status status = arena_guard(load_system, &loading);
+    arena_clear(&loading.arena);
+    TRY(status);
+  }
+  const QnnBinaryHeader *header = binary->data;
+  const char *context = (const char *)binary->data + qnn_context_offset(header);
+  AbiHandle reader = NULL;
+  TRY(qnn_check(system_api->create(&reader), "start QnnSystem"));
+  const AbiBinaryInfo *info = NULL;
+  Status status = qnn_check(system_api->describe(reader, context, header->context_size, &info), "describe the binary");
+  if (!status) status = take_facts(info, header->graph_name, metadata);
+  system_api->destroy(reader);
+  return status;
+}

@@ -36,10 +36,10 @@ wheel-%: compiler-% build/stamps/wheel-tools
 	  build/wheel-$*/out/*-linux_*.whl && rm build/wheel-$*/out/*-linux_*.whl)
 	@mkdir -p dist && cp -v build/wheel-$*/out/*.whl dist/
 
-build/stamps/wheel-tools:
+build/stamps/wheel-tools: pyproject.toml
 	$(PYTHON) -m venv "$(PLATFORM_TOOLS)"
 	"$(PLATFORM_TOOLS)/bin/python" -m pip install -q --disable-pip-version-check 'auditwheel>=6.3' build cmake ninja \
-	  patchelf 'scikit-build-core>=0.11'
+	  patchelf 'pyarrow>=14' 'scikit-build-core>=0.11'
 	@mkdir -p $(@D) && touch $@
 
 EMULATE = PYTHON="$(PLATFORM_TOOLS)/bin/python" JAX=$(JAX) tests/platforms/emulate

@@ -1,11 +1,11 @@
-/* A quick 128-bit hash of a stream of bytes, for cache keys and checksums. It is no defence against an adversary. */
+/* XXH3-128 of a stream of bytes, for cache keys and checksums. It is no defence against an adversary. */
 #pragma once
 
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
-enum { HASHER_LANES = 4 };
+enum { HASHER_STATE_BYTES = 576 };
 
 typedef struct {
   uint64_t low, high;
@@ -13,9 +13,8 @@ typedef struct {
 
 /* Zero-initialise to start. */
 typedef struct {
-  uint64_t mixed[HASHER_LANES], history[HASHER_LANES];
-  uint64_t size;
-  unsigned char pending[HASHER_LANES * sizeof(uint64_t)];
+  bool is_started;
+  unsigned char state[HASHER_STATE_BYTES]; /* xxHash's, which only digest.c knows */
 } Hasher;
 
 /* The digest does not depend on how the bytes are divided between calls. */

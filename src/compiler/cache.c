@@ -16,7 +16,7 @@
 #define SUFFIX ".jaxqnn"
 #define TEMPORARY_SUFFIX ".XXXXXX"
 
-enum { FORMAT_VERSION = 1, NAME_DIGITS = 32, LONGEST_PATH = 4096, DISK_BLOCK = 4096, ABANDONED_AFTER_SECONDS = 3600 };
+enum { FORMAT_VERSION = 2, NAME_DIGITS = 32, LONGEST_PATH = 4096, DISK_BLOCK = 4096, ABANDONED_AFTER_SECONDS = 3600 };
 
 /* The folder is measured at a process's first write, and again whenever it has written this share of the limit. */
 enum { TRIMS_PER_LIMIT = 32 };

@@ -3,9 +3,11 @@
  * One holds only the program and its compile options. NPU graphs depend on the weights, so they are not part of it. */
 #include <stdlib.h>
 
+#include "pjrt/checksum_v1.h"
 #include "pjrt/executable.h"
 
-enum { FORMAT_VERSION = 1 };
+/* Version 1 differs only in its checksum. */
+enum { FORMAT_VERSION = 2 };
 static const char MAGIC[8] = "JAXQNNEX";
 
 /* Little-endian, as all our targets are. The compile options and the bytecode follow. */
@@ -35,13 +37,15 @@ ENTRY(executable_serialize, BytesQuery, 56) {
 static Status unpack(Chars bytes, Chars *options, Chars *bytecode) {
   Preamble preamble = {0};
   if (bytes.count >= sizeof preamble) memcpy(&preamble, bytes.at, sizeof preamble);
-  if (memcmp(preamble.magic, MAGIC, sizeof MAGIC) != 0 || preamble.version != FORMAT_VERSION) {
+  bool is_known_version = preamble.version >= 1 && preamble.version <= FORMAT_VERSION;
+  if (memcmp(preamble.magic, MAGIC, sizeof MAGIC) != 0 || !is_known_version) {
     return status_error(STATUS_INVALID, "this is not an executable that this version of jax_qnn serialized");
   }
   size_t rest = bytes.count - sizeof preamble;
   *options = (Chars){bytes.at + sizeof preamble, MIN(preamble.options_size, rest)};
   *bytecode = (Chars){options->at + options->count, rest - options->count};
-  if (!digest_equal(source_digest(*bytecode, *options), preamble.checksum)) {
+  Digest checksum = preamble.version == 1 ? checksum_v1(*bytecode, *options) : source_digest(*bytecode, *options);
+  if (!digest_equal(checksum, preamble.checksum)) {
     return status_error(STATUS_DATA_LOSS, "the serialized executable is damaged");
   }
   return OK;

@@ -128,25 +128,42 @@ static Status something_else_under_an_entry_s_name_is_a_miss(void *arena) {
 }
 
 /* An entry's name holds the build's, so the sample takes this build's name, and is otherwise as it was written. */
-static Status an_entry_of_version_1_loads(void *arena) {
-  enum { VERSION_OFFSET = 8, NAME_OFFSET = 24 };
-  Cache cache = {scratch_folder(arena), ROOMY};
+static Status install_sample(Arena *arena, Cache cache, const char *name) {
+  enum { NAME_OFFSET = 24 };
   Sample *sample = NULL;
-  TRY(LOAD_SAMPLE(arena, "entry_v1.jaxqnn", &sample));
+  TRY(LOAD_SAMPLE(arena, name, &sample));
   cache_put(cache, KEY, "", 0);
   const char *path = find_file(arena, cache, false);
   CHECK(path);
   int file = open(path, O_RDWR);
   CHECK(file >= 0 && pread(file, sample->bytes + NAME_OFFSET, sizeof(Digest), NAME_OFFSET) == sizeof(Digest));
-  CHECK(pwrite(file, sample->bytes, sample->size, 0) == (ssize_t)sample->size);
+  CHECK(pwrite(file, sample->bytes, sample->size, 0) == (ssize_t)sample->size && !close(file));
+  return OK;
+}
+
+static Status an_entry_of_version_2_loads(void *arena) {
+  enum { VERSION_OFFSET = 8 };
+  Cache cache = {scratch_folder(arena), ROOMY};
+  TRY(install_sample(arena, cache, "entry_v2.jaxqnn"));
   const Blob *blob = blob_give_to_arena(arena, cache_get(cache, KEY));
   CHECK(blob && blob->size == strlen("a sample") && !memcmp(blob->data, "a sample", blob->size));
-  CHECK(pwrite(file, "\2", 1, VERSION_OFFSET) == 1 && !close(file) && !cache_get(cache, KEY));
+  int file = open(find_file(arena, cache, false), O_RDWR);
+  CHECK(file >= 0 && pwrite(file, "\3", 1, VERSION_OFFSET) == 1 && !close(file) && !cache_get(cache, KEY));
+  return OK;
+}
+
+static Status an_entry_of_version_1_is_a_miss_and_is_replaced(void *arena) {
+  Cache cache = {scratch_folder(arena), ROOMY};
+  TRY(install_sample(arena, cache, "entry_v1.jaxqnn"));
+  CHECK(filling(cache, KEY) == MISS);
+  put_filled(cache, KEY, 2);
+  CHECK(filling(cache, KEY) == 2);
   return OK;
 }
 
 int main(void) {
   return RUN_TESTS(TEST(kill_9_during_a_write_keeps_the_entry_whole), TEST(two_processes_write_read_and_evict_at_once),
                    TEST(a_read_only_cache_still_serves_its_own_user),
-                   TEST(something_else_under_an_entry_s_name_is_a_miss), TEST(an_entry_of_version_1_loads));
+                   TEST(something_else_under_an_entry_s_name_is_a_miss), TEST(an_entry_of_version_2_loads),
+                   TEST(an_entry_of_version_1_is_a_miss_and_is_replaced));
 }

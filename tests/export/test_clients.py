@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import sys
 from pathlib import Path
 from unittest import mock
 
@@ -43,6 +44,7 @@ def test_the_manuals_command_builds_the_runner_from_libc_alone(tmp_path, compile
     (line,) = [line for line in (ROOT / "docs/export.md").read_text().splitlines() if line.startswith("$CC ")]
     command = line.replace("-O2", "-O0").replace("-o jax-qnn-run", '-o "$OUT"')
     runner = tmp_path / "runner"
+    subprocess.run(["make", "xxhash-header", f"PYTHON={sys.executable}"], check=True, cwd=ROOT)
     subprocess.run(command, shell=True, check=True, cwd=ROOT, env=os.environ | {"CC": compiler, "OUT": str(runner)})
     manifest = ROOT / "tests/export/manifest_v1.json"
     assert "input ids" in subprocess.check_output([runner, manifest, "--manifest", manifest, "--info"], text=True)

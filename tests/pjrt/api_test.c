@@ -1,7 +1,7 @@
 /* Uses the C API in many ways, so that the sanitizers see all of it.
  *
- * double_v1.executable is an executable serialized in version 1 of the format. It doubles four floats, which it takes
- * as a donation, inside a loop of one trip, so it runs on the worker. */
+ * double_v1.executable and double_v2.executable are one executable, serialized in each version of the format. It
+ * doubles four floats, which it takes as a donation, inside a loop of one trip, so it runs on the worker. */
 #include <pthread.h>
 #include <stdlib.h>
 
@@ -12,9 +12,9 @@
 
 enum { LENGTH = 4, THREADS = 8, CALLS = 10, ROUNDS = 50 };
 
-static Status load_stored(Arena *arena, void *client, void **executable) {
+static Status load_stored(Arena *arena, const char *name, void *client, void **executable) {
   Sample *sample = NULL;
-  TRY(LOAD_SAMPLE(arena, "double_v1.executable", &sample));
+  TRY(LOAD_SAMPLE(arena, name, &sample));
   QUERY(Chars bytes; void *executable) args = {.self = client, {(const char *)sample->bytes, sample->size}};
   TRY(CALL(executable_deserialize_and_load, args));
   *executable = args.executable;
@@ -57,7 +57,7 @@ typedef struct {
 
 static Status set_up(Arena *arena, Fixture *fixture) {
   TRY(create_client(&fixture->client));
-  TRY(load_stored(arena, fixture->client, &fixture->executable));
+  TRY(load_stored(arena, "double_v1.executable", fixture->client, &fixture->executable));
   return copy_bytecode(arena, fixture->executable, &fixture->bytecode);
 }
 
@@ -69,6 +69,13 @@ static Status tear_down(Fixture *fixture) {
   queue_stop();
   CHECK(blob_usage().bytes == 0);
   return OK;
+}
+
+static Status an_executable_of_version_2_loads(void *arena) {
+  Fixture fixture = {0};
+  TRY(create_client(&fixture.client));
+  TRY(load_stored(arena, "double_v2.executable", fixture.client, &fixture.executable));
+  return tear_down(&fixture);
 }
 
 static Status every_truncation_of_bytecode_is_an_error(void *arena) {
@@ -118,6 +125,6 @@ static Status threads_share_a_client_and_an_executable(void *arena) {
 
 int main(void) {
   setenv("JAX_QNN_PLACEMENT", "host", 1);
-  return RUN_TESTS(TEST(every_truncation_of_bytecode_is_an_error), TEST(bad_arrays_are_errors),
-                   TEST(threads_share_a_client_and_an_executable));
+  return RUN_TESTS(TEST(an_executable_of_version_2_loads), TEST(every_truncation_of_bytecode_is_an_error),
+                   TEST(bad_arrays_are_errors), TEST(threads_share_a_client_and_an_executable));
 }

@@ -4,6 +4,7 @@ import collections
 import math
 from collections.abc import Iterator, Sequence
 
+from jax_qnn._report.host_advice import advice_for
 from jax_qnn._report.records import MOST_MAPPED_BYTES, Finding, Graph, Layer
 from jax_qnn._report.wording import count, duration, mention, size, whole
 
@@ -17,22 +18,6 @@ _SMALLEST_WEIGHED_BYTES = 1 << 14
 _DDR_BYTES_PER_CYCLE = 30
 
 _KEEP_FLOAT32 = "give its matmul or convolution precision=HIGHEST, which keeps it on the host"
-_HARMLESS = 'Nothing, as a rule. placement="all" moves it to the NPU, where it is rounded to float16.'
-_HOST_ADVICE = {
-    "placement=host": "Leave that option out to use the NPU.",
-    "repay a launch": 'Give each call more work, such as a larger batch, or force it with placement="all".',
-    "integers must be exact": "Nothing, if it only makes indices or masks. Otherwise compute it in floats.",
-    "more precision": "Use the default precision here if 11 significant bits will do.",
-    "no such float type": "Use float32 here if 11 significant bits will do.",
-    "takes no floats": "Quantize the function with jax_qnn.quantize.",
-    "range": "Scale the values so that they stay between 6e-5 and 65504.",
-    "off the host's": "Use jax_qnn.compare to see the error, and please report it.",
-    "computed once": "Nothing: it costs no time in a call.",
-    "precision": _HARMLESS,
-    "more accurate": _HARMLESS,
-    "keeps its bits": _HARMLESS,
-    "needs float32": "Nothing: in float16 the small steps would be lost.",
-}
 
 
 def _cost(layer: Layer, is_measured: bool) -> float:
@@ -77,15 +62,16 @@ def costliest(layers: Sequence[Layer]) -> list[Finding]:
 
 
 def _splits_graphs(layers: Sequence[Layer]) -> set[int]:
-    """The host layers that lie between two NPU layers."""
-    follows = [False] * len(layers)
+    """The host layers that lie between two NPU graphs. One that the host only repeats has the same on both sides."""
+    before = [set() if layer.graph is None else {layer.graph} for layer in layers]
+    after = [set(graphs) for graphs in before]
     for i, layer in enumerate(layers):
-        follows[i] = layer.graph is not None or any(follows[j] for j in layer.inputs)
-    feeds = [layer.graph is not None for layer in layers]
+        for j in layer.inputs:
+            before[i] |= before[j]
     for i in reversed(range(len(layers))):
         for j in layers[i].inputs:
-            feeds[j] |= feeds[i]
-    return {i for i, layer in enumerate(layers) if layer.graph is None and follows[i] and feeds[i]}
+            after[j] |= after[i]
+    return {i for i, layer in enumerate(layers) if layer.graph is None and before[i] and after[i] - before[i]}
 
 
 def on_host(layers: Sequence[Layer]) -> list[Finding]:
@@ -97,13 +83,9 @@ def on_host(layers: Sequence[Layer]) -> list[Finding]:
             groups[i not in splitting, layer.reason or ""].append(i)
     findings = []
     for (is_outside, reason), members in sorted(groups.items(), key=lambda group: group[0][0]):
-        advice = next((advice for words, advice in _HOST_ADVICE.items() if words in reason), None)
-        if not is_outside:
-            other = advice if advice and not advice.startswith("Nothing") else "Replace it, or move it to either end."
-            advice = f"It lies between two NPU graphs, so it costs a launch. {other}"
         names = collections.Counter(mention(layers[i]) for i in members)
         listed = ", ".join(name + (f" ({times} times)" if times > 1 else "") for name, times in names.items())
-        findings.append(Finding(f"{listed}: {reason}", advice or "Nothing, unless profile shows it as slow.", members))
+        findings.append(Finding(f"{listed}: {reason}", advice_for(reason, splits_graphs=not is_outside), members))
     return findings
 
 

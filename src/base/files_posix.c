@@ -5,8 +5,10 @@
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <limits.h>
+#include <link.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/auxv.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -22,7 +24,10 @@ const char *path_absolute(Arena *arena, const char *path) {
 const char *path_of_own_folder(Arena *arena) {
   static const char landmark = 0;
   Dl_info info;
-  const char *own = dladdr(&landmark, &info) ? path_absolute(arena, info.dli_fname) : NULL;
+  if (!dladdr(&landmark, &info)) return NULL;
+  /* The loader knows the main program only by argv[0], which may be a bare name that a shell found on the PATH. */
+  bool is_program = getauxval(AT_PHDR) == (uintptr_t)info.dli_fbase + ((const ElfW(Ehdr) *)info.dli_fbase)->e_phoff;
+  const char *own = path_absolute(arena, is_program ? "/proc/self/exe" : info.dli_fname);
   return own ? arena_printf(arena, "%.*s", (int)(strrchr(own, '/') - own), own) : NULL;
 }
 

@@ -1,7 +1,9 @@
 """jax-qnn-run, on good files and bad."""
 
 import json
+import os
 import shutil
+import subprocess
 from pathlib import Path
 
 import jax.numpy as jnp
@@ -9,6 +11,8 @@ import numpy as np
 import pytest
 
 import jax_qnn
+from devices.snapdragon import wheel_folder
+from jax_qnn import _native
 from support.on_npu import assert_close, normal, on_cpu, weights
 
 TABLE, W = jnp.asarray(normal(0, 10, 8)), jnp.asarray(weights(1, 8, 8))
@@ -91,6 +95,7 @@ def test_a_binary_for_another_chip(failure):
     ("change", "words"),
     [
         (lambda m: m.update(qairt_version="v2.199.0.1"), "made by a newer QAIRT, v2.199.0.1, than these libraries"),
+        (lambda m: m["chip"].update(soc="QCS8300", id=82), "for id 57, with Hexagon v75, but its manifest names QCS83"),
         (lambda m: m.update(version=2), "has version 2, and this program reads up to 1"),
         (lambda m: m.pop("sha256"), 'is damaged: "sha256" is missing'),
         (lambda m: m["functions"][0]["inputs"][0].update(shape=[1 << 30, 9]), 'inputs[0]: "shape"'),
@@ -100,6 +105,26 @@ def test_a_binary_for_another_chip(failure):
 def test_what_the_manifest_rules_out(failure, change, words):
     edit_manifest(change)
     assert words in failure()
+
+
+def test_a_manifest_with_a_byte_order_mark(run, failure):
+    text = Path("model.bin.json").read_text()
+    Path("model.bin.json").write_text(text, encoding="utf-8-sig")
+    assert run("model.bin", "x.npy", "ids.npy").returncode == 0
+    Path("model.bin.json").write_text(text, encoding="utf-16")
+    assert "it is UTF-16, not UTF-8" in failure()
+
+
+def test_typed_by_its_bare_name_it_finds_the_libraries_of_its_environment(tmp_path):
+    programs, packages = tmp_path / "env" / "bin", tmp_path / "env" / "lib" / "python3.12" / "site-packages"
+    programs.mkdir(parents=True)
+    packages.mkdir(parents=True)
+    shutil.copy(_native.PLUGIN_PATH.with_name("jax-qnn-run"), programs)
+    (packages / "onnxruntime_qnn").symlink_to(wheel_folder())
+    command = ["jax-qnn-run", "model.bin", "x.npy", "ids.npy", "--output", "out"]
+    result = subprocess.run(command, env={"PATH": os.fspath(programs)}, capture_output=True, text=True, check=False)
+    assert (result.returncode, result.stderr) == (0, "")
+    assert_close(np.load("out/output.npy"), on_cpu(model, X, IDS))
 
 
 def test_a_manifest_that_is_cut_short_or_missing(failure):

@@ -81,7 +81,11 @@ static bool read_value(Reader *r, Json *json, int depth) {
 }
 
 Status json_read(Arena *arena, const char *text, const Json **json) {
+  static const char UTF8_MARK[] = "\xEF\xBB\xBF"; /* which editors on Windows put first */
+  static const char UTF16_MARK[] = "\xFF\xFE";
+  if (!strncmp(text, UTF16_MARK, strlen(UTF16_MARK))) return status_error(STATUS_DATA_LOSS, "it is UTF-16, not UTF-8");
   Reader reader = {arena, text};
+  if (!strncmp(text, UTF8_MARK, strlen(UTF8_MARK))) reader.at += strlen(UTF8_MARK);
   Json *root = NEW(arena, Json);
   *json = root;
   if (read_value(&reader, root, 0) && take(&reader, "") && !*reader.at) return OK;

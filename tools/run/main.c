@@ -9,6 +9,7 @@
 #include "inputs.h"
 #include "model.h"
 #include "outputs.h"
+#include "qnn/probe.h"
 
 #ifdef _WIN32
 #include <windows.h>
@@ -92,6 +93,7 @@ static Status load_and_launch(Runner *r, const Blob *binary) {
   if (library.chip) target.chip = library.chip;
   if (!library.chip && !r->command.names_chip) TRY(chip_find(r->manifest.soc, &target.chip));
   TRY(model_check_machine(&r->manifest, target.chip, library.version));
+  TRY(model_check_origin(&r->manifest, binary));
   if (library.is_simulator && r->manifest.shares_weights) {
     return status_error(STATUS_UNIMPLEMENTED,
                         "Qualcomm's simulator cannot load a binary with shared weights. Run it on a device, or export "
@@ -144,6 +146,7 @@ static Status run(void *context) {
 
 int main(int argc, char **argv) {
   Runner runner = {.argc = argc, .argv = argv};
+  chip_set_prober(qnn_probe_chip);
   Status status = arena_guard(run, &runner);
   arena_clear(&runner.arena);
   qnn_prepare_to_exit();

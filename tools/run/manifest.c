@@ -126,6 +126,7 @@ static Status read_contents(Arena *arena, const Json *root, Manifest *manifest) 
   TRY(read_string(root, "sha256", &manifest->sha256));
   TRY(read_string(root, "qairt_version", &manifest->qairt_version));
   TRY(read_string(chip, "soc", &manifest->soc));
+  TRY(read_count(chip, "id", &manifest->soc_id));
   TRY(read_count(chip, "hexagon", &manifest->hexagon));
   TRY(read_count(chip, "vtcm_mb", &manifest->vtcm_mb));
   manifest->shares_weights = json_member(root, "shares_weights")->number != 0;

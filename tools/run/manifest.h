@@ -24,7 +24,7 @@ typedef struct {
 typedef struct {
   const char *sha256, *qairt_version, *soc;
   double bytes;
-  int hexagon, vtcm_mb;
+  int soc_id, hexagon, vtcm_mb;
   bool shares_weights;
   LIST(Function) functions;
 } Manifest;

@@ -4,9 +4,13 @@
 #include <string.h>
 
 #include "base/files.h"
+#include "base/log.h"
 #include "base/os.h"
+#include "qnn/abi_device.h"
 #include "qnn/fixed_point.h"
+#include "qnn/metadata.h"
 #include "sha256.h"
+#include "target/folders.h"
 #include "whole_file.h"
 
 static QnnPort *add_ports(Arena *arena, QnnPort *next, Ports ports, uint32_t role) {
@@ -59,16 +63,39 @@ Status model_find_libraries(Arena *arena) {
   if (!own) return OK;
   Strings folders = {0};
   PUSH(arena, folders, own);
-  PUSH(arena, folders, arena_printf(arena, "%s/../Lib/site-packages/onnxruntime_qnn/libs/amd64", own));
+  PUSH(arena, folders, arena_printf(arena, "%s/../Lib/site-packages/onnxruntime_qnn", own));
   const char *lib = arena_printf(arena, "%s/../lib", own);
   FolderEntries pythons = folder_list(arena, lib);
   FOR_EACH (python, pythons)
     PUSH(arena, folders, arena_printf(arena, "%s/%s/site-packages/onnxruntime_qnn", lib, python.name));
-  FOR_EACH (folder, folders) {
-    if (path_exists(arena_printf(arena, "%s/" OS_LIBRARY_NAME("QnnHtp"), folder)))
+  FOR_EACH (root, folders) {
+    const char *folder = sdk_library_folder(arena, root);
+    if (folder && path_exists(arena_printf(arena, "%s/" OS_LIBRARY_NAME("QnnHtp"), folder)))
       return options_set_fallback_library_dir(folder);
   }
   return OK;
+}
+
+/* On a Snapdragon, jax_qnn 0.2.0 wrote binaries for the local chip under the manifest of the one that was asked for. */
+Status model_check_origin(const Manifest *manifest, const Blob *binary) {
+  const QnnLibrary *library = NULL;
+  TRY(qnn_library_open(options_library_dir(), BACKEND_HTP, &library));
+  QnnMetadata metadata;
+  qnn_enter();
+  Status status = qnn_read_metadata(library, binary, &metadata);
+  qnn_leave();
+  if (status && status_code(status) == STATUS_UNAVAILABLE) {
+    log_printf(LOG_INFO, "taking the manifest's word for the binary's chip: %s", status_message(status));
+    status_destroy(status);
+    return OK;
+  }
+  TRY(status);
+  bool names_soc = metadata.soc != ABI_SOC_UNKNOWN && metadata.soc != ABI_SOC_DYNAMIC;
+  if (metadata.arch == manifest->hexagon && (!names_soc || metadata.soc == manifest->soc_id)) return OK;
+  return status_error(STATUS_DATA_LOSS,
+                      "the binary was compiled for id %d, with Hexagon v%d, but its manifest names %s (id %d, v%d). "
+                      "Export it again.",
+                      metadata.soc, metadata.arch, manifest->soc, manifest->soc_id, manifest->hexagon);
 }
 
 /* "v2.51.0.260101" gives 2051. */
@@ -91,6 +118,14 @@ Status model_check_machine(const Manifest *manifest, const Chip *chip, const cha
                         "the binary is for another chip: %s, with %d MB of VTCM. This is %s, with %d MB. Export it "
                         "again with soc=\"%s\".",
                         manifest->soc, manifest->vtcm_mb, chip->name, chip->vtcm_mb, chip->name);
+  }
+  const Chip *intended = chip_with_id(manifest->soc_id);
+  if (intended && intended->has_floats && !chip->has_floats) {
+    return status_error(
+        STATUS_PRECONDITION,
+        "the binary is for another chip: %s, which takes floats. This is %s, which takes none. Quantize "
+        "the model, and export it again with soc=\"%s\".",
+        manifest->soc, chip->name, chip->name);
   }
   if (release_of(manifest->qairt_version) <= release_of(qairt_version)) return OK;
   return status_error(STATUS_PRECONDITION,

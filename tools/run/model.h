@@ -12,5 +12,8 @@ MUST_USE Status model_read(Arena *arena, const char *path, const Manifest *manif
  * or QNN_SDK_ROOT comes before both. */
 MUST_USE Status model_find_libraries(Arena *arena);
 
+/* Holds the manifest's chip to the one that the binary itself records, if the libraries include QnnSystem. */
+MUST_USE Status model_check_origin(const Manifest *manifest, const Blob *binary);
+
 /* `chip` is this machine's. */
 MUST_USE Status model_check_machine(const Manifest *manifest, const Chip *chip, const char *qairt_version);

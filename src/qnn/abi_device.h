@@ -72,12 +72,12 @@ typedef struct {
   AbiCorners bus, core;
 } AbiClocks;
 
-enum { ABI_VOTE_CLOCKS = 1, ABI_VOTE_POLLING = 3 };
+enum { ABI_VOTE_CLOCKS = 1, ABI_VOTE_LATENCY = 2, ABI_VOTE_POLLING = 3 };
 typedef struct {
   uint32_t option;
   union {
     AbiClocks clocks;
-    uint32_t polling_us;
+    uint32_t latency_us, polling_us;
   };
 } AbiVote;
 _Static_assert(sizeof(AbiVote) == 68 && offsetof(AbiVote, clocks.bus) == 36, "ABI");

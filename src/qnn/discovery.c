@@ -10,6 +10,10 @@
 #include "qnn/abi_device.h"
 #include "qnn/probe.h"
 
+#ifdef _WIN32
+#include <windows.h>
+#endif
+
 enum { RELEASE_MAJOR = 2, OLDEST_MINOR = 47, NEWEST_MINOR = 51 };
 
 /* Asked what it runs on, the simulator names a phone's chip of 2020, on which no x86 code has ever run. */
@@ -63,7 +67,21 @@ void qnn_offer_skels(Arena *arena, const char *folder) {
     if (strncmp(entry.name, "hexagon-v", strlen("hexagon-v")) != 0) continue;
     add_if_it_has_skels(&path, path_absolute(arena, arena_printf(arena, "%s/../%s/unsigned", folder, entry.name)));
   }
-  if (path.length) put_first(arena, "ADSP_LIBRARY_PATH", text_string(&path));
+  if (!path.length) return;
+  put_first(arena, "ADSP_LIBRARY_PATH", text_string(&path));
+  /* When this one is set, the loader reads it in place of the other. */
+  if (os_variable(arena, "DSP_LIBRARY_PATH")) put_first(arena, "DSP_LIBRARY_PATH", text_string(&path));
+}
+
+/* The library opens its stubs by name, so Qualcomm's own loader for Windows does this too. */
+void qnn_offer_stubs(Arena *arena, const char *folder) {
+#ifdef _WIN32
+  if (!os_is_on_arm()) return;
+  AddDllDirectory(WIDE(folder));
+  put_first(arena, "PATH", folder);
+#else
+  (void)arena, (void)folder;
+#endif
 }
 
 static bool ask_for_facts(const QnnLibrary *library, AbiHtpFacts *facts) {

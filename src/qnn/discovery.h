@@ -13,5 +13,8 @@ MUST_USE Status qnn_check_release(const char *version);
  * loader searches. Call it before the library loads. */
 void qnn_offer_skels(Arena *arena, const char *folder);
 
+/* On a Snapdragon laptop, lets the library in `folder` find the others there. Call it before the library loads. */
+void qnn_offer_stubs(Arena *arena, const char *folder);
+
 /* Gives the chip under an HTP library, or NULL if it is the simulator. Fails only if the NPU does not open. */
 MUST_USE Status qnn_detect_chip(const QnnLibrary *library, const Chip **chip);

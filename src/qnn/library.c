@@ -210,7 +210,10 @@ static Status load(void *context) {
   QnnLibrary *library = &opening->library;
   const char *file = FILE_NAMES[library->kind];
   TRY(find_folder(&opening->arena, opening->root, file, &library->folder));
-  if (library->kind == BACKEND_HTP) qnn_offer_skels(&opening->arena, library->folder);
+  if (library->kind == BACKEND_HTP) {
+    qnn_offer_skels(&opening->arena, library->folder);
+    qnn_offer_stubs(&opening->arena, library->folder);
+  }
   const char *path = arena_printf(&opening->arena, "%s/%s", library->folder, file);
   DynamicLibrary *module = NULL;
   const char *target = path_absolute(&opening->arena, path); /* of a link, as it finds what it needs beside itself */

@@ -8,6 +8,9 @@ static const double IDLE_SECONDS = 0.3;
 
 enum { LONGEST_POLL_US = 9999, IDLE_WAKE_US = 2000 };
 
+/* How soon the CPU must wake when a launch ends, as Qualcomm advises. A latency of 0 lifts the demand. */
+enum { CPU_LATENCY_US = 100 };
+
 /* With `polling_us`, the CPU spins that long for the end of a launch instead of sleeping. */
 typedef struct {
   uint32_t corner, wake_us, polling_us;
@@ -44,7 +47,7 @@ typedef struct {
   Power mode;
 } Voter;
 
-static AbiResult cast(const Voter *voter, Mode mode) {
+static AbiResult cast(const Voter *voter, Mode mode, uint32_t latency_us) {
   AbiCorners corners = {true, mode.corner, mode.corner, mode.corner};
   AbiVote clocks = {ABI_VOTE_CLOCKS, .clocks = {.voter = voter->id,
                                                 .scales = {true, mode.scales},
@@ -53,7 +56,9 @@ static AbiResult cast(const Voter *voter, Mode mode) {
                                                 .bus = corners,
                                                 .core = corners}};
   AbiResult result = voter->calls->vote(voter->id, (const AbiVote *[]){&clocks, NULL});
-  /* Apart, and unchecked, since a chip that cannot poll should still get its clocks. */
+  /* Each apart, and unchecked, since a chip that lacks one should still get the others. */
+  AbiVote latency = {ABI_VOTE_LATENCY, .latency_us = latency_us};
+  voter->calls->vote(voter->id, (const AbiVote *[]){&latency, NULL});
   AbiVote polling = {ABI_VOTE_POLLING, .polling_us = mode.polling_us};
   voter->calls->vote(voter->id, (const AbiVote *[]){&polling, NULL});
   return result;
@@ -70,7 +75,8 @@ static AbiResult enrol(Voter *voter) {
 
 static void withdraw(Voter *voter) {
   if (!voter->calls) return;
-  cast(voter, (Mode){MIN(MODES[voter->mode].corner, ABI_CORNER_SVS2), IDLE_WAKE_US, .scales = true, .saves = true});
+  Mode idle = {MIN(MODES[voter->mode].corner, ABI_CORNER_SVS2), IDLE_WAKE_US, .scales = true, .saves = true};
+  cast(voter, idle, /*latency_us=*/0);
   voter->calls->destroy_voter(voter->id);
   voter->calls = NULL;
 }
@@ -81,7 +87,7 @@ static void change_vote(Voter *voter, Power mode, bool starts_afresh) {
   voter->mode = mode;
   if (mode == POWER_DEFAULT) return;
   AbiResult result = voter->calls ? 0 : enrol(voter);
-  if (!result) result = cast(voter, MODES[mode]);
+  if (!result) result = cast(voter, MODES[mode], CPU_LATENCY_US);
   int code = (int)(result & ABI_CODE_MASK);
   if (!code || code == ABI_ERROR_RESTARTED || has_warned) return;
   has_warned = true;

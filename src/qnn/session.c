@@ -7,9 +7,11 @@
 
 #include "base/log.h"
 #include "base/trace.h"
+#include "qnn/abi_device.h"
 #include "qnn/binary.h"
 #include "qnn/discovery.h"
 #include "qnn/library.h"
+#include "qnn/metadata.h"
 #include "qnn/power.h"
 #include "qnn/quiet.h"
 #include "qnn/shared.h"
@@ -24,8 +26,10 @@ struct QnnSession {
   AbiHandle context, graph; /* NULL while unloaded */
   QnnSession *next;         /* in `sessions` */
   uint64_t last_use, load_number;
-  AbiResult failure;  /* of the latest call into QNN */
-  AbiTensor *tensors; /* room for the arguments of one launch */
+  uint64_t spill_bytes;          /* that the graph needs on a real NPU */
+  const QnnSession *spill_owner; /* whose spill buffer the context uses: this session, another, or NULL for none */
+  AbiResult failure;             /* of the latest call into QNN */
+  AbiTensor *tensors;            /* room for the arguments of one launch */
   QnnPort ports[];
 };
 
@@ -65,11 +69,29 @@ static Status check(QnnSession *session, AbiResult result, const char *action) {
   return qnn_check(result, action);
 }
 
-static void unload(QnnSession *session) {
-  if (!session->context) return;
+static void free_context(QnnSession *session) {
   if (is_on_npu(session)) shared_unbind(session->context);
   session->library->api->context_free(session->context, NULL);
   session->context = session->graph = NULL;
+  session->spill_owner = NULL;
+}
+
+/* The contexts that borrow its spill buffer go first. They come back at their next launch. */
+static void unload(QnnSession *session) {
+  if (!session->context) return;
+  for (QnnSession *each = sessions; each; each = each->next) {
+    if (each != session && each->spill_owner == session) free_context(each);
+  }
+  free_context(session);
+}
+
+/* Launches take turns, so a graph can use the spill buffer of any other that has a large enough one. */
+static const QnnSession *choose_spill_owner(const QnnSession *session) {
+  if (!session->spill_bytes) return NULL;
+  for (const QnnSession *each = sessions; each; each = each->next) {
+    if (each->spill_owner == each && each->spill_bytes >= session->spill_bytes) return each;
+  }
+  return session;
 }
 
 static Status load_context(QnnSession *session) {
@@ -79,11 +101,16 @@ static Status load_context(QnnSession *session) {
   AbiHandle device = NULL;
   AbiHandle context = NULL;
   TRY(qnn_library_device(library, library->chip ? library->chip : session->target.chip, &device));
+  const QnnSession *owner = choose_spill_owner(session);
+  AbiHtpContextSetting spill = {ABI_HTP_SPILL_GROUP};
+  if (owner) spill = (AbiHtpContextSetting){ABI_HTP_SPILL_GROUP, .group = {owner->context, owner->spill_bytes}};
+  const AbiConfig *config[] = {&(AbiConfig){.setting = &spill}, NULL};
   TRY(check(session,
-            library->api->context_create_from_binary(library->backend, device, NULL, bytes, header->context_size,
-                                                     &context, NULL),
+            library->api->context_create_from_binary(library->backend, device, owner ? config : NULL, bytes,
+                                                     header->context_size, &context, NULL),
             "load the context binary"));
   session->context = context;
+  session->spill_owner = owner;
   session->load_number = ++loads;
   return check(session, library->api->graph_retrieve(context, header->graph_name, &session->graph), "find the graph");
 }
@@ -154,11 +181,21 @@ static bool unload_least_used(const QnnSession *spared) {
   return true;
 }
 
-static Status exhausted(Status cause) {
-  Status status = status_error(STATUS_EXHAUSTED,
-                               "the NPU has no room for this graph and its arrays, even with every other graph "
-                               "unloaded. Use a smaller model or batch, or quantize it. %s",
-                               status_message(cause));
+static Status exhausted(const QnnSession *session, Status cause) {
+  static const char ADVICE[] = "Use a smaller model or batch, or quantize it.";
+  Status status = OK;
+  if ((session->failure & ABI_CODE_MASK) == ABI_ERROR_MEMORY) {
+    status = status_error(STATUS_EXHAUSTED,
+                          "the NPU may have no room for this graph of %.1f MB and its arrays, even with every other "
+                          "graph unloaded. %s QNN gives the same error when its skel does not load, or when a binary "
+                          "is for another chip. %s",
+                          (double)session->header.context_size / 1e6, ADVICE, status_message(cause));
+  } else {
+    status = status_error(STATUS_EXHAUSTED,
+                          "the NPU has no room for this graph and its arrays, even with every other graph unloaded. "
+                          "%s %s",
+                          ADVICE, status_message(cause));
+  }
   status_destroy(cause);
   return status;
 }
@@ -185,7 +222,7 @@ static Status run_and_recover(QnnSession *session, const Arguments *arguments) {
       return status;
     } else {
       shared_make_room();
-      if (has_unmapped && !unload_least_used(session)) return exhausted(status);
+      if (has_unmapped && !unload_least_used(session)) return exhausted(session, status);
       has_unmapped = true;
     }
     status_destroy(status);
@@ -194,6 +231,15 @@ static Status run_and_recover(QnnSession *session, const Arguments *arguments) {
 
 static void expect_ports(const QnnSession *session, int change) {
   for (size_t i = 0; i < port_count(&session->header); i++) shared_expect(session->ports[i].size, change);
+}
+
+/* 0 if it cannot be known, and then QNN gives the context a buffer of its own. */
+static uint64_t spill_bytes_of(const QnnSession *session) {
+  QnnMetadata metadata = {0};
+  Status status = qnn_read_metadata(session->library, session->binary, &metadata);
+  if (status) log_printf(LOG_INFO, "the graph shares no spill buffer: %s", status_message(status));
+  status_destroy(status);
+  return metadata.spill_bytes;
 }
 
 Status qnn_session_load(QnnTarget target, const Blob *binary, QnnSession **session) {
@@ -210,7 +256,10 @@ Status qnn_session_load(QnnTarget target, const Blob *binary, QnnSession **sessi
   qnn_enter();
   made->next = sessions;
   sessions = made;
-  if (is_on_npu(made)) expect_ports(made, 1);
+  if (is_on_npu(made)) {
+    expect_ports(made, 1);
+    made->spill_bytes = spill_bytes_of(made);
+  }
   Status status = made->tensors ? run_and_recover(made, NULL) : status_out_of_memory();
   made->binary = library->kind == BACKEND_HTP ? blob_retain(made->binary) : NULL;
   qnn_leave();

@@ -1,11 +1,17 @@
 /* Holds our declarations of the device's interface, on which the stand-ins rest too, to Qualcomm's own headers. It only
  * has to compile: `make test-headers QNN_HEADERS=<sdk>/include/QNN`. */
 #include "qnn/abi_device.h"
+#include "qnn/abi_system.h"
 
 #if __has_include(<QnnInterface.h>)
+#include <HTP/QnnHtpContext.h>
 #include <HTP/QnnHtpDevice.h>
+#include <HTP/QnnHtpGraph.h>
 #include <HTP/QnnHtpMem.h>
 #include <QnnInterface.h>
+#include <System/QnnSystemInterface.h>
+/* after the others, as it includes nothing */
+#include <HTP/QnnHtpSystemContext.h>
 
 #define SAME(ours, theirs) _Static_assert((size_t)(ours) == (size_t)(theirs), #ours)
 #define FIELD(Ours, ours, Theirs, theirs) SAME(offsetof(Ours, ours), offsetof(Theirs, theirs))
@@ -67,4 +73,32 @@ FIELD(AbiMemory, place, Qnn_MemDescriptor_t, customInfo);
 FIELD(AbiHtpMemory, size, QnnMemHtp_Descriptor_t, size);
 FIELD(AbiHtpMemory, descriptor, QnnMemHtp_Descriptor_t, sharedBufferConfig.fd);
 FIELD(AbiHtpMemory, offset, QnnMemHtp_Descriptor_t, sharedBufferConfig.offset);
+
+SAME(ABI_LOG_WARNING, QNN_LOG_LEVEL_WARN);
+SAME(ABI_SOC_UNKNOWN, QNN_SOC_MODEL_UNKNOWN);
+SAME(ABI_SOC_DYNAMIC, QNN_SOC_MODEL_DYNAMIC_SDM);
+SAME(ABI_VOTE_LATENCY, QNN_HTP_PERF_INFRASTRUCTURE_POWER_CONFIGOPTION_RPC_CONTROL_LATENCY);
+FIELD(AbiVote, latency_us, QnnHtpPerfInfrastructure_PowerConfig_t, rpcControlLatencyConfig);
+SAME(ABI_HTP_HVX_THREADS, QNN_HTP_GRAPH_CONFIG_OPTION_NUM_HVX_THREADS);
+FIELD(AbiHtpGraphSetting, value, QnnHtpGraph_CustomConfig_t, numHvxThreads);
+SAME(ABI_HTP_PREPARES_ONLY, QNN_HTP_CONTEXT_CONFIG_OPTION_PREPARE_ONLY);
+SAME(ABI_HTP_SPILL_GROUP, QNN_HTP_CONTEXT_CONFIG_OPTION_REGISTER_MULTI_CONTEXTS);
+FIELD(AbiHtpContextSetting, is_on, QnnHtpContext_CustomConfig_t, isPrepareOnly);
+FIELD(AbiHtpContextSetting, group.first_context, QnnHtpContext_CustomConfig_t, groupRegistration.firstGroupHandle);
+FIELD(AbiHtpContextSetting, group.spill_bytes, QnnHtpContext_CustomConfig_t, groupRegistration.maxSpillFillBuffer);
+
+FIELD(AbiSystemProvider, functions, QnnSystemInterface_t, QNN_SYSTEM_INTERFACE_VER_NAME);
+FIELD(AbiSystemFunctions, describe, QNN_SYSTEM_INTERFACE_VER_TYPE, systemContextGetMetaData);
+FIELD(AbiSystemFunctions, destroy, QNN_SYSTEM_INTERFACE_VER_TYPE, systemContextFree);
+FIELD(AbiBinaryInfo, graphs, QnnSystemContext_BinaryInfo_t, contextBinaryInfoV3.graphs);
+FIELD(AbiBinaryInfo, htp, QnnSystemContext_BinaryInfo_t, contextBinaryInfoV3.contextMetadata);
+FIELD(AbiBinaryInfo, soc, QnnSystemContext_BinaryInfo_t, contextBinaryInfoV3.socModel);
+FIELD(AbiHtpContextInfo, arch, QnnHtpSystemContext_ContextBlobInfo_t, contextBinaryContextBlobInfoV1.dspArch);
+SAME(sizeof(AbiGraphInfo), sizeof(QnnSystemContext_GraphInfo_t));
+FIELD(AbiGraphInfo, outputs, QnnSystemContext_GraphInfo_t, graphInfoV3.graphOutputs);
+FIELD(AbiGraphInfo, htp, QnnSystemContext_GraphInfo_t, graphInfoV3.graphBlobInfo);
+FIELD(AbiHtpGraphInfo, spill_bytes, QnnHtpSystemContext_GraphBlobInfo_t,
+      contextBinaryGraphBlobInfoV1.spillFillBufferSize);
+FIELD(AbiHtpGraphInfo, vtcm, QnnHtpSystemContext_GraphBlobInfo_t, contextBinaryGraphBlobInfoV1.vtcmSize);
+FIELD(AbiHtpGraphInfo, hvx_threads, QnnHtpSystemContext_GraphBlobInfo_t, contextBinaryGraphBlobInfoV1.numHvxThreads);
 #endif

@@ -70,7 +70,7 @@ class Layer:
 def test_the_chip_is_detected_and_becomes_the_default_device():
     assert jax.devices()[0].platform == "qnn"
     assert jax.devices()[0].device_kind == "Snapdragon X Elite SC8380XP, Hexagon v73"
-    with pytest.raises(ValueError, match="from 1 to 8"):  # our table does not know this chip's VTCM
+    with pytest.raises(ValueError, match="from 1 to 8"):
         jax_qnn.jit(jnp.sin, vtcm_mb=9)(1.0)
 
 
@@ -79,6 +79,7 @@ def test_each_mode_casts_its_vote(device, mode):
     layer = Layer(power=mode)
     layer()
     assert eventually(lambda: device.vote == VOTES[mode], layer), device.vote
+    assert device.latency_us == 100
     assert device.governor == (0x4 if mode == "extreme_power_saver" else 0x10)
 
 
@@ -97,7 +98,7 @@ def test_a_run_of_launches_votes_once_off_their_thread_and_withdraws_when_idle(d
     layer = Layer()
     layer()
     assert eventually(lambda: device.voters == 0)
-    assert device.vote == (0x30, 2000, True, 0)
+    assert (device.vote, device.latency_us) == ((0x30, 2000, True, 0), 0)
     votes, pauses, last = device.votes, 0, time.monotonic()
     for _ in range(100):
         layer()
@@ -127,6 +128,37 @@ def test_chained_calls_copy_nothing(device):
     assert device.last_output == z.unsafe_buffer_pointer()
     assert (device.launches, device.copied_bytes) == (before.launches + 1, before.copied_bytes)
     assert_close(np.asarray(z), on_cpu(lambda x: second.plain(first.plain(x)), X))
+
+
+def test_only_small_ports_get_staging_buffers(device):
+    large, small = Layer(), Layer()
+    large.check(device)
+    assert (device.contexts, device.staging_bytes) == (1, 0)
+    small.check(device, X[:2])
+    assert 0 < device.staging_bytes <= 2 * X[:2].nbytes
+
+
+def test_graphs_share_a_spill_buffer_and_outlive_its_owner(device):
+    def spilling(seed, rows):
+        """The softmax over columns needs all of a product that is larger than VTCM."""
+        w, x = weights(seed, 8, 2048), normal(0, rows, 8)
+        layer = Layer()
+        layer.plain = lambda x: jax.nn.softmax(x @ w, axis=0) @ w.T
+        layer.call = jax_qnn.jit(layer.plain, placement="strict", tune="off", verify="off", vtcm_mb=1)
+        layer.check(device, x)
+        return layer, x
+
+    owner, _ = spilling(1, 512)
+    spilled = device.spill_bytes
+    borrower, x = spilling(2, 512)
+    assert device.spill_bytes == spilled > 0
+    assert device.contexts == 2
+    del owner
+    assert eventually(lambda: device.spill_bytes == 0, gc.collect)
+    borrower.check(device, x)
+    assert device.spill_bytes == spilled
+    larger = spilling(3, 2048)  # noqa: F841  (so that it stays loaded)
+    assert device.spill_bytes > 2 * spilled
 
 
 def test_a_steady_loop_neither_allocates_nor_registers(device):
@@ -235,8 +267,9 @@ def test_what_cannot_fit_is_resource_exhausted_and_the_client_lives_on(device, w
     if what.startswith("map"):
         large(x)
     device.capacity = 400_000 if what.startswith("map") else 100_000
-    with pytest.raises(jax.errors.JaxRuntimeError, match=f"RESOURCE_EXHAUSTED.*no room.*{what}"):
+    with pytest.raises(jax.errors.JaxRuntimeError, match=f"RESOURCE_EXHAUSTED.*no room.*{what}") as raised:
         kept = large(x), large(x)  # noqa: F841  (so that the second needs a new block)
+    assert ("skel does not load" in str(raised.value)) == what.startswith("load")  # error 1002 has other causes
     small.check(device)
     device.capacity = 0
     large.check(device, x)

@@ -20,18 +20,34 @@ def wheel_folder():
     return Path(importlib.util.find_spec("onnxruntime_qnn").origin).parent
 
 
-def install(folder):
-    """Fills `folder` as a board's would be, and returns the variables that make a process use it."""
+def install(root: Path) -> dict[str, object]:
+    """Fills `root` as a board's would be, and returns the variables that make a process use it."""
+    folder = root / "device"
+    folder.mkdir()
     build("snapdragon.c", folder / "libQnnHtp.so")
     (folder / "libcdsprpc.so").symlink_to("libQnnHtp.so")
+    for name in ("libQnnSystem.so", "libQnnIr.so"):
+        (folder / name).symlink_to(wheel_folder() / name)
+    for hexagon in (73, 75, 79, 81):
+        (folder / f"libQnnHtpV{hexagon}Skel.so").touch()
     return {
         "JAX_QNN_LIBRARY_DIR": folder,
-        "JAX_QNN_CACHE_DIR": folder / "cache",
+        "JAX_QNN_CACHE_DIR": root / "cache",
         "JAX_QNN_SOC": None,
         "JAX_PLATFORMS": None,
-        "STAND_IN_REAL": wheel_folder() / "libQnnHtp.so",
+        "ADSP_LIBRARY_PATH": None,
+        "DSP_LIBRARY_PATH": None,
+        "STAND_IN_REAL": wheel_folder(),
         "STAND_IN_CHIP": X_ELITE,
+        "STAND_IN_LOCKS": root / "sessions",
+        "STAND_IN_SESSIONS": 2,  # of a board's four, once the system has taken its own
     }
+
+
+def install_laptop(root: Path) -> dict[str, object]:
+    """As `install`, with the x86-64 libraries beside the device's, as Windows has them."""
+    (root / "x86_64-linux-clang").symlink_to(wheel_folder())
+    return install(root)
 
 
 class Device(ctypes.Structure):
@@ -41,8 +57,10 @@ class Device(ctypes.Structure):
         (name, ctypes.c_int64)
         for line in (
             "launches copied_bytes loads allocations registrations votes votes_beside_launches misuses",
+            "compiles mapped_compiles",
             "contexts blocks handles voters mapped_bytes last_input last_output last_binary",
-            "corner wake_us scales governor polling_us",
+            "staging_bytes spill_bytes",
+            "corner wake_us scales governor polling_us latency_us",
             "restarts coming_restarts capacity fails_allocations refuses_votes delay_us marked_binary marked_delay_us",
         )
         for name in line.split()

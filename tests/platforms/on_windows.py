@@ -4,6 +4,7 @@ import os
 import runpy
 import subprocess
 import sys
+import sysconfig
 import tempfile
 from pathlib import Path
 
@@ -20,6 +21,7 @@ from platforms.common import check_float16_conversion, run_harnesses
 ROOT = Path(__file__).resolve().parents[2]
 CACHE = Path(tempfile.mkdtemp()) / "Jos\u00e9 \u6771\u4eac"
 os.environ["JAX_QNN_CACHE_DIR"] = str(CACHE)
+SNAPDRAGON = {"PROCESSOR_IDENTIFIER": "ARMv8 (64-bit) Family 8 Model 1, Qualcomm Technologies Inc"}
 
 
 def python(code, **variables):
@@ -63,10 +65,36 @@ def test_workers_compile_and_nothing_is_printed():
 def test_on_a_snapdragon_the_arm64ec_libraries_are_chosen():
     """They cannot load here, which also shows what a user sees when a library is unusable."""
     code = "import jax\ntry: jax.devices('qnn')\nexcept RuntimeError as e: print(e)\nprint(jax.numpy.ones(2).sum())"
-    told = python(code, PROCESSOR_IDENTIFIER="ARMv8 (64-bit) Family 8 Model 1, Qualcomm Technologies Inc").stdout
+    told = python(code, **SNAPDRAGON).stdout
     assert "no usable QnnHtp.dll" in told
     assert "libs\\arm64ec" in told
     assert told.endswith("2.0\n")
+
+
+def test_on_a_snapdragon_the_libraries_folder_goes_first_on_the_path():
+    code = (
+        "import ctypes, jax; jax.devices(); path = ctypes.create_unicode_buffer(32768); "
+        "ctypes.windll.kernel32.GetEnvironmentVariableW('PATH', path, len(path)); print(path.value.split(';')[0])"
+    )
+    assert python(code, **SNAPDRAGON).stdout.endswith("libs\\arm64ec\n")
+
+
+def test_the_runner_chooses_its_libraries_as_the_plugin_does(tmp_path):
+    x = np.ones((8, 8), np.float32)
+    jax_qnn.export(lambda x: x @ x, x, path=tmp_path / "model.bin", tune="off", frozen_argnums=())
+    np.save(tmp_path / "x.npy", x)
+    command = [Path(sysconfig.get_path("scripts"), "jax-qnn-run.exe"), "model.bin", "x.npy"]
+
+    def run(**variables):
+        environment = os.environ | variables
+        return subprocess.run(
+            command, cwd=tmp_path, env=environment, input="", capture_output=True, text=True, check=False
+        )
+
+    assert "on the simulator of SC8380XP" in run().stdout
+    on_snapdragon = run(**SNAPDRAGON)
+    assert on_snapdragon.returncode == 1  # they cannot load here
+    assert "libs\\arm64ec" in on_snapdragon.stderr
 
 
 def test_errors_warnings_and_callbacks_reach_python():

@@ -71,6 +71,13 @@ def test_floats_go_by_the_chip_and_not_by_its_architecture(tmp_path):
         jax_qnn.quantize(layer, scheme="w8", soc="8s Gen 4")
 
 
+def test_weights_are_not_shared_before_v73(tmp_path):
+    functions = {"one": (layer, X), "two": (layer, X[:4])}
+    with pytest.warns(jax_qnn.QnnWarning, match="only from Hexagon v73 on, and SM8450 has v69"):
+        manifest = jax_qnn.export(functions, path=tmp_path / "model.bin", soc="8 Gen 1", tune="off")
+    assert not manifest["shares_weights"]
+
+
 def test_qnn_is_asked_about_an_id_beyond_the_table(tmp_path):
     assert {111, 119}.isdisjoint(chip.id for chip in all_chips())
     assert not find_chip(111).has_floats

@@ -8,12 +8,11 @@ from pathlib import Path
 
 import pytest
 from jax._src import compiler
-from jaxlib import _jax
-from jaxlib.mlir.dialects import stablehlo
+
+from support.bytecode import serialize
 
 FOLDER = Path("build/fuzz/collected")
 LARGEST_INPUT = 4096
-VERSION = stablehlo.get_current_version()
 
 
 def keep(parser, data):
@@ -29,7 +28,7 @@ def collect(monkeypatch):
     def keep_and_compile(backend, module, devices, options, *rest):
         if backend.platform == "qnn":
             text = module.operation.get_asm(enable_debug_info=False)
-            keep("bytecode", _jax.mlir.serialize_portable_artifact(text, VERSION, use_mixed_serialization=True))
+            keep("bytecode", serialize(text))
             ours = type(options)()
             ours.env_option_overrides = [pair for pair in options.env_option_overrides if "/" not in str(pair)]
             keep("options", ours.SerializeAsString())

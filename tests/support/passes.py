@@ -11,8 +11,8 @@ from pathlib import Path
 import jax
 import numpy as np
 from jax._src.interpreters import mlir
-from jax._src.lib import _jax
-from jaxlib.mlir.dialects import stablehlo
+
+from .bytecode import serialize
 
 TOOL = os.environ.get("RUN_PASSES", Path(__file__).parents[2] / "build" / "tools" / "run_passes")
 STAGES = ("unroll", "raise_ops", "raise_choices", "arrange_dots", "fold_weights", "sink_slices")
@@ -69,7 +69,7 @@ def bytecode(jaxpr, arguments):
     count = len(jaxpr.constvars)
     f = jax.jit(lambda *flat: jax.core.eval_jaxpr(jaxpr, flat[:count], *flat[count:]), keep_unused=True)
     module = f.trace(*arguments).lower(lowering_platforms=("qnn",)).compiler_ir()
-    return _jax.mlir.serialize_portable_artifact(mlir.module_to_bytecode(module), stablehlo.get_current_version(), True)
+    return serialize(mlir.module_to_bytecode(module))
 
 
 def run_passes(f, *args, frozen=0, passes=PIPELINE):

@@ -14,7 +14,7 @@ PLUGIN_PATH = Path(__file__).parent / "lib" / f"jax_qnn_plugin.{'dll' if sys.pla
 
 BACKENDS = ("htp", "gpu", "cpu")
 
-_EXTENSION_VERSION = 6
+_EXTENSION_VERSION = 7
 _POLL_MILLISECONDS = 100
 _Status = c_void_p
 
@@ -110,6 +110,8 @@ class Extension(ctypes.Structure):
         ("wait_for", CFUNCTYPE(c_bool, c_void_p, c_int)),
         ("read", CFUNCTYPE(_Status, c_void_p, POINTER(c_void_p))),
         ("release", CFUNCTYPE(None, c_void_p)),
+        ("newest_stablehlo", POINTER(c_int64)),
+        ("find_normalizers", CFUNCTYPE(_Status, c_char_p, c_size_t, POINTER(c_void_p))),
     )
 
 
@@ -179,6 +181,18 @@ def result_of(work: int | None, error_type: type[Exception]) -> Iterator[int]:
 def text_of(work: int | None, error_type: type[Exception]) -> str:
     with result_of(work, error_type) as address:
         return ctypes.string_at(address).decode(errors="replace")
+
+
+def newest_stablehlo() -> str:
+    """The newest version that the plugin reads."""
+    return ".".join(map(str, extension().newest_stablehlo[:3]))
+
+
+def find_normalizers(bytecode: bytes) -> str:
+    """The softmaxes and norms of a StableHLO program, as JSON; see src/passes/raise/normalizers.h."""
+    work = c_void_p()
+    check(extension().find_normalizers(bytecode, len(bytecode), work))
+    return text_of(work.value, RuntimeError)
 
 
 def probe(backend: str) -> tuple[str, bool]:

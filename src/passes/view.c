@@ -179,6 +179,10 @@ static bool add_factors(const View *view, bool divides, const View *atom, int de
     return add_factors(&left, divides, atom, depth + 1, product) &&
            add_factors(&right, divides != is_quotient, atom, depth + 1, product);
   }
+  View base;
+  if (!is_atom && match_with_number(view, OP_POWER, &base, &number) && number == -1) {
+    return add_factors(&base, !divides, atom, depth + 1, product);
+  }
   if (product->count == MAX_FACTORS) return false;
   product->at[product->count++] = (Factor){*view, divides};
   return true;

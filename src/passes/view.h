@@ -61,7 +61,7 @@ typedef struct {
   bool divides;
 } Factor;
 
-/* A tree of multiplies and divides, however it was bracketed. */
+/* A tree of multiplies, divides and powers of -1, however it was bracketed. */
 typedef struct {
   double coefficient;
   int count;

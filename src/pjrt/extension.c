@@ -2,9 +2,11 @@
 
 #include "base/interrupt.h"
 #include "base/os.h"
+#include "bytecode/read.h"
 #include "host/host.h"
 #include "pjrt/client.h"
 #include "pjrt/inspection.h"
+#include "pjrt/patterns.h"
 #include "pjrt/profiler.h"
 #include "pjrt/transfer.h"
 #include "runtime/fork.h"
@@ -89,4 +91,6 @@ const JaxQnnExtension JAX_QNN_EXTENSION = {
     .wait_for = wait_for,
     .read = read_work,
     .release = buffer_release,
+    .newest_stablehlo = STABLEHLO_NEWEST_VERSION,
+    .find_normalizers = patterns_find_normalizers,
 };

@@ -9,7 +9,7 @@
 #include "target/options.h"
 
 /* Changes whenever the struct below does. */
-enum { JAX_QNN_EXTENSION_VERSION = 6 };
+enum { JAX_QNN_EXTENSION_VERSION = 7 };
 
 typedef struct {
   Extension base;
@@ -51,6 +51,10 @@ typedef struct {
   bool (*wait_for)(Buffer *work, int milliseconds);
   Status (*read)(Buffer *work, const char **data);
   void (*release)(Buffer *work);
+
+  /* For quantization; see pjrt/patterns.h. */
+  const int64_t *newest_stablehlo; /* major, minor, patch */
+  Status (*find_normalizers)(const void *bytecode, size_t size, Buffer **json);
 } JaxQnnExtension;
 
 extern const JaxQnnExtension JAX_QNN_EXTENSION;

@@ -35,6 +35,7 @@ SOFTMAXES = {
     "two axes": lambda x: nn.softmax(x, (1, 2)),
     "by hand": by_hand,
     "without the max": unshifted,
+    "power of the sum": lambda x: (e := jnp.exp(x - x.max(-1, keepdims=True))) * e.sum(-1, keepdims=True) ** -1.0,
     "in float32": lambda x: nn.softmax(x.astype(jnp.float32)).astype(x.dtype),
     "temperature": lambda x: nn.softmax(x / 0.5),
     "mask": lambda x: nn.softmax(jnp.where(CAUSAL, x * 0.5, -jnp.inf)),

@@ -1,7 +1,9 @@
-"""Groups equations into the layers that the NPU has integer kernels for.
+"""Groups equations into layers, and names them.
 
-Activations are rounded between layers and never inside one, so a softmax or a norm stays recognisable, and a batch norm
-folds into its convolution.
+Activations are rounded between layers and never inside one, so a batch norm folds into its convolution.
+
+Calibrations and overrides refer to layers by name, and a name counts the layers before it, so these rules are part of
+the file format and must not follow the compiler's patterns. patterns.py asks the compiler what is a softmax or a norm.
 """
 
 import collections
@@ -20,7 +22,7 @@ _NEED_FLOATS = frozenset(
     {"exp", "exp2", "expm1", "log", "log1p", "sqrt", "rsqrt", "pow", "sin", "cos", "select_n", "sign", "floor", "ceil"}
     | {"round", "eq", "ne", "lt", "le", "gt", "ge"}
 )
-_ELEMENTWISE = _AFFINE | _CLAMPS | _SQUASHING | _NEED_FLOATS | {"neg", "abs", "square", "integer_pow", "fma"}
+ELEMENTWISE = _AFFINE | _CLAMPS | _SQUASHING | _NEED_FLOATS | {"neg", "abs", "square", "integer_pow", "fma"}
 _SUMS = frozenset({"reduce_sum", "reduce_window_sum"})
 _PICKS = frozenset({"reduce_max", "reduce_min", "reduce_window_max"})
 _LARGEST_NORM = 64  # in equations
@@ -49,7 +51,7 @@ class _Finder:
         self.after_weights: set[Var] = set()
         for eqn in flow.jaxpr.eqns:
             operands = flow.varying(eqn)
-            is_derived = (kind(eqn) in _ELEMENTWISE or is_view(eqn)) and self.statistics.issuperset(operands)
+            is_derived = (kind(eqn) in ELEMENTWISE or is_view(eqn)) and self.statistics.issuperset(operands)
             if operands and (kind(eqn) in ("reduce_sum", "reduce_max") or is_derived):
                 self.statistics.update(eqn.outvars)
             starts = kind(eqn) in PRODUCTS or self._is_embedding(eqn)
@@ -96,7 +98,7 @@ class _Finder:
             var = eqn.outvars[0]
         return end
 
-    # ---- Softmaxes and norms: an array meets statistics of itself
+    # ---- An array that meets statistics of itself is one layer, whatever the formula, as in x / (x.std() + epsilon)
 
     def _meets_statistic(self, eqn: Eqn | None, kinds: tuple[str, ...]) -> bool:
         if eqn is None or kind(eqn) not in kinds:
@@ -118,7 +120,7 @@ class _Finder:
         eqns, edge = [root], {var for var in self.flow.varying(root) if is_float(var)}
         while len(edge) > 1 or (edge and self._goes_on_before(next(iter(edge)), eqns)):
             eqn = max(filter(None, map(self.flow.maker, edge)), key=self.flow.position.__getitem__, default=None)
-            is_inner = is_view(eqn) or kind(eqn) in _ELEMENTWISE | {"reduce_sum", "reduce_max"}
+            is_inner = is_view(eqn) or kind(eqn) in ELEMENTWISE | {"reduce_sum", "reduce_max"}
             if eqn is None or not is_inner or eqn in self.taken or len(eqns) > _LARGEST_NORM:
                 return None
             eqns.append(eqn)
@@ -184,7 +186,7 @@ class _Finder:
         eqns, known, pending = [], {x}, [x]
         while pending:
             for eqn in self.flow.readers(pending.pop()):
-                is_pointwise = kind(eqn) in _ELEMENTWISE or kind(eqn) in ("copy", "copy_p", "convert_element_type")
+                is_pointwise = kind(eqn) in ELEMENTWISE or kind(eqn) in ("copy", "copy_p", "convert_element_type")
                 numbers = [var for var in eqn.invars if self.flow.is_constant(var)]
                 if not is_pointwise or eqn in self.taken or eqn in eqns or not known.issuperset(self.flow.varying(eqn)):
                     continue
@@ -213,7 +215,7 @@ class _Finder:
         operands, eqns = self.flow.varying(eqn), [eqn]
         if not all(map(is_float, operands)) or is_view(eqn):
             return
-        if kind(eqn) in _ELEMENTWISE and len(operands) == 1 and self._find_curve(eqn):
+        if kind(eqn) in ELEMENTWISE and len(operands) == 1 and self._find_curve(eqn):
             return
         y = eqn.outvars[0]
         is_live = bool(self.after_weights.intersection(operands))

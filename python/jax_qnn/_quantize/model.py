@@ -1,6 +1,7 @@
 """A function at one set of shapes, with the places where it can be rounded."""
 
 import dataclasses
+import functools
 import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -16,6 +17,7 @@ from jax_qnn._quantize.calibration import Calibration, Features
 from jax_qnn._quantize.dataflow import Dataflow, Eqn, Var, is_view, kind
 from jax_qnn._quantize.flatten import PRODUCTS, apply, at_source_of, flatten, has_products
 from jax_qnn._quantize.layers import Layer, find_layers
+from jax_qnn._quantize.patterns import find_patterns
 from jax_qnn._quantize.schemes import SCHEMES, Grid, grid_covering
 from jax_qnn._quantize.weights import Floats, RoundedWeights, bias_correction, feature_axes, round_weights
 
@@ -95,6 +97,21 @@ class Model:
             if self._keeps_grid(eqn) and not self.flow.is_constant(x := eqn.invars[0]) and x in self.tensor_of:
                 self.tensor_of.update(dict.fromkeys(eqn.outvars, self.tensor_of[x]))
 
+    @functools.cached_property
+    def _points_inside_patterns(self) -> set[Point]:
+        """Those that would cut up a softmax or a norm that the compiler raises, which may span several layers."""
+        points = set()
+        for pattern in find_patterns(self.flow):
+            layers = {layer for eqn in pattern.eqns if (layer := self._layer_of.get(eqn))}
+            # A layer that ends inside, as a dense layer may with the scale of a softmax, is still rounded there.
+            earlier = (layer for layer in layers if layer.eqns[0] not in pattern.eqns)
+            ends = {layer.outputs[0] for layer in earlier if len(layer.outputs) == 1}
+            inner = {var for var in pattern.inner if self.flow.before_views(var) not in ends}
+            for layer in layers:
+                points |= {Point(layer, var, False) for var in inner.intersection(layer.inputs)}
+                points |= {Point(layer, var, True) for var in inner.intersection(layer.outputs)}
+        return points
+
     def is_result(self, tensor: str) -> bool:
         return any(self.tensor_of.get(var) == tensor for var in self.flow.results)
 
@@ -120,6 +137,7 @@ class Model:
             tensor = self.tensor_of[point.var]
             bits[tensor] = max(bits.get(tensor, 0), SCHEMES[schemes[point.layer.name]].activation_bits or float_bits)
         active = [point for point in self.points if SCHEMES[schemes[point.layer.name]].activation_bits]
+        active = [point for point in active if point not in self._points_inside_patterns]
         rounded_at_source = {self.tensor_of[point.var] for point in active if point.is_output}
         return {
             point: self._grid(tensor, bits[tensor], calibration)

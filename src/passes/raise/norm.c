@@ -2,8 +2,20 @@
 #include <math.h>
 
 #include "passes/match.h"
+#include "passes/raise/normalizers.h"
 #include "passes/raise/rules.h"
 #include "passes/raised.h"
+
+typedef struct {
+  View view;
+  bool is_subtracted;
+} Term;
+
+/* A sum of one or two terms. */
+typedef struct {
+  int count;
+  Term at[2];
+} Terms;
 
 typedef struct {
   Op op;
@@ -12,6 +24,7 @@ typedef struct {
   double epsilon;
   double ratio; /* of the program's variance to the mean square: not 1 after ddof=1, or a sum in place of the mean */
   Product rest; /* what the normalised input is multiplied by */
+  Terms shifts; /* what is added to that, where the program mixes it with the mean */
 } Normalisation;
 
 static bool is_nearly_one(double number, DType dtype) {
@@ -80,14 +93,27 @@ static bool match_variance(View view, Normalisation *n) {
   return true;
 }
 
-/* A factor of 1 / sqrt(variance + epsilon), by rsqrt, sqrt or power */
+/* sqrt(1 / x)  ->  x */
+static bool match_root_of_reciprocal(const View *view, View *x) {
+  View quotient;
+  View one;
+  return match_unary(view, OP_SQRT, &quotient) && match_binary(&quotient, OP_DIVIDE, &one, x) &&
+         is_splat_of(one.value, 1);
+}
+
+/* A factor of 1 / sqrt(x), by rsqrt, sqrt or power  ->  x */
+static bool match_inverse_root(const Factor *factor, View *x) {
+  const View *view = &factor->view;
+  double exponent = 0;
+  if (match_with_number(view, OP_POWER, x, &exponent)) return exponent == (factor->divides ? 0.5 : -0.5);
+  if (factor->divides) return match_unary(view, OP_SQRT, x);
+  return match_unary(view, OP_RSQRT, x) || match_root_of_reciprocal(view, x);
+}
+
+/* A factor of 1 / sqrt(variance + epsilon) */
 static bool match_inverse_deviation(const Factor *factor, Normalisation *n) {
   View sum;
-  double exponent = 0;
-  if (!match_unary(&factor->view, factor->divides ? OP_SQRT : OP_RSQRT, &sum) &&
-      !(match_with_number(&factor->view, OP_POWER, &sum, &exponent) && exponent == (factor->divides ? 0.5 : -0.5))) {
-    return false;
-  }
+  if (!match_inverse_root(factor, &sum)) return false;
   if (!match_with_number(&sum, OP_ADD, &sum, &n->epsilon)) n->epsilon = 0;
   return n->epsilon >= 0 && isfinite(n->epsilon) && match_variance(sum, n);
 }
@@ -138,12 +164,112 @@ static bool is_raised_earlier(const View *root, const Normalisation *n) {
   return false;
 }
 
+/* ---- A layer norm with the product multiplied out: x * s + (bias - mean(x) * s), where s holds 1 / deviation */
+
+static Term without_negation(Term term) {
+  if (match_unary(&term.view, OP_NEGATE, &term.view)) term.is_subtracted = !term.is_subtracted;
+  return term;
+}
+
+/* The two terms of a + b or a - b, with the sign of `sum` applied to them. Anything else is one term. */
+static Terms terms_of(Term sum) {
+  bool is_difference = made_by(sum.view.value, OP_SUBTRACT);
+  Term left = sum;
+  Term right = sum;
+  if (!match_binary(&sum.view, is_difference ? OP_SUBTRACT : OP_ADD, &left.view, &right.view)) {
+    return (Terms){1, {without_negation(sum)}};
+  }
+  if (is_difference) right.is_subtracted = !right.is_subtracted;
+  return (Terms){2, {without_negation(left), without_negation(right)}};
+}
+
+static bool remove_factor(Product *product, const Factor *unwanted) {
+  FOR_EACH (factor, *product) {
+    if (factor.divides != unwanted->divides || !view_equal(&factor.view, &unwanted->view)) continue;
+    product_remove(product, factor_index);
+    return true;
+  }
+  return false;
+}
+
+/* Whether `term` is -mean(x) times `deviation` and the rest of the norm `n`. */
+static bool is_scaled_negative_mean(const Term *term, const Factor *deviation, const Normalisation *n) {
+  Product product;
+  if (!match_product(&term->view, NULL, &product) || !remove_factor(&product, deviation)) return false;
+  FOR_EACH (factor, n->rest) {
+    if (!remove_factor(&product, &factor)) return false;
+  }
+  if (product.count != 1 || product.at[0].divides) return false;
+  Term mean = without_negation((Term){product.at[0].view, term->is_subtracted});
+  View summed;
+  Access within;
+  double ratio = 0;
+  if (!match_scaled_mean(&mean.view, &summed, &within, &ratio)) return false;
+  ratio *= product.coefficient / n->rest.coefficient;
+  return is_nearly_one(mean.is_subtracted ? ratio : -ratio, dtype_of(term->view.value)) &&
+         view_equal(&summed, &n->input) && access_equal(&within, &n->within);
+}
+
+/* x * s and -mean(x) * s, in this order */
+static bool match_norm_terms(const Term *of_input, const Term *of_mean, Normalisation *n) {
+  Product product;
+  if (!match_product(&of_input->view, NULL, &product)) return false;
+  FOR_EACH (deviation, product) {
+    if (!match_inverse_deviation(&deviation, n) || n->op != OP_LAYER_NORM) continue;
+    if (!match_product(&of_input->view, &n->input, &n->rest) || !remove_factor(&n->rest, &deviation) ||
+        !remove_factor(&n->rest, &(Factor){n->input})) {
+      continue;
+    }
+    if (of_input->is_subtracted) n->rest.coefficient = -n->rest.coefficient;
+    if (is_scaled_negative_mean(of_mean, &deviation, n)) return true;
+  }
+  return false;
+}
+
+static void add_other_terms(Terms *shifts, const Terms *terms, int used) {
+  FOR_EACH (term, *terms) {
+    if (term_index != used) shifts->at[shifts->count++] = term;
+  }
+}
+
+/* Each operand of `root` holds one of the norm's two terms, and at most one more. */
+static bool match_expanded_norm(const View *root, Normalisation *n) {
+  Terms left = terms_of((Term){view_operand(root, 0)});
+  Terms right = terms_of((Term){view_operand(root, 1), .is_subtracted = made_by(root->value, OP_SUBTRACT) != NULL});
+  FOR_EACH (a, left) {
+    FOR_EACH (b, right) {
+      if (!match_norm_terms(&a, &b, n) && !match_norm_terms(&b, &a, n)) continue;
+      add_other_terms(&n->shifts, &left, a_index);
+      add_other_terms(&n->shifts, &right, b_index);
+      return true;
+    }
+  }
+  return false;
+}
+
+/* ---- Either form */
+
+static bool match_norm_root(const View *root, Normalisation *n) {
+  n->shifts.count = 0;
+  if (made_by(root->value, OP_ADD) || made_by(root->value, OP_SUBTRACT)) return match_expanded_norm(root, n);
+  bool is_product_root = made_by(root->value, OP_MULTIPLY) || made_by(root->value, OP_DIVIDE);
+  return is_product_root && match_norm(root, n) && !is_raised_earlier(root, n);
+}
+
+bool find_norm(const View *root, Normalizer *found) {
+  Normalisation n;
+  if (!match_norm_root(root, &n)) return false;
+  *found = (Normalizer){n.op, {1, {n.input.value}}};
+  FOR_EACH (factor, n.rest) found->operands.at[found->operands.count++] = factor.view.value;
+  FOR_EACH (shift, n.shifts) found->operands.at[found->operands.count++] = shift.view.value;
+  return true;
+}
+
 bool raise_norm(Rewriter *rewriter, const Node *node) {
-  if (node->op != OP_MULTIPLY && node->op != OP_DIVIDE) return false;
   const Value *root = result(node, 0);
   View view = view_root(rewriter, root);
   Normalisation n;
-  if (!match_norm(&view, &n) || is_raised_earlier(&view, &n)) return false;
+  if (!match_norm_root(&view, &n)) return false;
   Builder *b = &rewriter->builder;
   Dims axes;
   Dims shape = shape_for_reduction(&n.within, shape_of(root), &axes);
@@ -154,6 +280,9 @@ bool raise_norm(Rewriter *rewriter, const Node *node) {
   y = build_with_number(b, OP_MULTIPLY, y, n.rest.coefficient / sqrt(n.ratio));
   FOR_EACH (factor, n.rest) {
     y = build_binary(b, factor.divides ? OP_DIVIDE : OP_MULTIPLY, y, build_view(rewriter, &factor.view, type));
+  }
+  FOR_EACH (shift, n.shifts) {
+    y = build_binary(b, shift.is_subtracted ? OP_SUBTRACT : OP_ADD, y, build_view(rewriter, &shift.view, type));
   }
   return replace_root(rewriter, root, y);
 }

@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "passes/match.h"
+#include "passes/raise/normalizers.h"
 #include "passes/raise/rules.h"
 #include "passes/raised.h"
 
@@ -68,6 +69,7 @@ static bool match_sum_of_exp(const View *total, const View *shifted, Access *wit
 
 /* exp(x - max(x)) / sum(exp(x - max(x))), or the same without the max */
 static bool match_softmax(const View *root, Softmax *found) {
+  if (!made_by(root->value, OP_DIVIDE) && !made_by(root->value, OP_MULTIPLY)) return false;
   Product product;
   if (!match_product(root, NULL, &product) || product.count != 2 || product.coefficient != 1 ||
       product.at[0].divides == product.at[1].divides) {
@@ -169,6 +171,24 @@ static bool peel_mask(Softmax *s) {
   return true;
 }
 
+static void peel_logits(Softmax *s) {
+  while (peel_mask(s) || peel_bias(s) || peel_scale(&s->input, &s->logits.scale)) {
+  }
+}
+
+bool find_softmax(const View *root, Normalizer *found) {
+  Softmax s = {.logits.scale = 1};
+  Dims shape;
+  int axis = 0;
+  if (!match_softmax(root, &s) || !choose_axis(&s.within, shape_of(root->value), &shape, &axis)) return false;
+  *found = (Normalizer){OP_SOFTMAX, {1, {s.input.value}}};
+  peel_logits(&s);
+  /* A mask or a bias may hold numbers that no encoding can. A scale alone does no harm outside. */
+  if (s.masks.count > 0 || s.biases.count > 0) found->operands.at[0] = s.input.value;
+  FOR_EACH (bias, s.biases) found->operands.at[found->operands.count++] = bias.view.value;
+  return true;
+}
+
 /* ---- Building */
 
 /* Combines two terms at the smallest shape that holds both. The first may be NULL. */
@@ -194,15 +214,13 @@ static void build_terms(Rewriter *rewriter, Softmax *s, Type type) {
 }
 
 bool raise_softmax(Rewriter *rewriter, const Node *node) {
-  if (node->op != OP_DIVIDE && node->op != OP_MULTIPLY) return false;
   const Value *root = result(node, 0);
   View view = view_root(rewriter, root);
   Softmax s = {.logits.scale = 1};
   Dims shape;
   int axis = 0;
   if (!match_softmax(&view, &s) || !choose_axis(&s.within, shape_of(root), &shape, &axis)) return false;
-  while (peel_mask(&s) || peel_bias(&s) || peel_scale(&s.input, &s.logits.scale)) {
-  }
+  peel_logits(&s);
   Type type = {wider_float(dtype_of(root), s.input.dtype), VIEW(shape)};
   FOR_EACH (term, s.biases) type.dtype = wider_float(type.dtype, term.view.dtype);
   const Value *x = build_view(rewriter, &s.input, type);
@@ -234,6 +252,17 @@ static bool match_log_softmax(const View *root, View *x, Access *within) {
     if (match_log_total(&total, x, within) && view_equal(&left, x) && is_max_of(&peak, x, within)) return true;
   }
   return false;
+}
+
+bool find_log_softmax(const View *root, Normalizer *found) {
+  View x;
+  Access within;
+  Dims shape;
+  int axis = 0;
+  if (!match_log_softmax(root, &x, &within) || !choose_axis(&within, shape_of(root->value), &shape, &axis))
+    return false;
+  *found = (Normalizer){OP_LOG_SOFTMAX, {1, {x.value}}};
+  return true;
 }
 
 bool raise_log_softmax(Rewriter *rewriter, const Node *node) {

@@ -21,51 +21,52 @@ bool access_is_uniform(const Access *access) {
 }
 
 bool access_repeats(const Access *access) {
-  FOR_EACH (digit, *access) {
-    if (digit.stride == 0) return true;
+  FOR_EACH (dim, *access) {
+    if (dim.stride == 0) return true;
   }
   return false;
 }
 
 int64_t access_points(const Access *access) {
   int64_t points = 1;
-  FOR_EACH (digit, *access) points *= digit.size;
+  FOR_EACH (dim, *access) points *= dim.size;
   return points;
 }
 
-bool access_push(Access *access, Digit digit) {
-  if (digit.size <= 1) return digit.size == 1;
-  Digit *last = access->count ? &access->at[access->count - 1] : NULL;
-  if (last && last->stride == digit.size * digit.stride) {
-    *last = (Digit){last->size * digit.size, digit.stride};
+bool access_push(Access *access, StridedDim dim) {
+  if (dim.size <= 1) return dim.size == 1;
+  StridedDim *last = access->count ? &access->at[access->count - 1] : NULL;
+  if (last && last->stride == dim.size * dim.stride) {
+    *last = (StridedDim){last->size * dim.size, dim.stride};
     return true;
   }
-  if (access->count == MAX_DIGITS) return false;
-  access->at[access->count++] = digit;
+  if (access->count == MAX_ACCESS_DIMS) return false;
+  access->at[access->count++] = dim;
   return true;
 }
 
 bool access_push_axes(Access *access, Ints shape, Ints axes) {
   Dims strides = dims_strides(shape);
   FOR_EACH (axis, axes) {
-    if (!access_push(access, (Digit){shape.at[axis], strides.at[axis]})) return false;
+    if (!access_push(access, (StridedDim){shape.at[axis], strides.at[axis]})) return false;
   }
   return true;
 }
 
-/* Both `digit` and each digit of `inner` own a range of place values. Every overlap becomes one digit. */
-bool access_push_through(Access *access, Digit digit, const Access *inner) {
-  if (digit.stride == 0) return access_push(access, digit);
-  int64_t end = digit.size * digit.stride;
+/* `dim` covers the steps from its stride up to size * stride among the points of `inner`, and each dimension of `inner`
+ * covers such a range too. Every overlap becomes one dimension: {6, 1} through {{3, 1}, {2, 3}} gives both of those. */
+bool access_push_through(Access *access, StridedDim dim, const Access *inner) {
+  if (dim.stride == 0) return access_push(access, dim);
+  int64_t end = dim.size * dim.stride;
   int64_t place = access_points(inner);
   FOR_EACH (other, *inner) {
     int64_t other_end = place;
     place /= other.size;
-    int64_t low = MAX(digit.stride, place);
+    int64_t low = MAX(dim.stride, place);
     int64_t high = MIN(end, other_end);
     if (low >= high) continue;
-    if (low % digit.stride || low % place || high % low || end % high || other_end % high) return false;
-    if (!access_push(access, (Digit){high / low, other.stride * (low / place)})) return false;
+    if (low % dim.stride || low % place || high % low || end % high || other_end % high) return false;
+    if (!access_push(access, (StridedDim){high / low, other.stride * (low / place)})) return false;
   }
   return true;
 }
@@ -73,7 +74,7 @@ bool access_push_through(Access *access, Digit digit, const Access *inner) {
 bool access_strided(Ints shape, Ints strides, Access *access) {
   access->count = 0;
   for (int axis = 0; axis < shape.count; axis++) {
-    if (!access_push(access, (Digit){shape.at[axis], strides.at[axis]})) return false;
+    if (!access_push(access, (StridedDim){shape.at[axis], strides.at[axis]})) return false;
   }
   return true;
 }
@@ -90,7 +91,7 @@ static bool access_of_broadcast(const Node *node, Access *access) {
 bool access_of_move(const Node *node, Access *access) {
   access->count = 0;
   switch (node->op) {
-    case OP_RESHAPE: return access_push(access, (Digit){elements_of(result(node, 0)), 1});
+    case OP_RESHAPE: return access_push(access, (StridedDim){elements_of(result(node, 0)), 1});
     case OP_TRANSPOSE: return access_push_axes(access, shape_of(operand(node, 0)), node_ints(node, ATTR_PERMUTATION));
     case OP_BROADCAST: return access_of_broadcast(node, access);
     default: return false;
@@ -99,8 +100,8 @@ bool access_of_move(const Node *node, Access *access) {
 
 bool access_compose(const Access *outer, const Access *inner, Access *composed) {
   Access found = {0};
-  FOR_EACH (digit, *outer) {
-    if (!access_push_through(&found, digit, inner)) return false;
+  FOR_EACH (dim, *outer) {
+    if (!access_push_through(&found, dim, inner)) return false;
   }
   *composed = found;
   return true;
@@ -125,9 +126,9 @@ typedef struct {
 } Axes;
 
 static void add_axes(Axes *axes, const Access *access) {
-  FOR_EACH (digit, *access) {
-    dims_push(&axes->sizes, digit.size);
-    dims_push(&axes->strides, digit.stride);
+  FOR_EACH (dim, *access) {
+    dims_push(&axes->sizes, dim.size);
+    dims_push(&axes->strides, dim.stride);
   }
 }
 
@@ -145,7 +146,7 @@ void access_drop_repeats(Access *access, Dims *shape) {
   Dims smaller = *shape;
   Access kept = {0};
   for (int axis = 0; axis < shape->count; axis++) {
-    Digit along = {shape->at[axis], places.at[axis]};
+    StridedDim along = {shape->at[axis], places.at[axis]};
     Access part = {0};
     if (!access_push_through(&part, along, access)) return;
     if (access_is_uniform(&part)) {
@@ -158,13 +159,13 @@ void access_drop_repeats(Access *access, Dims *shape) {
   *shape = smaller;
 }
 
-/* Cuts the digits where `shape` has its axes, unit ones too, so that the last reshape is seldom needed. */
+/* Cuts the dimensions where `shape` has its axes, unit ones too, so that the last reshape is seldom needed. */
 static bool cut_at_axes(const Access *access, Ints shape, Axes *axes) {
   if (shape.count + access->count > MAX_RANK) return false;
   Dims places = dims_strides(shape);
   for (int axis = 0; axis < shape.count; axis++) {
     Access part = {shape.at[axis] == 1, {{1, 0}}};
-    if (!access_push_through(&part, (Digit){shape.at[axis], places.at[axis]}, access)) return false;
+    if (!access_push_through(&part, (StridedDim){shape.at[axis], places.at[axis]}, access)) return false;
     add_axes(axes, &part);
   }
   return true;

@@ -121,16 +121,16 @@ bool match_reduction(const View *view, Op op, View *terms, Access *within) {
       !access_push_axes(&reduced, shape_of(x), node_ints(node, ATTR_AXES))) {
     return false;
   }
-  /* The digits along which the result repeats must take the place of the reduced axes, one for one. */
+  /* The dimensions along which the result repeats must take the place of the reduced axes, one for one. */
   int64_t place = access_points(&reduced);
   if (place == 1 || access_points(&view->access) != elements_of(x)) return false;
   Access access = {0};
   *within = (Access){0};
-  FOR_EACH (digit, view->access) {
-    if (!digit.stride) place /= digit.size;
-    Digit position = {digit.size, digit.stride ? 0 : place};
+  FOR_EACH (dim, view->access) {
+    if (!dim.stride) place /= dim.size;
+    StridedDim position = {dim.size, dim.stride ? 0 : place};
     if (!access_push(within, position) ||
-        !access_push_through(&access, digit.stride ? digit : position, digit.stride ? &kept : &reduced)) {
+        !access_push_through(&access, dim.stride ? dim : position, dim.stride ? &kept : &reduced)) {
       return false;
     }
   }
@@ -140,7 +140,7 @@ bool match_reduction(const View *view, Op op, View *terms, Access *within) {
 
 int64_t reduced_count(const Access *within) {
   int64_t count = 1;
-  FOR_EACH (digit, *within) count *= digit.stride ? digit.size : 1;
+  FOR_EACH (dim, *within) count *= dim.stride ? dim.size : 1;
   return count;
 }
 
@@ -149,7 +149,8 @@ static bool find_reduced_axes(const Access *within, Ints shape, Dims *axes) {
   axes->count = 0;
   for (int axis = 0; axis < shape.count; axis++) {
     Access part = {0};
-    if (!access_push_through(&part, (Digit){shape.at[axis], places.at[axis]}, within) || part.count > 1) return false;
+    if (!access_push_through(&part, (StridedDim){shape.at[axis], places.at[axis]}, within) || part.count > 1)
+      return false;
     if (!access_is_uniform(&part)) dims_push(axes, axis);
   }
   return true;
@@ -158,7 +159,7 @@ static bool find_reduced_axes(const Access *within, Ints shape, Dims *axes) {
 Dims shape_for_reduction(const Access *within, Ints natural, Dims *axes) {
   if (find_reduced_axes(within, natural, axes)) return dims_from(natural);
   Dims shape = {0};
-  FOR_EACH (digit, *within) dims_push(&shape, digit.size);
+  FOR_EACH (dim, *within) dims_push(&shape, dim.size);
   find_reduced_axes(within, VIEW(shape), axes);
   return shape;
 }

@@ -42,7 +42,7 @@ bool match_with_number(const View *view, Op op, View *x, double *number);
 bool peel_scale(View *x, double *scale);
 
 /* A reduction of `terms` with `op`, which is OP_ADD or OP_MAX, broadcast back over what it reduced. `within` gives each
- * point's position among those that are reduced together, and has stride 0 along the other digits. */
+ * point's position among those that are reduced together, and has stride 0 along the other dimensions. */
 bool match_reduction(const View *view, Op op, View *terms, Access *within);
 
 /* Whether `node` reduces one array with `op`, which is OP_ADD or OP_MAX, from the op's identity. */

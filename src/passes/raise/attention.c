@@ -1,6 +1,6 @@
 /* Finds dot(softmax(dot(q, k)), v) in any axis order.
  *
- * Everything is seen from the softmax's index space, cut into atoms: digits so fine that each array has one stride
+ * Everything is seen from the softmax's index space, cut into atoms: dimensions so fine that each array has one stride
  * along each. What an atom means follows from which of q, k and v move along it. */
 #include "passes/match.h"
 #include "passes/raise/rules.h"
@@ -9,7 +9,7 @@
 typedef enum { ROLE_BATCH, ROLE_HEAD, ROLE_GROUP, ROLE_QUERY, ROLE_KEY, ROLE_COUNT } Role;
 
 typedef struct {
-  Digit digit; /* its stride is in the softmax */
+  StridedDim dim; /* its stride is in the softmax */
   Role role;
 } Atom;
 
@@ -26,7 +26,7 @@ typedef struct {
   Access out; /* from v's index space to the result of the second dot */
   struct {
     int count;
-    Atom at[MAX_DIGITS];
+    Atom at[MAX_ACCESS_DIMS];
   } atoms;
 } Attention;
 
@@ -110,33 +110,33 @@ static bool match_mix(const View *root, int index, Attention *a) {
 /* ---- Atoms and their roles */
 
 /* How far `access` moves along an atom, where each point of the softmax stands for `depth` of its own. */
-static int64_t stride_along(const Access *access, int64_t depth, Digit atom) {
+static int64_t stride_along(const Access *access, int64_t depth, StridedDim atom) {
   Access part = {0};
-  access_push_through(&part, (Digit){atom.size, atom.stride * depth}, access);
+  access_push_through(&part, (StridedDim){atom.size, atom.stride * depth}, access);
   return part.count ? part.at[0].stride : 0;
 }
 
-static int64_t stride_in(const Input *input, Digit atom) {
+static int64_t stride_in(const Input *input, StridedDim atom) {
   return stride_along(&input->view.access, input->depth, atom);
 }
 
 /* Splits the atom that has the place value `place` inside it. */
 static bool cut_at(Attention *a, int64_t place) {
   for (int i = 0; i < a->atoms.count; i++) {
-    Digit digit = a->atoms.at[i].digit;
-    int64_t end = digit.size * digit.stride;
-    if (place <= digit.stride || place >= end) continue;
-    if (place % digit.stride || end % place || a->atoms.count == MAX_DIGITS) return false;
-    a->atoms.at[i].digit = (Digit){end / place, place};
-    a->atoms.at[a->atoms.count++].digit = (Digit){place / digit.stride, digit.stride};
+    StridedDim dim = a->atoms.at[i].dim;
+    int64_t end = dim.size * dim.stride;
+    if (place <= dim.stride || place >= end) continue;
+    if (place % dim.stride || end % place || a->atoms.count == MAX_ACCESS_DIMS) return false;
+    a->atoms.at[i].dim = (StridedDim){end / place, place};
+    a->atoms.at[a->atoms.count++].dim = (StridedDim){place / dim.stride, dim.stride};
   }
   return true;
 }
 
 static bool cut_for(Attention *a, const Access *access, int64_t depth) {
   int64_t place = access_points(access);
-  FOR_EACH (digit, *access) {
-    place /= digit.size;
+  FOR_EACH (dim, *access) {
+    place /= dim.size;
     if (place > depth && (place % depth || !cut_at(a, place / depth))) return false;
   }
   return true;
@@ -145,7 +145,7 @@ static bool cut_for(Attention *a, const Access *access, int64_t depth) {
 static bool cut_into_atoms(Attention *a) {
   const Value *weights = result(a->softmax, 0);
   a->atoms.count = 1;
-  a->atoms.at[0].digit = (Digit){elements_of(weights), 1};
+  a->atoms.at[0].dim = (StridedDim){elements_of(weights), 1};
   Dims places = dims_strides(shape_of(weights));
   FOR_EACH (place, places) {
     if (!cut_at(a, place)) return false;
@@ -154,7 +154,7 @@ static bool cut_into_atoms(Attention *a) {
          cut_for(a, &a->v.view.access, a->v.depth) && cut_for(a, &a->out, a->v.depth);
 }
 
-static int axis_of(const Attention *a, Digit atom) {
+static int axis_of(const Attention *a, StridedDim atom) {
   Dims places = dims_strides(shape_of(result(a->softmax, 0)));
   int axis = 0;
   while (places.at[axis] > atom.stride) axis++;
@@ -163,7 +163,7 @@ static int axis_of(const Attention *a, Digit atom) {
 
 static bool moves_along_keys(const Attention *a, const Input *input) {
   FOR_EACH (atom, a->atoms) {
-    if (atom.role == ROLE_KEY && stride_in(input, atom.digit)) return true;
+    if (atom.role == ROLE_KEY && stride_in(input, atom.dim)) return true;
   }
   return false;
 }
@@ -174,8 +174,8 @@ static void sort_atoms(Attention *a) {
     for (int j = i; j > 0; j--) {
       Atom before = a->atoms.at[j - 1];
       Atom after = a->atoms.at[j];
-      int64_t lead = stride_in(&a->q, before.digit) - stride_in(&a->q, after.digit);
-      if (lead > 0 || (lead == 0 && before.digit.stride > after.digit.stride)) break;
+      int64_t lead = stride_in(&a->q, before.dim) - stride_in(&a->q, after.dim);
+      if (lead > 0 || (lead == 0 && before.dim.stride > after.dim.stride)) break;
       a->atoms.at[j - 1] = after;
       a->atoms.at[j] = before;
     }
@@ -187,15 +187,15 @@ static void sort_atoms(Attention *a) {
 static void choose_queries(Attention *a) {
   Dims taken = {0};
   FOR_EACH (atom, a->atoms) {
-    if (atom.role != ROLE_GROUP) dims_push(&taken, axis_of(a, atom.digit));
+    if (atom.role != ROLE_GROUP) dims_push(&taken, axis_of(a, atom.dim));
   }
   Dims others = dims_other_axes(rank_of(result(a->softmax, 0)), VIEW(taken));
   for (int i = 0; i < a->atoms.count && others.count; i++) {
-    if (axis_of(a, a->atoms.at[i].digit) == others.at[others.count - 1]) a->atoms.at[i].role = ROLE_QUERY;
+    if (axis_of(a, a->atoms.at[i].dim) == others.at[others.count - 1]) a->atoms.at[i].role = ROLE_QUERY;
   }
 }
 
-static bool is_outermost(const Input *input, Digit atom) {
+static bool is_outermost(const Input *input, StridedDim atom) {
   return stride_in(input, atom) * atom.size == elements_of(input->view.value);
 }
 
@@ -204,8 +204,8 @@ static void choose_heads(Attention *a) {
   for (int i = a->atoms.count - 1; i >= 0; i--) {
     Atom *atom = &a->atoms.at[i];
     if (atom->role != ROLE_BATCH) continue;
-    bool is_batch = is_outermost(&a->q, atom->digit) && is_outermost(&a->k, atom->digit) &&
-                    is_outermost(&a->v, atom->digit) && axis_of(a, atom->digit) == 0;
+    bool is_batch = is_outermost(&a->q, atom->dim) && is_outermost(&a->k, atom->dim) &&
+                    is_outermost(&a->v, atom->dim) && axis_of(a, atom->dim) == 0;
     if (!is_batch) atom->role = ROLE_HEAD;
     return;
   }
@@ -213,7 +213,7 @@ static void choose_heads(Attention *a) {
 
 static bool assign_roles(Attention *a) {
   for (int i = 0; i < a->atoms.count; i++) {
-    bool is_key = axis_of(a, a->atoms.at[i].digit) == node_int(a->softmax, ATTR_AXIS);
+    bool is_key = axis_of(a, a->atoms.at[i].dim) == node_int(a->softmax, ATTR_AXIS);
     a->atoms.at[i].role = is_key ? ROLE_KEY : ROLE_BATCH;
   }
   if (moves_along_keys(a, &a->q)) {
@@ -224,7 +224,7 @@ static bool assign_roles(Attention *a) {
   if (moves_along_keys(a, &a->q)) return false;
   for (int i = 0; i < a->atoms.count; i++) {
     Atom *atom = &a->atoms.at[i];
-    bool shares_keys = !stride_in(&a->k, atom->digit) && !stride_in(&a->v, atom->digit);
+    bool shares_keys = !stride_in(&a->k, atom->dim) && !stride_in(&a->v, atom->dim);
     if (atom->role == ROLE_BATCH && shares_keys) atom->role = ROLE_GROUP;
   }
   sort_atoms(a);
@@ -240,10 +240,10 @@ static bool arrange(const Attention *a, Ints roles, int64_t depth, Access *acces
   Access order = {0};
   FOR_EACH (role, roles) {
     FOR_EACH (atom, a->atoms) {
-      if (atom.role == role && !access_push(&order, (Digit){atom.digit.size, atom.digit.stride * depth})) return false;
+      if (atom.role == role && !access_push(&order, (StridedDim){atom.dim.size, atom.dim.stride * depth})) return false;
     }
   }
-  return access_push(&order, (Digit){depth, 1}) && access_compose(&order, access, access);
+  return access_push(&order, (StridedDim){depth, 1}) && access_compose(&order, access, access);
 }
 
 static bool arrange_input(const Attention *a, Ints roles, Input *input) {
@@ -276,7 +276,7 @@ static bool arrange_all(Attention *a) {
 
 static const Value *build_canonical(Rewriter *rewriter, Attention *a, const View *bias, const View *mask, DType dtype) {
   int64_t sizes[ROLE_COUNT] = {1, 1, 1, 1, 1};
-  FOR_EACH (atom, a->atoms) sizes[atom.role] *= atom.digit.size;
+  FOR_EACH (atom, a->atoms) sizes[atom.role] *= atom.dim.size;
   int64_t batch = sizes[ROLE_BATCH];
   int64_t heads = sizes[ROLE_HEAD] * sizes[ROLE_GROUP];
   const Value *q = build_view(rewriter, &a->q.view, (Type){dtype, INTS(batch, sizes[ROLE_QUERY], heads, a->q.depth)});

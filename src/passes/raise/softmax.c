@@ -86,7 +86,7 @@ static bool match_softmax(const View *root, Softmax *found) {
   return true;
 }
 
-/* A shape in which the reduction has one axis. Fails if other axes lie between its digits. */
+/* A shape in which the reduction has one axis. Fails if other axes lie between its dimensions. */
 static bool choose_axis(const Access *within, Ints natural, Dims *shape, int *axis) {
   Dims axes;
   *shape = shape_for_reduction(within, natural, &axes);

@@ -7,7 +7,7 @@ static bool raise_basic_ops(Rewriter *rewriter, const Node *node) {
   return makes_model_floats(node) &&
          (raise_activation(rewriter, node) || raise_softmax(rewriter, node) || raise_log_softmax(rewriter, node) ||
           raise_norm(rewriter, node) || raise_mean(rewriter, node) || raise_resample(rewriter, node) ||
-          split_complex(rewriter, node) || spell_unpooling(rewriter, node));
+          split_complex(rewriter, node) || decompose_unpooling(rewriter, node));
 }
 
 static bool raise_compound_ops(Rewriter *rewriter, const Node *node) {

@@ -11,9 +11,9 @@ bool raise_norm(Rewriter *rewriter, const Node *node);
 bool raise_mean(Rewriter *rewriter, const Node *node);
 bool raise_resample(Rewriter *rewriter, const Node *node);
 
-/* These go the other way: they spell out, in ops that the NPU has, what would split a graph. */
+/* These go the other way: they decompose what would split a graph into ops that the NPU has. */
 bool split_complex(Rewriter *rewriter, const Node *node);
-bool spell_unpooling(Rewriter *rewriter, const Node *node);
+bool decompose_unpooling(Rewriter *rewriter, const Node *node);
 
 /* These build on ops that the rules above have raised. */
 bool raise_attention(Rewriter *rewriter, const Node *node);

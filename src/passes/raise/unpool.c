@@ -40,7 +40,7 @@ static const Value *interleave(Builder *b, const Value **parts, int count, int a
   return build_concatenate(b, VALUES(whole, build_splat(b, (Type){dtype_of(whole), VIEW(shape)}, 0)), axis);
 }
 
-bool spell_unpooling(Rewriter *rewriter, const Node *node) {
+bool decompose_unpooling(Rewriter *rewriter, const Node *node) {
   if (node->op != OP_SELECT_AND_SCATTER || !is_simple_unpooling(node)) return false;
   Builder *b = &rewriter->builder;
   const Value *x = rewritten(rewriter, operand(node, 0));

@@ -49,7 +49,7 @@ def test_an_unknown_value_lists_the_valid_ones(qnn, option, value, listed):
 
 
 def test_a_failure_on_the_worker_poisons_what_depends_on_it(qnn):
-    too_large = jax_qnn.jit(lambda x: jnp.broadcast_to(x[0], (1 << 28, 1 << 28)))(ONES)
+    too_large = jax_qnn.jit(lambda x: jnp.broadcast_to(x[0], (1 << 27, 1 << 27)))(ONES)
     dependent = jax_qnn.jit(lambda x: x[0, 0] + 1)(too_large)
     for array in (too_large, dependent):
         with pytest.raises(jax.errors.JaxRuntimeError, match="out of memory"):

@@ -85,6 +85,7 @@ class Extension(ctypes.Structure):
         ("set_fallback_library_dir", CFUNCTYPE(_Status, c_char_p)),
         ("set_blas_library", CFUNCTYPE(_Status, c_char_p)),
         ("set_scipy_lapack", CFUNCTYPE(_Status, c_char_p)),
+        ("set_jaxlib_kernel", CFUNCTYPE(_Status, c_char_p, c_void_p)),
         ("follow_jax_version", CFUNCTYPE(None, c_int, c_int)),
         ("library_dir", CFUNCTYPE(c_char_p)),
         ("cache_dir", CFUNCTYPE(c_char_p)),

@@ -45,6 +45,10 @@ MUST_USE Status host_set_blas_library(const char *path);
  * Process-wide. */
 MUST_USE Status host_set_scipy_lapack(const char *path);
 
+/* From 0.12.2 on, jaxlib has a LAPACK of its own. This names its XLA FFI handler for one custom call, such as
+ * lapack_sgeev_ffi, which then comes before SciPy's. Process-wide. */
+MUST_USE Status host_set_jaxlib_kernel(const char *target, void *(*kernel)(void *frame));
+
 /* XLA:CPU's float32 logarithm, on which jax.random.normal depends, changed in JAX 0.12. Programs compiled from now on
  * give the last bits of this version, rather than of the newest. Process-wide. */
 void host_follow_jax_version(int major, int minor);

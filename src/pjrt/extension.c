@@ -66,6 +66,7 @@ const JaxQnnExtension JAX_QNN_EXTENSION = {
     .set_fallback_library_dir = options_set_fallback_library_dir,
     .set_blas_library = host_set_blas_library,
     .set_scipy_lapack = host_set_scipy_lapack,
+    .set_jaxlib_kernel = host_set_jaxlib_kernel,
     .follow_jax_version = host_follow_jax_version,
     .library_dir = library_dir,
     .cache_dir = cache_dir,

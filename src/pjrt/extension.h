@@ -22,6 +22,7 @@ typedef struct {
   Status (*set_fallback_library_dir)(const char *folder);
   Status (*set_blas_library)(const char *path);
   Status (*set_scipy_lapack)(const char *path);
+  Status (*set_jaxlib_kernel)(const char *target, void *(*kernel)(void *frame));
   void (*follow_jax_version)(int major, int minor);
   const char *(*library_dir)(void);
   const char *(*cache_dir)(void);

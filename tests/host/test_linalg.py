@@ -125,6 +125,15 @@ def test_nan_gives_what_the_cpu_gives(compare, function):
     compare(function, np.stack([np.full((3, 3), np.nan), np.diag([3, 2, 1])]).astype(np.float32))
 
 
+@pytest.mark.parametrize("size", [1, 30])
+@pytest.mark.parametrize("function", [jnp.linalg.eig, jnp.linalg.eigh, linalg.schur])
+def test_the_ends_of_the_range_get_no_complaint_from_lapack(qnn, capfd, function, size):
+    signs, limits = np.sign(random((size, size), np.float32)), np.finfo(np.float32)
+    matrices = np.stack([signs * scale for scale in (0, limits.smallest_subnormal, limits.tiny, limits.max)])
+    jax.block_until_ready(function(jax.device_put(matrices, qnn)))
+    assert capfd.readouterr() == ("", "")
+
+
 def test_lapack_prints_nothing_about_nan_or_infinity(run_python):
     code = """
 import jax, jax.numpy as jnp, numpy as np

@@ -48,6 +48,7 @@ jax.jit = jit
 # For each patch, code that imports the package without what that patch needs.
 BROKEN_IMPORTS = {
     "callbacks": import_without("callback", "emit_python_callback"),
+    "cpu_lapack": import_without("lib", "lapack"),
     "cpu_rules": import_without("interpreters.mlir", "_platform_specific_lowerings"),
     "dlpack": import_without("array", "ArrayImpl"),
     "donation": import_without("interpreters.mlir", "_platforms_with_donation"),
@@ -134,6 +135,19 @@ def test_a_wrapper_raises(name, wrapper, monkeypatch, capsys, npu):
     [warning] = heard
     assert warning.category is jax_qnn.QnnWarning
     assert f"since its patch {name} failed (AttributeError: it has moved)" in str(warning.message)
+
+
+def test_a_kernel_of_jaxlib_that_refuses_its_call_gives_way_to_ours(run_python):
+    code = """
+        import ctypes, jax, jax_qnn, numpy as np
+        calls = []
+        refuse = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_void_p)(lambda frame: calls.append(frame) or frame)
+        jax_qnn._native.extension().set_jaxlib_kernel(b"lapack_ssyevd_ffi", refuse)
+        print(jax_qnn.jit(jax.numpy.linalg.eigvalsh)(np.float32([[[2, 1], [1, 2]]] * 2)).tolist(), len(calls))
+    """
+    result = run_python(code, PYTHONWARNINGS="always")
+    assert result.stdout == "[[1.0, 3.0], [1.0, 3.0]] 2\n"
+    assert result.stderr.count("QnnWarning: a LAPACK kernel of this jaxlib failed") == 1
 
 
 def test_doctor_lists_the_patches(monkeypatch, capsys):

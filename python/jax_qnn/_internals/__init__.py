@@ -6,6 +6,7 @@ a feature. None imports anything private before its patch is installed, so this 
 
 from jax_qnn._internals import (
     callbacks,
+    cpu_lapack,
     cpu_rules,
     dlpack,
     donation,
@@ -20,6 +21,7 @@ from jax_qnn._internals import (
 
 PATCHES = (
     callbacks.PATCH,
+    cpu_lapack.PATCH,
     cpu_rules.PATCH,
     dlpack.PATCH,
     donation.PATCH,

@@ -8,6 +8,7 @@
 
 #include "base/cpu.h"
 #include "base/parallel.h"
+#include "host/linalg/jaxlib.h"
 
 enum { TILE = 16, UNKNOWN = -1 };
 
@@ -17,11 +18,13 @@ typedef struct {
   int rows, columns;
   int home; /* the array whose scratch memory it has: itself, or the operand that it replaces */
   bool is_status;
+  int rank;
 } Matrix;
 
 typedef struct {
   const LapackRoutine *routine;
-  Problem problem; /* without its memory */
+  Problem problem;            /* without its memory */
+  JaxlibKernel jaxlib_kernel; /* may be NULL */
   int64_t batch;
   int operand_count;
   LIST(Matrix) arrays;
@@ -82,7 +85,7 @@ static void *take_part(Parts *parts, size_t bytes) {
 static void lay_out(const Plan *plan, Problem *problem, Parts *parts) {
   size_t size = dtype_size(problem->dtype);
   FOR_EACH (matrix, plan->arrays) {
-    size_t bytes = problem->is_unused[matrix_index] ? 0 : bytes_of(matrix);
+    size_t bytes = problem->is_unused[matrix_index] && !plan->jaxlib_kernel ? 0 : bytes_of(matrix);
     problem->array[matrix_index] = matrix.home == matrix_index ? take_part(parts, bytes) : problem->array[matrix.home];
   }
   problem->work = take_part(parts, (size_t)MAX(problem->work_size, 1) * size);
@@ -105,7 +108,7 @@ typedef struct {
   void *const *inputs, *const *outputs;
 } Job;
 
-static void solve_one(const Job *job, Problem *problem, size_t item) {
+static void load_operands(const Job *job, Problem *problem, size_t item) {
   const Plan *plan = job->plan;
   for (int i = 0; i < plan->operand_count; i++) {
     Matrix matrix = plan->arrays.at[i];
@@ -113,7 +116,36 @@ static void solve_one(const Job *job, Problem *problem, size_t item) {
     transpose(problem->array[i], input, matrix.rows, matrix.columns, matrix.dtype);
   }
   problem->info = 0;
-  plan->routine->solve(problem);
+}
+
+/* Its LAPACK prints a complaint and throws a C++ exception on a bad argument, so what is empty or not finite stays
+ * ours. */
+static bool solve_in_jaxlib(const Plan *plan, Problem *problem) {
+  if (problem->n == 0 || !lapack_has_finite_input(problem)) return false;
+  JaxlibCall call = {plan->operand_count, plan->arrays.count - plan->operand_count};
+  FOR_EACH (matrix, plan->arrays) {
+    void *data = matrix.is_status ? &problem->info : problem->array[matrix_index];
+    call.arrays[matrix_index] = (JaxlibArray){matrix.dtype, matrix.rank, {matrix.rows, matrix.columns}, data};
+  }
+  for (int i = 0; i < MOST_FLAGS && plan->routine->flags[i].name; i++) {
+    call.option_names[i] = plan->routine->flags[i].name;
+    call.options[i] = problem->flags[i];
+    call.option_count++;
+  }
+  return jaxlib_run(plan->jaxlib_kernel, &call);
+}
+
+static void solve_one(const Job *job, Problem *problem, size_t item) {
+  const Plan *plan = job->plan;
+  bool is_solved = false;
+  if (plan->jaxlib_kernel) {
+    load_operands(job, problem, item);
+    is_solved = solve_in_jaxlib(plan, problem);
+  }
+  if (!is_solved) {
+    load_operands(job, problem, item);
+    plan->routine->solve(problem);
+  }
   for (int i = plan->operand_count; i < plan->arrays.count; i++) {
     Matrix matrix = plan->arrays.at[i];
     char *output = (char *)job->outputs[i - plan->operand_count] + item * bytes_of(matrix);
@@ -171,7 +203,7 @@ static bool match_array(Problem *problem, const char *word, Ints batch, Type typ
     if (!match_size(problem, word[1 + size_index], size)) return false;
   }
   *matrix = (Matrix){type.dtype, sizes.count > 0 ? (int)sizes.at[0] : 1, sizes.count > 1 ? (int)sizes.at[1] : 1,
-                     .is_status = word[0] == 'S'};
+                     .is_status = word[0] == 'S', .rank = sizes.count};
   return ints_equal(ints_range(type.shape, 0, batch.count), batch);
 }
 
@@ -285,6 +317,7 @@ Status lapack_plan(Arena *arena, const Node *node, const LapackRoutine *routine,
     return status_error(STATUS_INVALID, "%s has the wrong operands, results or options, or is too large", name);
   }
   TRY(find_functions(routine, problem));
+  if (routine->follows_cpu) made->jaxlib_kernel = jaxlib_find(name);
   if (routine->asks_for_work) TRY(ask_for_work(made));
   *kernel = solve_batch;
   *plan = made;

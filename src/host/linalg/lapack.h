@@ -43,7 +43,7 @@ typedef struct {
   /* Optional. Checks what the signature cannot say, and states needs for real and integer workspace. */
   bool (*prepare)(Problem *problem);
   bool asks_for_work;
-  bool follows_cpu; /* it calls `as_on_cpu` */
+  bool follows_cpu; /* jaxlib's kernel stands in for it, or else it calls `as_on_cpu` */
   Flag flags[MOST_FLAGS];
   const char *second_name; /* of functions[1], if it needs two */
 } LapackRoutine;
@@ -53,6 +53,9 @@ MUST_USE Status lapack_plan(Arena *arena, const Node *node, const LapackRoutine 
 
 /* Finds the routine for an op, or for a custom call's target and element type. NULL if there is none. */
 const LapackRoutine *lapack_find(const Node *node);
+
+/* Whether the first operand is free of NaN and infinity. */
+bool lapack_has_finite_input(const Problem *x);
 
 /* The letter that starts the name of a routine for `dtype`. */
 char lapack_letter(DType dtype);

@@ -42,7 +42,7 @@ static void *element_at(const Problem *x, void *array, size_t index) {
   return (char *)array + index * dtype_size(x->dtype);
 }
 
-static bool has_finite_input(const Problem *x) {
+bool lapack_has_finite_input(const Problem *x) {
   size_t count = x->work_size < 0 ? 0 : parts_in(x, (size_t)x->m * (size_t)x->n);
   for (size_t i = 0; i < count; i++) {
     if (!isfinite(part(x, x->array[0], i))) return false;
@@ -52,13 +52,13 @@ static bool has_finite_input(const Problem *x) {
 
 /* Sets the status if the first operand holds NaN or infinity, on which the iterations might never end. */
 static bool refuses_input(Problem *x) {
-  if (!has_finite_input(x)) x->info = NOT_FINITE;
+  if (!lapack_has_finite_input(x)) x->info = NOT_FINITE;
   return x->info;
 }
 
 /* SciPy's build prints a complaint about NaN and infinity, so those go to our own. */
 static BlasFunction as_on_cpu_if_finite(const Problem *x) {
-  return has_finite_input(x) ? x->as_on_cpu : x->functions[0];
+  return lapack_has_finite_input(x) ? x->as_on_cpu : x->functions[0];
 }
 
 static bool need_work(Problem *x, double reals, double ints) {

@@ -85,7 +85,8 @@ static void withdraw(Pool *pool, const Batch *batch) {
 /* A worker that does not start, or cannot open the NPU, is no fault of the graph. Consumes `absence`, which says why.
  */
 static void compile_without_worker(const Batch *batch, QnnJob *job, Status absence) {
-  if (batch->route.is_offline && batch->purpose == QNN_TO_EXPORT) {
+  bool needs_the_very_chip = batch->purpose == QNN_TO_EXPORT || !job->wants_binary; /* for a file, or for its cost */
+  if (batch->route.is_offline && needs_the_very_chip) {
     job->status = status_context(absence, "only Qualcomm's x86-64 library compiles for another chip than this one");
     return;
   }

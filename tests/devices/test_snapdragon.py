@@ -145,6 +145,16 @@ def test_a_laptop_prices_and_exports_for_other_chips_with_the_x86_libraries(run_
     assert json.loads((tmp_path / "phone.bin.json").read_text())["chip"]["hexagon"] == 79
 
 
+def test_x86_libraries_that_do_not_load_cost_only_what_needs_them(run_python, tmp_path):
+    board = snapdragon.install(tmp_path)
+    (tmp_path / "x86_64-linux-clang").mkdir()
+    (tmp_path / "x86_64-linux-clang" / "libQnnHtp.so").touch()
+    told = run_python(EXPORT_FOR_A_PHONE, **board).stdout
+    assert "only Qualcomm's x86-64 library compiles for another chip" in told
+    assert not list(tmp_path.glob("phone.bin*"))
+    assert told.endswith("69 False\n60 True\nSA8255 False\n")
+
+
 def test_the_parent_compiles_when_a_worker_cannot_open_the_npu(run_python, board):
     script = """
     from devices.snapdragon import Device

@@ -46,6 +46,7 @@ add_custom_command(OUTPUT build_id.c DEPENDS ${all_sources} cmake/build_id.cmake
                            -P ${PROJECT_SOURCE_DIR}/cmake/build_id.cmake)
 add_library(core STATIC ${core_sources} ${PROJECT_BINARY_DIR}/build_id.c)
 target_include_directories(core PUBLIC src)
+set_source_files_properties(src/ir/dump.c PROPERTIES COMPILE_DEFINITIONS JAX_QNN_VERIFY_PASSES=$<BOOL:${JAX_QNN_TESTS}>)
 target_link_libraries(core PUBLIC Threads::Threads ${CMAKE_DL_LIBS} $<$<NOT:$<BOOL:${WIN32}>>:m>)
 
 # Kernels vectorize, yet round exactly as they are written.

@@ -47,7 +47,7 @@ static const char *support(Arena *arena, Op op, DType dtype) {
 static Status print_table(void *arena) {
   (void)fputs(INTRODUCTION, stdout);
   for (Op op = 0; op < OP_COUNT; op++) {
-    if (op == OP_LAUNCH) continue; /* only the compiler makes it */
+    if (op == OP_LAUNCH || op == OP_PRELUDE || op == OP_CHECK) continue; /* only the compiler makes them */
     printf("| `%s` | %s | %s | %s |\n", op_name(op), kind_of(op), support(arena, op, DT_F32),
            support(arena, op, DT_BOOL));
   }

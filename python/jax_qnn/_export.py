@@ -19,7 +19,7 @@ from jax_qnn._capture import Call, capture
 from jax_qnn._files import staged, user_path
 from jax_qnn._spinner import spinner
 
-MANIFEST_VERSION = 1
+MANIFEST_VERSION = 2
 FORMATS = ("context", "dlc")
 
 Function = Callable[..., Any]
@@ -120,6 +120,12 @@ def compile_to(
     return description
 
 
+def _manifest_version(description: Mapping[str, Any]) -> int:
+    """Only a file with factors gets version 2, which a reader that would ignore them refuses."""
+    ports = (port for function in description["functions"] for port in (*function["inputs"], *function["outputs"]))
+    return MANIFEST_VERSION if any("factor" in port["tensor"] for port in ports) else 1
+
+
 def export(
     f: Function | Mapping[str, Sequence[Any]],
     /,
@@ -160,7 +166,7 @@ def export(
         with file.open("rb") as stream:
             checksum = hashlib.file_digest(stream, "sha256").hexdigest()
         manifest = {
-            "version": MANIFEST_VERSION,
+            "version": _manifest_version(description),
             "format": format,
             "bytes": file.stat().st_size,
             "sha256": checksum,

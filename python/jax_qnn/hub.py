@@ -32,6 +32,8 @@ def _client_package() -> Any:
 
 def _as_stored(array: Any, tensor: Mapping[str, Any]) -> np.ndarray:
     values = np.asarray(array).reshape(tensor["shape"])
+    if "factor" in tensor:
+        values = values.astype(np.float64) / tensor["factor"]
     if encoding := tensor["encoding"]:
         levels = np.rint(values.astype(np.float32) / encoding["scale"]) - encoding["offset"]
         values = np.clip(levels, 0, np.iinfo(tensor["dtype"]).max)
@@ -41,7 +43,9 @@ def _as_stored(array: Any, tensor: Mapping[str, Any]) -> np.ndarray:
 def _as_numbers(array: np.ndarray, tensor: Mapping[str, Any]) -> np.ndarray:
     numbers, encoding = array.astype(np.float64).ravel(), tensor["encoding"]
     is_levels = encoding and np.issubdtype(array.dtype, np.integer)
-    return (numbers + encoding["offset"]) * encoding["scale"] if is_levels else numbers
+    if is_levels:
+        numbers = (numbers + encoding["offset"]) * encoding["scale"]
+    return numbers * float(tensor.get("factor", 1))
 
 
 def _error(function: Mapping[str, Any], outputs: Mapping[str, Sequence[np.ndarray]], expected: Any) -> float:

@@ -39,6 +39,20 @@ const void **map_slot(Arena *arena, Map *map, uint64_t key) {
   return &entry->pointer;
 }
 
+typedef struct {
+  Ints key;
+  const void *pointer;
+} WordsEntry;
+
+const void **map_slot_of_words(Arena *arena, Map *map, Ints key) {
+  for (uint64_t hash = hash_ints(0, key);; hash++) {
+    const void **slot = map_slot(arena, map, hash);
+    if (!*slot) *slot = arena_copy(arena, &(WordsEntry){ints_copy(arena, key)}, 1, sizeof(WordsEntry));
+    WordsEntry *entry = (WordsEntry *)*slot;
+    if (ints_equal(entry->key, key)) return &entry->pointer;
+  }
+}
+
 uint64_t hash_ints(uint64_t hash, Ints ints) {
   FOR_EACH (value, ints) hash = hash_mix(hash, (uint64_t)value);
   return hash_mix(hash, (uint64_t)ints.count);

@@ -51,12 +51,22 @@ static Status load(QnnTarget target, QnnJob *job, QnnSession **session) {
   return OK;
 }
 
-/* Leaves `session` NULL on a miss. */
-static Status load_stored(Cache cache, Digest key, QnnTarget target, QnnJob *job, QnnSession **session) {
+/* Leaves the job's binary NULL on a miss. */
+static void fetch(Cache cache, Digest key, QnnJob *job) {
   Blob *cost = cache_get(cache, cost_key(key));
   job->binary = cost && cost->size == sizeof job->cost ? cache_get(cache, key) : NULL;
   if (job->binary) memcpy(&job->cost, cost->data, sizeof job->cost);
   blob_release(cost);
+}
+
+static void store(Cache cache, Digest key, const QnnJob *job) {
+  cache_put(cache, key, job->binary->data, job->binary->size);
+  cache_put(cache, cost_key(key), &job->cost, sizeof job->cost);
+}
+
+/* Leaves `session` NULL on a miss. */
+static Status load_stored(Cache cache, Digest key, QnnTarget target, QnnJob *job, QnnSession **session) {
+  fetch(cache, key, job);
   if (job->binary) TRY(load(target, job, session));
   if (job->status) log_printf(LOG_INFO, "ignoring a cached graph: %s", status_message(job->status));
   status_destroy(job->status);
@@ -69,9 +79,7 @@ static Status compile_and_store(Cache cache, Digest key, QnnTarget target, QnnJo
   blob_release(job->binary);
   TRY(qnn_compile(target, job, 1, cancelled));
   if (!job->status) TRY(load(target, job, session));
-  if (job->status) return OK;
-  cache_put(cache, key, job->binary->data, job->binary->size);
-  cache_put(cache, cost_key(key), &job->cost, sizeof job->cost);
+  if (!job->status) store(cache, key, job);
   return OK;
 }
 
@@ -88,6 +96,47 @@ Status cached_graph_load(Cache cache, Digest key, QnnTarget target, QnnJob *job,
     job->binary = NULL;
   }
   return status;
+}
+
+static Status file_key(QnnTarget target, const QnnJob *jobs, int count, Digest *key) {
+  Hasher hasher = {0};
+  for (const QnnJob *job = jobs; job < jobs + count; job++) {
+    TRY(qnn_graph_key(target, job->graph, key));
+    hasher_add(&hasher, key, sizeof *key);
+    hasher_add_string(&hasher, job->part->name);
+    hasher_add_int(&hasher, job->part->shares_weights);
+    hasher_add_int(&hasher, *job->part->dlc_path != '\0');
+    const char **name = job->part->port_names;
+    FOR_EACH (tensor, job->graph->tensors) {
+      if (tensor.role == QNN_INPUT || tensor.role == QNN_OUTPUT) hasher_add_string(&hasher, *name++);
+    }
+  }
+  *key = hasher_digest(&hasher);
+  return OK;
+}
+
+static Digest part_key(Digest key, int position) {
+  uint64_t words[] = {key.low, key.high, (uint64_t)position};
+  return digest_of(words, sizeof words);
+}
+
+Status cached_file_compile(Cache cache, QnnTarget target, QnnJob *jobs, int count, const atomic_bool *cancelled,
+                           Digest *key) {
+  if (cache.folder) TRY(file_key(target, jobs, count, key));
+  bool has_all = true;
+  for (int i = 0; i < count; i++) {
+    jobs[i] = (QnnJob){jobs[i].graph, .wants_binary = true, .part = jobs[i].part, .refused_node = -1};
+    if (has_all) fetch(cache, part_key(*key, i), &jobs[i]);
+    has_all = jobs[i].binary != NULL;
+  }
+  if (has_all) return OK;
+  for (int i = 0; i < count; i++) {
+    blob_release(jobs[i].binary);
+    jobs[i].binary = NULL;
+  }
+  TRY(qnn_compile_together(target, jobs, count, cancelled));
+  for (int i = 0; i < count && !jobs[i].status; i++) store(cache, part_key(*key, i), &jobs[i]);
+  return OK;
 }
 
 static void destroy_session(void *session) {

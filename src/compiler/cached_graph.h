@@ -17,5 +17,10 @@ MUST_USE Status qnn_graph_key(QnnTarget target, const QnnGraph *graph, Digest *k
 MUST_USE Status cached_graph_load(Cache cache, Digest key, QnnTarget target, QnnJob *job, const atomic_bool *cancelled,
                                   QnnSession **session);
 
+/* As qnn_compile_together(), with the binaries and their costs from the cache when they are all there. Sets `key` to
+ * what names them, if the cache is on. */
+MUST_USE Status cached_file_compile(Cache cache, QnnTarget target, QnnJob *jobs, int count,
+                                    const atomic_bool *cancelled, Digest *key);
+
 /* Accepts NULL. */
 void session_give_to_arena(Arena *arena, QnnSession *session);

@@ -3,30 +3,55 @@
 #include "base/log.h"
 #include "compiler/cached_graph.h"
 #include "compiler/integer_chips.h"
-#include "lower/backends.h"
-#include "lower/listing.h"
+#include "compiler/ports.h"
+#include "qnn/print.h"
 #include "qnn/targets.h"
 
 static void destroy_job_status(void *job) {
   status_destroy(((QnnJob *)job)->status);
 }
 
-static void refuse(Arena *arena, Candidate *candidate, const char *message, int layer) {
+static void refuse(Arena *arena, Candidate *candidate, const char *message, int origin) {
   candidate->refusal = arena_printf(arena, "%s", message);
-  candidate->refused_layer = layer;
+  candidate->refused_op = origin;
   log_printf(LOG_DEBUG, "no graph: %s", message);
 }
 
+static Status lower_into(Arena *arena, Arena *weights, Toolchain toolchain, const Candidate *candidate, Dump *dump,
+                         Lowered *lowered) {
+  enum { FIRST_WITH_16_BIT_WEIGHTS = 73 };
+  QnnTarget target = toolchain.target;
+  QnnLibraryInfo library = {.release = NOT_FIXED}; /* a library that is missing fails the compile, which says why */
+  if (target.backend == BACKEND_HTP) status_destroy(qnn_library_probe(BACKEND_HTP, &library));
+  LowerRequest request = {.region = candidate->region,
+                          .target = {.backend = target.backend,
+                                     .release = library.release,
+                                     .has_floats = target.chip->has_floats,
+                                     .has_16_bit_weights = target.chip->arch >= FIRST_WITH_16_BIT_WEIGHTS,
+                                     .skipped_workarounds = toolchain.skipped_workarounds,
+                                     .input_ranges = candidate->standalone ? candidate->standalone->ranges : NULL},
+                          .schedule = candidate->schedule,
+                          .dump = dump};
+  TRY(lower(arena, weights, &request, lowered));
+  if (candidate->standalone && candidate->standalone->shares_its_file) lowered->vtcm_mb = 0;
+  return OK;
+}
+
+Status candidate_lower(Arena *arena, Toolchain toolchain, const Candidate *candidate, Lowered *lowered) {
+  return lower_into(arena, arena, toolchain, candidate, NULL, lowered);
+}
+
 /* Lowers the candidate into `job`, unless that refuses it. `weights` holds the job's memory. */
-static Status start_job(Arena *arena, Arena *weights, QnnTarget target, Candidate *candidate, QnnJob *job) {
-  *candidate = (Candidate){candidate->region, candidate->spelling};
-  Spelling spelling = spelling_for_chip(arena, candidate->spelling, target.chip);
-  TRY(lower_for(target.backend, arena, weights, candidate->region, spelling, &candidate->lowered));
-  int layer = candidate->lowered.layer_out_of_range;
-  if (layer >= 0) refuse(arena, candidate, "a constant is out of the NPU's range", layer);
-  layer = candidate->lowered.first_float_layer;
-  if (layer >= 0 && target.backend == BACKEND_HTP && !target.chip->has_floats)
-    refuse(arena, candidate, float_refusal(arena, target.chip), layer);
+static Status start_job(Arena *arena, Arena *weights, Toolchain toolchain, Candidate *candidate, QnnJob *job) {
+  *candidate = (Candidate){candidate->region, candidate->schedule, candidate->standalone, candidate->dump};
+  const Lowered *lowered = &candidate->lowered;
+  const Chip *chip = toolchain.target.chip;
+  TRY(lower_into(arena, weights, toolchain, candidate, candidate->dump, &candidate->lowered));
+  if (lowered->obstacles.lines.count) refuse(arena, candidate, lowered->obstacles.lines.at[0], -1);
+  if (lowered->op_out_of_range >= 0)
+    refuse(arena, candidate, "a constant is out of the NPU's range", lowered->op_out_of_range);
+  if (lowered->first_float_op >= 0 && toolchain.target.backend == BACKEND_HTP && !chip->has_floats)
+    refuse(arena, candidate, float_refusal(arena, chip), lowered->first_float_op);
   *job = (QnnJob){&candidate->lowered.graph};
   return OK;
 }
@@ -39,16 +64,34 @@ static void finish_job(Arena *arena, Arena *weights, Candidate *candidate, QnnJo
          job->refused_node < 0 ? -1 : job->graph->nodes.at[job->refused_node].origin);
 }
 
+/* Its names are part of its binary, and it keeps that. */
+static Status compile_standalone(Arena *arena, QnnTarget target, const atomic_bool *cancelled, Candidate *candidate,
+                                 QnnJob *job) {
+  const Standalone *standalone = candidate->standalone;
+  candidate->port_names = name_ports(arena, candidate);
+  job->part = NEW(arena, QnnPart);
+  *job->part = (QnnPart){
+      .count = 1, .name = standalone->name, .port_names = candidate->port_names, .dlc_path = standalone->dlc_path};
+  TRY(cached_file_compile(cache_of_process(), target, job, 1, cancelled, &candidate->key));
+  candidate->binary = blob_give_to_arena(arena, job->binary);
+  return !job->status && standalone->is_run_here ? qnn_session_load(target, job->binary, &candidate->session) : OK;
+}
+
+static Status compile_for_call(QnnTarget target, const atomic_bool *cancelled, Candidate *candidate, QnnJob *job) {
+  Cache cache = cache_of_process();
+  if (cache.folder) TRY(qnn_graph_key(target, job->graph, &candidate->key));
+  return cached_graph_load(cache, candidate->key, target, job, cancelled, &candidate->session);
+}
+
 Status candidate_compile(Arena *arena, Toolchain toolchain, Candidate *candidate) {
   Arena *weights = arena_child(arena);
   QnnJob *job = NEW(weights, QnnJob);
-  TRY(start_job(arena, weights, toolchain.target, candidate, job));
-  if (log_is_on(LOG_DEBUG)) log_printf(LOG_DEBUG, "QNN graph:\n%s", graph_listing(weights, job->graph));
+  TRY(start_job(arena, weights, toolchain, candidate, job));
+  if (log_is_on(LOG_DEBUG)) log_printf(LOG_DEBUG, "QNN graph:\n%s", qnn_graph_text(weights, job->graph));
   if (!candidate->refusal) {
-    Cache cache = cache_of_process();
     QnnTarget target = qnn_target_preferring(toolchain.target, candidate->lowered.vtcm_mb);
-    if (cache.folder) TRY(qnn_graph_key(target, job->graph, &candidate->key));
-    TRY(cached_graph_load(cache, candidate->key, target, job, toolchain.cancelled, &candidate->session));
+    TRY(candidate->standalone ? compile_standalone(arena, target, toolchain.cancelled, candidate, job)
+                              : compile_for_call(target, toolchain.cancelled, candidate, job));
     session_give_to_arena(arena, candidate->session);
     finish_job(arena, weights, candidate, job);
   }
@@ -61,8 +104,8 @@ Status candidates_price(Arena *arena, Toolchain toolchain, Candidate *candidates
   QnnJob *jobs = NEW_ARRAY(weights, QnnJob, count);
   int job_count = 0;
   for (int i = 0; i < count; i++) {
-    TRY(start_job(arena, weights, toolchain.target, &candidates[i], &jobs[job_count]));
-    job_count += !candidates[i].refusal;
+    TRY(start_job(arena, weights, toolchain, &candidates[i], &jobs[job_count]));
+    if (!candidates[i].refusal) job_count++;
   }
   QnnTarget target = qnn_pricing_target(qnn_target_preferring(toolchain.target, candidates->lowered.vtcm_mb));
   TRY(qnn_compile(target, jobs, job_count, toolchain.cancelled));

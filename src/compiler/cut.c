@@ -42,7 +42,7 @@ const Region *region_cut(Arena *arena, const Region *region, int start, int stop
   return region_prune(arena, build_end(&part.builder, results));
 }
 
-Status find_first_failure(Arena *arena, const Region *region, Trial trial, void *context, const Node **culprit) {
+Status find_first_failure(Arena *arena, const Region *region, PartTest test, void *context, const Node **culprit) {
   LIST(const Node *) suspects = {0};
   FOR_EACH (node, region->nodes) {
     if (!is_light(node)) PUSH(arena, suspects, node);
@@ -52,7 +52,7 @@ Status find_first_failure(Arena *arena, const Region *region, Trial trial, void 
     int middle = (low + high) / 2;
     bool fails = false;
     int cut = suspects.at[middle]->id + 1;
-    TRY(trial(context, region_cut(arena, region, 0, cut), region_cut(arena, region, cut, region->nodes.count), &fails));
+    TRY(test(context, region_cut(arena, region, 0, cut), region_cut(arena, region, cut, region->nodes.count), &fails));
     if (fails) {
       *culprit = suspects.at[middle];
       high = middle;

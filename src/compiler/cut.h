@@ -8,8 +8,8 @@
 const Region *region_cut(Arena *arena, const Region *region, int start, int stop);
 
 /* Sets `fails` for the `part` before a cut, which has the parameters of the whole. `rest` is what follows the cut. */
-typedef Status (*Trial)(void *context, const Region *part, const Region *rest, bool *fails);
+typedef Status (*PartTest)(void *context, const Region *part, const Region *rest, bool *fails);
 
-/* Given that the whole region fails the trial, finds by bisection the node with which its beginnings start to. */
-MUST_USE Status find_first_failure(Arena *arena, const Region *region, Trial trial, void *context,
+/* Given that the whole region fails the test, finds by bisection the node with which its beginnings start to. */
+MUST_USE Status find_first_failure(Arena *arena, const Region *region, PartTest test, void *context,
                                    const Node **culprit);

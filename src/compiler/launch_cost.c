@@ -22,7 +22,7 @@ typedef struct {
 /* One op on a few numbers: all that it costs is its launch. */
 static QnnGraph smallest_graph(Arena *arena) {
   QnnGraph graph = {0};
-  QnnNode node = {"Relu"};
+  QnnNode node = {QOP_RELU};
   Ints shape = ints_copy(arena, INTS(1, 8));
   PUSH(arena, graph.tensors, (QnnTensor){QNN_INPUT, QNN_FLOAT32, shape});
   PUSH(arena, graph.tensors, (QnnTensor){QNN_OUTPUT, QNN_FLOAT32, shape});

@@ -62,7 +62,7 @@ static Status time_candidate(Arena *scratch, Toolchain toolchain, Candidate *can
   TRY(candidate_compile(scratch, toolchain, candidate));
   if (candidate->refusal) return OK;
   status_destroy(time_launches(scratch, &candidate->lowered.graph, candidate->session, seconds));
-  log_printf(LOG_DEBUG, "timed %s: %.0f us", choices_text(scratch, candidate->lowered.choices), *seconds * 1e6);
+  log_printf(LOG_DEBUG, "timed %s: %.0f us", answers_text(scratch, candidate->lowered.questions), *seconds * 1e6);
   return OK;
 }
 
@@ -82,35 +82,35 @@ Status candidates_rate(Arena *arena, Toolchain toolchain, Candidate *candidates,
   return OK;
 }
 
-/* Spellings with the very same score are most likely the same graph. */
-void shortlist_offer(Shortlist *list, Spelling spelling, double score) {
+/* Schedules with the very same score are most likely the same graph. */
+void shortlist_offer(Shortlist *list, Schedule schedule, double score) {
   int place = 0;
   while (place < list->count && list->at[place].score < score) place++;
   if (isinf(score) || place == SHORTLIST_LENGTH || (place < list->count && list->at[place].score == score)) return;
   list->count = MIN(list->count + 1, SHORTLIST_LENGTH);
   memmove(&list->at[place + 1], &list->at[place], (size_t)(list->count - 1 - place) * sizeof *list->at);
-  list->at[place].spelling = spelling;
+  list->at[place].schedule = schedule;
   list->at[place].score = score;
 }
 
 Status confirm_by_clock(Arena *arena, Toolchain toolchain, const Region *region, const Shortlist *list,
-                        Spelling *best) {
+                        Schedule *best) {
   if (list->count < 2 || !can_measure(toolchain.target)) return OK;
-  LIST(Spelling) entrants = {0};
+  LIST(Schedule) entrants = {0};
   PUSH(arena, entrants, *best);
-  if (best->count) PUSH(arena, entrants, (Spelling){0});
+  if (best->count) PUSH(arena, entrants, (Schedule){0});
   FOR_EACH (entry, *list) {
-    if (entry.spelling.count && entry.spelling.at != best->at) PUSH(arena, entrants, entry.spelling);
+    if (entry.schedule.count && entry.schedule.at != best->at) PUSH(arena, entrants, entry.schedule);
   }
   double to_beat = INFINITY;
   Arena *scratch = arena_child(arena);
-  FOR_EACH (spelling, entrants) {
+  FOR_EACH (schedule, entrants) {
     double seconds = 0;
-    TRY(time_candidate(scratch, toolchain, &(Candidate){region, spelling}, &seconds));
+    TRY(time_candidate(scratch, toolchain, &(Candidate){region, schedule}, &seconds));
     arena_clear(scratch);
     if (seconds >= to_beat * CLEARLY_FASTER) continue;
     to_beat = seconds;
-    *best = spelling;
+    *best = schedule;
   }
   return OK;
 }

@@ -13,19 +13,19 @@ MUST_USE Status time_launches(Arena *arena, const QnnGraph *graph, QnnSession *s
  * instead, and gives nanoseconds in place of cycles. */
 MUST_USE Status candidates_rate(Arena *arena, Toolchain toolchain, Candidate *candidates, int count);
 
-/* The spellings that scored lowest in a search, best first. Zero-initialise it. */
+/* The schedules that scored lowest in a search, best first. Zero-initialise it. */
 enum { SHORTLIST_LENGTH = 4 };
 typedef struct {
   int count;
   struct {
-    Spelling spelling;
+    Schedule schedule;
     double score;
   } at[SHORTLIST_LENGTH];
 } Shortlist;
 
-void shortlist_offer(Shortlist *list, Spelling spelling, double score);
+void shortlist_offer(Shortlist *list, Schedule schedule, double score);
 
 /* Replaces `best`, the search's choice, with another from the list or the default one, if that is clearly faster by the
  * clock. Does nothing where time cannot be measured. */
 MUST_USE Status confirm_by_clock(Arena *arena, Toolchain toolchain, const Region *region, const Shortlist *list,
-                                 Spelling *best);
+                                 Schedule *best);

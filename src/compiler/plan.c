@@ -1,17 +1,18 @@
 #include "compiler/plan.h"
 
-#include "base/log.h"
 #include "base/map.h"
 #include "compiler/cut.h"
 #include "compiler/integer_chips.h"
 #include "compiler/launch_cost.h"
+#include "compiler/ports.h"
+#include "compiler/standalone.h"
 #include "compiler/tuner.h"
-#include "ir/print.h"
-#include "ir/rewrite.h"
-#include "lower/respell.h"
+#include "compiler/weights.h"
+#include "host/call.h"
+#include "lower/legalize/legalize.h"
 #include "passes/passes.h"
+#include "passes/pipeline.h"
 #include "passes/precompute.h"
-#include "passes/quantized.h"
 
 enum {
   LONGEST_UNROLLED_LOOP = 128,
@@ -21,6 +22,8 @@ enum {
 typedef struct {
   Arena *arena;
   const PlanRequest *request;
+  Dump *dump;
+  const Standalone *standalone; /* NULL for a call */
   const Region *prepared;
   Map ordinals;      /* from a node to the count of those before it with the same key */
   Map integer_nodes; /* those that a chip without floats can take */
@@ -36,43 +39,7 @@ bool may_use_npu(const Module *module, const Options *options) {
 }
 
 Toolchain toolchain_for(const PlanRequest *request) {
-  return (Toolchain){target_of(request->options), request->cancelled};
-}
-
-static const Region *traced(Arena *arena, const char *pass, const Region *region) {
-  if (log_is_on(LOG_DEBUG)) {
-    Text text = {arena};
-    print_region(&text, region);
-    log_printf(LOG_DEBUG, "after %s:\n%s", pass, text_string(&text));
-  }
-  return region;
-}
-
-static const struct {
-  const char *name;
-  const Region *(*run)(Arena *arena, const Region *region);
-} PASSES[] = {
-    {"unrolling", unroll},
-    {"raising quantization", raise_quantized},
-    {"raising", raise_ops},
-    {"raising choices", raise_choices},
-    {"arranging dots", arrange_dots},
-    {"folding weights", fold_weights},
-    {"sinking slices", sink_slices},
-};
-
-/* A plan lasts as long as its executable, so it keeps only what the last pass made. */
-const Region *plan_prepare(Arena *arena, const Region *region, Blob *const *frozen) {
-  Arena *work = arena_child(arena);
-  region = traced(work, "freezing", simplify(work, freeze(work, region, frozen)));
-  for (int i = 0; i < COUNT_OF(PASSES); i++) {
-    region = traced(work, PASSES[i].name, simplify(work, PASSES[i].run(work, region)));
-    Arena *next = arena_child(arena);
-    region = region_copy(next, region);
-    arena_clear(work);
-    work = next;
-  }
-  return region;
+  return (Toolchain){target_of(request->options), request->cancelled, request->options->skipped_workarounds};
 }
 
 /* The key of this very node, among those from the same line. */
@@ -96,27 +63,32 @@ static bool lacks_floats_for(const Planner *p, const Node *node) {
   return options->backend == BACKEND_HTP && !options->chip->has_floats && !map_get(&p->integer_nodes, (uintptr_t)node);
 }
 
+static const char *ban_reason(void *planner, const Node *node) {
+  Planner *p = planner;
+  const char *reason = history_ban_reason(p->request->history, op_key(node));
+  return reason ? reason : history_ban_reason(p->request->history, narrow_key(p, node));
+}
+
 static const char *refusal(void *planner, const Node *node) {
   Planner *p = planner;
   const char *reason = lower_refusal(node);
   if (!reason && lacks_floats_for(p, node)) reason = float_refusal(p->arena, p->request->options->chip);
-  if (!reason) reason = history_ban_reason(p->request->history, op_key(node));
-  return reason ? reason : history_ban_reason(p->request->history, narrow_key(p, node));
+  return reason ? reason : ban_reason(p, node);
 }
 
-bool layer_is_reported(Layer layer) {
-  const Node *node = layer.node;
+bool placed_op_is_reported(PlacedOp op) {
+  const Node *node = op.node;
   if (node->results.count && result(node, 0)->is_constant) return node_multiply_adds(node) > 0;
-  return layer.graph != ON_HOST || node->op != OP_RESHAPE;
+  return op.graph != ON_HOST || node->op != OP_RESHAPE;
 }
 
 static Status require_all_on_npu(const Placed *placed) {
-  FOR_EACH (layer, placed->layers) {
-    if (layer.graph != ON_HOST || !layer_is_reported(layer) || result(layer.node, 0)->is_constant) continue;
-    return status_at(layer.node, status_error(STATUS_INVALID,
-                                              "%s cannot run on the NPU (%s), and placement=strict forbids the host.\n"
-                                              "Use placement=auto, or jax_qnn.explain(f, *args) to list every such op.",
-                                              op_name(layer.node->op), layer.reason));
+  FOR_EACH (op, placed->ops) {
+    if (op.graph != ON_HOST || !placed_op_is_reported(op) || result(op.node, 0)->is_constant) continue;
+    return status_at(op.node, status_error(STATUS_INVALID,
+                                           "%s cannot run on the NPU (%s), and placement=strict forbids the host.\n"
+                                           "Use placement=auto, or jax_qnn.explain(f, *args) to list every such op.",
+                                           op_name(op.node->op), op.reason));
   }
   return OK;
 }
@@ -125,28 +97,21 @@ static Status is_refused(void *planner, const Region *part, const Region *rest, 
   (void)rest;
   Planner *p = planner;
   Arena *scratch = arena_child(p->arena);
-  Candidate candidate = {part};
+  Candidate candidate = {part, .standalone = p->standalone};
   TRY(candidate_compile(scratch, toolchain_for(p->request), &candidate));
   *fails = candidate.refusal != NULL;
   arena_clear(scratch);
   return OK;
 }
 
-static Status ban_layer(Planner *p, const Node *node, uint64_t key, const char *why) {
+static Status ban_op(Planner *p, const Node *node, uint64_t key, const char *why) {
   History *history = p->request->history;
   TRY(history_ban(history, key, node, why));
-  if (node_multiply_adds(node) < LAUNCH_MULTIPLY_ADDS || p->request->options->placement == PLACEMENT_STRICT) return OK;
+  bool will_fail = p->standalone || p->request->options->placement == PLACEMENT_STRICT;
+  if (will_fail || node_multiply_adds(node) < LAUNCH_MULTIPLY_ADDS) return OK;
   return history_warn_once(history, ~op_key(node),
                            arena_printf(p->arena, "%s: %s runs on the host: %s", location_text(node->location).text,
                                         op_name(node->op), why));
-}
-
-static bool split_attention(Rewriter *rewriter, const Node *node) {
-  if (node->op != OP_ATTENTION) return false;
-  Respelling respelling = {&(Chooser){rewriter->builder.arena}};
-  return rewrite_replace(
-      rewriter, result(node, 0),
-      respell_attention(&rewriter->builder, &respelling, node, rewritten_all(rewriter, node->operands)));
 }
 
 static void adopt_region(Planner *p, const Region *prepared) {
@@ -159,49 +124,80 @@ static void adopt_region(Planner *p, const Region *prepared) {
 static Status ban_culprit(Planner *p, const Plan *plan, const Candidate *graph, bool bans_all) {
   if (bans_all) {
     FOR_EACH (node, graph->region->nodes) {
-      const Node *source = plan->placed.layers.at[node->location.layer].node;
-      if (!result(node, 0)->is_constant) TRY(ban_layer(p, source, op_key(source), graph->refusal));
+      const Node *source = plan->placed.ops.at[node->location.origin].node;
+      if (!result(node, 0)->is_constant) TRY(ban_op(p, source, op_key(source), graph->refusal));
     }
     return OK;
   }
-  int layer = graph->refused_layer;
-  if (layer < 0) {
+  int origin = graph->refused_op;
+  if (origin < 0) {
     const Node *culprit = NULL;
     TRY(find_first_failure(p->arena, graph->region, is_refused, p, &culprit));
-    layer = culprit->location.layer;
+    origin = culprit->location.origin;
   }
-  const Node *source = plan->placed.layers.at[layer].node;
+  const Node *source = plan->placed.ops.at[origin].node;
   if (source->op == OP_ATTENTION) { /* its products may yet stay on the NPU */
-    adopt_region(p, simplify(p->arena, rewrite_region(p->arena, p->prepared, split_attention, NULL)));
+    adopt_region(p, split_attention(p->arena, p->prepared));
     return OK;
   }
-  bool is_own_fault = graph->lowered.layer_out_of_range >= 0;
-  return ban_layer(p, source, is_own_fault ? narrow_key(p, source) : op_key(source), graph->refusal);
+  bool is_own_fault = graph->lowered.op_out_of_range >= 0;
+  return ban_op(p, source, is_own_fault ? narrow_key(p, source) : op_key(source), graph->refusal);
 }
 
-static Status compile_graph(Arena *arena, const PlanRequest *request, int graph_count, Candidate *graph) {
-  Toolchain toolchain = toolchain_for(request);
-  TRY(tune(arena, toolchain, request->options->tune, graph_count, graph->region, &graph->spelling));
+/* A call turns to exact masks when it meets a row that is all hidden. A file cannot, and they can cost half as much
+ * again, so it gets them in two cases: the example hides a row, or the NPU lacks an op of the prelude. They keep a
+ * cache from being joined, which leaves the prelude less to do. */
+static Status needs_exact_masks(const Planner *p, Arena *arena, const Candidate *graph, bool *needs) {
+  const Lowered *lowered = &graph->lowered;
+  *needs = lowered->obstacles.lines.count > 0;
+  if (*needs || !p->standalone || !lowered->assumes_visible_rows) return OK;
+  Blob **checks = NULL;
+  TRY(host_call_once(arena, lowered->visible_rows, p->request->file->arguments, &checks));
+  for (int i = 0; i < lowered->visible_rows->results.count; i++) *needs |= !*(const bool *)checks[i]->data;
+  return OK;
+}
+
+static Status compile_graph(const Planner *p, Arena *arena, int graph_count, Candidate *graph) {
+  Toolchain toolchain = toolchain_for(p->request);
+  const Region *tuned = p->standalone ? without_prelude_results(arena, graph->region) : graph->region;
+  if (tuned->results.count)
+    TRY(tune(arena, toolchain, p->request->options->tune, graph_count, tuned, &graph->schedule));
   TRY(candidate_compile(arena, toolchain, graph));
-  if (!graph->refusal || !graph->spelling.count) return OK;
-  graph->spelling = (Spelling){0};
+  TRY(needs_exact_masks(p, arena, graph, &graph->schedule.has_exact_masks));
+  if (graph->schedule.has_exact_masks) TRY(candidate_compile(arena, toolchain, graph));
+  TRY(obstacles_status(&graph->lowered.obstacles));
+  if (p->standalone) TRY(check_ports(arena, graph, p->request->file->arguments));
+  if (!graph->refusal || !graph->schedule.count) return OK;
+  graph->schedule.count = 0; /* QNN may yet take the first guesses */
   return candidate_compile(arena, toolchain, graph);
+}
+
+static Status place_program(Planner *p, Arena *arena, Placed *placed) {
+  if (p->standalone) return place_standalone(arena, p->prepared, ban_reason, p, placed);
+  Placement mode = p->request->options->placement;
+  PlacementRules rules = {
+      .takes_all = mode != PLACEMENT_AUTO,
+      .refusal = refusal,
+      .context = p,
+      .least_work = mode == PLACEMENT_AUTO ? launch_multiply_adds(target_of(p->request->options)) : 0,
+      .is_strict = mode == PLACEMENT_STRICT};
+  *placed = place(arena, p->prepared, rules);
+  return rules.is_strict ? require_all_on_npu(placed) : OK;
 }
 
 /* Places the program and compiles its graphs. Where one is refused, it bans an op and leaves `is_done` false. */
 static Status attempt(Planner *p, Arena *arena, bool is_last_resort, Plan *plan, bool *is_done) {
-  Placement mode = p->request->options->placement;
   *plan = (Plan){.ban_count = p->request->history->ban_count};
-  double least_work = mode == PLACEMENT_AUTO ? launch_multiply_adds(target_of(p->request->options)) : 0;
-  PlacementRules rules = {mode != PLACEMENT_AUTO, refusal, p, least_work, mode == PLACEMENT_STRICT};
-  plan->placed = place(arena, p->prepared, rules);
-  if (mode == PLACEMENT_STRICT) TRY(require_all_on_npu(&plan->placed));
+  TRY(place_program(p, arena, &plan->placed));
+  if (p->dump) p->dump->part = "";
+  TRY(after_pass(arena, p->dump, "place", plan->placed.region));
   plan->graphs = NEW_ARRAY(arena, Candidate, plan->placed.graphs.count);
   *is_done = true;
   for (int i = 0; i < plan->placed.graphs.count; i++) {
     Candidate *graph = &plan->graphs[i];
-    graph->region = plan->placed.graphs.at[i];
-    TRY(compile_graph(arena, p->request, plan->placed.graphs.count, graph));
+    *graph = (Candidate){plan->placed.graphs.at[i], .standalone = p->standalone, .dump = p->dump};
+    if (p->dump) p->dump->part = arena_printf(p->arena, "graph%d-", i);
+    TRY(compile_graph(p, arena, plan->placed.graphs.count, graph));
     if (!graph->refusal) continue;
     *is_done = false;
     TRY(ban_culprit(p, plan, graph, is_last_resort));
@@ -211,30 +207,50 @@ static Status attempt(Planner *p, Arena *arena, bool is_last_resort, Plan *plan,
 
 /* A model that wants the NPU, and only lacks quantization, should not run on the host unnoticed. */
 static Status warn_of_floats(Planner *p, const Placed *placed) {
-  FOR_EACH (layer, placed->layers) {
-    const Node *node = layer.node;
+  FOR_EACH (op, placed->ops) {
+    const Node *node = op.node;
     if (!node_multiply_adds(node) || result(node, 0)->is_constant || !lacks_floats_for(p, node) || lower_refusal(node))
       continue;
     return history_warn_once(p->request->history, hash_string(0, "floats"),
                              arena_printf(p->arena, "%s: %s runs on the host: %s.", location_text(node->location).text,
-                                          op_name(node->op), layer.reason));
+                                          op_name(node->op), op.reason));
   }
   return OK;
 }
 
+/* The ranges of the inputs decide some ops, such as the wrapping of negative indices. */
+static Status begin_standalone(Planner *p, const Region **prepared) {
+  const PlanRequest *request = p->request;
+  const Chip *chip = request->options->chip;
+  Standalone *standalone = arena_copy(p->arena, &request->file->standalone, 1, sizeof *standalone);
+  const char **names = NEW_ARRAY(p->arena, const char *, (*prepared)->params.count);
+  for (int i = 0; i < (*prepared)->params.count; i++) names[i] = argument_name(p->arena, request->module, i);
+  standalone->param_names = names;
+  standalone->ranges = choose_ranges(p->arena, *prepared, names, request->file->arguments, request->file->ranges);
+  p->standalone = standalone;
+  *prepared = fold_bounds(p->arena, *prepared, standalone->ranges);
+  if (chip->has_floats || has_quantized_activations(*prepared) || !region_multiply_adds(*prepared, 1)) return OK;
+  return status_error(STATUS_INVALID,
+                      "the NPU of %s (Hexagon v%d) takes no floats. Quantize the function first, with "
+                      "jax_qnn.quantize(f, calibration, scheme=\"w8a8\").",
+                      chip->name, chip->arch);
+}
+
 Status plan_make(Arena *arena, const PlanRequest *request, Blob *const *frozen, Plan *plan) {
-  Planner p = {arena, request};
-  adopt_region(&p, plan_prepare(arena, request->module->main, frozen));
+  Planner p = {arena, request, dump_create(arena, request->options->dump, request->module->name)};
+  const Region *prepared = NULL;
+  TRY(run_program_passes(arena, request->module->main, frozen, p.dump, &prepared));
+  if (request->file) TRY(begin_standalone(&p, &prepared));
+  adopt_region(&p, prepared);
   Arena *work = arena_child(arena);
   bool is_done = false;
   for (int round = 0; !is_done; round++) {
     arena_clear(work);
     TRY(attempt(&p, work, round >= MOST_REFUSALS, plan, &is_done));
   }
+  plan->op_keys = NEW_ARRAY(arena, uint64_t, plan->placed.ops.count);
+  for (int i = 0; i < plan->placed.ops.count; i++) plan->op_keys[i] = narrow_key(&p, plan->placed.ops.at[i].node);
+  if (p.standalone) return OK;
   TRY(warn_of_floats(&p, &plan->placed));
-  plan->layer_keys = NEW_ARRAY(arena, uint64_t, plan->placed.layers.count);
-  for (int i = 0; i < plan->placed.layers.count; i++)
-    plan->layer_keys[i] = narrow_key(&p, plan->placed.layers.at[i].node);
-  return precompute_constants(arena, traced(arena, "placement", expand_raised(arena, plan->placed.region)),
-                              &plan->host_region);
+  return precompute_constants(arena, expand_raised(arena, plan->placed.region), &plan->host_region);
 }

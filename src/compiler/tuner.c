@@ -30,9 +30,9 @@ typedef struct {
   Toolchain toolchain;
   const Region *region;
   bool is_quick;
-  double budget, work_per_trial;
-  Spelling best;
-  Choices choices; /* those that the best spelling meets */
+  double budget, work_per_candidate;
+  Schedule best;
+  Questions questions; /* those that the best schedule meets */
   double score;
   int64_t uncosted_kernels;
   int most_nodes; /* of a candidate */
@@ -82,73 +82,73 @@ static double score_of(const Candidate *candidate) {
 }
 
 static bool is_better(const Search *s, const Candidate *candidate) {
-  if (isinf(s->score)) return !s->choices.count || !candidate->refusal;
+  if (isinf(s->score)) return !s->questions.count || !candidate->refusal;
   return score_of(candidate) < s->score && candidate->cost.uncosted_kernels <= s->uncosted_kernels &&
          candidate->lowered.graph.nodes.count <= s->most_nodes;
 }
 
 static void adopt(Search *s, const Candidate *candidate) {
-  s->best = candidate->spelling;
+  s->best = candidate->schedule;
   s->score = score_of(candidate);
   s->uncosted_kernels = candidate->cost.uncosted_kernels;
   s->most_nodes = MAX(s->most_nodes, candidate->lowered.graph.nodes.count);
-  s->choices = (Choices){0};
-  FOR_EACH (choice, candidate->lowered.choices) PUSH(s->arena, s->choices, choice);
+  s->questions = (Questions){0};
+  FOR_EACH (asked, candidate->lowered.questions) PUSH(s->arena, s->questions, asked);
 }
 
-static Status try_spellings(Search *s, Candidate *candidates, int count) {
+static Status try_schedules(Search *s, Candidate *candidates, int count) {
   Arena *scratch = arena_child(s->arena);
   TRY(candidates_rate(scratch, s->toolchain, candidates, count));
   for (int i = 0; i < count; i++) {
     log_printf(LOG_DEBUG, "priced %s: %" PRId64 " cycles, %" PRId64 " uncosted kernels",
-               choices_text(scratch, candidates[i].lowered.choices), candidates[i].cost.cycles,
+               answers_text(scratch, candidates[i].lowered.questions), candidates[i].cost.cycles,
                candidates[i].cost.uncosted_kernels);
-    shortlist_offer(&s->shortlist, candidates[i].spelling, score_of(&candidates[i]));
+    shortlist_offer(&s->shortlist, candidates[i].schedule, score_of(&candidates[i]));
     if (is_better(s, &candidates[i])) adopt(s, &candidates[i]);
   }
-  s->budget -= count * s->work_per_trial;
+  s->budget -= count * s->work_per_candidate;
   arena_clear(scratch);
   return OK;
 }
 
 /* Tries the other answers to one question, as far as `allowance` goes. */
-static Status vary(Search *s, Choice choice, double allowance) {
-  Spelling base = s->best;
-  int end = s->is_quick ? choice.quick_count : choice.answer_count;
-  int affordable = (int)MAX(allowance / s->work_per_trial, 1);
+static Status vary(Search *s, Question asked, double allowance) {
+  Schedule base = s->best;
+  int end = s->is_quick ? asked.quick_count : asked.answer_count;
+  int affordable = (int)MAX(allowance / s->work_per_candidate, 1);
   Candidate batch[BATCH];
   int count = 0;
   for (int answer = 0; answer < end && affordable > 0; answer++) {
-    if (answer == choice.answer) continue;
-    batch[count++] = (Candidate){s->region, spelling_with(s->arena, base, (Decision){choice.question, answer})};
+    if (answer == asked.answer) continue;
+    batch[count++] = (Candidate){s->region, schedule_with(s->arena, base, (Decision){asked.id, answer})};
     affordable--;
     if (count < BATCH) continue;
-    TRY(try_spellings(s, batch, count));
+    TRY(try_schedules(s, batch, count));
     count = 0;
   }
-  return count ? try_spellings(s, batch, count) : OK;
+  return count ? try_schedules(s, batch, count) : OK;
 }
 
 /* One question at a time, those with the fewest answers first, so that the others get what is left of the budget. */
 static Status descend(Search *s) {
   Map settled = {0};
-  while (s->budget >= s->work_per_trial) {
-    const Choice *next = NULL;
+  while (s->budget >= s->work_per_candidate) {
+    const Question *next = NULL;
     int open = 0;
-    for (const Choice *choice = s->choices.at; choice && choice < s->choices.at + s->choices.count; choice++) {
-      if (map_get(&settled, choice->question)) continue;
-      if (!next || choice->quick_count < next->quick_count) next = choice;
+    for (const Question *asked = s->questions.at; asked && asked < s->questions.at + s->questions.count; asked++) {
+      if (map_get(&settled, asked->id)) continue;
+      if (!next || asked->quick_count < next->quick_count) next = asked;
       open++;
     }
     if (!next) break;
-    *map_slot(s->arena, &settled, next->question) = next;
+    *map_slot(s->arena, &settled, next->id) = next;
     TRY(vary(s, *next, s->budget / open));
   }
   return OK;
 }
 
 /* As in a decode step. The layers of such a graph hide behind the reading of the next one's weights, whatever their
- * spelling, which the price of one layer does not show. */
+ * schedule, which the price of one layer does not show. */
 static bool is_bound_by_its_weights(const Region *region) {
   double weights = 0;
   FOR_EACH (node, region->nodes) {
@@ -162,10 +162,10 @@ static Status search(Search *s) {
   const Region *whole = s->region;
   if (estimate_work(whole) > s->budget / 16) s->region = repeated_layer(s->arena, whole);
   if (s->region != whole && is_bound_by_its_weights(whole)) return OK;
-  s->work_per_trial = estimate_work(s->region);
+  s->work_per_candidate = estimate_work(s->region);
   s->most_nodes = (int)((int64_t)MOST_NODES * s->region->nodes.count / whole->nodes.count);
-  if (s->budget < 2 * s->work_per_trial) return OK;
-  TRY(try_spellings(s, &(Candidate){s->region}, 1));
+  if (s->budget < 2 * s->work_per_candidate) return OK;
+  TRY(try_schedules(s, &(Candidate){s->region}, 1));
   for (int pass = 0; pass < MOST_PASSES; pass++) {
     double before = s->score;
     TRY(descend(s));
@@ -179,6 +179,7 @@ static Status key_of(const Search *s, Digest *key) {
   Hasher hasher = {0};
   TRY(hash_qnn_target(&hasher, s->toolchain.target));
   hasher_add_int(&hasher, can_measure(s->toolchain.target));
+  hasher_add_int(&hasher, (int64_t)s->toolchain.skipped_workarounds);
   hasher_add_string(&hasher, s->is_quick ? "quick search" : "full search");
   FOR_EACH (node, s->region->nodes) {
     uint64_t hash = signature(node);
@@ -194,8 +195,8 @@ static Status key_of(const Search *s, Digest *key) {
   return OK;
 }
 
-Status tune(Arena *arena, Toolchain toolchain, Tune effort, int graph_count, const Region *region, Spelling *best) {
-  *best = (Spelling){0};
+Status tune(Arena *arena, Toolchain toolchain, Tune effort, int graph_count, const Region *region, Schedule *best) {
+  *best = (Schedule){0};
   bool is_quick = effort == TUNE_QUICK;
   if (effort == TUNE_OFF || toolchain.target.backend != BACKEND_HTP) return OK;
   if (is_quick && region_multiply_adds(region, 1) < LAUNCH_MULTIPLY_ADDS) return OK;
@@ -209,7 +210,7 @@ Status tune(Arena *arena, Toolchain toolchain, Tune effort, int graph_count, con
   TRY(key_of(&s, &key));
   Blob *stored = cache_get(cache_of_process(), key);
   if (stored) {
-    *best = (Spelling){(int)(stored->size / sizeof(Decision)), blob_give_to_arena(arena, stored)->data};
+    *best = (Schedule){(int)(stored->size / sizeof(Decision)), blob_give_to_arena(arena, stored)->data};
     return OK;
   }
   TRY(search(&s));

@@ -1,9 +1,9 @@
-/* Searches for the spelling of a region that Qualcomm's cost model prices lowest. */
+/* Searches for the schedule of a region that Qualcomm's cost model prices lowest. */
 #pragma once
 
 #include "compiler/candidate.h"
 
-/* The search is bounded by an estimate of its work, not by the clock, so it always ends on the same spelling.
+/* The search is bounded by an estimate of its work, not by the clock, so it always ends on the same schedule.
  * The more graphs a plan has, the less each gets. */
 MUST_USE Status tune(Arena *arena, Toolchain toolchain, Tune effort, int graph_count, const Region *region,
-                     Spelling *best);
+                     Schedule *best);

@@ -1,5 +1,6 @@
 #include "compiler/weights.h"
 
+#include <ctype.h>
 #include <string.h>
 
 #include "passes/match.h"
@@ -35,12 +36,12 @@ static bool is_repeated(const Value *value) {
 
 /* Which operand of a product holds the weights: the one that is not computed from data, else the one in a pytree, else
  * the matrix, else the second. */
-static int weight_side(const Analysis *a, const Node *node) {
-  for (int side = 0; side < 2; side++) {
-    if (is_splat_of(operand(node, 1 - side), 0)) return side; /* a recurrence's first state */
+static int weight_operand(const Analysis *a, const Node *node) {
+  for (int index = 0; index < 2; index++) {
+    if (is_splat_of(operand(node, 1 - index), 0)) return index; /* a recurrence's first state */
   }
-  for (int side = 0; side < 2; side++) {
-    if (operand(node, side)->is_constant || is_activation(a, operand(node, 1 - side))) return side;
+  for (int index = 0; index < 2; index++) {
+    if (operand(node, index)->is_constant || is_activation(a, operand(node, 1 - index))) return index;
   }
   bool first_is_weight =
       a->origins[operand(node, 0)->id] == FROM_PYTREE && (a->origins[operand(node, 1)->id] & FROM_PLAIN_ARGUMENT);
@@ -49,14 +50,14 @@ static int weight_side(const Analysis *a, const Node *node) {
 }
 
 static void mark_product(Analysis *a, const Node *node) {
-  int side = weight_side(a, node);
-  give_role(a, operand(node, side), node_ints(node, ATTR_LHS_BATCH).count ? AS_DATA : AS_WEIGHT);
-  give_role(a, operand(node, 1 - side), AS_DATA);
+  int index = weight_operand(a, node);
+  give_role(a, operand(node, index), node_ints(node, ATTR_LHS_BATCH).count ? AS_DATA : AS_WEIGHT);
+  give_role(a, operand(node, 1 - index), AS_DATA);
 }
 
 static void mark_control(Analysis *a, const Node *node) {
   Values operands = node->operands;
-  int skipped = node->op == OP_CASE;
+  int skipped = node->op == OP_CASE ? 1 : 0;
   unsigned *origins = NEW_ARRAY(a->arena, unsigned, operands.count);
   for (int i = skipped; i < operands.count; i++) {
     bool is_carried = node->op == OP_WHILE && i < node->results.count;
@@ -131,6 +132,35 @@ void guess_weights(Arena *arena, const Module *module, Blob *const *blobs, bool 
     bool holds_numbers = dtype_is_float(dtype) || (dtype_is_integer(dtype) && dtype_bits(dtype) <= 8);
     is_weight[param->index] = argument->is_const || (roles[param->id] == AS_WEIGHT && holds_numbers &&
                                                      rank_of(param) > 0 && !argument->is_donated);
+  }
+}
+
+/* Whether most of the arrays in the dict or object that holds this one are weights. */
+static bool is_among_weights(const Module *module, const bool *is_weight, int position) {
+  const char *name = module->arguments[position].name;
+  const char *key = NULL;
+  for (const char *at = name; at && *at; at++) {
+    if (*at == '.' || *at == '[') key = at;
+  }
+  if (!key || isdigit((unsigned char)key[1])) return false;
+  size_t length = (size_t)(key - name);
+  int majority = 0;
+  for (int i = 0; i < module->main->params.count; i++) {
+    const char *other = module->arguments[i].name;
+    if (other && !strncmp(other, name, length) && other[length] && strchr(".[", other[length]))
+      majority += is_weight[i] ? 1 : -1;
+  }
+  return majority > 0;
+}
+
+void add_neighbours_of_weights(Arena *arena, const Module *module, bool *is_weight) {
+  const bool *guessed = arena_copy(arena, is_weight, (size_t)module->main->params.count, sizeof *is_weight);
+  FOR_EACH (param, module->main->params) {
+    int i = param->index;
+    bool may_be_weight = dtype_is_float(dtype_of(param)) && rank_of(param) && !module->arguments[i].is_donated;
+    /* State comes back as a result of its type. */
+    FOR_EACH (value, module->main->results) may_be_weight &= !type_equal(value->type, param->type);
+    is_weight[i] |= may_be_weight && is_among_weights(module, guessed, i);
   }
 }
 

@@ -10,5 +10,9 @@
  * only constant operands. */
 void guess_weights(Arena *arena, const Module *module, Blob *const *blobs, bool *is_weight);
 
+/* Adds to `is_weight` the float arrays that lie in a dict or an object among weights, such as a table of positions that
+ * is only added. A call loses nothing when the guess misses those, but an export would get them as inputs. */
+void add_neighbours_of_weights(Arena *arena, const Module *module, bool *is_weight);
+
 /* JAX's name for the argument, or else its position. */
 const char *argument_name(Arena *arena, const Module *module, int position);

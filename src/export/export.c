@@ -1,73 +1,22 @@
 #include "export/export.h"
 
-#include <math.h>
-#include <string.h>
-
-#include "base/json.h"
 #include "base/log.h"
-#include "compiler/weights.h"
-#include "export/trial.h"
-#include "qnn/binary.h"
+#include "compiler/cached_graph.h"
+#include "export/manifest.h"
 #include "qnn/targets.h"
 
-typedef struct {
-  const ExportFunction *function;
-  History history;
-  StandaloneRequest request;
-  Standalone standalone;
-  QnnPart part;
-  double error; /* NaN if it was not verified */
-} Entry;
-
-typedef struct {
-  Arena *arena;
-  const ExportRequest *request;
-  int count;
-  Entry *entries;
-  QnnTarget target;
-  bool shares_weights;
-  QnnJob *jobs; /* one for each entry, compiled for the NPU */
-} Exporter;
-
-static const char *unique_name(Arena *arena, const char *wanted, const char *const *taken, int count) {
-  for (int i = 0; i < count; i++) {
-    if (!strcmp(taken[i], wanted)) return unique_name(arena, arena_printf(arena, "%s_%d", wanted, count), taken, count);
-  }
-  return wanted;
-}
-
-static const char **name_ports(Arena *arena, const Entry *entry) {
-  const Standalone *standalone = &entry->standalone;
-  LIST(const char *) names = {0};
-  FOR_EACH (index, standalone->inputs) PUSH(arena, names, argument_name(arena, entry->function->module, index));
-  for (int i = 0; i < standalone->prepared->results.count; i++) PUSH(arena, names, entry->function->output_names[i]);
-  for (int i = 0; i < standalone->model.lowered.checks.count; i++)
-    PUSH(arena, names, arena_printf(arena, "check_%d", i));
-  for (int i = 0; i < names.count; i++) names.at[i] = unique_name(arena, port_name(arena, names.at[i]), names.at, i);
-  return names.at;
-}
-
-static void clear_history(void *history) {
-  history_clear(history);
-}
-
-static Status prepare_entry(Exporter *x, int position) {
-  const ExportRequest *request = x->request;
-  const ExportFunction *function = &request->functions.at[position];
-  Entry *entry = &x->entries[position];
-  *entry = (Entry){function, .error = NAN};
-  arena_defer(x->arena, clear_history, &entry->history);
-  entry->request = (StandaloneRequest){{function->module, function->options, &entry->history, request->cancelled},
-                                       function->arguments,
-                                       request->ranges.at,
-                                       request->ranges.count};
-  TRY(standalone_make(x->arena, &entry->request, &entry->standalone));
-  entry->part = (QnnPart){position,
-                          x->count,
-                          /*shares_weights=*/false,
-                          function->name,
-                          name_ports(x->arena, entry),
-                          request->dlc_path ? request->dlc_path : ""};
+static Status compile_entry(Arena *arena, const ExportRequest *request, bool is_run_here, Entry *entry) {
+  const ExportFunction *function = entry->function;
+  Standalone standalone = {.name = function->name,
+                           .result_names = {function->module->main->results.count, function->output_names},
+                           .dlc_path = request->dlc_path ? request->dlc_path : "",
+                           .shares_its_file = request->functions.count > 1,
+                           .is_run_here = is_run_here};
+  entry->request = (FileRequest){standalone, function->arguments, request->ranges};
+  PlanRequest plan = {function->module, function->options, .cancelled = request->cancelled, .file = &entry->request};
+  TRY(compile_for_file(arena, plan, &entry->graph));
+  entry->binary = entry->graph.settled.graph->binary;
+  entry->cost = entry->graph.settled.graph->cost;
   return OK;
 }
 
@@ -76,172 +25,63 @@ static void release_job(void *job) {
   blob_release(((QnnJob *)job)->binary);
 }
 
-static Status compile_all(const Exporter *x, QnnTarget target, bool shares_weights, QnnJob **made) {
-  QnnJob *jobs = *made = NEW_ARRAY(x->arena, QnnJob, x->count);
-  for (int i = 0; i < x->count; i++) {
-    x->entries[i].part.shares_weights = shares_weights;
-    jobs[i] = (QnnJob){&x->entries[i].standalone.graph, target.backend != BACKEND_IR, &x->entries[i].part};
-    arena_defer(x->arena, release_job, &jobs[i]);
+/* Each graph has been compiled alone. This gives them all to Qualcomm's compiler again, for one file. */
+static Status make_jobs(Arena *arena, const ExportedFile *file, QnnJob **made) {
+  int count = file->request->functions.count;
+  QnnJob *jobs = *made = NEW_ARRAY(arena, QnnJob, count);
+  for (int i = 0; i < count; i++) {
+    const FileGraph *graph = &file->entries[i].graph;
+    const Candidate *settled = graph->settled.graph;
+    Lowered *lowered = NEW(arena, Lowered);
+    TRY(candidate_lower(arena, toolchain_for(&graph->request), settled, lowered));
+    QnnPart part = {
+        i, count, file->shares_weights, settled->standalone->name, settled->port_names, settled->standalone->dlc_path};
+    jobs[i] = (QnnJob){&lowered->graph, .part = arena_copy(arena, &part, 1, sizeof part)};
+    arena_defer(arena, release_job, &jobs[i]);
   }
-  TRY(qnn_compile_together(target, jobs, x->count, x->request->cancelled));
-  for (int i = 0; i < x->count; i++) {
+  return OK;
+}
+
+static Status check_jobs(const ExportedFile *file, const QnnJob *jobs) {
+  for (int i = 0; i < file->request->functions.count; i++) {
     if (!jobs[i].status) continue;
-    int origin = jobs[i].refused_node < 0 ? -1 : jobs[i].graph->nodes.at[jobs[i].refused_node].origin;
-    Status status = status_copy(jobs[i].status);
-    if (origin >= 0) status = status_at(x->entries[i].standalone.prepared->nodes.at[origin], status);
-    return status_context(status, "cannot export %s for %s", x->entries[i].function->name, target.chip->name);
+    return status_context(status_copy(jobs[i].status), "cannot export %s for %s", jobs[i].part->name,
+                          file->target.chip->name);
   }
   return OK;
 }
 
-static const QnnBinaryHeader *header_of(const QnnJob *job) {
-  return job->binary->data;
+static Status write_dlc(Arena *arena, const ExportedFile *file) {
+  QnnJob *jobs = NULL;
+  TRY(make_jobs(arena, file, &jobs));
+  TRY(qnn_compile_together((QnnTarget){BACKEND_IR, file->target.chip}, jobs, file->request->functions.count,
+                           file->request->cancelled));
+  return check_jobs(file, jobs);
 }
 
-/* The ports of one graph, before the context of them all. */
-static const Blob *binary_for(Arena *arena, const Exporter *x, int position) {
-  const QnnJob *last = &x->jobs[x->count - 1];
-  if (position == x->count - 1) return last->binary;
-  size_t offset = qnn_context_offset(header_of(&x->jobs[position]));
-  size_t size = header_of(last)->context_size;
-  Blob *binary = blob_in_arena(arena, offset + size);
-  memcpy(binary->data, x->jobs[position].binary->data, offset);
-  memcpy((char *)binary->data + offset, (char *)last->binary->data + qnn_context_offset(header_of(last)), size);
-  ((QnnBinaryHeader *)binary->data)->context_size = size;
-  return binary;
-}
-
-/* The simulator cannot load shared weights, so there a second binary, with a copy for each graph, stands in. */
-static Status verify_all(Exporter stand_in, QnnLibraryInfo library) {
-  Exporter *x = &stand_in;
-  if (x->entries[0].function->options->verify == VERIFY_OFF) return OK;
-  if (library.chip && library.chip->id != x->target.chip->id) {
-    log_warn("the export is not verified: this machine's NPU cannot run a binary for %s", x->target.chip->name);
-    return OK;
+static Status join_contexts(Arena *arena, const ExportedFile *file) {
+  int count = file->request->functions.count;
+  QnnJob *jobs = NULL;
+  TRY(make_jobs(arena, file, &jobs));
+  TRY(cached_file_compile(cache_of_process(), file->target, jobs, count, file->request->cancelled, &(Digest){0}));
+  TRY(check_jobs(file, jobs));
+  for (int i = 0; i < count; i++) {
+    file->entries[i].binary = jobs[i].binary;
+    file->entries[i].cost = jobs[i].cost;
   }
-  x->arena = arena_child(x->arena);
-  if (x->shares_weights && library.is_simulator) TRY(compile_all(x, x->target, /*shares_weights=*/false, &x->jobs));
-  Arena *scratch = arena_child(x->arena);
-  for (Entry *entry = x->entries; entry < x->entries + x->count; entry++) {
-    const Blob *binary = binary_for(scratch, x, entry->part.position);
-    TRY(status_context(trial_run(scratch, &entry->request, &entry->standalone, binary, &entry->error),
-                       "cannot export %s", entry->function->name));
-    arena_clear(scratch);
-  }
-  arena_clear(x->arena);
   return OK;
 }
 
-/* ---- The description ---- */
-
-static void write_tensor(Text *json, const Exporter *x, const Entry *entry, int port) {
-  const QnnTensor *tensor = &entry->standalone.graph.tensors.at[port];
-  const QnnPort *ports = (const QnnPort *)(header_of(&x->jobs[entry->part.position]) + 1);
-  json_string(json, "name", entry->part.port_names[port]);
-  json_open(json, "tensor", '{');
-  if (!x->request->dlc_path) json_int(json, "id", ports[port].id);
-  json_string(json, "dtype", qnn_type_name(tensor->type));
-  json_ints(json, "shape", tensor->shape);
-  if (tensor->encoding.count) {
-    json_open(json, "encoding", '{');
-    json_real(json, "scale", tensor->encoding.scales[0]);
-    json_int(json, "offset", tensor->encoding.offset);
-    json_close(json, '}');
-  } else {
-    json_string(json, "encoding", NULL);
-  }
-  json_close(json, '}');
-}
-
-static void write_port(Text *json, const Exporter *x, const Entry *entry, int port, const Value *value) {
-  write_tensor(json, x, entry, port);
-  json_string(json, "dtype", dtype_name(dtype_of(value)));
-  json_ints(json, "shape", shape_of(value));
-}
-
-static void write_ports(Text *json, const Exporter *x, const Entry *entry) {
-  const Standalone *standalone = &entry->standalone;
-  int port = 0;
-  int closed_over = 0; /* they come first */
-  FOR_EACH (param, standalone->prepared->params)
-    closed_over += entry->function->module->arguments[param->index].is_const;
-  json_open(json, "inputs", '[');
-  FOR_EACH (index, standalone->inputs) {
-    const Value *param = standalone->prepared->params.at[index];
-    Bounds range = standalone->ranges[index];
-    json_open(json, NULL, '{');
-    write_port(json, x, entry, port++, param);
-    if (x->request->describe_more) json_int(json, "position", index - closed_over);
-    json_string(json, "argument", argument_name(x->arena, entry->function->module, index));
-    if (dtype_is_integer(dtype_of(param))) json_ints(json, "range", INTS((int64_t)range.low, (int64_t)range.high));
-    json_close(json, '}');
-  }
-  json_close(json, ']');
-  json_open(json, "outputs", '[');
-  FOR_EACH (value, standalone->prepared->results) {
-    json_open(json, NULL, '{');
-    write_port(json, x, entry, port++, value);
-    json_close(json, '}');
-  }
-  json_close(json, ']');
-  json_open(json, "checks", '[');
-  FOR_EACH (check, standalone->model.lowered.checks) {
-    const Node *node = standalone->prepared->nodes.at[check.layer];
-    json_open(json, NULL, '{');
-    write_tensor(json, x, entry, port++);
-    json_string(json, "op", op_name(node->op));
-    json_string(json, "source", location_text(node->location).text);
-    json_string(json, "failure", check_failure(standalone, check_index));
-    json_real(json, "low", check.low);
-    json_real(json, "high", check.high);
-    json_close(json, '}');
-  }
-  json_close(json, ']');
-}
-
-static Status write_function(Text *json, const Exporter *x, const Entry *entry) {
-  const Module *module = entry->function->module;
-  QnnCost cost = x->jobs[entry->part.position].cost;
-  json_open(json, NULL, '{');
-  json_string(json, "name", entry->function->name);
-  write_ports(json, x, entry);
-  json_open(json, "frozen", '[');
-  for (int i = 0; i < module->main->params.count; i++) {
-    if (entry->standalone.frozen[i] && !module->arguments[i].is_const)
-      json_string(json, NULL, argument_name(x->arena, module, i));
-  }
-  json_close(json, ']');
-  json_real(json, "verified_error", entry->error);
-  if (cost.cycles) json_int(json, "estimated_cycles", cost.cycles);
-  if (x->request->describe_more) TRY(x->request->describe_more(json, entry->request.plan, &entry->standalone, cost));
-  json_close(json, '}');
-  return OK;
-}
-
-static Status describe(Text *json, const Exporter *x, QnnLibraryInfo library) {
-  const Chip *chip = x->target.chip;
-  const QnnBinaryHeader *header = header_of(&x->jobs[x->count - 1]);
-  json_open(json, NULL, '{');
-  json_open(json, "chip", '{');
-  json_string(json, "soc", chip->name);
-  json_string(json, "name", chip->marketing);
-  json_int(json, "id", chip->id);
-  json_int(json, "hexagon", chip->arch);
-  json_int(json, "vtcm_mb", qnn_target_vtcm_mb(x->target));
-  json_close(json, '}');
-  json_string(json, "qairt_version", library.version);
-  json_bool(json, "shares_weights", x->shares_weights);
-  json_ints(json, "context", INTS((int64_t)qnn_context_offset(header), (int64_t)header->context_size));
-  json_open(json, "functions", '[');
-  for (int i = 0; i < x->count; i++) TRY(write_function(json, x, &x->entries[i]));
-  json_close(json, ']');
-  json_close(json, '}');
-  return OK;
+static bool can_verify(const Options *options, QnnLibraryInfo library) {
+  if (options->verify == VERIFY_OFF) return false;
+  if (!library.chip || library.chip->id == options->chip->id) return true;
+  log_warn("the export is not verified: this machine's NPU cannot run a binary for %s", options->chip->name);
+  return false;
 }
 
 Status export_run(const ExportRequest *request, Text *json, Blob **binary) {
-  Exporter x = {json->arena, request, request->functions.count};
-  x.entries = NEW_ARRAY(x.arena, Entry, x.count);
+  Arena *arena = json->arena;
+  int count = request->functions.count;
   const Options *options = request->functions.at[0].options;
   if (options->backend != BACKEND_HTP || options->placement == PLACEMENT_HOST) {
     return status_error(STATUS_INVALID,
@@ -250,21 +90,26 @@ Status export_run(const ExportRequest *request, Text *json, Blob **binary) {
   QnnLibraryInfo library;
   TRY(qnn_library_probe(BACKEND_HTP, &library));
   if (!request->dlc_path) TRY(qnn_check_export_chip(options->chip));
-  for (int i = 0; i < x.count; i++)
-    TRY(status_context(prepare_entry(&x, i), "cannot export %s", request->functions.at[i].name));
+  ExportedFile file = {request, NEW_ARRAY(arena, Entry, count), .qairt_version = library.version};
+  bool is_run_here = can_verify(options, library);
+  for (int i = 0; i < count; i++) {
+    file.entries[i].function = &request->functions.at[i];
+    TRY(status_context(compile_entry(arena, request, is_run_here, &file.entries[i]), "cannot export %s",
+                       request->functions.at[i].name));
+  }
   FOR_EACH (range, request->ranges) {
     if (!range.is_used)
       return status_error(STATUS_INVALID, "ranges names \"%s\", which is no integer input", range.input);
   }
-  int tuned_mb = x.count == 1 ? x.entries[0].standalone.model.lowered.vtcm_mb : 0;
-  x.target = qnn_target_preferring(toolchain_for(&x.entries[0].request.plan).target, tuned_mb);
-  x.shares_weights =
-      request->shares_weights && x.count > 1 && !request->dlc_path && qnn_can_share_weights(x.target.chip, x.count);
-  TRY(compile_all(&x, x.target, x.shares_weights, &x.jobs));
-  TRY(verify_all(x, library));
-  QnnJob *written = NULL;
-  if (request->dlc_path)
-    TRY(compile_all(&x, (QnnTarget){BACKEND_IR, x.target.chip}, /*shares_weights=*/false, &written));
-  *binary = x.jobs[x.count - 1].binary;
-  return describe(json, &x, library);
+  const FileGraph *first = &file.entries[0].graph;
+  file.target = qnn_target_preferring(toolchain_for(&first->request).target, first->settled.graph->lowered.vtcm_mb);
+  file.shares_weights =
+      request->shares_weights && count > 1 && !request->dlc_path && qnn_can_share_weights(options->chip, count);
+  if (request->dlc_path) {
+    TRY(write_dlc(arena, &file));
+  } else if (count > 1) {
+    TRY(join_contexts(arena, &file));
+  }
+  *binary = file.entries[count - 1].binary;
+  return describe_file(json, &file);
 }

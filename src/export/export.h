@@ -1,8 +1,8 @@
-/* Compiles whole programs into one file for a device, and describes it for the manifest. */
+/* Puts the graphs of whole programs into one file for a device, and describes it for the manifest. */
 #pragma once
 
 #include "base/text.h"
-#include "export/standalone.h"
+#include "runtime/for_file.h"
 
 typedef struct {
   const char *name;
@@ -14,12 +14,12 @@ typedef struct {
 
 typedef struct {
   LIST(ExportFunction) functions;
-  LIST(GivenRange) ranges;
+  GivenRanges ranges;
   const char *dlc_path; /* where to write a DLC; NULL to make a context binary */
   bool shares_weights;
   const atomic_bool *cancelled;
   /* Adds members to the description of a function. May be NULL. */
-  Status (*describe_more)(Text *json, PlanRequest request, const Standalone *standalone, QnnCost cost);
+  Status (*describe_more)(Text *json, const FileGraph *graph, QnnCost cost);
 } ExportRequest;
 
 /* `binary` lives in the arena of `json`, which says where in it the context binary lies. Call it inside a guard. */

@@ -13,7 +13,7 @@ typedef struct {
   const char *file; /* the innermost frame of the user's own code; NULL if unknown */
   int line;
   const char *scope; /* the name stack, such as "jit(f)/layer/add"; may be NULL */
-  int layer;         /* inside an NPU graph, the placed op that it came from */
+  int origin;        /* inside an NPU graph, the placed op that it came from: a position in Placed.ops */
 } Location;
 
 typedef struct {

@@ -9,7 +9,8 @@ typedef enum {
   OP_MOVES = 4,   /* every element of the result is a copy of an operand's */
   OP_EFFECTS = 8, /* never merged, dropped or reordered */
   OP_OPAQUE = 16, /* never evaluated at compile time */
-  OP_RAISED = 32,
+  OP_RAISED = 32, /* see raised.def */
+  OP_TAKES_MASK = 64,
 } OpTrait;
 
 typedef enum {

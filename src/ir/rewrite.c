@@ -87,6 +87,11 @@ const Region *region_prune(Arena *arena, const Region *region) {
   return build_end(&rewriter.builder, rewritten_all(&rewriter, region->results));
 }
 
+const Region *region_for(Arena *arena, const Region *region, Values results) {
+  Builder b = {arena, arena_copy(arena, region, 1, sizeof *region)};
+  return region_prune(arena, build_end(&b, results));
+}
+
 /* `copied` maps each region to its copy, so that those which are shared stay so. */
 static const Region *copy_deeply(Arena *arena, const Region *region, Map *copied) {
   const Region *known = map_get(copied, (uintptr_t)region);

@@ -39,6 +39,9 @@ bool rewrite_each_region(Rewriter *rewriter, const Node *node, const Region *(*p
 /* `region` without the nodes that neither a result nor an effect needs; the same region if there are none. */
 const Region *region_prune(Arena *arena, const Region *region);
 
+/* The part of `region` that computes `results`, which are any of its values. It keeps all the parameters. */
+const Region *region_for(Arena *arena, const Region *region, Values results);
+
 /* A copy of `region` that needs nothing of its arena, apart from the strings and dictionaries of the module. */
 const Region *region_copy(Arena *arena, const Region *region);
 

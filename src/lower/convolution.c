@@ -1,8 +1,7 @@
-/* Respelling has brought every convolution to two spatial axes, features last, with no negative padding. One that still
- * dilates its input is a transposed convolution, with its kernel reversed already. */
-#include "lower/fixed/fixed.h"
-#include "lower/respell.h"
-#include "passes/match.h"
+/* Legalization has brought every convolution to two spatial axes, features last, with no negative padding. One that
+ * still dilates its input is a transposed convolution, with its kernel reversed already. */
+#include "lower/legalize/legalize.h"
+#include "lower/lowering.h"
 
 enum { MOST_SPATIAL_AXES = 3, MOST_CHANNELS_IN_BLOCKS = 8 };
 
@@ -14,12 +13,10 @@ const char *convolution_refusal(const Node *node) {
 typedef struct {
   QnnTensorId input, kernel, bias;
   Dims strides, low, high, shape;
-  bool is_rectified; /* only a Relu reads the result */
 } Convolution;
 
-static QnnTensorId emit_convolution(Emitter *e, const char *op, const Convolution *c, Params params) {
-  Ids inputs = IDS(c->input, c->kernel, c->bias);
-  inputs.count -= c->bias == NO_TENSOR;
+static QnnTensorId emit_convolution(Emitter *e, QnnOp op, const Convolution *c, Params params) {
+  Ids inputs = c->bias == NO_TENSOR ? IDS(c->input, c->kernel) : IDS(c->input, c->kernel, c->bias);
   return emit(e, op, inputs, params, QNN_FLOAT16, VIEW(c->shape));
 }
 
@@ -27,26 +24,17 @@ static QnnTensorId emit_convolution(Emitter *e, const char *op, const Convolutio
 static QnnTensorId emit_transposed(Emitter *e, const Node *node, const Convolution *c) {
   Ints window = tensor_shape(e, c->kernel);
   Dims crops = {0};
-  for (int i = 0; i < 2; i++)
-    dims_append(&crops, INTS(window.at[i] - 1 - c->low.at[i], window.at[i] - 1 - c->high.at[i]));
-  return emit_convolution(e, "TransposeConv2d", c,
-                          PARAMS(list_param(e, "stride", node_ints(node, ATTR_BASE_DILATION)),
-                                 table_param(e, "pad_amount", QNN_UINT32, VIEW(crops), 2)));
-}
-
-/* QAIRT 2.51 misreads the result of a padded convolution of one row or column, in a broadcast, a transpose or the next
- * convolution, unless an activation is fused into it or it can fold the row into blocks. */
-static bool is_misread_sequence(const Convolution *c, Ints image, Ints padding) {
-  bool is_even = padding.at[0] == padding.at[1] && padding.at[2] == padding.at[3];
-  bool folds = is_even && ints_all_are(VIEW(c->strides), 1) && image.at[1] == 1 && image.at[2] % BLOCK_HEIGHT == 0 &&
-               image.at[2] == c->shape.at[1] * c->shape.at[2];
-  return MIN(image.at[1], image.at[2]) == 1 && !ints_all_are(padding, 0) && !folds;
-}
-
-static bool is_rectified(const Lowering *l, const Value *x) {
-  const Node *user = l->only_user[x->id];
-  if (user && (op_is_view(user->op) || l->fused[user->id])) return is_rectified(l, result(user, 0));
-  return user && user->op == OP_MAX && is_splat_of(operand(user, operand(user, 0) == x), 0);
+  Dims extra = {0};
+  for (int i = 0; i < 2; i++) {
+    int64_t end = window.at[i] - 1 - c->high.at[i];
+    dims_append(&crops, INTS(window.at[i] - 1 - c->low.at[i], MAX(end, 0)));
+    dims_push(&extra, MAX(-end, 0));
+  }
+  Params params =
+      PARAMS(list_param(e, "stride", node_ints(node, ATTR_BASE_DILATION)),
+             table_param(e, "pad_amount", QNN_UINT32, VIEW(crops), 2), list_param(e, "output_padding", VIEW(extra)));
+  if (ints_all_are(VIEW(extra), 0)) params.count--;
+  return emit_convolution(e, QOP_TRANSPOSE_CONV, c, params);
 }
 
 static QnnTensorId emit_plain(Emitter *e, const Node *node, const Convolution *c) {
@@ -63,9 +51,8 @@ static QnnTensorId emit_plain(Emitter *e, const Node *node, const Convolution *c
   Params params =
       PARAMS(list_param(e, "stride", VIEW(c->strides)), table_param(e, "pad_amount", QNN_UINT32, VIEW(padding), 2),
              list_param(e, "dilation", dilation), scalar_param("group", QNN_UINT32, (double)groups));
-  params.count -= is_depthwise;
-  QnnTensorId y = emit_convolution(e, is_depthwise ? "DepthWiseConv2d" : "Conv2d", c, params);
-  return !is_depthwise && !c->is_rectified && is_misread_sequence(c, image, VIEW(padding)) ? emit_copy(e, y) : y;
+  if (is_depthwise) params.count--;
+  return emit_convolution(e, is_depthwise ? QOP_DEPTHWISE_CONV : QOP_CONV, c, params);
 }
 
 /* The side of the blocks of pixels that become features, or 1. The HTP works on 32 features at a time, so a strided
@@ -81,7 +68,7 @@ static int64_t choose_block(Lowering *l, const Node *node) {
     bool fits = stride % block == 0 && image.at[1] % block == 0 && image.at[2] % block == 0;
     if (fits && !ints_contain(VIEW(blocks), block)) dims_push(&blocks, block);
   }
-  return blocks.at[choose(&l->chooser, "pixel blocks", image, blocks.count)];
+  return blocks.at[choose(&l->scheduler, "pixel blocks", image, blocks.count)];
 }
 
 static void fold_blocks_into_features(Lowering *l, const Node *node, Convolution *c, int64_t block) {
@@ -89,10 +76,10 @@ static void fold_blocks_into_features(Lowering *l, const Node *node, Convolution
   Builder *b = &l->prelude;
   Ints image = tensor_shape(e, c->input);
   c->input =
-      emit(e, "SpaceToDepth", IDS(c->input),
+      emit(e, QOP_SPACE_TO_DEPTH, IDS(c->input),
            PARAMS(list_param(e, "block_size", INTS(block, block)), scalar_param("mode", QNN_UINT32, 0)), QNN_FLOAT16,
            INTS(image.at[0], image.at[1] / block, image.at[2] / block, block * block * image.at[3]));
-  const Value *kernel = l->on_host[operand(node, 1)->id];
+  const Value *kernel = l->in_prelude[operand(node, 1)->id];
   for (int i = 0; i < 2; i++) {
     int64_t before = (block - c->low.at[i] % block) % block;
     int64_t after = (block - (before + shape_of(kernel).at[i]) % block) % block;
@@ -106,37 +93,10 @@ static void fold_blocks_into_features(Lowering *l, const Node *node, Convolution
                        INTS(k.at[0] / block, k.at[1] / block, block * block * k.at[2], k.at[3]));
 }
 
-/* Whether `x` is a slice, give or take Relus, Concats and rounding, of anything but a convolved 2-D image. */
-static bool is_loose_slice(const Emitter *e, QnnTensorId x, bool is_sliced, int depth) {
-  enum { DEEPEST = 4 };
-  const QnnNode *maker = tensor_maker(e, e->sources.at[x]);
-  bool slices = op_is_named(maker, "StridedSlice");
-  if (op_is_named(maker, "Conv2d") || op_is_named(maker, "DepthWiseConv2d")) {
-    Ints image = tensor_shape(e, maker->outputs.at[0]);
-    return is_sliced && MIN(image.at[1], image.at[2]) == 1;
-  }
-  bool passes = slices || op_is_named(maker, "Relu") || op_is_named(maker, "Concat") || op_is_named(maker, MARKER);
-  if (depth == DEEPEST || !passes) return is_sliced;
-  FOR_EACH (input, maker->inputs) {
-    if (is_loose_slice(e, input, is_sliced || slices, depth + 1)) return true;
-  }
-  return false;
-}
-
-/* QAIRT 2.51 lets an unpadded convolution read its input in place, and is then wrong or crashes, where that is such a
- * slice, or where a reshape cuts one tall image into several. */
-QnnTensorId as_separate_images(Emitter *e, QnnTensorId images, int64_t window_height) {
-  Ints shape = tensor_shape(e, images);
-  Ints source = tensor_shape(e, e->sources.at[images]);
-  bool is_cut =
-      shape.at[0] > (source.count == NPU_RANK ? source.at[0] : 1) && window_height > 1 && shape.at[1] % BLOCK_HEIGHT;
-  return is_cut || is_loose_slice(e, images, /*is_sliced=*/false, 0) ? emit_copy(e, images) : images;
-}
-
 void lower_convolution(Lowering *l, const Node *node) {
   Ints row_major = INTS(0, 1, 2, 3);
   Convolution c = {
-      .input = as_separate_images(&l->emitter, arrange(l, operand(node, 0), row_major, shape_of(operand(node, 0))),
+      .input = before_convolution(l, arrange(l, operand(node, 0), row_major, shape_of(operand(node, 0))),
                                   shape_of(operand(node, 1)).at[0]),
       .bias = take_bias(l, node, INTS(3)),
       .strides = dims_from(node_ints(node, ATTR_STRIDES)),
@@ -144,7 +104,6 @@ void lower_convolution(Lowering *l, const Node *node) {
       .high = dims_from(node_ints(node, ATTR_HIGH)),
       .shape = dims_from(shape_of(result(node, 0))),
   };
-  c.is_rectified = is_rectified(l, result(node, 0));
   int64_t block = choose_block(l, node);
   if (block > 1) {
     fold_blocks_into_features(l, node, &c, block);
@@ -152,5 +111,7 @@ void lower_convolution(Lowering *l, const Node *node) {
     c.kernel = arrange(l, operand(node, 1), row_major, shape_of(operand(node, 1)));
   }
   bool is_transposed = !ints_all_are(node_ints(node, ATTR_BASE_DILATION), 1);
-  define_result(l, node, (is_transposed ? emit_transposed : emit_plain)(&l->emitter, node, &c), row_major);
+  QnnTensorId y = is_transposed ? emit_transposed(&l->emitter, node, &c)
+                                : after_convolution(l, node, emit_plain(&l->emitter, node, &c));
+  define_result(l, node, y, row_major);
 }

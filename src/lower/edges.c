@@ -1,15 +1,15 @@
+/* What enters and leaves the graph: constants, inputs, outputs and checks. */
 #include <math.h>
 
 #include "base/half.h"
 #include "host/host.h"
 #include "ir/rewrite.h"
-#include "lower/backends.h"
-#include "lower/fixed/fixed.h"
 #include "lower/lowering.h"
+#include "passes/raised.h"
 
 static QnnTensorId cast(Lowering *l, QnnTensorId x, QnnType type) {
   if (tensor_type(&l->emitter, x) == type) return x;
-  return emit(&l->emitter, "Cast", IDS(x), NO_PARAMS, type, tensor_shape(&l->emitter, x));
+  return emit(&l->emitter, QOP_CAST, IDS(x), NO_PARAMS, type, tensor_shape(&l->emitter, x));
 }
 
 const Blob *evaluate_in(Lowering *l, Arena *arena, const Value *constant) {
@@ -19,18 +19,17 @@ const Blob *evaluate_in(Lowering *l, Arena *arena, const Value *constant) {
 }
 
 const Blob *evaluate_weights(Lowering *l, const Value *constant) {
-  if (!dtype_is_float(dtype_of(constant))) return evaluate_in(l, l->weights, constant);
   size_t count = (size_t)elements_of(constant);
-  if (spelling_has(l->chooser.spelling, float32_weights())) {
+  if (!is_for_htp(l->target)) {
     const Blob *wide = evaluate_in(l, l->weights, build_convert(&l->prelude, constant, DT_F32));
-    if (wide && !(floats_peak(wide->data, count) <= NPU_LARGEST)) l->lowered->layer_out_of_range = l->emitter.origin;
+    if (wide && !(floats_peak(wide->data, count) <= NPU_LARGEST)) l->lowered->op_out_of_range = l->emitter.origin;
     return wide;
   }
   Blob *halves = blob_in_arena(l->weights, count * sizeof(uint16_t));
   Arena *scratch = arena_child(l->weights);
   const Blob *floats = evaluate_in(l, scratch, build_convert(&l->prelude, constant, DT_F32));
   if (floats && !(halves_from_floats_peak(halves->data, floats->data, count) <= NPU_LARGEST)) {
-    l->lowered->layer_out_of_range = l->emitter.origin;
+    l->lowered->op_out_of_range = l->emitter.origin;
   }
   arena_clear(scratch);
   return halves;
@@ -41,20 +40,19 @@ static QnnType type_at_edge(Lowering *l, const char *question, const Value *valu
   enum { SMALLEST_WORTH_ASKING = 1024 };
   if (!dtype_is_float(dtype_of(value))) return dtype_of(value) == DT_BOOL ? QNN_BOOL : QNN_INT32;
   int64_t size = elements_of(value);
-  return is_half || (size >= SMALLEST_WORTH_ASKING && choose(&l->chooser, question, INTS(size), 2)) ? QNN_FLOAT16
-                                                                                                    : QNN_FLOAT32;
+  if (!is_half && size >= SMALLEST_WORTH_ASKING) is_half = choose_whether(&l->scheduler, question, INTS(size), false);
+  return is_half ? QNN_FLOAT16 : QNN_FLOAT32;
 }
 
 QnnTensorId bring_in(Lowering *l, const Value *in_prelude, Ints shape) {
   Emitter *e = &l->emitter;
   DType dtype = dtype_of(in_prelude);
   if (in_prelude->is_constant) {
-    QnnType type = dtype_is_float(dtype) ? QNN_FLOAT16 : type_at_edge(l, NULL, in_prelude, true);
-    bool is_deferred = l->is_quantized && type == QNN_FLOAT16;
-    return emit_tensor(
-        e, (QnnTensor){QNN_STATIC, type, shape, (is_deferred ? defer_constant : evaluate_weights)(l, in_prelude)});
+    if (dtype_is_float(dtype)) return emit_tensor(e, (QnnTensor){QNN_STATIC, QNN_FLOAT16, shape, .source = in_prelude});
+    QnnType type = dtype == DT_BOOL ? QNN_BOOL : QNN_INT32;
+    return emit_tensor(e, (QnnTensor){QNN_STATIC, type, shape, evaluate_in(l, l->weights, in_prelude)});
   }
-  QnnTensorId *input = emit_memo(e, hash_mix(QNN_INPUT, (uintptr_t)in_prelude));
+  QnnTensorId *input = emit_memo(e, INTS(MEMO_INPUT, in_prelude->id));
   if (*input == NO_TENSOR) {
     *input = emit_tensor(
         e, (QnnTensor){QNN_INPUT, type_at_edge(l, "input type", in_prelude, l->prefers_half_inputs), shape});
@@ -70,13 +68,11 @@ QnnTensorId float_constant(Lowering *l, double number, Ints shape) {
 }
 
 QnnTensorId times(Lowering *l, QnnTensorId x, double factor) {
-  return factor == 1
-             ? x
-             : emit_like(&l->emitter, "ElementWiseMultiply", IDS(x, float_constant(l, factor, INTS(1))), NO_PARAMS);
+  return factor == 1 ? x : emit_like(&l->emitter, QOP_MULTIPLY, IDS(x, float_constant(l, factor, INTS(1))), NO_PARAMS);
 }
 
-const Value *shared_in_prelude(Lowering *l, uint64_t key, const Value *offered) {
-  const void **slot = map_slot(l->emitter.arena, &l->shared, key);
+const Value *shared_in_prelude(Lowering *l, Ints key, const Value *offered) {
+  const void **slot = map_slot_of_words(l->emitter.arena, &l->shared, key);
   if (!*slot) *slot = offered;
   return *slot;
 }
@@ -86,14 +82,20 @@ void check_at_most(Lowering *l, const Node *node, QnnTensorId x, double high) {
   Dims axes = dims_iota(tensor_shape(e, x).count);
   Dims ones = dims_filled(axes.count, 1);
   Params params = PARAMS(list_param(e, "axes", VIEW(axes)), scalar_param("keep_dims", QNN_BOOL, true));
-  if (!ints_all_are(tensor_shape(e, x), 1)) x = emit(e, "ReduceMax", IDS(x), params, QNN_FLOAT16, VIEW(ones));
+  if (!ints_all_are(tensor_shape(e, x), 1)) x = emit(e, QOP_REDUCE_MAX, IDS(x), params, QNN_FLOAT16, VIEW(ones));
   PUSH(e->arena, l->check_tensors, x);
-  PUSH(e->arena, l->lowered->checks, (DomainCheck){node->location.layer, -INFINITY, high});
+  PUSH(e->arena, l->lowered->checks, (Check){CHECK_DOMAIN, node->location.origin, -INFINITY, high});
 }
 
 /* The cost model gives ReduceMin half a million cycles in some layouts, so this checks the maximum of -x. */
 void check_at_least(Lowering *l, const Node *node, QnnTensorId x, double low) {
   check_at_most(l, node, times(l, x, -1), -low);
+}
+
+void check_before_launch(Lowering *l, const Node *softmax, const Value *are_visible) {
+  PUSH(l->emitter.arena, l->prelude_checks, build_check(&l->prelude, are_visible));
+  PUSH(l->emitter.arena, l->lowered->prelude_checks,
+       (Check){CHECK_VISIBLE_ROWS, softmax->location.origin, 1, INFINITY});
 }
 
 /* A single row that the graph also reads, such as a new key, is written out padded to 32 rows unless it is folded. That
@@ -111,20 +113,31 @@ static QnnTensorId fold_shared_row(Lowering *l, const Value *value, QnnTensorId 
   return x;
 }
 
-void finish_graph(Lowering *l, Values results) {
+bool comes_from_prelude(const Lowering *l, const Value *result) {
+  return l->target->input_ranges && is_known_before_launch(result);
+}
+
+void finish_graph(Lowering *l) {
   Emitter *e = &l->emitter;
   LIST(QnnTensorId) outputs = {0};
-  FOR_EACH (value, results) {
+  FOR_EACH (value, l->region->results) {
+    if (comes_from_prelude(l, value)) continue;
     Dims row_major = dims_iota(rank_of(value));
     QnnTensorId x = fold_shared_row(l, value, arrange(l, value, VIEW(row_major), NO_INTS));
-    PUSH(e->arena, outputs, cast(l, x, type_at_edge(l, "output type", value, false)));
+    PUSH(e->arena, outputs, cast(l, x, type_at_edge(l, "output type", value, /*is_half=*/false)));
   }
   FOR_EACH (check, l->check_tensors) PUSH(e->arena, outputs, check);
-  l->lowered->graph = emit_finish(e, l->input_tensors.at, l->input_tensors.count, (Ids){outputs.count, outputs.at});
-  if (l->is_quantized) make_fixed_point(l, &l->lowered->graph);
-  Values inputs = {0};
-  for (int i = 0; i < l->input_values.count; i++) {
-    if (l->input_tensors.at[i] != NO_TENSOR) PUSH(e->arena, inputs, l->input_values.at[i]);
+
+  const bool *is_needed = find_needed_tensors(e, IDS_OF(outputs));
+  LIST(QnnTensorId) inputs = {0};
+  FOR_EACH (input, l->input_tensors) {
+    if (!is_needed[input]) continue;
+    PUSH(e->arena, inputs, input);
+    PUSH(e->arena, l->prelude_results, l->input_values.at[input_index]);
   }
-  l->lowered->prelude = region_prune(e->arena, build_end(&l->prelude, inputs));
+  FOR_EACH (check, l->prelude_checks) PUSH(e->arena, l->prelude_results, check);
+  FOR_EACH (value, l->region->results) {
+    if (comes_from_prelude(l, value)) PUSH(e->arena, l->prelude_results, l->in_prelude[value->id]);
+  }
+  l->lowered->graph = emit_finish(e, IDS_OF(inputs), IDS_OF(outputs));
 }

@@ -4,9 +4,10 @@
 
 #include "lower/images.h"
 #include "lower/lower.h"
+#include "qnn/dataflow.h"
 
-QnnTensorId *emit_memo(Emitter *e, uint64_t key) {
-  const void **slot = map_slot(e->arena, &e->made, key);
+QnnTensorId *emit_memo(Emitter *e, Ints key) {
+  const void **slot = map_slot_of_words(e->arena, &e->made, key);
   if (!*slot) *slot = arena_copy(e->arena, &(QnnTensorId){NO_TENSOR}, 1, sizeof(QnnTensorId));
   return (QnnTensorId *)*slot;
 }
@@ -24,6 +25,7 @@ QnnTensorId emit_tensor(Emitter *e, QnnTensor tensor) {
   tensor.shape = ints_copy(e->arena, tensor.shape);
   PUSH(e->arena, e->graph.tensors, tensor);
   PUSH(e->arena, e->sources, id);
+  PUSH(e->arena, e->makers, -1);
   return id;
 }
 
@@ -31,24 +33,35 @@ QnnParam scalar_param(const char *name, QnnType type, double value) {
   return (QnnParam){name, type, value, NO_TENSOR};
 }
 
-bool op_is_named(const QnnNode *node, const char *op) {
-  return node && strcmp(node->op, op) == 0;
+/* A memo's key, as it is built. */
+typedef LIST(int64_t) Key;
+
+static void key_add_ints(Emitter *e, Key *key, Ints ints) {
+  PUSH(e->arena, *key, ints.count);
+  FOR_EACH (number, ints) PUSH(e->arena, *key, number);
 }
 
-bool is_product_node(const QnnNode *node) {
-  return op_is_named(node, "FullyConnected") || op_is_named(node, "MatMul") || op_is_named(node, "Conv2d") ||
-         op_is_named(node, "DepthWiseConv2d") || op_is_named(node, "TransposeConv2d");
+static void key_add_real(Emitter *e, Key *key, double number) {
+  int64_t bits = 0;
+  memcpy(&bits, &number, sizeof bits);
+  PUSH(e->arena, *key, bits);
 }
 
-QnnParam param_named(const QnnNode *node, const char *name) {
-  FOR_EACH (param, node->params) {
-    if (strcmp(param.name, name) == 0) return param;
+static void key_add_string(Emitter *e, Key *key, const char *string) {
+  size_t length = strlen(string);
+  for (size_t done = 0; done <= length; done += sizeof(int64_t)) {
+    int64_t word = 0;
+    memcpy(&word, string + done, MIN(sizeof word, length - done));
+    PUSH(e->arena, *key, word);
   }
-  return scalar_param(name, QNN_BOOL, 0);
 }
 
 static QnnParam tensor_param(Emitter *e, const char *name, QnnType type, Ints values, Ints shape) {
-  QnnTensorId *id = emit_memo(e, hash_ints(hash_string(type, name), values));
+  Key key = {0};
+  key_add_ints(e, &key, INTS(MEMO_PARAMETER, type));
+  key_add_ints(e, &key, shape);
+  key_add_ints(e, &key, values);
+  QnnTensorId *id = emit_memo(e, VIEW(key));
   if (*id == NO_TENSOR) {
     Blob *data = blob_in_arena(e->arena, (size_t)values.count * sizeof(int32_t));
     for (int i = 0; i < values.count; i++) ((int32_t *)data->data)[i] = (int32_t)values.at[i];
@@ -65,60 +78,90 @@ QnnParam table_param(Emitter *e, const char *name, QnnType type, Ints values, in
   return tensor_param(e, name, type, values, INTS(values.count / columns, columns));
 }
 
-static QnnTensorId add_node(Emitter *e, const char *op, Ids inputs, Params params, QnnType type, Ints shape) {
-  QnnTensorId output = emit_tensor(e, (QnnTensor){QNN_INTERNAL, type, shape});
+Dims list_named(const Emitter *e, const QnnNode *node, const char *name) {
+  QnnTensorId id = param_named(node, name).tensor;
+  Dims list = {0};
+  if (id == NO_TENSOR || !e->graph.tensors.at) return list;
+  const Blob *data = e->graph.tensors.at[id].data;
+  for (size_t i = 0; i < data->size / sizeof(int32_t); i++) dims_push(&list, ((const int32_t *)data->data)[i]);
+  return list;
+}
+
+void emit_node(Emitter *e, QnnOp op, Ids inputs, Params params, Ids outputs) {
   QnnNode node = {.op = op, .origin = e->origin};
   FOR_EACH (input, inputs) PUSH(e->arena, node.inputs, input);
   FOR_EACH (param, params) PUSH(e->arena, node.params, param);
-  PUSH(e->arena, node.outputs, output);
+  FOR_EACH (output, outputs) {
+    PUSH(e->arena, node.outputs, output);
+    e->makers.at[output] = e->graph.nodes.count;
+  }
   PUSH(e->arena, e->graph.nodes, node);
-  return output;
 }
 
-QnnTensorId emit(Emitter *e, const char *op, Ids inputs, Params params, QnnType type, Ints shape) {
-  uint64_t key = hash_ints(hash_string(type, op), shape);
-  FOR_EACH (input, inputs) key = hash_mix(key, (uint64_t)input);
+QnnTensorId emit_making(Emitter *e, QnnOp op, Ids inputs, Params params, QnnTensor output) {
+  Key key = {0};
+  key_add_ints(e, &key, INTS(MEMO_NODE, op, output.type, output.encoding.offset, inputs.count));
+  key_add_ints(e, &key, output.shape);
+  key_add_real(e, &key, output.encoding.count ? output.encoding.scales[0] : 0);
+  FOR_EACH (input, inputs) PUSH(e->arena, key, input);
   FOR_EACH (param, params) {
-    uint64_t bits = 0;
-    memcpy(&bits, &param.scalar, sizeof bits);
-    key = hash_mix(hash_mix(hash_string(key, param.name), bits), (uint64_t)param.tensor);
+    key_add_string(e, &key, param.name);
+    key_add_real(e, &key, param.scalar);
+    PUSH(e->arena, key, param.tensor);
   }
-  QnnTensorId *id = emit_memo(e, key);
-  if (*id == NO_TENSOR) *id = add_node(e, op, inputs, params, type, shape);
+  QnnTensorId *id = emit_memo(e, VIEW(key));
+  if (*id != NO_TENSOR) return *id;
+  *id = emit_tensor(e, (QnnTensor){QNN_INTERNAL, output.type, output.shape, .encoding = output.encoding});
+  emit_node(e, op, inputs, params, IDS(*id));
   return *id;
 }
 
-QnnTensorId emit_like(Emitter *e, const char *op, Ids inputs, Params params) {
-  return emit(e, op, inputs, params, tensor_type(e, inputs.at[0]), tensor_shape(e, inputs.at[0]));
+QnnTensorId emit(Emitter *e, QnnOp op, Ids inputs, Params params, QnnType type, Ints shape) {
+  return emit_making(e, op, inputs, params, (QnnTensor){.type = type, .shape = shape});
+}
+
+QnnTensorId emit_like(Emitter *e, QnnOp op, Ids inputs, Params params) {
+  return emit_making(e, op, inputs, params, e->graph.tensors.at[inputs.at[0]]);
 }
 
 const QnnNode *tensor_maker(const Emitter *e, QnnTensorId x) {
-  for (int i = e->graph.nodes.count - 1; i >= 0; i--) {
-    if (e->graph.nodes.at[i].outputs.at[0] == x) return &e->graph.nodes.at[i];
-  }
-  return NULL;
+  return e->makers.at[x] < 0 ? NULL : &e->graph.nodes.at[e->makers.at[x]];
 }
 
-QnnTensorId tensor_before(const Emitter *e, QnnTensorId x, const char *op) {
+QnnTensorId tensor_before(const Emitter *e, QnnTensorId x, QnnOp op) {
   const QnnNode *maker = tensor_maker(e, x);
-  return op_is_named(maker, op) ? maker->inputs.at[0] : NO_TENSOR;
+  return node_is(maker, op) ? maker->inputs.at[0] : NO_TENSOR;
+}
+
+QnnTensorId emit_clamp(Emitter *e, QnnTensorId x, double low, double high) {
+  return emit_like(e, QOP_CLAMP, IDS(x),
+                   PARAMS(scalar_param("min_value", QNN_FLOAT32, low), scalar_param("max_value", QNN_FLOAT32, high)));
 }
 
 QnnTensorId emit_copy(Emitter *e, QnnTensorId x) {
-  return emit_like(e, "ReluMinMax", IDS(x),
-                   PARAMS(scalar_param("min_value", QNN_FLOAT32, -NPU_LARGEST),
-                          scalar_param("max_value", QNN_FLOAT32, NPU_LARGEST)));
+  QnnTensor like = e->graph.tensors.at[x];
+  if (!like.encoding.count) return emit_clamp(e, x, -NPU_LARGEST, NPU_LARGEST);
+  Blob *level = blob_in_arena(e->arena, qnn_type_size(like.type));
+  if (like.type == QNN_UFIXED8) {
+    *(uint8_t *)level->data = UINT8_MAX - 1;
+  } else {
+    *(uint16_t *)level->data = UINT16_MAX - 1;
+  }
+  QnnTensorId limit = emit_tensor(e, (QnnTensor){QNN_STATIC, like.type, INTS(1), level, like.encoding});
+  return emit_like(e, QOP_MINIMUM, IDS(x, limit), NO_PARAMS);
 }
 
-bool is_copy(const QnnNode *node) {
-  return op_is_named(node, "ReluMinMax") && param_named(node, "min_value").scalar == -NPU_LARGEST &&
+bool is_float_copy(const QnnNode *node) {
+  return node_is(node, QOP_CLAMP) && param_named(node, "min_value").scalar == -NPU_LARGEST &&
          param_named(node, "max_value").scalar == NPU_LARGEST;
 }
 
 QnnTensorId emit_reshape(Emitter *e, QnnTensorId x, Ints shape) {
   QnnTensorId source = e->sources.at[x];
   if (ints_equal(tensor_shape(e, source), shape)) return source;
-  QnnTensorId reshaped = emit(e, "Reshape", IDS(source), NO_PARAMS, tensor_type(e, source), shape);
+  QnnTensor output = e->graph.tensors.at[source];
+  output.shape = shape;
+  QnnTensorId reshaped = emit_making(e, QOP_RESHAPE, IDS(source), NO_PARAMS, output);
   e->sources.at[reshaped] = source;
   return reshaped;
 }
@@ -171,7 +214,7 @@ QnnTensorId emit_transpose(Emitter *e, QnnTensorId x, Ints shape, Ints permutati
   if (order.count <= NPU_RANK) {
     Dims permuted = dims_pick(VIEW(sizes), VIEW(order));
     QnnTensorId input = emit_reshape(e, x, VIEW(sizes));
-    return emit(e, "Transpose", IDS(input), PARAMS(list_param(e, "perm", VIEW(order))), tensor_type(e, x),
+    return emit(e, QOP_TRANSPOSE, IDS(input), PARAMS(list_param(e, "perm", VIEW(order))), tensor_type(e, x),
                 VIEW(permuted));
   }
   /* Bring the first misplaced axis to its place, which takes rank 4 at most, and go on with the rest. */
@@ -186,57 +229,29 @@ QnnTensorId emit_transpose(Emitter *e, QnnTensorId x, Ints shape, Ints permutati
   return emit_transpose(e, emit_transpose(e, x, VIEW(sizes), VIEW(step)), VIEW(new_sizes), VIEW(remaining));
 }
 
-/* Marks `x` as an output. One that has another role already is copied first. */
-static QnnTensorId make_output(Emitter *e, QnnTensorId x) {
-  if (e->graph.tensors.at[x].role != QNN_INTERNAL) {
-    x = add_node(e, "Reshape", IDS(x), NO_PARAMS, tensor_type(e, x), tensor_shape(e, x));
-  }
-  e->graph.tensors.at[x].role = QNN_OUTPUT;
-  return x;
-}
-
-static bool *find_needed(const Emitter *e) {
+const bool *find_needed_tensors(Emitter *e, Ids outputs) {
   bool *is_needed = NEW_ARRAY(e->arena, bool, e->graph.tensors.count);
-  for (int i = e->graph.nodes.count - 1; i >= 0; i--) {
-    const QnnNode *node = &e->graph.nodes.at[i];
-    QnnTensorId output = node->outputs.at[0];
-    is_needed[output] |= e->graph.tensors.at[output].role == QNN_OUTPUT;
-    FOR_EACH (input, node->inputs) is_needed[input] |= is_needed[output];
+  FOR_EACH (output, outputs) is_needed[output] = true;
+  QnnNodes nodes = qnn_nodes_needed_for(e->arena, &e->graph, outputs);
+  FOR_EACH (node, nodes) {
+    FOR_EACH (input, node->inputs) is_needed[input] = true;
   }
   return is_needed;
 }
 
-static QnnTensorId copy_tensor(const Emitter *e, QnnGraph *graph, QnnTensorId tensor) {
-  PUSH(e->arena, graph->tensors, e->graph.tensors.at[tensor]);
-  return graph->tensors.count - 1;
-}
-
-QnnGraph emit_finish(Emitter *e, QnnTensorId *inputs, int input_count, Ids outputs) {
-  QnnTensorId *marked = NEW_ARRAY(e->arena, QnnTensorId, outputs.count);
-  for (int i = 0; i < outputs.count; i++) marked[i] = make_output(e, outputs.at[i]);
-  const bool *is_needed = find_needed(e);
-  QnnGraph graph = {0};
-  QnnTensorId *copies = NEW_ARRAY(e->arena, QnnTensorId, e->graph.tensors.count);
-  for (int i = 0; i < input_count; i++) {
-    if (is_needed[inputs[i]]) {
-      copies[inputs[i]] = copy_tensor(e, &graph, inputs[i]);
-    } else {
-      inputs[i] = NO_TENSOR;
+QnnGraph emit_finish(Emitter *e, Ids inputs, Ids outputs) {
+  bool *is_taken = NEW_ARRAY(e->arena, bool, e->graph.tensors.count);
+  LIST(QnnTensorId) ports = {0};
+  FOR_EACH (output, outputs) {
+    QnnTensorId port = output;
+    if (is_taken[output] || !tensor_maker(e, output)) { /* an output needs a tensor of its own, and a node */
+      QnnTensor like = e->graph.tensors.at[output];
+      port = emit_tensor(e, (QnnTensor){QNN_INTERNAL, like.type, like.shape, .encoding = like.encoding});
+      emit_node(e, QOP_RESHAPE, IDS(output), NO_PARAMS, IDS(port));
     }
+    is_taken[output] = true;
+    PUSH(e->arena, ports, port);
   }
-  for (int i = 0; i < outputs.count; i++) copies[marked[i]] = copy_tensor(e, &graph, marked[i]);
-  for (QnnTensorId id = 0; id < e->graph.tensors.count; id++) {
-    QnnRole role = e->graph.tensors.at[id].role;
-    if (is_needed[id] && (role == QNN_INTERNAL || role == QNN_STATIC)) copies[id] = copy_tensor(e, &graph, id);
-  }
-  FOR_EACH (node, e->graph.nodes) {
-    if (!is_needed[node.outputs.at[0]]) continue;
-    node.outputs.at[0] = copies[node.outputs.at[0]];
-    for (int i = 0; i < node.inputs.count; i++) node.inputs.at[i] = copies[node.inputs.at[i]];
-    for (QnnParam *param = node.params.at; param && param < node.params.at + node.params.count; param++) {
-      if (param->tensor != NO_TENSOR) param->tensor = copy_tensor(e, &graph, param->tensor);
-    }
-    PUSH(e->arena, graph.nodes, node);
-  }
-  return graph;
+  QnnNodes nodes = qnn_nodes_needed_for(e->arena, &e->graph, IDS_OF(ports));
+  return qnn_graph_extract(e->arena, &e->graph, nodes, inputs, IDS_OF(ports));
 }

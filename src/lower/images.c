@@ -5,8 +5,7 @@ enum { BATCH, HEIGHT, WIDTH, CHANNELS };
 /* The tensor that `x` is a reshape of, if that has rank 4. */
 static QnnTensorId image_behind(const Emitter *e, QnnTensorId x) {
   QnnTensorId source = e->sources.at[x];
-  bool is_image =
-      e->is_for_npu_floats && tensor_shape(e, source).count == NPU_RANK && tensor_type(e, source) == QNN_FLOAT16;
+  bool is_image = e->is_for_htp && tensor_shape(e, source).count == NPU_RANK && tensor_type(e, source) == QNN_FLOAT16;
   return is_image && e->graph.tensors.at[source].role != QNN_STATIC ? source : NO_TENSOR;
 }
 
@@ -20,7 +19,7 @@ static bool repeat_in_image(Ints image, int64_t inner, int64_t times, Dims *fact
 /* The op is quick only for both axes at once, and its coordinates are exact only for powers of two. JAX often repeats
  * one axis after the other, so this looks through a Tile. */
 QnnTensorId enlarge_image(Emitter *e, QnnTensorId x, Ints sizes, Ints wanted) {
-  QnnTensorId tiled = tensor_before(e, e->sources.at[x], "Tile");
+  QnnTensorId tiled = tensor_before(e, e->sources.at[x], QOP_TILE);
   QnnTensorId small = image_behind(e, tiled == NO_TENSOR ? x : tiled);
   if (small == NO_TENSOR) return NO_TENSOR;
   Dims image = dims_from(tensor_shape(e, small));
@@ -35,7 +34,7 @@ QnnTensorId enlarge_image(Emitter *e, QnnTensorId x, Ints sizes, Ints wanted) {
   }
   if (factors.at[HEIGHT] != factors.at[WIDTH] || !ints_contain(INTS(2, 4, 8), factors.at[HEIGHT])) return NO_TENSOR;
   for (int axis = 0; axis < NPU_RANK; axis++) image.at[axis] = tensor_shape(e, small).at[axis] * factors.at[axis];
-  return emit(e, "ResizeNearestNeighbor", IDS(small), NO_PARAMS, QNN_FLOAT16, VIEW(image));
+  return emit(e, QOP_RESIZE_NEAREST, IDS(small), NO_PARAMS, QNN_FLOAT16, VIEW(image));
 }
 
 QnnTensorId stretch_image(Emitter *e, QnnTensorId x, int64_t outer, int64_t size, int64_t new_size) {
@@ -47,19 +46,19 @@ QnnTensorId stretch_image(Emitter *e, QnnTensorId x, int64_t outer, int64_t size
   x = emit_reshape(e, x, image);
   Dims stretched = dims_from(image);
   stretched.at[axis] = new_size;
-  QnnTensorId earlier = tensor_before(e, x, "ResizeBilinear"); /* one op stretches both axes */
+  QnnTensorId earlier = tensor_before(e, x, QOP_RESIZE_BILINEAR); /* one op stretches both axes */
   if (earlier != NO_TENSOR && tensor_shape(e, earlier).at[axis] == size) x = earlier;
-  return emit(e, "ResizeBilinear", IDS(x), PARAMS(scalar_param("half_pixel_centers", QNN_BOOL, true)), QNN_FLOAT16,
+  return emit(e, QOP_RESIZE_BILINEAR, IDS(x), PARAMS(scalar_param("half_pixel_centers", QNN_BOOL, true)), QNN_FLOAT16,
               VIEW(stretched));
 }
 
 static QnnTensorId depth_to_space(Emitter *e, QnnTensorId x, int64_t side, bool has_channels_outermost) {
   Ints image = tensor_shape(e, x);
-  return emit(
-      e, "DepthToSpace", IDS(x),
-      PARAMS(list_param(e, "block_size", INTS(side, side)), scalar_param("mode", QNN_UINT32, has_channels_outermost)),
-      QNN_FLOAT16,
-      INTS(image.at[BATCH], image.at[HEIGHT] * side, image.at[WIDTH] * side, image.at[CHANNELS] / side / side));
+  return emit(e, QOP_DEPTH_TO_SPACE, IDS(x),
+              PARAMS(list_param(e, "block_size", INTS(side, side)),
+                     scalar_param("mode", QNN_UINT32, has_channels_outermost ? 1 : 0)),
+              QNN_FLOAT16,
+              INTS(image.at[BATCH], image.at[HEIGHT] * side, image.at[WIDTH] * side, image.at[CHANNELS] / side / side));
 }
 
 QnnTensorId shuffle_image(Emitter *e, QnnTensorId x, Ints sizes, Ints permutation) {
@@ -68,7 +67,7 @@ QnnTensorId shuffle_image(Emitter *e, QnnTensorId x, Ints sizes, Ints permutatio
   Ints image = tensor_shape(e, x);
   int64_t rows = image.at[BATCH] * image.at[HEIGHT];
   if (ints_equal(permutation, INTS(0, 2, 1)) && sizes.at[0] == rows * image.at[WIDTH]) {
-    return emit_like(e, "ChannelShuffle", IDS(x),
+    return emit_like(e, QOP_CHANNEL_SHUFFLE, IDS(x),
                      PARAMS(scalar_param("num_groups", QNN_UINT32, (double)sizes.at[1]),
                             scalar_param("axis", QNN_UINT32, CHANNELS)));
   }

@@ -56,9 +56,10 @@ const char *scatter_refusal(const Node *node) {
 
 /* Clamps integers of any type to [0, last], as int32. */
 static const Value *clamp_indices(Builder *b, const Value *indices, int64_t last) {
-  const Value *wide = build_convert(b, indices, DT_F64);
-  wide = build_binary(b, OP_MAX, wide, build_splat(b, wide->type, 0));
-  return build_convert(b, build_binary(b, OP_MIN, wide, build_splat(b, wide->type, (double)last)), DT_I32);
+  Bounds most = bounds_of_type(dtype_of(indices));
+  if (most.low < 0) indices = build_with_number(b, OP_MAX, indices, 0);
+  if (most.high > (double)last) indices = build_with_number(b, OP_MIN, indices, (double)last);
+  return build_convert(b, indices, DT_I32);
 }
 
 static const Value *counting(Builder *b, int64_t count) {
@@ -67,35 +68,39 @@ static const Value *counting(Builder *b, int64_t count) {
 
 /* `count` times the start of a window of `size` within `axis_size`. */
 static const Value *window_start(Lowering *l, const Value *start, int64_t size, int64_t axis_size, int64_t count) {
-  const Value *clamped = clamp_indices(&l->prelude, l->on_host[start->id], axis_size - size);
+  const Value *clamped = clamp_indices(&l->prelude, l->in_prelude[start->id], axis_size - size);
   return build_broadcast(&l->prelude, clamped, NO_INTS, INTS(count));
 }
 
-/* Picks the entries of `view` along `axis` at `indices`, a value of the prelude. QAIRT 2.51 gathers wrong values along
- * the last axis but one, with no error, so this always takes the rows of a matrix. */
-static View take(Lowering *l, View view, int axis, const Value *indices) {
-  if (view.extent.at[axis] == 1) return view;
+/* Picks the entries of `layout` along `axis` at `indices`, a value of the prelude. The array is read as
+ * [outer, size, inner]. To avoid FAULT_GATHER_AXIS, its outer axis joins the rows, and the indices repeat for each. */
+static Layout take(Lowering *l, Layout layout, int axis, const Value *indices) {
+  if (layout.extent.at[axis] == 1) return layout;
   Builder *b = &l->prelude;
-  Dims before = dims_pick(view.extent, ints_range(view.order, 0, ints_find(view.order, axis)));
+  Dims before = dims_pick(layout.extent, ints_range(layout.order, 0, ints_find(layout.order, axis)));
   int64_t outer = ints_product(VIEW(before));
-  int64_t size = view.extent.at[axis];
-  int64_t inner = ints_product(view.extent) / outer / size;
+  int64_t size = layout.extent.at[axis];
+  int64_t inner = ints_product(layout.extent) / outer / size;
   int64_t count = elements_of(indices);
   indices = build_reshape(b, indices, INTS(count));
-  bool takes_columns = inner == 1 && outer > 1;
-  if (outer > 1 && !takes_columns) {
+  Dims shape = dims_from(inner == 1 ? INTS(outer, size) : INTS(outer, size, inner));
+  int along = 1;
+  if (outer == 1 || (inner > 1 && must_avoid(l->target, FAULT_GATHER_AXIS, l->numbers))) {
+    shape = dims_from(INTS(outer * size, inner));
+    along = 0;
+  }
+  if (along == 0 && outer > 1) {
     const Value *firsts = build_with_number(b, OP_MULTIPLY, counting(b, outer), (double)size);
     indices = build_binary(b, OP_ADD, build_broadcast(b, firsts, INTS(0), INTS(outer, count)),
                            build_broadcast(b, indices, INTS(1), INTS(outer, count)));
   }
-  QnnTensorId matrix =
-      arrange_view(l, view, view.extent, view.order, takes_columns ? INTS(outer, size) : INTS(outer * size, inner));
-  QnnTensorId taken = emit(&l->emitter, "Gather", IDS(matrix, bring_in(l, indices, INTS(elements_of(indices)))),
-                           PARAMS(scalar_param("axis", QNN_INT32, takes_columns)), QNN_FLOAT16,
-                           takes_columns ? INTS(outer, count) : INTS(outer * count, inner));
-  Dims extent = dims_from(view.extent);
+  QnnTensorId table = arrange_layout(l, layout, layout.extent, layout.order, VIEW(shape));
+  shape.at[along] = elements_of(indices);
+  QnnTensorId taken = emit(&l->emitter, QOP_GATHER, IDS(table, bring_in(l, indices, INTS(elements_of(indices)))),
+                           PARAMS(scalar_param("axis", QNN_INT32, along)), QNN_FLOAT16, VIEW(shape));
+  Dims extent = dims_from(layout.extent);
   extent.at[axis] = count;
-  return view_of_tensor(l, taken, VIEW(extent), view.order);
+  return layout_of_tensor(l, taken, VIEW(extent), layout.order);
 }
 
 /* `shape`, with 1 on `axes`. */
@@ -127,8 +132,8 @@ static QnnTensorId take_rows(Lowering *l, const Value *x, Ints row_axes, const V
   int64_t size = size_of_axes(x, row_axes);
   Dims order = rows_last(x, row_axes);
   Ints shape = INTS(elements_of(x) / size, size);
-  View matrix = view_of_tensor(l, arrange(l, x, VIEW(order), shape), shape, INTS(0, 1));
-  return arrange_view(l, take(l, matrix, 0, numbers), INTS(elements_of(numbers), size), INTS(0, 1), NO_INTS);
+  Layout matrix = layout_of_tensor(l, arrange(l, x, VIEW(order), shape), shape, INTS(0, 1));
+  return arrange_layout(l, take(l, matrix, 0, numbers), INTS(elements_of(numbers), size), INTS(0, 1), NO_INTS);
 }
 
 static void gather_rows(Lowering *l, const Node *node) {
@@ -140,9 +145,10 @@ static void gather_rows(Lowering *l, const Node *node) {
   LIST(Attr) attrs = {0};
   FOR_EACH (attr, node->attrs)
     PUSH(l->emitter.arena, attrs, attr.key == ATTR_SLICE_SIZES ? INTS_ATTR(SLICE_SIZES, VIEW(sizes)) : attr);
-  const Value *numbers = build_op(
-      &l->prelude, OP_GATHER, VALUES(number_rows(&l->prelude, table, VIEW(row_axes)), l->on_host[operand(node, 1)->id]),
-      (Attrs){attrs.count, attrs.at}, (Type){DT_I32, VIEW(shape)});
+  const Value *numbers =
+      build_op(&l->prelude, OP_GATHER,
+               VALUES(number_rows(&l->prelude, table, VIEW(row_axes)), l->in_prelude[operand(node, 1)->id]),
+               (Attrs){attrs.count, attrs.at}, (Type){DT_I32, VIEW(shape)});
   Dims order = rows_last(result(node, 0), VIEW(rows.axes));
   define_result(l, node, take_rows(l, table, VIEW(row_axes), numbers), VIEW(order));
 }
@@ -160,14 +166,15 @@ void lower_scatter(Lowering *l, const Node *node) {
   build_param(&overwrite, (Type){DT_I32});
   const Value *update = build_param(&overwrite, (Type){DT_I32});
   Values operands =
-      VALUES(build_splat(b, type, -1), l->on_host[operand(node, 1)->id], number_rows(b, updates, VIEW(rows.axes)));
+      VALUES(build_splat(b, type, -1), l->in_prelude[operand(node, 1)->id], number_rows(b, updates, VIEW(rows.axes)));
   const Value *sources = result(
       build_node(b, OP_SCATTER, operands, node->attrs, REGIONS(build_end(&overwrite, VALUES(update))), TYPES(type)), 0);
   const Value *is_hit = build_compare(b, COMPARE_GE, sources, build_splat(b, type, 0));
   QnnTensorId spread = take_rows(l, updates, VIEW(rows.axes), build_with_number(b, OP_MAX, sources, 0));
   Dims row_major = dims_iota(rank_of(x));
-  View views[] = {view_of_stored(l, is_hit), view_of_tensor(l, spread, shape_of(x), VIEW(row_major)), view_of(l, x)};
-  l->views[result(node, 0)->id] = combine(l, "ElementWiseSelect", views, COUNT_OF(views), QNN_FLOAT16);
+  Layout layouts[] = {layout_of_stored(l, is_hit), layout_of_tensor(l, spread, shape_of(x), VIEW(row_major)),
+                      layout_of(l, x)};
+  l->layouts[result(node, 0)->id] = combine(l, QOP_SELECT, layouts, COUNT_OF(layouts), QNN_FLOAT16);
 }
 
 void lower_gather(Lowering *l, const Node *node) {
@@ -177,21 +184,22 @@ void lower_gather(Lowering *l, const Node *node) {
     gather_rows(l, node);
     return;
   }
-  const Value *indices = clamp_indices(&l->prelude, l->on_host[operand(node, 1)->id], shape_of(table).at[axis] - 1);
-  View taken = take(l, view_of(l, table), axis, indices);
+  const Value *indices = clamp_indices(&l->prelude, l->in_prelude[operand(node, 1)->id], shape_of(table).at[axis] - 1);
+  Layout taken = take(l, layout_of(l, table), axis, indices);
   Dims shape = dims_from(shape_of(table));
   shape.at[axis] = elements_of(indices);
   Ints window_axes = node_ints(node, ATTR_WINDOW_AXES);
   Dims index_axes = dims_other_axes(rank_of(result(node, 0)), window_axes);
   Dims order = {0};
   FOR_EACH (stored, taken.order) {
-    dims_append(&order, stored == axis ? VIEW(index_axes) : INTS(window_axes.at[stored - (stored > axis)]));
+    int64_t among_window_axes = stored > axis ? stored - 1 : stored;
+    dims_append(&order, stored == axis ? VIEW(index_axes) : INTS(window_axes.at[among_window_axes]));
   }
-  define_result(l, node, arrange_view(l, taken, VIEW(shape), taken.order, NO_INTS), VIEW(order));
+  define_result(l, node, arrange_layout(l, taken, VIEW(shape), taken.order, NO_INTS), VIEW(order));
 }
 
-/* Respelling has left only those from one table. A ranking gave the positions, so they are in range. Gather is slow on
- * very wide rows, so those get the last axis that their user gives them. */
+/* Legalization has left only those from one table. A ranking gave the positions, so they are in range. Gather is slow
+ * on very wide rows, so those get the last axis that their user gives them. */
 void lower_pick(Lowering *l, const Node *node) {
   enum { WIDEST_ROW = 4096 };
   Emitter *e = &l->emitter;
@@ -204,34 +212,34 @@ void lower_pick(Lowering *l, const Node *node) {
   QnnTensorId table = arrange(l, operand(node, 0), INTS(0, 1, 2), VIEW(shape));
   shape.at[0] = shape_of(y).at[1];
   QnnTensorId positions = arrange(l, operand(node, 1), INTS(0, 1), INTS(shape.at[0]));
-  QnnTensorId indices = emit(e, "Cast", IDS(positions), NO_PARAMS, QNN_INT32, INTS(shape.at[0]));
+  QnnTensorId indices = emit(e, QOP_CAST, IDS(positions), NO_PARAMS, QNN_INT32, INTS(shape.at[0]));
   define_result(
       l, node,
-      emit(e, "Gather", IDS(table, indices), PARAMS(scalar_param("axis", QNN_INT32, 0)), QNN_FLOAT16, VIEW(shape)),
+      emit(e, QOP_GATHER, IDS(table, indices), PARAMS(scalar_param("axis", QNN_INT32, 0)), QNN_FLOAT16, VIEW(shape)),
       INTS(0, 1, 2));
 }
 
 void lower_reverse(Lowering *l, const Node *node) {
   Builder *b = &l->prelude;
-  View view = view_of(l, operand(node, 0));
+  Layout layout = layout_of(l, operand(node, 0));
   FOR_EACH (axis, node_ints(node, ATTR_AXES)) {
-    const Value *forward = counting(b, view.extent.at[axis]);
-    view = take(l, view, (int)axis,
-                build_op(b, OP_REVERSE, VALUES(forward), ATTRS(INTS_ATTR(AXES, INTS(0))), forward->type));
+    const Value *forward = counting(b, layout.extent.at[axis]);
+    layout = take(l, layout, (int)axis,
+                  build_op(b, OP_REVERSE, VALUES(forward), ATTRS(INTS_ATTR(AXES, INTS(0))), forward->type));
   }
-  l->views[result(node, 0)->id] = view;
+  l->layouts[result(node, 0)->id] = layout;
 }
 
 void lower_dynamic_slice(Lowering *l, const Node *node) {
   Ints shape = shape_of(operand(node, 0));
-  View view = view_of(l, operand(node, 0));
+  Layout layout = layout_of(l, operand(node, 0));
   for (int axis = 0; axis < shape.count; axis++) {
     int64_t size = shape_of(result(node, 0)).at[axis];
     if (size == shape.at[axis]) continue;
     const Value *start = window_start(l, operand(node, 1 + axis), size, shape.at[axis], size);
-    view = take(l, view, axis, build_binary(&l->prelude, OP_ADD, start, counting(&l->prelude, size)));
+    layout = take(l, layout, axis, build_binary(&l->prelude, OP_ADD, start, counting(&l->prelude, size)));
   }
-  l->views[result(node, 0)->id] = view;
+  l->layouts[result(node, 0)->id] = layout;
 }
 
 /* Spreads the update over each axis that it does not fill, and selects it inside its window. */
@@ -239,12 +247,15 @@ void lower_dynamic_update_slice(Lowering *l, const Node *node) {
   Builder *b = &l->prelude;
   Ints shape = shape_of(operand(node, 0));
   Ints sizes = shape_of(operand(node, 1));
-  View update = view_of(l, operand(node, 1));
+  Layout update = layout_of(l, operand(node, 1));
   Dims window_shape = dims_from(shape);
-  uint64_t window_key = hash_ints(hash_ints(node->op, shape), sizes);
+  LIST(int64_t) key = {0};
+  PUSH(b->arena, key, node->op);
   for (int axis = 0; axis < shape.count; axis++) {
     if (sizes.at[axis] == shape.at[axis]) window_shape.at[axis] = 1;
-    if (sizes.at[axis] != shape.at[axis]) window_key = hash_mix(window_key, (uint64_t)operand(node, 2 + axis)->id);
+    int64_t start = sizes.at[axis] == shape.at[axis] ? -1 : operand(node, 2 + axis)->id;
+    Ints words = INTS(shape.at[axis], sizes.at[axis], start);
+    FOR_EACH (word, words) PUSH(b->arena, key, word);
   }
   const Value *inside = build_splat(b, (Type){DT_BOOL, VIEW(window_shape)}, true);
   for (int axis = 0; axis < shape.count; axis++) {
@@ -256,7 +267,7 @@ void lower_dynamic_update_slice(Lowering *l, const Node *node) {
     inside = build_binary(b, OP_AND, inside, build_broadcast(b, is_within, INTS(axis), VIEW(window_shape)));
     update = take(l, update, axis, nearest);
   }
-  inside = shared_in_prelude(l, window_key, inside);
-  View operands[] = {view_of_stored(l, inside), update, view_of(l, operand(node, 0))};
-  l->views[result(node, 0)->id] = combine(l, "ElementWiseSelect", operands, COUNT_OF(operands), QNN_FLOAT16);
+  inside = shared_in_prelude(l, VIEW(key), inside);
+  Layout operands[] = {layout_of_stored(l, inside), update, layout_of(l, operand(node, 0))};
+  l->layouts[result(node, 0)->id] = combine(l, QOP_SELECT, operands, COUNT_OF(operands), QNN_FLOAT16);
 }

@@ -1,8 +1,10 @@
 /* Turns a region into a QNN graph. */
 #pragma once
 
-#include "ir/graph.h"
-#include "lower/spelling.h"
+#include "ir/dump.h"
+#include "lower/obstacles.h"
+#include "lower/schedule.h"
+#include "lower/target.h"
 #include "qnn/graph.h"
 
 /* The NPU's floats: the largest, and the smallest that keeps all 11 bits. */
@@ -15,28 +17,54 @@ const char *lower_refusal(const Node *node);
 /* Whether that depends on the attributes or regions of such an op, beyond its types. For docs/ops.md. */
 bool lower_takes_only_some_forms(Op op);
 
-/* An op that the NPU gets wrong outside a domain. The graph reports the extreme of its operand on each run. */
+/* Whether a value of a graph's region is a parameter, a constant or the result of an OP_PRELUDE. */
+static inline bool is_known_before_launch(const Value *value) {
+  return !value->node || value->is_constant || value->node->op == OP_PRELUDE;
+}
+
+typedef enum {
+  CHECK_DOMAIN,       /* the NPU gets the op wrong outside a domain, as it does log(x) below 6e-5 */
+  CHECK_VISIBLE_ROWS, /* no mask or bias of the softmax hides a whole row */
+} CheckKind;
+
+/* A number that each run computes, and that must stay between `low` and `high` for the results to count. */
 typedef struct {
-  int layer; /* its Location.layer */
+  CheckKind kind;
+  int origin; /* the Location.origin of the op */
   double low, high;
-} DomainCheck;
+} Check;
+
+typedef LIST(Check) Checks;
 
 typedef struct {
-  QnnGraph graph; /* the origin of a node is its Location.layer */
-  /* Host work before the launch, such as turning a position into a mask. It takes the region's parameters, and its
-   * results are the graph's inputs: float32, float16, int32 or bool. */
+  QnnGraph graph; /* the origin of a node is its Location.origin, or -1 if it does a prelude's work */
+  /* Host work before the launch, such as turning a position into a mask. It takes the region's parameters. Its results
+   * are the graph's inputs (float32, float16, int32 or bool), then an OP_CHECK for each of `prelude_checks`. */
   const Region *prelude;
-  /* The graph's outputs are the region's results, then one float for each check. */
-  LIST(DomainCheck) checks;
-  Choices choices;
+  Checks prelude_checks;
+  Checks checks; /* the graph's outputs are the region's results, then one float for each of these */
+  Questions questions;
   int vtcm_mb;               /* how much on-chip memory to ask for; 0 for all */
-  bool assumes_visible_rows; /* a mask that hides a whole row makes an input NaN, unless exact_masks() is decided */
-  int layer_out_of_range;    /* the Location.layer of an op with a constant that the NPU cannot hold, or -1 */
-  int first_float_layer;     /* in a quantized graph, that of the first op that still needs floats; else -1 */
+  bool assumes_visible_rows; /* a schedule with exact masks would pass a CHECK_VISIBLE_ROWS that this one fails */
+  int op_out_of_range;       /* the Location.origin of an op with a constant that the NPU cannot hold, or -1 */
+  int first_float_op;        /* that of the first op that needs floats, or -1 */
+
+  /* For a target with no host. The prelude then only converts types. */
+  LIST(int) input_params;     /* the parameter that each input is */
+  const Region *visible_rows; /* from the parameters to each OP_CHECK that the graph took over from the prelude */
+  Obstacles obstacles;        /* the prelude's ops that the NPU lacks. If there are any, the graph is of no use */
 } Lowered;
 
-Decision exact_masks(void);
+static inline int lowered_input_count(const Lowered *lowered) {
+  return lowered->prelude->results.count - lowered->prelude_checks.count;
+}
 
-/* lower_refusal() accepts every node of `region` that is not constant. The bytes of the graph's weights go into
- * `weights`, so that they can be freed early, and all else into `arena`. */
-MUST_USE Status lower(Arena *arena, Arena *weights, const Region *region, Spelling spelling, Lowered *lowered);
+typedef struct {
+  const Region *region; /* lower_refusal() accepts each of its nodes that is not constant */
+  Target target;
+  Schedule schedule;
+  Dump *dump; /* may be NULL */
+} LowerRequest;
+
+/* The bytes of the graph's weights go into `weights`, so that they can be freed early, and all else into `arena`. */
+MUST_USE Status lower(Arena *arena, Arena *weights, const LowerRequest *request, Lowered *lowered);

@@ -1,12 +1,12 @@
 /* What the files of this folder share while they lower one region.
  *
- * Reshapes, transposes and broadcasts emit nothing. They only change the View of a value, and an op that needs its
+ * Reshapes, transposes and broadcasts emit nothing. They only change the Layout of a value, and an op that needs its
  * operand laid out in a certain way asks for that with arrange(). Most ops take whatever order they find, so a layout
  * that suits the convolutions carries through the graph, and the tensors stay within the NPU's rank. */
 #pragma once
 
 #include "ir/build.h"
-#include "lower/emit.h"
+#include "lower/graph_rewrite.h"
 #include "lower/lower.h"
 
 /* The HTP holds float activations in blocks of 8 rows by 4 columns of an image. */
@@ -18,39 +18,56 @@ typedef struct {
   Ints order;          /* the value's axes, outermost first */
   const Value *stored; /* a value of the prelude; if NULL, */
   QnnTensorId tensor;  /* a tensor, of any shape with that many elements */
-} View;
+} Layout;
 
 typedef struct {
+  const Target *target;
   Emitter emitter;
-  Chooser chooser;
+  Scheduler scheduler;
   Builder prelude;
   Arena *weights;
   Status failure; /* the first one; lowering goes on regardless */
 
-  bool is_quantized;        /* see fixed/fixed.h */
-  bool prefers_small_vtcm;  /* as the first guess */
+  Numbers numbers;          /* those that the current node is likely to compute with */
   bool prefers_half_inputs; /* for those that the current node brings in. Inside, every float is float16 */
+  bool prefers_small_vtcm;  /* as the first guess */
 
-  View *views;            /* by value id */
-  const Value **on_host;  /* by value id: the same value in the prelude, for constants and views of parameters */
-  const Node **only_user; /* by value id; NULL unless there is exactly one use */
-  const Value **fused;    /* by node id: a node's operand that already holds its result */
+  Layout *layouts;          /* by value id */
+  const Value **in_prelude; /* by value id: the same value in the prelude, for constants and moves of parameters */
+  const Node **only_user;   /* by value id; NULL unless there is exactly one use */
+  const Value **fused;      /* by node id: a node's operand that already holds its result */
+  const bool *is_fixed;     /* by value id, as find_fixed_point_values() gives it */
 
   Map shared;
-  LIST(const Value *) input_values;
+  LIST(const Value *) input_values, prelude_checks; /* of the prelude */
   LIST(QnnTensorId) input_tensors, check_tensors;
+  Values prelude_results; /* as Lowered.prelude lists them, then those results that comes_from_prelude() */
+  const Region *region;   /* as legalized */
   Lowered *lowered;
 } Lowering;
 
-/* ---- views.c */
+/* Lowers one node, and gives its result a Layout. */
+typedef void LowerFunction(Lowering *l, const Node *node);
 
-View view_of(const Lowering *l, const Value *value);
-View view_of_stored(Lowering *l, const Value *in_prelude);
-View view_of_tensor(Lowering *l, QnnTensorId tensor, Ints extent, Ints order);
+#define RAISED(id, name, operand_count, traits, round, matcher, rebuild, axes, scaling, errors, ending, legalize, \
+               lower)                                                                                             \
+  LowerFunction lower;
+#include "ir/raised.def"
+
+/* Each replaces `l->lowered->graph`. They are in fixed/types.c, fixed/ports.c, graph_faults.c, backends.c and
+ * prelude/absorb.c. */
+#define GRAPH_PASS(name) void name(Lowering *l);
+#include "passes/passes.def"
+
+/* ---- layout.c */
+
+Layout layout_of(const Lowering *l, const Value *value);
+Layout layout_of_stored(Lowering *l, const Value *in_prelude);
+Layout layout_of_tensor(Lowering *l, QnnTensorId tensor, Ints extent, Ints order);
 void define_result(Lowering *l, const Node *node, QnnTensorId tensor, Ints order);
 
-/* The elements of `view`, repeated up to `extent` and stored in `order`, as a tensor of `shape`. */
-QnnTensorId arrange_view(Lowering *l, View view, Ints extent, Ints order, Ints shape);
+/* The elements of `layout`, repeated up to `extent` and stored in `order`, as a tensor of `shape`. */
+QnnTensorId arrange_layout(Lowering *l, Layout layout, Ints extent, Ints order, Ints shape);
 
 /* The same for a whole value. Without a `shape`, the tensor keeps the one that it has. */
 QnnTensorId arrange(Lowering *l, const Value *value, Ints order, Ints shape);
@@ -73,24 +90,44 @@ const Blob *evaluate_in(Lowering *l, Arena *arena, const Value *constant);
 /* The same as a static tensor holds it, with floats as float16. */
 const Blob *evaluate_weights(Lowering *l, const Value *constant);
 
-/* A value of the prelude as a tensor: a static one if it is constant, and otherwise an input. */
+/* A value of the prelude as a tensor: an input, or a static tensor if it is constant. Float constants get their data
+ * from choose_types(), and until then have the value as their source. */
 QnnTensorId bring_in(Lowering *l, const Value *in_prelude, Ints shape);
 QnnTensorId float_constant(Lowering *l, double number, Ints shape);
 QnnTensorId times(Lowering *l, QnnTensorId x, double factor);
 
 /* The first value of the prelude that was offered under `key`, so that layers share one mask. */
-const Value *shared_in_prelude(Lowering *l, uint64_t key, const Value *offered);
+const Value *shared_in_prelude(Lowering *l, Ints key, const Value *offered);
 
 /* Has each run check that all of `x` is at least `low`, or at most `high`. */
 void check_at_least(Lowering *l, const Node *node, QnnTensorId x, double low);
 void check_at_most(Lowering *l, const Node *node, QnnTensorId x, double high);
 
-void finish_graph(Lowering *l, Values results);
+/* Has each run check, before the launch, that `are_visible` is all true. It is a value of the prelude. */
+void check_before_launch(Lowering *l, const Node *softmax, const Value *are_visible);
+
+/* Whether a result of the region is left to absorb_prelude(), and so is no output of the graph before that. */
+bool comes_from_prelude(const Lowering *l, const Value *result);
+
+/* Ends the emission: sets `l->prelude_results`, and the graph of `l->lowered`. */
+void finish_graph(Lowering *l);
+
+/* ---- barriers.c: copies that keep Qualcomm's compiler from joining two ops wrongly */
+
+/* `images`, as the input of a convolution. */
+QnnTensorId before_convolution(Lowering *l, QnnTensorId images, int64_t window_height);
+
+/* `y`, the result of a plain convolution, which is `convolution` in the IR. */
+QnnTensorId after_convolution(Lowering *l, const Node *convolution, QnnTensorId y);
+
+QnnTensorId after_concatenation(Lowering *l, const Node *concatenate, QnnTensorId joined);
 
 /* ---- One file for each family of ops. A refusal says why the NPU cannot take a node, or is NULL. */
 
 /* Applies a QNN op that broadcasts its operands. */
-View combine(Lowering *l, const char *op, const View *given, int count, QnnType type);
+enum { MOST_OPERANDS = 3 };
+Layout combine(Lowering *l, QnnOp op, const Layout *given, int count, QnnType type);
+QnnOp qnn_op_of(const Node *elementwise); /* or QOP_NONE */
 const char *elementwise_refusal(const Node *node);
 void lower_elementwise(Lowering *l, const Node *node);
 
@@ -105,11 +142,10 @@ Span find_span(Lowering *l, QnnTensorId x, int64_t outer, int64_t size, bool mus
 QnnTensorId slice_span(Emitter *e, Span span, int64_t start, int64_t count, int64_t stride);
 void lower_slice(Lowering *l, const Node *node);
 void lower_concatenate(Lowering *l, const Node *node);
-void lower_resample(Lowering *l, const Node *node);
+void lower_pad(Lowering *l, const Node *node);
 
 const char *gather_refusal(const Node *node);
 void lower_gather(Lowering *l, const Node *node);
-void lower_pick(Lowering *l, const Node *node);
 const char *scatter_refusal(const Node *node);
 void lower_scatter(Lowering *l, const Node *node);
 void lower_dynamic_slice(Lowering *l, const Node *node);
@@ -120,17 +156,11 @@ void lower_reverse(Lowering *l, const Node *node);
 QnnTensorId take_bias(Lowering *l, const Node *product, Ints channel_axes);
 void lower_dot(Lowering *l, const Node *node);
 
-/* The input for a convolution. */
-QnnTensorId as_separate_images(Emitter *e, QnnTensorId images, int64_t window_height);
 const char *convolution_refusal(const Node *node);
 void lower_convolution(Lowering *l, const Node *node);
 
 Op combiner_of(const Node *node); /* or the node's own op, if its body is not one op */
 const char *reduction_refusal(const Node *node);
-void lower_reduce(Lowering *l, const Node *node);
 
 const char *pooling_refusal(const Node *node);
 void lower_reduce_window(Lowering *l, const Node *node);
-
-void lower_softmax(Lowering *l, const Node *node);
-void lower_norm(Lowering *l, const Node *node);

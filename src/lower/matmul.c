@@ -1,19 +1,22 @@
-#include "lower/respell.h"
+/* Dots. One with constant weights is a dense layer, which has several forms; any other is a matmul. */
+#include "lower/legalize/legalize.h"
 #include "lower/tiling.h"
+#include "passes/encoding.h"
+#include "passes/match.h"
 
-enum { QUICK_SPELLINGS = 14, MOST_FULLY_CONNECTED_ROWS = 256 };
+enum { QUICK_ANSWERS = 14, MOST_FULLY_CONNECTED_ROWS = 256 };
 
 /* One operand's axes, each group in the order in which the product will read it. */
 typedef struct {
   const Value *value;
   Dims batch, free, contracting;
   Dims results; /* the result's axis for each free one */
-} Factor;
+} MatmulOperand;
 
 typedef struct {
-  Factor rows, columns;
+  MatmulOperand rows, columns;
   Dims order; /* of the result: batch, rows, columns */
-} Product;
+} Matmul;
 
 /* Puts two lists of paired axes in the order in which `value` stores the first. */
 static void follow_storage(const Lowering *l, const Value *value, Dims *mine, Dims *theirs) {
@@ -24,24 +27,25 @@ static void follow_storage(const Lowering *l, const Value *value, Dims *mine, Di
   *theirs = paired;
 }
 
-static Factor describe_factor(const Lowering *l, const Value *value, Ints batch, Ints contracting, int first_result) {
-  Factor factor = {value, dims_from(batch), {0}, dims_from(contracting)};
-  Dims taken = factor.batch;
+static MatmulOperand describe_operand(const Lowering *l, const Value *value, Ints batch, Ints contracting,
+                                      int first_result) {
+  MatmulOperand input = {value, dims_from(batch), {0}, dims_from(contracting)};
+  Dims taken = input.batch;
   dims_append(&taken, contracting);
   Dims free = dims_other_axes(rank_of(value), VIEW(taken));
-  factor.free = stored_order_of(l, value, VIEW(free));
-  FOR_EACH (axis, factor.free) dims_push(&factor.results, first_result + ints_find(VIEW(free), axis));
-  return factor;
+  input.free = stored_order_of(l, value, VIEW(free));
+  FOR_EACH (axis, input.free) dims_push(&input.results, first_result + ints_find(VIEW(free), axis));
+  return input;
 }
 
 /* A constant operand gives the columns, whichever side it is on, and takes the other's order of axes. */
-static Product describe_product(const Lowering *l, const Node *node) {
+static Matmul describe_matmul(const Lowering *l, const Node *node) {
   Ints batch = node_ints(node, ATTR_LHS_BATCH);
-  Factor lhs = describe_factor(l, operand(node, 0), batch, node_ints(node, ATTR_LHS_CONTRACTING), batch.count);
-  Factor rhs = describe_factor(l, operand(node, 1), node_ints(node, ATTR_RHS_BATCH),
-                               node_ints(node, ATTR_RHS_CONTRACTING), batch.count + lhs.free.count);
+  MatmulOperand lhs = describe_operand(l, operand(node, 0), batch, node_ints(node, ATTR_LHS_CONTRACTING), batch.count);
+  MatmulOperand rhs = describe_operand(l, operand(node, 1), node_ints(node, ATTR_RHS_BATCH),
+                                       node_ints(node, ATTR_RHS_CONTRACTING), batch.count + lhs.free.count);
   bool swaps = lhs.value->is_constant;
-  Product p = {swaps ? rhs : lhs, swaps ? lhs : rhs};
+  Matmul p = {swaps ? rhs : lhs, swaps ? lhs : rhs};
   follow_storage(l, p.rows.value, &p.rows.batch, &p.columns.batch);
   follow_storage(l, p.rows.value, &p.rows.contracting, &p.columns.contracting);
   FOR_EACH (axis, swaps ? p.columns.batch : p.rows.batch) dims_push(&p.order, ints_find(batch, axis));
@@ -50,38 +54,39 @@ static Product describe_product(const Lowering *l, const Node *node) {
   return p;
 }
 
-static Dims factor_order(const Factor *factor, bool contracts_last) {
-  Dims order = factor->batch;
-  dims_append(&order, contracts_last ? VIEW(factor->free) : VIEW(factor->contracting));
-  dims_append(&order, contracts_last ? VIEW(factor->contracting) : VIEW(factor->free));
+static Dims operand_order(const MatmulOperand *input, bool contracts_last) {
+  Dims order = input->batch;
+  dims_append(&order, contracts_last ? VIEW(input->free) : VIEW(input->contracting));
+  dims_append(&order, contracts_last ? VIEW(input->contracting) : VIEW(input->free));
   return order;
 }
 
-/* The factor as matrices under the `batch` shape. */
-static QnnTensorId as_matrices(Lowering *l, const Factor *factor, Ints batch, bool contracts_last) {
-  int64_t free = size_of_axes(factor->value, VIEW(factor->free));
-  int64_t depth = size_of_axes(factor->value, VIEW(factor->contracting));
-  Dims order = factor_order(factor, contracts_last);
+/* The input as matrices under the `batch` shape. */
+static QnnTensorId as_matrices(Lowering *l, const MatmulOperand *input, Ints batch, bool contracts_last) {
+  int64_t free = size_of_axes(input->value, VIEW(input->free));
+  int64_t depth = size_of_axes(input->value, VIEW(input->contracting));
+  Dims order = operand_order(input, contracts_last);
   Dims shape = dims_from(batch);
   dims_append(&shape, contracts_last ? INTS(free, depth) : INTS(depth, free));
-  return arrange(l, factor->value, VIEW(order), VIEW(shape));
+  return arrange(l, input->value, VIEW(order), VIEW(shape));
 }
 
 /* Whether the innermost stored axis is contracted; `otherwise` where either way costs nothing. */
-static bool stores_contraction_last(const Lowering *l, const Factor *factor, bool otherwise) {
-  View view = view_of(l, factor->value);
-  if (factor->value->is_constant || size_of_axes(factor->value, VIEW(factor->free)) == 1) return otherwise;
-  for (int i = view.order.count - 1; i >= 0; i--) {
-    if (view.extent.at[view.order.at[i]] == 1) continue;
-    if (ints_contain(VIEW(factor->batch), view.order.at[i])) return otherwise;
-    return ints_contain(VIEW(factor->contracting), view.order.at[i]);
+static bool stores_contraction_last(const Lowering *l, const MatmulOperand *input, bool otherwise) {
+  Layout layout = layout_of(l, input->value);
+  if (input->value->is_constant || size_of_axes(input->value, VIEW(input->free)) == 1) return otherwise;
+  for (int i = layout.order.count - 1; i >= 0; i--) {
+    if (layout.extent.at[layout.order.at[i]] == 1) continue;
+    if (ints_contain(VIEW(input->batch), layout.order.at[i])) return otherwise;
+    return ints_contain(VIEW(input->contracting), layout.order.at[i]);
   }
   return otherwise;
 }
 
-static QnnTensorId emit_matmul(Lowering *l, const Product *p) {
+static QnnTensorId emit_matmul(Lowering *l, const Matmul *p) {
+  int rank = must_avoid(l->target, FAULT_MATMUL_RANK_5, l->numbers) ? NPU_RANK : QNN_MAX_RANK;
   Dims batch_sizes = dims_pick(shape_of(p->rows.value), VIEW(p->rows.batch));
-  Dims shape = shape_within_rank(VIEW(batch_sizes), NPU_RANK - 2);
+  Dims shape = shape_within_rank(VIEW(batch_sizes), rank - 2);
   if (shape.count == 1) shape = shape.at[0] == 1 ? (Dims){0} : dims_from(INTS(1, shape.at[0]));
   bool transposes_rows = !stores_contraction_last(l, &p->rows, true);
   bool transposes_columns = stores_contraction_last(l, &p->columns, false);
@@ -89,7 +94,7 @@ static QnnTensorId emit_matmul(Lowering *l, const Product *p) {
   QnnTensorId columns = as_matrices(l, &p->columns, VIEW(shape), transposes_columns);
   dims_push(&shape, size_of_axes(p->rows.value, VIEW(p->rows.free)));
   dims_push(&shape, size_of_axes(p->columns.value, VIEW(p->columns.free)));
-  return emit(&l->emitter, "MatMul", IDS(rows, columns),
+  return emit(&l->emitter, QOP_MATMUL, IDS(rows, columns),
               PARAMS(scalar_param("transpose_in0", QNN_BOOL, transposes_rows),
                      scalar_param("transpose_in1", QNN_BOOL, transposes_columns)),
               QNN_FLOAT16, VIEW(shape));
@@ -99,17 +104,19 @@ static QnnTensorId emit_matmul(Lowering *l, const Product *p) {
 enum { AS_FULLY_CONNECTED = -1, AS_MATMUL = -2 };
 
 /* The ops and the tilings are one question, or the search would give up on convolutions after one poor tiling. */
-static int choose_dense(Lowering *l, int64_t rows, int tiling_count) {
+static int choose_dense(Lowering *l, int64_t rows, int tiling_count, bool has_integer_weights) {
   enum { TILINGS_BEFORE_MATMUL = 4 };
-  bool takes_matmul = !l->is_quantized; /* an integer kernel must take its bias */
-  Dims spellings =
-      dims_from(rows > MOST_FULLY_CONNECTED_ROWS ? INTS(0, AS_FULLY_CONNECTED) : INTS(AS_FULLY_CONNECTED, 0));
+  /* A matmul takes no bias, which a fixed-point kernel must add before it rounds, and no integer weights beside floats.
+   */
+  bool takes_matmul = l->numbers == IN_FLOATS && !has_integer_weights;
+  Dims forms = dims_from(rows > MOST_FULLY_CONNECTED_ROWS ? INTS(0, AS_FULLY_CONNECTED) : INTS(AS_FULLY_CONNECTED, 0));
   for (int tiling = 1; tiling < tiling_count; tiling++) {
-    if (tiling == TILINGS_BEFORE_MATMUL && takes_matmul) dims_push(&spellings, AS_MATMUL);
-    dims_push(&spellings, tiling);
+    if (tiling == TILINGS_BEFORE_MATMUL && takes_matmul) dims_push(&forms, AS_MATMUL);
+    dims_push(&forms, tiling);
   }
-  if (tiling_count <= TILINGS_BEFORE_MATMUL && takes_matmul) dims_push(&spellings, AS_MATMUL);
-  return (int)spellings.at[choose_among(&l->chooser, "dense", INTS(rows), QUICK_SPELLINGS, spellings.count)];
+  if (tiling_count <= TILINGS_BEFORE_MATMUL && takes_matmul) dims_push(&forms, AS_MATMUL);
+  Ints site = INTS(rows, l->numbers, takes_matmul);
+  return (int)forms.at[choose_among(&l->scheduler, "dense", site, QUICK_ANSWERS, forms.count)];
 }
 
 /* The addition that `x` reaches through reshapes and transposes alone. Sets `axes` to what `axes` of `x` are there. */
@@ -136,49 +143,50 @@ QnnTensorId take_bias(Lowering *l, const Node *product, Ints channel_axes) {
   const Value *sum = result(product, 0);
   Dims channels = dims_from(channel_axes);
   const Node *add = find_addition(l, &sum, &channels);
-  const Value *bias = add ? operand(add, operand(add, 0) == sum) : NULL;
+  const Value *bias = add ? other_operand(add, sum) : NULL;
   if (!bias || !bias->is_constant) return NO_TENSOR;
-  View view = view_of(l, bias);
+  Layout layout = layout_of(l, bias);
   Dims order = dims_other_axes(rank_of(sum), VIEW(channels));
   Dims extent = dims_from(shape_of(sum));
   FOR_EACH (axis, order) {
-    if (view.extent.at[axis] != 1) return NO_TENSOR;
+    if (layout.extent.at[axis] != 1) return NO_TENSOR;
     extent.at[axis] = 1;
   }
   dims_append(&order, VIEW(channels));
   l->fused[add->id] = sum;
-  return arrange_view(l, view, VIEW(extent), VIEW(order), INTS(size_of_axes(sum, VIEW(channels))));
+  return arrange_layout(l, layout, VIEW(extent), VIEW(order), INTS(size_of_axes(sum, VIEW(channels))));
 }
 
 /* Rows times constant weights. */
-static QnnTensorId emit_dense(Lowering *l, const Node *node, const Product *p) {
+static QnnTensorId emit_dense(Lowering *l, const Node *node, const Matmul *p) {
   Emitter *e = &l->emitter;
   int64_t rows = size_of_axes(p->rows.value, VIEW(p->rows.free));
   int64_t depth = size_of_axes(p->rows.value, VIEW(p->rows.contracting));
   int64_t columns = size_of_axes(p->columns.value, VIEW(p->columns.free));
   Tilings tilings = list_tilings(l, rows);
-  int spelling = choose_dense(l, rows, tilings.count);
-  if (spelling >= 0 && depth <= FEW_CHANNELS && MIN(tilings.at[spelling].height, tilings.at[spelling].width) == 1)
-    spelling = AS_FULLY_CONNECTED;
-  if (spelling == AS_MATMUL) return emit_matmul(l, p);
+  int form = choose_dense(l, rows, tilings.count, is_for_htp(l->target) && has_encoding(p->columns.value));
+  if (form >= 0 && depth <= FEW_CHANNELS && MIN(tilings.at[form].height, tilings.at[form].width) == 1 &&
+      must_avoid(l->target, FAULT_FEW_CHANNELS, l->numbers))
+    form = AS_FULLY_CONNECTED;
+  if (form == AS_MATMUL) return emit_matmul(l, p);
   QnnTensorId bias = take_bias(l, node, VIEW(p->columns.results));
   int input_count = bias == NO_TENSOR ? 2 : 3;
-  if (spelling == AS_FULLY_CONNECTED) {
+  if (form == AS_FULLY_CONNECTED) {
     QnnTensorId inputs[] = {as_matrices(l, &p->rows, NO_INTS, true), as_matrices(l, &p->columns, NO_INTS, true), bias};
-    return emit(e, "FullyConnected", (Ids){input_count, inputs}, NO_PARAMS, QNN_FLOAT16, INTS(rows, columns));
+    return emit(e, QOP_FULLY_CONNECTED, (Ids){input_count, inputs}, NO_PARAMS, QNN_FLOAT16, INTS(rows, columns));
   }
-  Tiling t = tilings.at[spelling];
-  Dims order = factor_order(&p->rows, true);
+  Tiling t = tilings.at[form];
+  Dims order = operand_order(&p->rows, true);
   QnnTensorId inputs[] = {arrange(l, p->rows.value, VIEW(order), INTS(t.batch, t.height, t.width, depth)),
                           as_matrices(l, &p->columns, INTS(1, 1), false), bias};
   return emit(
-      e, "Conv2d", (Ids){input_count, inputs},
+      e, QOP_CONV, (Ids){input_count, inputs},
       PARAMS(list_param(e, "stride", INTS(1, 1)), table_param(e, "pad_amount", QNN_UINT32, INTS(0, 0, 0, 0), 2)),
       QNN_FLOAT16, INTS(t.batch, t.height, t.width, columns));
 }
 
 void lower_dot(Lowering *l, const Node *node) {
-  Product p = describe_product(l, node);
+  Matmul p = describe_matmul(l, node);
   bool is_dense = p.columns.value->is_constant && size_of_axes(p.rows.value, VIEW(p.rows.batch)) == 1;
   define_result(l, node, is_dense ? emit_dense(l, node, &p) : emit_matmul(l, &p), VIEW(p.order));
 }

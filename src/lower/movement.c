@@ -1,7 +1,7 @@
-/* Slice, concatenate and resample. Each works on one axis at a time, so that any rank fits. */
+/* Slice, concatenate, pad and resample. Each works on one axis at a time, so that any rank fits. */
 #include "lower/images.h"
+#include "lower/legalize/legalize.h"
 #include "lower/lowering.h"
-#include "lower/respell.h"
 #include "passes/match.h"
 
 Span find_span(Lowering *l, QnnTensorId x, int64_t outer, int64_t size, bool must_be_exact) {
@@ -26,12 +26,12 @@ QnnTensorId slice_span(Emitter *e, Span span, int64_t start, int64_t count, int6
                 axis == span.axis ? INTS(start * span.step, limit * span.step, stride) : INTS(0, shape.at[axis], 1));
   }
   shape.at[span.axis] = count * span.step;
-  return emit(e, "StridedSlice", IDS(span.tensor), PARAMS(table_param(e, "ranges", QNN_INT32, VIEW(ranges), 3)),
+  return emit(e, QOP_STRIDED_SLICE, IDS(span.tensor), PARAMS(table_param(e, "ranges", QNN_INT32, VIEW(ranges), 3)),
               QNN_FLOAT16, VIEW(shape));
 }
 
 /* A StridedSlice that skips rows or columns of an image costs many times what a convolution does. Its kernel spans the
- * stride, since QAIRT 2.51 is wrong where a depthwise convolution steps over pixels. */
+ * stride, to avoid FAULT_LONG_STRIDE. */
 static QnnTensorId subsample(Lowering *l, Span span, int64_t start, int64_t count, int64_t stride) {
   Emitter *e = &l->emitter;
   Builder *b = &l->prelude;
@@ -46,19 +46,19 @@ static QnnTensorId subsample(Lowering *l, Span span, int64_t start, int64_t coun
   window.at[span.axis - 1] = stride;
   padding.at[2 * span.axis - 1] = count * stride - length;
   shape.at[span.axis] = count;
-  return emit(e, "DepthWiseConv2d",
-              IDS(as_separate_images(e, x, window.at[0]),
+  return emit(e, QOP_DEPTHWISE_CONV,
+              IDS(before_convolution(l, x, window.at[0]),
                   bring_in(l, kernel, INTS(window.at[0], window.at[1], 1, shape.at[3]))),
               PARAMS(list_param(e, "stride", VIEW(window)), table_param(e, "pad_amount", QNN_UINT32, VIEW(padding), 2)),
               QNN_FLOAT16, VIEW(shape));
 }
 
 void lower_slice(Lowering *l, const Node *node) {
-  View view = view_of(l, operand(node, 0));
-  QnnTensorId x = arrange_view(l, view, view.extent, view.order, NO_INTS);
-  Dims extent = dims_from(view.extent);
+  Layout layout = layout_of(l, operand(node, 0));
+  QnnTensorId x = arrange_layout(l, layout, layout.extent, layout.order, NO_INTS);
+  Dims extent = dims_from(layout.extent);
   int64_t outer = 1;
-  FOR_EACH (axis, view.order) {
+  FOR_EACH (axis, layout.order) {
     int64_t count = shape_of(result(node, 0)).at[axis];
     if (count < extent.at[axis]) {
       int64_t stride = count > 1 ? node_ints(node, ATTR_STRIDES).at[axis] : 1;
@@ -66,13 +66,13 @@ void lower_slice(Lowering *l, const Node *node) {
       int64_t start = node_ints(node, ATTR_STARTS).at[axis];
       bool skips_pixels =
           stride > 1 && tensor_shape(&l->emitter, span.tensor).count == NPU_RANK && (span.axis == 1 || span.axis == 2);
-      x = skips_pixels && !l->is_quantized ? subsample(l, span, start, count, stride)
-                                           : slice_span(&l->emitter, span, start, count, stride);
+      x = skips_pixels && l->numbers == IN_FLOATS ? subsample(l, span, start, count, stride)
+                                                  : slice_span(&l->emitter, span, start, count, stride);
       extent.at[axis] = count;
     }
     outer *= extent.at[axis];
   }
-  l->views[result(node, 0)->id] = view_of_tensor(l, x, VIEW(extent), view.order);
+  l->layouts[result(node, 0)->id] = layout_of_tensor(l, x, VIEW(extent), layout.order);
 }
 
 void lower_concatenate(Lowering *l, const Node *node) {
@@ -81,10 +81,11 @@ void lower_concatenate(Lowering *l, const Node *node) {
   const Value *leader = operand(node, 0);
   bool is_cache = looks_like_a_cache(node);
   FOR_EACH (part, node->operands) {
-    if (!is_cache && !view_of(l, part).stored && (view_of(l, leader).stored || elements_of(part) > elements_of(leader)))
+    if (!is_cache && !layout_of(l, part).stored &&
+        (layout_of(l, leader).stored || elements_of(part) > elements_of(leader)))
       leader = part;
   }
-  Ints order = view_of(l, leader).order;
+  Ints order = layout_of(l, leader).order;
   int64_t outer = size_of_axes(leader, ints_range(order, 0, ints_find(order, axis)));
   Span span = find_span(l, arrange(l, leader, order, NO_INTS), outer, shape_of(leader).at[axis], false);
   Dims shape = dims_from(tensor_shape(e, span.tensor));
@@ -95,19 +96,34 @@ void lower_concatenate(Lowering *l, const Node *node) {
   }
   shape.at[span.axis] = shape_of(result(node, 0)).at[axis] * span.step;
   QnnTensorId joined =
-      emit(e, "Concat", (Ids){parts.count, parts.at}, PARAMS(scalar_param("axis", QNN_UINT32, span.axis)),
+      emit(e, QOP_CONCAT, (Ids){parts.count, parts.at}, PARAMS(scalar_param("axis", QNN_UINT32, span.axis)),
            tensor_type(e, span.tensor), VIEW(shape));
-  /* QAIRT 2.51 turns such a Concat into a Pad, and then merges that wrongly into a pad, a mean or a pool after it. */
-  bool pads = false;
-  FOR_EACH (part, node->operands) pads |= match_splat(part, &(double){0});
-  define_result(l, node, pads && tensor_type(e, joined) == QNN_FLOAT16 ? emit_copy(e, joined) : joined, order);
+  define_result(l, node, after_concatenation(l, node, joined), order);
 }
 
-/* Respelling has left only the linear ones. */
+/* Legalization leaves a pad only where FAULT_PAD_VALUE need not be avoided, and only one that QNN's op can do. */
+void lower_pad(Lowering *l, const Node *node) {
+  Emitter *e = &l->emitter;
+  const Value *x = operand(node, 0);
+  Ints order = layout_of(l, x).order;
+  Dims from = dims_pick(shape_of(x), order);
+  Dims to = dims_pick(shape_of(result(node, 0)), order);
+  Dims amounts = {0};
+  FOR_EACH (axis, order)
+    dims_append(&amounts, INTS(node_ints(node, ATTR_LOW).at[axis], node_ints(node, ATTR_HIGH).at[axis]));
+  double fill = 0;
+  (void)match_splat(operand(node, 1), &fill);
+  Params params =
+      PARAMS(scalar_param("scheme", QNN_UINT32, 0), table_param(e, "pad_amount", QNN_UINT32, VIEW(amounts), 2),
+             scalar_param("pad_constant_value", QNN_FLOAT32, fill));
+  define_result(l, node, emit(e, QOP_PAD, IDS(arrange(l, x, order, VIEW(from))), params, QNN_FLOAT16, VIEW(to)), order);
+}
+
+/* Legalization has left only the linear ones. */
 void lower_resample(Lowering *l, const Node *node) {
   const Value *x = operand(node, 0);
   int64_t axis = node_int(node, ATTR_AXIS);
-  Ints order = view_of(l, x).order;
+  Ints order = layout_of(l, x).order;
   int64_t outer = size_of_axes(x, ints_range(order, 0, ints_find(order, axis)));
   QnnTensorId y = stretch_image(&l->emitter, arrange(l, x, order, NO_INTS), outer, shape_of(x).at[axis],
                                 shape_of(result(node, 0)).at[axis]);

@@ -1,4 +1,4 @@
-/* Respelling has left only the pools that QNN gets right. */
+/* Legalization has left only the pools that QNN gets right. */
 #include <math.h>
 
 #include "lower/lowering.h"
@@ -46,7 +46,7 @@ static bool fuse_division(Lowering *l, const Node *node, double count) {
   const Value *sum = result(node, 0);
   const Node *user = l->only_user[sum->id];
   double factor = 0;
-  if (!user || user->op != OP_MULTIPLY || !match_splat(operand(user, operand(user, 0) == sum), &factor)) return false;
+  if (!user || user->op != OP_MULTIPLY || !match_splat(other_operand(user, sum), &factor)) return false;
   if (fabs(factor * count - 1) > 1e-6) return false;
   l->fused[user->id] = sum;
   return true;
@@ -81,7 +81,7 @@ void lower_reduce_window(Lowering *l, const Node *node) {
       PARAMS(list_param(e, "stride", VIEW(strides)),
              table_param(e, "pad_amount", QNN_UINT32, INTS(low.at[0], high.at[0], low.at[1], high.at[1]), 2),
              list_param(e, "filter_size", VIEW(window)), scalar_param("count_pad_for_edges", QNN_BOOL, true));
-  params.count -= !is_sum;
-  x = emit(e, is_sum ? "PoolAvg2d" : "PoolMax2d", IDS(x), params, QNN_FLOAT16, shape);
+  if (!is_sum) params.count--;
+  x = emit(e, is_sum ? QOP_AVERAGE_POOL : QOP_MAX_POOL, IDS(x), params, QNN_FLOAT16, shape);
   define_result(l, node, times(l, x, excess), VIEW(order));
 }

@@ -1,10 +1,11 @@
+/* Sums, means, maxima and minima along axes. */
 #include <math.h>
 
 #include "lower/tiling.h"
 #include "passes/match.h"
 
-static const char *const QNN_REDUCTIONS[OP_COUNT] = {
-    [OP_ADD] = "ReduceSum", [OP_MAX] = "ReduceMax", [OP_MIN] = "ReduceMin", [OP_MEAN] = "ReduceMean"};
+static const QnnOp QNN_REDUCTIONS[OP_COUNT] = {
+    [OP_ADD] = QOP_REDUCE_SUM, [OP_MAX] = QOP_REDUCE_MAX, [OP_MIN] = QOP_REDUCE_MIN, [OP_MEAN] = QOP_REDUCE_MEAN};
 
 Op combiner_of(const Node *node) {
   Op op = node->op;
@@ -25,18 +26,19 @@ const char *reduction_refusal(const Node *node) {
 static QnnTensorId reduce_groups(Lowering *l, Op op, QnnTensorId x, int64_t outer, int64_t size) {
   Emitter *e = &l->emitter;
   if (outer * size == ints_product(tensor_shape(e, x)))
-    return op == OP_ADD && channel_groups(l, x, size) ? regroup_channels(l, x, size, /*sums=*/true) : NO_TENSOR;
+    return op == OP_ADD && channel_groups(l, x, size) ? sum_runs_of_channels(l, x, size) : NO_TENSOR;
   Span span = find_span(l, x, outer, size, false);
-  if (!e->is_for_npu_floats || size > MOST_GROUPS || span.step == 1) return NO_TENSOR;
+  /* In fixed point, each step would round to a range that was never calibrated. */
+  if (!is_for_htp(l->target) || l->numbers != IN_FLOATS || size > MOST_GROUPS || span.step == 1) return NO_TENSOR;
   if (span.axis == tensor_shape(e, x).count - 1) {
     Dims image = shape_for_rows(l, tensor_shape(e, x), size * span.step);
     span = (Span){emit_reshape(e, x, VIEW(image)), image.count - 1, span.step};
   }
   double share = op == OP_MEAN ? 1 / (double)size : 1;
-  const char *joiner = op == OP_MAX ? "ElementWiseMaximum" : "ElementWiseMinimum";
+  QnnOp joiner = op == OP_MAX ? QOP_MAXIMUM : QOP_MINIMUM;
   QnnTensorId y = times(l, slice_span(e, span, 0, 1, 1), share);
   for (int64_t i = 1; i < size; i++) {
-    y = emit_like(e, op == OP_ADD || op == OP_MEAN ? "ElementWiseAdd" : joiner,
+    y = emit_like(e, op == OP_ADD || op == OP_MEAN ? QOP_ADD : joiner,
                   IDS(y, times(l, slice_span(e, span, i, 1, 1), share)), NO_PARAMS);
   }
   return y;
@@ -67,7 +69,7 @@ static QnnTensorId reduce_middle(Lowering *l, Op op, QnnTensorId x, int64_t oute
   FOR_EACH (axis, axes) shape.at[axis] = 1;
   /* The cost model gives ReduceMin half a million cycles, unless it is along one row, or an image's channels. */
   bool is_quick = axes.at[0] == shape.count - 1 && (shape.count == NPU_RANK || outer == 1);
-  bool negates = op == OP_MIN && e->is_for_npu_floats && !is_quick;
+  bool negates = op == OP_MIN && is_for_htp(l->target) && !is_quick;
   Params params = PARAMS(list_param(e, "axes", VIEW(axes)), scalar_param("keep_dims", QNN_BOOL, true));
   x = emit(e, QNN_REDUCTIONS[negates ? OP_MAX : op], IDS(times(l, x, negates ? -1 : 1)), params, QNN_FLOAT16,
            VIEW(shape));
@@ -77,7 +79,7 @@ static QnnTensorId reduce_middle(Lowering *l, Op op, QnnTensorId x, int64_t oute
 void lower_reduce(Lowering *l, const Node *node) {
   const Value *input = operand(node, 0);
   Ints axes = node_ints(node, ATTR_AXES);
-  Ints stored = view_of(l, input).order;
+  Ints stored = layout_of(l, input).order;
   Dims kept = dims_other_axes(rank_of(input), axes);
   QnnTensorId x = arrange(l, input, stored, NO_INTS);
   Dims order = {0};

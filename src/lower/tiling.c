@@ -44,22 +44,25 @@ Tilings list_tilings(Lowering *l, int64_t rows) {
 Dims shape_for_rows(Lowering *l, Ints shape, int64_t width) {
   int64_t rows = ints_product(shape) / width;
   bool is_image = shape.count == NPU_RANK && shape.at[1] > 1 && shape.at[2] > 1 && shape.at[3] == width;
-  if (is_image || rows < FEWEST_ROWS || !l->emitter.is_for_npu_floats) return dims_from(shape);
+  if (is_image || rows < FEWEST_ROWS || !is_for_htp(l->target)) return dims_from(shape);
   Tiling best = list_tilings(l, rows).at[0];
-  if (MIN(best.height, best.width) == 1 || choose(&l->chooser, "rows", NO_INTS, 2)) return dims_from(shape);
+  if (MIN(best.height, best.width) == 1 || !choose_whether(&l->scheduler, "rows", INTS(l->numbers), true))
+    return dims_from(shape);
   return dims_from(INTS(best.batch, best.height, best.width, width));
 }
 
 int64_t channel_groups(const Lowering *l, QnnTensorId x, int64_t width) {
   Ints shape = tensor_shape(&l->emitter, x);
   int64_t channels = shape.at[shape.count - 1];
-  bool is_sequence = shape.count == NPU_RANK && MIN(shape.at[1], shape.at[2]) == 1; /* see FEW_CHANNELS */
-  bool suits = l->emitter.is_for_npu_floats && ints_product(shape) / channels >= FEWEST_ROWS && !is_sequence &&
-               channels > width && channels % width == 0 && channels / width <= MOST_GROUPS;
+  bool is_sequence = shape.count == NPU_RANK && MIN(shape.at[1], shape.at[2]) == 1; /* see FAULT_FEW_CHANNELS */
+  /* In fixed point, the product would round once more, to a range that was never calibrated. */
+  bool suits = is_for_htp(l->target) && l->numbers == IN_FLOATS && ints_product(shape) / channels >= FEWEST_ROWS &&
+               !is_sequence && channels > width && channels % width == 0 && channels / width <= MOST_GROUPS;
   return suits ? channels / width : 0;
 }
 
-QnnTensorId regroup_channels(Lowering *l, QnnTensorId x, int64_t times, bool sums) {
+/* Channel i of the larger count goes with channel i / times of the smaller. */
+static QnnTensorId regroup_channels(Lowering *l, QnnTensorId x, int64_t times, bool sums) {
   Emitter *e = &l->emitter;
   Builder *b = &l->prelude;
   Dims shape = dims_from(tensor_shape(e, x));
@@ -67,17 +70,26 @@ QnnTensorId regroup_channels(Lowering *l, QnnTensorId x, int64_t times, bool sum
   int64_t to = shape.at[shape.count - 1] = sums ? from / times : from * times;
   bool is_image = shape.count == NPU_RANK;
   Type type = {DT_I32, is_image ? INTS(from, to) : INTS(to, from)};
-  int wide_axis = is_image != sums;
+  int from_axis = is_image ? 0 : 1;
+  int wide_axis = sums ? from_axis : 1 - from_axis;
   const Value *groups = build_with_number(b, OP_DIVIDE, build_iota(b, type, wide_axis), (double)times);
   const Value *ones =
       build_convert(b, build_compare(b, COMPARE_EQ, groups, build_iota(b, type, 1 - wide_axis)), DT_F32);
   if (is_image) {
     Params params =
         PARAMS(list_param(e, "stride", INTS(1, 1)), table_param(e, "pad_amount", QNN_UINT32, INTS(0, 0, 0, 0), 2));
-    return emit(e, "Conv2d", IDS(x, bring_in(l, ones, INTS(1, 1, from, to))), params, QNN_FLOAT16, VIEW(shape));
+    return emit(e, QOP_CONV, IDS(x, bring_in(l, ones, INTS(1, 1, from, to))), params, QNN_FLOAT16, VIEW(shape));
   }
   int64_t rows = ints_product(VIEW(shape)) / to;
-  x = emit(e, "FullyConnected", IDS(emit_reshape(e, x, INTS(rows, from)), bring_in(l, ones, type.shape)), NO_PARAMS,
+  x = emit(e, QOP_FULLY_CONNECTED, IDS(emit_reshape(e, x, INTS(rows, from)), bring_in(l, ones, type.shape)), NO_PARAMS,
            QNN_FLOAT16, INTS(rows, to));
   return emit_reshape(e, x, VIEW(shape));
+}
+
+QnnTensorId repeat_each_channel(Lowering *l, QnnTensorId x, int64_t times) {
+  return regroup_channels(l, x, times, /*sums=*/false);
+}
+
+QnnTensorId sum_runs_of_channels(Lowering *l, QnnTensorId x, int64_t length) {
+  return regroup_channels(l, x, length, /*sums=*/true);
 }

@@ -28,23 +28,23 @@ Bounds bounds_of_type(DType dtype) {
   }
 }
 
-static bool may_be_whole(DType dtype) {
-  return dtype == DT_F64 || bounds_of_type(dtype).is_whole;
+static bool is_whole_type(DType dtype) {
+  return bounds_of_type(dtype).is_whole;
 }
 
 Bounds bounds_of_array(Type type, const Blob *blob) {
-  if (!blob || !is_number_type(type.dtype) || !may_be_whole(type.dtype)) return bounds_of_type(type.dtype);
+  if (!blob || !is_number_type(type.dtype) || !is_whole_type(type.dtype)) return bounds_of_type(type.dtype);
   Bounds bounds = between(INFINITY, -INFINITY);
   for (int64_t i = 0, count = type_elements(type); i < count; i++) {
     double number = number_at(type.dtype, blob->data, i);
     if (fabs(number) >= ldexp(1, DBL_MANT_DIG)) return bounds_of_type(type.dtype); /* it may have been rounded */
-    bounds = (Bounds){bounds.is_whole && number == floor(number), MIN(bounds.low, number), MAX(bounds.high, number)};
+    bounds = between(MIN(bounds.low, number), MAX(bounds.high, number));
   }
   return bounds;
 }
 
 Bounds bounds_of_constant(Arena *arena, const Value *constant) {
-  if (!may_be_whole(dtype_of(constant))) return (Bounds){0};
+  if (!is_whole_type(dtype_of(constant))) return (Bounds){0};
   constant = strip_broadcasts(constant);
   Arena *scratch = arena_child(arena);
   Bounds bounds = bounds_of_array(constant->type, constant_bytes(scratch, constant));
@@ -65,17 +65,19 @@ static Bounds compared(Direction direction, Bounds x, Bounds y) {
   bool may_be_less = x.low < y.high;
   bool may_be_more = x.high > y.low;
   bool may_be_equal = x.low <= y.high && y.low <= x.high;
-  bool outcomes[2] = {false, false};
-  outcomes[compare_holds(direction, 0, 1)] |= may_be_less;
-  outcomes[compare_holds(direction, 1, 0)] |= may_be_more;
-  outcomes[compare_holds(direction, 0, 0)] |= may_be_equal;
-  return between(!outcomes[false], outcomes[true]);
+  bool holds_if_less = compare_holds(direction, 0, 1);
+  bool holds_if_more = compare_holds(direction, 1, 0);
+  bool holds_if_equal = compare_holds(direction, 0, 0);
+  bool may_hold = (may_be_less && holds_if_less) || (may_be_more && holds_if_more) || (may_be_equal && holds_if_equal);
+  bool may_fail =
+      (may_be_less && !holds_if_less) || (may_be_more && !holds_if_more) || (may_be_equal && !holds_if_equal);
+  return between(may_fail ? 0 : 1, may_hold ? 1 : 0);
 }
 
 static Bounds combined(Op op, DType dtype, Bounds x, Bounds y) {
   if (!x.is_whole || !y.is_whole) return (Bounds){0};
   if (dtype == DT_BOOL && (op == OP_AND || op == OP_OR)) op = op == OP_AND ? OP_MIN : OP_MAX;
-  bool is_plain_division = dtype != DT_F64 && x.low >= 0 && y.low > 0;
+  bool is_plain_division = x.low >= 0 && y.low > 0;
   switch (op) {
     case OP_ADD: return between(x.low + y.low, x.high + y.high);
     case OP_SUBTRACT: return between(x.low - y.high, x.high - y.low);
@@ -137,9 +139,9 @@ static Analysis analyse(Arena *arena, const Region *region, const Bounds *of_par
     FOR_EACH (value, node->results) {
       Bounds most = a.known[value->id] = bounds_of_type(dtype_of(value));
       if (node->op == OP_RANKING) a.known[value->id] = between(0, (double)last_size(operand(node, 0)) - 1);
-      if (value->is_constant || node->results.count > 1 || !may_be_whole(dtype_of(value))) continue;
+      if (value->is_constant || node->results.count > 1 || !is_whole_type(dtype_of(value))) continue;
       Bounds found = of_node(&a, node);
-      bool fits = !most.is_whole || (found.low >= most.low && found.high <= most.high);
+      bool fits = found.low >= most.low && found.high <= most.high;
       if (found.is_whole && fits) a.known[value->id] = between(found.low, found.high);
       bool is_narrow = dtype_is_integer(dtype_of(value)) && dtype_bits(dtype_of(value)) < 32;
       a.known[value->id].may_wrap = is_narrow && found.is_whole && !fits;
@@ -156,7 +158,8 @@ const Bounds *find_bounds(Arena *arena, const Region *region, const Bounds *of_p
 static int deciding_operand(const Analysis *a, const Node *node) {
   if (node->op == OP_SELECT) {
     Bounds condition = of_operand(a, node, 0);
-    return condition.low == condition.high ? 2 - (int)condition.low : -1;
+    if (condition.low != condition.high) return -1;
+    return condition.low == 1 ? 1 : 2;
   }
   if (!a->known[result(node, 0)->id].is_whole || node->operands.count < 2) return -1;
   bool is_bool = dtype_of(result(node, 0)) == DT_BOOL;
@@ -166,8 +169,9 @@ static int deciding_operand(const Analysis *a, const Node *node) {
   Bounds x = of_operand(a, node, 0);
   Bounds y = of_operand(a, node, 1);
   if (node->op == OP_CLAMP) return x.high <= y.low && y.high <= of_operand(a, node, 2).low ? 1 : -1;
-  if (x.high <= y.low) return is_max;
-  return y.high <= x.low ? is_min : -1;
+  if (x.high <= y.low) return is_max ? 1 : 0;
+  if (y.high <= x.low) return is_max ? 0 : 1;
+  return -1;
 }
 
 static bool fold_rule(Rewriter *rewriter, const Node *node) {

@@ -4,7 +4,7 @@
 #include "ir/graph.h"
 
 typedef struct {
-  bool is_whole; /* an integer or a bool, also in a float64 or a ranking. Nothing is known of other values */
+  bool is_whole; /* an integer or a bool, also in a ranking. Nothing is known of other values */
   double low, high;
   bool may_wrap; /* its op may overflow a type of fewer than 32 bits, where the NPU's int32 would not */
 } Bounds;

@@ -46,6 +46,10 @@ const Value *strip_moves(const Value *value) {
   return value;
 }
 
+const Value *other_operand(const Node *binary, const Value *value) {
+  return operand(binary, operand(binary, 0) == value ? 1 : 0);
+}
+
 int64_t last_size(const Value *value) {
   return shape_of(value).at[rank_of(value) - 1];
 }

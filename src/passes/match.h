@@ -17,6 +17,9 @@ const Value *strip_broadcasts(const Value *value);
 /* `value` before the broadcasts, reshapes, transposes and converts that made it. */
 const Value *strip_moves(const Value *value);
 
+/* The operand of a binary op that is not `value`, or `value` if both are. */
+const Value *other_operand(const Node *binary, const Value *value);
+
 /* The size of the last axis. */
 int64_t last_size(const Value *value);
 

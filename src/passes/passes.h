@@ -22,11 +22,18 @@ const Region *simplify(Arena *arena, const Region *region);
 /* The same, for a region that will run many times: it keeps the updates that can happen in place. */
 const Region *simplify_loop_region(Arena *arena, const Region *region);
 
-/* Finds softmaxes, attention, norms, means and activations in a simplified region, whatever their spelling. */
+/* Finds the rounding of activations, and turns products of integers whose results are scaled back into products of the
+ * floats that those integers stand for. See quantized.h. */
+const Region *raise_quantized(Arena *arena, const Region *region);
+
+/* Finds the constants that are made of integers and scales. See encoding.h. */
+const Region *raise_encodings(Arena *arena, const Region *region);
+
+/* Finds softmaxes, attention, norms, means and activations in a simplified region, however they are written. */
 const Region *raise_ops(Arena *arena, const Region *region);
 
 /* Turns an argmax, argmin or top-k between two products, and the indexing that it leads to, into ops on floats. */
-const Region *raise_choices(Arena *arena, const Region *region);
+const Region *raise_rankings(Arena *arena, const Region *region);
 
 /* Puts constant weights on the right of their dot, and joins the dots that apply them to each step of one sequence. */
 const Region *arrange_dots(Arena *arena, const Region *region);
@@ -37,5 +44,5 @@ const Region *fold_weights(Arena *arena, const Region *region);
 /* Computes only the rows that a slice keeps, as far back as nothing else needs the others. */
 const Region *sink_slices(Arena *arena, const Region *region);
 
-/* Replaces each raised op with its decomposition. */
+/* Replaces each raised op with its decomposition, and so on inside that. */
 const Region *expand_raised(Arena *arena, const Region *region);

@@ -23,9 +23,9 @@ typedef struct {
   Placed *placed;
   PlacementRules rules;
   const Region *region;
-  const Verdict *verdicts;
+  const Assignment *assignments;
   Demand *demands;
-  int first_layer;
+  int first_op;
 } Placer;
 
 static const Region *place_region(Arena *arena, const Region *region, PlacementRules rules, Placed *placed);
@@ -40,8 +40,8 @@ static void demand_in_stage(Placer *p, Values values, int stage) {
   FOR_EACH (value, values) {
     if (!value->node) continue;
     Demand *demand = &p->demands[value->node->id];
-    const Verdict *verdict = &p->verdicts[value->node->id];
-    if (verdict->reason ? !verdict->can_be_copied : verdict->stage != stage) {
+    const Assignment *assignment = &p->assignments[value->node->id];
+    if (assignment->reason ? !assignment->can_be_copied : assignment->stage != stage) {
       demand->by_host = true;
       continue;
     }
@@ -56,13 +56,13 @@ static void find_demands(Placer *p) {
   demand_on_host(p, p->region->results);
   for (int i = p->region->nodes.count - 1; i >= 0; i--) {
     const Node *node = p->region->nodes.at[i];
-    const Verdict *verdict = &p->verdicts[i];
+    const Assignment *assignment = &p->assignments[i];
     Demand *demand = &p->demands[i];
     demand->by_host |= node->has_effects;
-    if (demand->by_host && !verdict->reason && !verdict->host_repeats_it) {
+    if (demand->by_host && !assignment->reason && !assignment->host_repeats_it) {
       demand->by_host = false;
       demand->as_output = true;
-      demand_in_stage(p, node->results, verdict->stage);
+      demand_in_stage(p, node->results, assignment->stage);
     }
     if (demand->by_host) demand_on_host(p, node->operands);
     FOR_EACH (stage, demand->stages) demand_in_stage(p, node->operands, stage);
@@ -72,8 +72,10 @@ static void find_demands(Placer *p) {
 static Stage *sort_into_stages(const Placer *p) {
   Stage *stages = NEW_ARRAY(p->arena, Stage, p->region->nodes.count + 1);
   FOR_EACH (node, p->region->nodes) {
-    const Verdict *verdict = &p->verdicts[node->id];
-    if (p->demands[node->id].by_host) PUSH(p->arena, stages[verdict->stage + !verdict->reason].on_host, node);
+    const Assignment *assignment = &p->assignments[node->id];
+    /* An NPU op that the host repeats may read the results of its own graph. */
+    int host_stage = assignment->reason ? assignment->stage : assignment->stage + 1;
+    if (p->demands[node->id].by_host) PUSH(p->arena, stages[host_stage].on_host, node);
     FOR_EACH (stage, p->demands[node->id].stages) PUSH(p->arena, stages[stage].on_npu, node);
   }
   return stages;
@@ -97,7 +99,7 @@ static void build_launch(Placer *p, Rewriter *host, Nodes nodes) {
     }
     host->builder.location = node->location; /* the launch takes its last node's */
     Node tagged = *node;
-    tagged.location.layer = p->first_layer + node->id;
+    tagged.location.origin = p->first_op + node->id;
     const Node *copy = build_clone(&body, &tagged, operands);
     FOR_EACH (value, node->results) {
       *map_slot(p->arena, &copies, (uint64_t)value->id) = result(copy, value->index);
@@ -107,7 +109,7 @@ static void build_launch(Placer *p, Rewriter *host, Nodes nodes) {
     }
     if (p->demands[node->id].by_host) continue;
     /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): place_region() has made a layer for each node */
-    p->placed->layers.at[tagged.location.layer] = (Layer){node, p->placed->graphs.count};
+    p->placed->ops.at[tagged.location.origin] = (PlacedOp){node, p->placed->graphs.count};
   }
   const Region *graph = build_end(&body, copied_outputs);
 
@@ -133,11 +135,11 @@ static const Region *place_region(Arena *arena, const Region *region, PlacementR
               region,
               decide_places(arena, region, rules),
               NEW_ARRAY(arena, Demand, region->nodes.count),
-              placed->layers.count};
+              placed->ops.count};
   FOR_EACH (node, region->nodes) {
-    const char *reason = p.verdicts[node->id].reason;
-    PUSH(arena, placed->layers,
-         (Layer){node, ON_HOST, reason ? reason : "it only moves data, which keeps its bits on the host"});
+    const char *reason = p.assignments[node->id].reason;
+    PUSH(arena, placed->ops,
+         (PlacedOp){node, ON_HOST, reason ? reason : "it only moves data, which keeps its bits on the host"});
   }
   find_demands(&p);
   const Stage *stages = sort_into_stages(&p);

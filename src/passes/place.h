@@ -11,7 +11,7 @@ typedef struct {
   const char *(*refusal)(void *context, const Node *node); /* why the NPU may not take a node, or NULL */
   void *context;
   double least_work; /* the multiply-adds that repay a launch; 0 for LAUNCH_MULTIPLY_ADDS */
-  bool is_strict;    /* the host is no option, so nothing is kept there for its digits */
+  bool is_strict;    /* the host is no option, so nothing is kept there for its accuracy */
 } PlacementRules;
 
 enum { ON_HOST = -1 };
@@ -21,12 +21,12 @@ typedef struct {
   const Node *node;
   int graph;          /* or ON_HOST */
   const char *reason; /* why it is on the host */
-} Layer;
+} PlacedOp;
 
 typedef struct {
   const Region *region;        /* the program, with an OP_LAUNCH for each graph */
-  LIST(const Region *) graphs; /* by the launch's INDEX. The Location.layer of their nodes is a position in `layers` */
-  LIST(Layer) layers;
+  LIST(const Region *) graphs; /* by the launch's INDEX. The Location.origin of their nodes is a position in `ops` */
+  LIST(PlacedOp) ops;
 } Placed;
 
 Placed place(Arena *arena, const Region *region, PlacementRules rules);

@@ -1,9 +1,12 @@
+/* Each op goes to the NPU unless there is a reason against it: it has no kernel, float16 would lose too much, or there
+ * is too little work to repay a launch. */
 #include "passes/place_policy.h"
 
 #include <math.h>
 
-#include "passes/digits.h"
+#include "passes/conditioning.h"
 #include "passes/match.h"
+#include "passes/raised_info.h"
 
 /* A constant factor of at most this marks the step of an optimizer or a solver. */
 static const double LARGEST_SMALL_STEP = 0.1;
@@ -15,12 +18,12 @@ static const char NEAR_A_POLE[] = "a logarithm or a division needs the digits of
 typedef struct {
   const Region *region;
   PlacementRules rules;
-  Verdict *verdicts;
+  Assignment *assignments;
   const char **refusals;
-  bool *feeds_product;      /* by node id: a rounding, or a product that the NPU could take, depends on it */
-  bool *is_step;            /* by node id: it only scales the increment of some state */
-  unsigned *poles;          /* by node id: how its result reaches an op that magnifies errors near zero */
-  const bool *needs_digits; /* by node id; NULL unless placement would otherwise round such nodes */
+  bool *feeds_product;            /* by node id: a rounding, or a product that the NPU could take, depends on it */
+  bool *is_step;                  /* by node id: it only scales the increment of some state */
+  unsigned *poles;                /* by node id: how its result reaches an op that magnifies errors near zero */
+  const bool *is_ill_conditioned; /* by node id; NULL unless placement would otherwise round such nodes */
 } Policy;
 
 double node_multiply_adds(const Node *node) {
@@ -52,12 +55,12 @@ static bool is_constant(const Node *node) {
 }
 
 static bool is_on_npu(const Policy *p, const Value *value) {
-  return value->node && !p->verdicts[value->node->id].reason;
+  return value->node && !p->assignments[value->node->id].reason;
 }
 
 /* The NPU takes only the scatters that overwrite. */
 static bool only_moves(const Node *node) {
-  return op_is(node->op, OP_MOVES) || node->op == OP_SCATTER || node->op == OP_PICK;
+  return op_is(node->op, OP_MOVES) || node->op == OP_SCATTER || raised_op_has(node->op, ONLY_COPIES);
 }
 
 static bool is_scalar(const Value *value) {
@@ -116,11 +119,11 @@ static unsigned poles_of_operand(const Policy *p, const Node *node, int position
 
 /* Float16 rounds a probability near 0 or 1 to just that, and log(p) or log(1 - p) would then be infinite. */
 static bool saturates_before_pole(const Policy *p, const Node *node) {
-  bool saturates = node->op == OP_SOFTMAX || node->op == OP_LOGISTIC || node->op == OP_TANH || node->op == OP_ERF ||
-                   node->op == OP_ERFC || node->op == OP_TANH_SLOPE || node->op == OP_LOGISTIC_SLOPE;
+  bool saturates =
+      node->op == OP_LOGISTIC || node->op == OP_TANH || node->op == OP_ERF || raised_op_has(node->op, SATURATES);
   if (p->rules.takes_all && p->poles[node->id] & POLE_DIRECTLY && !node_multiply_adds(node)) return true;
   FOR_EACH (value, node->operands) {
-    saturates |= value->node && p->verdicts[value->node->id].reason == NEAR_A_POLE && !node_multiply_adds(node);
+    saturates |= value->node && p->assignments[value->node->id].reason == NEAR_A_POLE && !node_multiply_adds(node);
   }
   if (saturates) return p->poles[node->id] & POLE_SHIFTED;
   return node->op == OP_EXP && p->poles[node->id] & POLE_DIRECTLY;
@@ -147,6 +150,7 @@ static void look_ahead(Policy *p, Arena *arena) {
 
 /* After the last product, the NPU keeps only what cannot overflow or lose digits that the host would have kept. */
 static bool is_safe_to_end_with(const Policy *p, const Node *node) {
+  if (raised_info(node->op)) return raised_info(node->op)->ending == NPU_MAY_END;
   Op combiner = OP_ADD;
   switch (node->op) {
     case OP_ADD:
@@ -171,17 +175,15 @@ static bool is_safe_to_end_with(const Policy *p, const Node *node) {
     case OP_SELECT:
     case OP_TANH: return true;
     case OP_CONVERT: return dtype_is_float(dtype_of(result(node, 0)));
-    case OP_ELU:
-    case OP_ERFC:
-    case OP_SOFTPLUS: return false;
-    default: return only_moves(node) || op_is(node->op, OP_RAISED);
+    default: return only_moves(node);
   }
 }
 
 static const char *reason_for_host(const Policy *p, const Node *node) {
   if (p->refusals[node->id]) return p->refusals[node->id];
   if (saturates_before_pole(p, node)) return NEAR_A_POLE;
-  if (p->needs_digits && p->needs_digits[node->id]) return "a range reduction or a solve needs every digit here";
+  if (p->is_ill_conditioned && p->is_ill_conditioned[node->id])
+    return "a range reduction or a solve needs every digit here";
   if (p->rules.takes_all || node_multiply_adds(node) > 0) return NULL;
   bool follows_npu = false;
   FOR_EACH (value, node->operands) follows_npu |= is_on_npu(p, value);
@@ -197,9 +199,10 @@ static const char *reason_for_host(const Policy *p, const Node *node) {
 static bool can_be_copied(const Policy *p, const Node *node) {
   if (is_constant(node)) return true;
   if (p->refusals[node->id] || saturates_before_pole(p, node)) return false;
-  if (node->op == OP_RANKING || node->op == OP_PICK) return false;
-  if (p->needs_digits && p->needs_digits[node->id]) return false;
+  if (raised_op_has(node->op, JUMPS) || raised_op_has(node->op, ONLY_COPIES)) return false;
+  if (p->is_ill_conditioned && p->is_ill_conditioned[node->id]) return false;
   if (node->op == OP_CONVERT) return dtype_of(operand(node, 0)) == DT_F16 && dtype_is_float(dtype_of(result(node, 0)));
+  if (node->op == OP_PAD) return made_by(operand(node, 0), OP_QUANTIZE) != NULL; /* or the graph would get plain floats */
   return op_is_view(node->op) || op_is(node->op, OP_RAISED) || node->op == OP_TANH || node->op == OP_LOGISTIC;
 }
 
@@ -211,7 +214,7 @@ static bool host_repeats_it(const Policy *p, const Node *node) {
   if (node->op == OP_CONCATENATE && node->operands.count > MOST_JOINED_RESULTS) return true;
   FOR_EACH (value, node->operands) {
     if (!dtype_is_float(dtype_of(value))) continue;
-    bool is_exact = is_on_npu(p, value) ? p->verdicts[value->node->id].host_repeats_it
+    bool is_exact = is_on_npu(p, value) ? p->assignments[value->node->id].host_repeats_it
                                         : !value->is_constant || node->op != OP_SELECT;
     if (is_exact) return true;
   }
@@ -221,7 +224,10 @@ static bool host_repeats_it(const Policy *p, const Node *node) {
 static int earliest_stage(const Policy *p, const Node *node, bool on_npu) {
   int stage = 0;
   FOR_EACH (value, node->operands) {
-    if (value->node) stage = MAX(stage, p->verdicts[value->node->id].stage + (!on_npu && is_on_npu(p, value)));
+    if (!value->node) continue;
+    int ready = p->assignments[value->node->id].stage;
+    if (!on_npu && is_on_npu(p, value)) ready++; /* the host waits for the launch */
+    stage = MAX(stage, ready);
   }
   return stage;
 }
@@ -229,26 +235,28 @@ static int earliest_stage(const Policy *p, const Node *node, bool on_npu) {
 static void return_small_graphs_to_host(Policy *p, Arena *arena) {
   double *work = NEW_ARRAY(arena, double, p->region->nodes.count);
   FOR_EACH (node, p->region->nodes) {
-    if (!p->verdicts[node->id].reason) work[p->verdicts[node->id].stage] += node_multiply_adds(node);
+    if (!p->assignments[node->id].reason) work[p->assignments[node->id].stage] += node_multiply_adds(node);
   }
   FOR_EACH (node, p->region->nodes) {
-    Verdict *verdict = &p->verdicts[node->id];
-    if (verdict->reason || work[verdict->stage] >= (p->rules.least_work ? p->rules.least_work : LAUNCH_MULTIPLY_ADDS))
+    Assignment *assignment = &p->assignments[node->id];
+    if (assignment->reason ||
+        work[assignment->stage] >= (p->rules.least_work ? p->rules.least_work : LAUNCH_MULTIPLY_ADDS))
       continue;
-    *verdict = (Verdict){"there is too little work around it to repay a launch", verdict->stage, op_is_view(node->op)};
+    *assignment =
+        (Assignment){"there is too little work around it to repay a launch", assignment->stage, op_is_view(node->op)};
   }
 }
 
-const Verdict *decide_places(Arena *arena, const Region *region, PlacementRules rules) {
+const Assignment *decide_places(Arena *arena, const Region *region, PlacementRules rules) {
   int count = region->nodes.count;
-  Policy p = {region,
-              rules,
-              NEW_ARRAY(arena, Verdict, count),
-              NEW_ARRAY(arena, const char *, count),
-              NEW_ARRAY(arena, bool, count),
-              NEW_ARRAY(arena, bool, count),
-              NEW_ARRAY(arena, unsigned, count),
-              rules.takes_all && !rules.is_strict ? find_needs_for_digits(arena, region) : NULL};
+  Policy p = {.region = region,
+              .rules = rules,
+              .assignments = NEW_ARRAY(arena, Assignment, count),
+              .refusals = NEW_ARRAY(arena, const char *, count),
+              .feeds_product = NEW_ARRAY(arena, bool, count),
+              .is_step = NEW_ARRAY(arena, bool, count),
+              .poles = NEW_ARRAY(arena, unsigned, count)};
+  if (rules.takes_all && !rules.is_strict) p.is_ill_conditioned = find_ill_conditioned(arena, region);
   FOR_EACH (node, region->nodes) {
     p.refusals[node->id] =
         is_constant(node) ? "its operands are constant, so it is computed once" : rules.refusal(rules.context, node);
@@ -256,13 +264,13 @@ const Verdict *decide_places(Arena *arena, const Region *region, PlacementRules 
   look_ahead(&p, arena);
   int last_effect_stage = 0;
   FOR_EACH (node, region->nodes) {
-    Verdict verdict = {reason_for_host(&p, node)};
-    verdict.stage = earliest_stage(&p, node, !verdict.reason);
-    if (node->has_effects) verdict.stage = last_effect_stage = MAX(verdict.stage, last_effect_stage);
-    verdict.can_be_copied = verdict.reason && can_be_copied(&p, node);
-    verdict.host_repeats_it = !verdict.reason && !rules.takes_all && host_repeats_it(&p, node);
-    p.verdicts[node->id] = verdict;
+    Assignment assignment = {reason_for_host(&p, node)};
+    assignment.stage = earliest_stage(&p, node, !assignment.reason);
+    if (node->has_effects) assignment.stage = last_effect_stage = MAX(assignment.stage, last_effect_stage);
+    assignment.can_be_copied = assignment.reason && can_be_copied(&p, node);
+    assignment.host_repeats_it = !assignment.reason && !rules.takes_all && host_repeats_it(&p, node);
+    p.assignments[node->id] = assignment;
   }
   if (!rules.takes_all) return_small_graphs_to_host(&p, arena);
-  return p.verdicts;
+  return p.assignments;
 }

@@ -8,7 +8,7 @@ typedef struct {
   int stage;            /* how many launches must come before it */
   bool can_be_copied;   /* a host op that a graph repeats for itself, rather than take its result as an input */
   bool host_repeats_it; /* an NPU op that the host computes again if it needs the result */
-} Verdict;
+} Assignment;
 
 /* One for each node of `region`. */
-const Verdict *decide_places(Arena *arena, const Region *region, PlacementRules rules);
+const Assignment *decide_places(Arena *arena, const Region *region, PlacementRules rules);

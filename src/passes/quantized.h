@@ -1,14 +1,15 @@
-/* Quantization in the IR. Programs spell it as plain arithmetic, and it stays floats to floats here: a quantized tensor
- * is the result of an OP_QUANTIZE, and quantized weights are a float constant whose elements are small multiples of a
- * scale. Every other pass so treats a quantized model as it treats any. lower/fixed/ makes integers of both.
+/* Quantized activations. Programs write the rounding as plain arithmetic, which raise_quantized() turns into one op
+ * from floats to floats. Every other pass so treats a quantized model as it treats any, and lower/fixed/ makes
+ * integers. encoding.h does the same for weights.
  *
  * OP_QUANTIZE rounds its operand to a Grid. Attributes: SCALE, LOWEST, HIGHEST.
  * OP_DYNAMIC_QUANTIZE rounds it to at least 8 bits, with a scale that it computes from the operand on each call. */
 #pragma once
 
-#include "ir/graph.h"
+#include "ir/build.h"
 
-/* The numbers n * scale, for n from `lowest` to `highest`. Zero is among them, and there are at most 65,536. */
+/* The numbers n * scale, for each level n from `lowest` to `highest`. Zero is among them, and there are at most 65,536.
+ */
 typedef struct {
   float scale;
   int lowest, highest;
@@ -16,15 +17,18 @@ typedef struct {
 
 Grid node_grid(const Node *quantize);
 
-/* Finds the rounding of activations, and turns products of integers whose results are scaled back into products of the
- * floats that those integers stand for. It goes before raise_ops(). */
-const Region *raise_quantized(Arena *arena, const Region *region);
+/* An OP_QUANTIZE of `x`, or `x` itself if the grid has a scale of 0. */
+const Value *build_rounded(Builder *b, const Value *x, Grid grid);
 
-/* Whether the region, loops and branches aside, rounds any activation. */
+/* Whether the node rounds an activation, as its result or inside. */
+bool node_rounds(const Node *node);
+
+/* Whether any node of the region does, loops and branches aside. */
 bool has_quantized_activations(const Region *region);
 
-/* Whether it makes floats of constant integers of 8 bits or fewer. */
-bool has_quantized_weights(const Region *region);
+/* By value id, whether the NPU may hold the value in fixed point: it is rounded, lies between two roundings, or is a
+ * product or a move of such values. */
+const bool *find_fixed_point_values(Arena *arena, const Region *region);
 
 /* The region with each rounding left out, though not the clamping that goes with it. */
 const Region *without_rounding(Arena *arena, const Region *region);

@@ -5,6 +5,7 @@
 #include "ir/rewrite.h"
 #include "passes/match.h"
 #include "passes/passes.h"
+#include "passes/raised_info.h"
 
 /* ---- The frame of a decomposition */
 
@@ -65,7 +66,7 @@ static const Value *minus_max(Builder *b, const Value *x, int axis) {
   return with_reduced(b, OP_SUBTRACT, x, build_reduce(b, OP_MAX, x, INTS(axis), -INFINITY), INTS(axis));
 }
 
-static const Value *spell_softmax(Builder *b, const Value *x, int axis, Logits logits) {
+static const Value *decompose_softmax(Builder *b, const Value *x, int axis, Logits logits) {
   Dims all = dims_iota(rank_of(x));
   if (logits.scale != 1) x = build_with_number(b, OP_MULTIPLY, x, logits.scale);
   if (logits.bias) x = build_binary(b, OP_ADD, x, build_broadcast(b, logits.bias, VIEW(all), shape_of(x)));
@@ -80,7 +81,7 @@ static const Value *spell_softmax(Builder *b, const Value *x, int axis, Logits l
 const Value *build_softmax(Builder *b, const Value *x, int axis, Logits logits) {
   Definition d = define(b);
   x = take(&d, x);
-  const Value *y = spell_softmax(&d.b, x, axis, take_logits(&d, logits));
+  const Value *y = decompose_softmax(&d.b, x, axis, take_logits(&d, logits));
   return finish(&d, OP_SOFTMAX, ATTRS(INT_ATTR(AXIS, axis), LOGITS_ATTRS(logits)), y);
 }
 
@@ -98,39 +99,99 @@ static const Value *dot_by_head(Builder *b, const Value *x, const Value *y, int 
                    dtype_of(x));
 }
 
-static const Value *spell_attention(Builder *b, const Value *q, const Value *k, const Value *v, Logits logits) {
+static const Value *decompose_attention(Builder *b, Attention a) {
+  const Value *q = a.queries;
   int64_t batch = shape_of(q).at[0];
   int64_t queries = shape_of(q).at[1];
   int64_t heads = shape_of(q).at[2];
-  int64_t keys = shape_of(k).at[1];
-  int64_t kv_heads = shape_of(k).at[2];
+  int64_t keys = shape_of(a.keys).at[1];
+  int64_t kv_heads = shape_of(a.keys).at[2];
   int64_t rows = heads / kv_heads * queries;
   q = build_reshape(b, build_transpose(b, q, INTS(0, 2, 1, 3)), INTS(batch, kv_heads, rows, shape_of(q).at[3]));
-  const Value *scores = build_reshape(b, dot_by_head(b, q, k, 3), INTS(batch, heads, queries, keys));
-  const Value *weights = build_reshape(b, spell_softmax(b, scores, 3, logits), INTS(batch, kv_heads, rows, keys));
-  const Value *mixed = build_reshape(b, dot_by_head(b, weights, v, 1), INTS(batch, heads, queries, shape_of(v).at[3]));
+  const Value *scores = build_rounded(b, dot_by_head(b, q, a.keys, 3), a.score_grid);
+  scores = build_reshape(b, scores, INTS(batch, heads, queries, keys));
+  const Value *weights = build_rounded(b, decompose_softmax(b, scores, 3, a.logits), a.weight_grid);
+  weights = build_reshape(b, weights, INTS(batch, kv_heads, rows, keys));
+  const Value *mixed = dot_by_head(b, weights, a.values, 1);
+  mixed = build_reshape(b, mixed, INTS(batch, heads, queries, shape_of(a.values).at[3]));
   return build_transpose(b, mixed, INTS(0, 2, 1, 3));
 }
 
-const Value *build_attention(Builder *b, const Value *q, const Value *k, const Value *v, Logits logits) {
+const Value *build_attention(Builder *b, Attention attention) {
   Definition d = define(b);
-  q = take(&d, q);
-  k = take(&d, k);
-  v = take(&d, v);
-  const Value *y = spell_attention(&d.b, q, k, v, take_logits(&d, logits));
-  return finish(&d, OP_ATTENTION, ATTRS(LOGITS_ATTRS(logits)), y);
+  Attention inner = attention;
+  inner.queries = take(&d, attention.queries);
+  inner.keys = take(&d, attention.keys);
+  inner.values = take(&d, attention.values);
+  inner.logits = take_logits(&d, attention.logits);
+  Grid scores = attention.score_grid;
+  Grid weights = attention.weight_grid;
+  Attrs attrs =
+      ATTRS(LOGITS_ATTRS(attention.logits), FLOAT_ATTR(SCORE_SCALE, scores.scale),
+            INTS_ATTR(SCORE_LEVELS, INTS(scores.lowest, scores.highest)), FLOAT_ATTR(WEIGHT_SCALE, weights.scale),
+            INTS_ATTR(WEIGHT_LEVELS, INTS(weights.lowest, weights.highest)));
+  return finish(&d, OP_ATTENTION, attrs, decompose_attention(&d.b, inner));
+}
+
+static Node with_operands(const Node *node, Values operands) {
+  Node changed = *node;
+  changed.operands = operands;
+  return changed;
+}
+
+static Grid grid_in(const Node *node, AttrKey scale, AttrKey levels) {
+  return (Grid){(float)node_float(node, scale), (int)node_ints(node, levels).at[0], (int)node_ints(node, levels).at[1]};
+}
+
+Attention node_attention(const Node *node, Values operands) {
+  Node changed = with_operands(node, operands);
+  return (Attention){.queries = operands.at[0],
+                     .keys = operands.at[1],
+                     .values = operands.at[2],
+                     .logits = node_logits(&changed),
+                     .score_grid = grid_in(node, ATTR_SCORE_SCALE, ATTR_SCORE_LEVELS),
+                     .weight_grid = grid_in(node, ATTR_WEIGHT_SCALE, ATTR_WEIGHT_LEVELS)};
+}
+
+const Value *rebuild_softmax(Builder *b, const Node *node, Values operands) {
+  Node changed = with_operands(node, operands);
+  return build_softmax(b, operands.at[0], (int)node_int(node, ATTR_AXIS), node_logits(&changed));
+}
+
+const Value *rebuild_log_softmax(Builder *b, const Node *node, Values operands) {
+  return build_log_softmax(b, operands.at[0], (int)node_int(node, ATTR_AXIS));
+}
+
+const Value *rebuild_attention(Builder *b, const Node *node, Values operands) {
+  return build_attention(b, node_attention(node, operands));
+}
+
+/* A bias or a mask may have size 1 where the logits have more. */
+static int unless_repeated(const Value *term, int axis) {
+  return shape_of(term).at[axis] == 1 ? NO_SUCH_AXIS : axis;
+}
+
+int axes_of_softmax(const Node *node, int axis, int index) {
+  return axis == node_int(node, ATTR_AXIS) ? AXIS_IS_MIXED : unless_repeated(operand(node, index), axis);
+}
+
+int axes_of_attention(const Node *node, int axis, int index) {
+  enum { BATCH, QUERIES, QUERIES_OF_LOGITS };
+  if (axis > QUERIES) return AXIS_IS_MIXED;
+  if (index >= 3) return unless_repeated(operand(node, index), axis == BATCH ? BATCH : QUERIES_OF_LOGITS);
+  return axis == BATCH || index == 0 ? axis : NO_SUCH_AXIS;
 }
 
 /* ---- Means and norms */
 
-static const Value *spell_mean(Builder *b, const Value *x, Ints axes) {
+static const Value *decompose_mean(Builder *b, const Value *x, Ints axes) {
   Dims sizes = dims_pick(shape_of(x), axes);
   return build_with_number(b, OP_DIVIDE, build_reduce(b, OP_ADD, x, axes, 0), (double)ints_product(VIEW(sizes)));
 }
 
 const Value *build_mean(Builder *b, const Value *x, Ints axes) {
   Definition d = define(b);
-  const Value *y = spell_mean(&d.b, take(&d, x), axes);
+  const Value *y = decompose_mean(&d.b, take(&d, x), axes);
   return finish(&d, OP_MEAN, ATTRS(INTS_ATTR(AXES, axes)), y);
 }
 
@@ -140,8 +201,8 @@ static const Value *build_norm(Builder *outer, Op op, const Value *x, Norm norm)
   x = take(&d, x);
   const Value *scale = take(&d, norm.scale);
   const Value *bias = take(&d, norm.bias);
-  if (op == OP_LAYER_NORM) x = with_reduced(b, OP_SUBTRACT, x, spell_mean(b, x, norm.axes), norm.axes);
-  const Value *variance = spell_mean(b, build_binary(b, OP_MULTIPLY, x, x), norm.axes);
+  if (op == OP_LAYER_NORM) x = with_reduced(b, OP_SUBTRACT, x, decompose_mean(b, x, norm.axes), norm.axes);
+  const Value *variance = decompose_mean(b, build_binary(b, OP_MULTIPLY, x, x), norm.axes);
   const Value *factor = build_unary(b, OP_RSQRT, build_with_number(b, OP_ADD, variance, norm.epsilon));
   x = with_reduced(b, OP_MULTIPLY, x, factor, norm.axes);
   if (scale) x = build_binary(b, OP_MULTIPLY, x, build_broadcast(b, scale, norm.axes, shape_of(x)));
@@ -168,38 +229,17 @@ Norm node_norm(const Node *node) {
   return norm;
 }
 
-/* ---- Activations */
-
-/* tanh(sqrt(2 / pi) * (x + 0.044715 x^3)) */
-static const Value *spell_gelu_tanh(Builder *b, const Value *x) {
-  const Value *cube = build_binary(b, OP_MULTIPLY, build_binary(b, OP_MULTIPLY, x, x), x);
-  const Value *sum = build_binary(b, OP_ADD, x, build_with_number(b, OP_MULTIPLY, cube, 0.044715));
-  return build_unary(b, OP_TANH, build_with_number(b, OP_MULTIPLY, sum, sqrt(2 / M_PI)));
+const Value *rebuild_norm(Builder *b, const Node *node, Values operands) {
+  Node changed = with_operands(node, operands);
+  return build_norm(b, node->op, operands.at[0], node_norm(&changed));
 }
 
-const Value *build_gelu(Builder *b, const Value *x, bool is_approximate) {
-  Definition d = define(b);
-  x = take(&d, x);
-  const Value *step = is_approximate ? spell_gelu_tanh(&d.b, x)
-                                     : build_unary(&d.b, OP_ERF, build_with_number(&d.b, OP_MULTIPLY, x, M_SQRT1_2));
-  const Value *gate = build_with_number(&d.b, OP_MULTIPLY, build_with_number(&d.b, OP_ADD, step, 1), 0.5);
-  return finish(&d, OP_GELU, ATTRS(INT_ATTR(IS_APPROXIMATE, is_approximate)), build_binary(&d.b, OP_MULTIPLY, x, gate));
+int axes_of_norm(const Node *node, int axis, int index) {
+  if (ints_contain(node_ints(node, ATTR_AXES), axis)) return AXIS_IS_MIXED;
+  return index == 0 ? axis : NO_SUCH_AXIS;
 }
 
-const Value *build_silu(Builder *b, const Value *x) {
-  Definition d = define(b);
-  x = take(&d, x);
-  return finish(&d, OP_SILU, NO_ATTRS, build_binary(&d.b, OP_MULTIPLY, x, build_unary(&d.b, OP_LOGISTIC, x)));
-}
-
-const Value *build_hard_swish(Builder *b, const Value *x) {
-  Definition d = define(b);
-  x = take(&d, x);
-  const Value *ramp =
-      build_with_number(&d.b, OP_MIN, build_with_number(&d.b, OP_MAX, build_with_number(&d.b, OP_ADD, x, 3), 0), 6);
-  return finish(&d, OP_HARD_SWISH, NO_ATTRS,
-                build_binary(&d.b, OP_MULTIPLY, x, build_with_number(&d.b, OP_DIVIDE, ramp, 6)));
-}
+/* ---- Slopes */
 
 const Value *build_slope(Builder *b, Op curve, const Value *x) {
   Definition d = define(b);
@@ -210,9 +250,9 @@ const Value *build_slope(Builder *b, Op curve, const Value *x) {
                 build_binary(&d.b, OP_MULTIPLY, from_bottom, to_top));
 }
 
-/* ---- Choices */
+/* ---- Rankings */
 
-static const Value *spell_argmax(Builder *b, const Value *x, const Node *reduce, Op extreme) {
+static const Value *decompose_argmax(Builder *b, const Value *x, const Node *reduce, Op extreme) {
   Ints shape = shape_of(x);
   Ints kept = ints_range(shape, 0, shape.count - 1);
   DType dtype = dtype_of(result(reduce, 1));
@@ -226,12 +266,12 @@ static const Value *spell_argmax(Builder *b, const Value *x, const Node *reduce,
   return build_reshape(b, result(copy, 1), VIEW(column));
 }
 
-const Value *build_ranking(Builder *b, const Value *x, const Node *choice, Op extreme) {
+const Value *build_ranking(Builder *b, const Value *x, const Node *finder, Op extreme) {
   Builder inner = build_begin(b->arena, b->location);
   const Value *param = build_param(&inner, x->type);
-  bool is_top_k = choice->op == OP_TOP_K;
-  const Value *y =
-      is_top_k ? result(build_clone(&inner, choice, VALUES(param)), 1) : spell_argmax(&inner, param, choice, extreme);
+  bool is_top_k = finder->op == OP_TOP_K;
+  const Value *y = is_top_k ? result(build_clone(&inner, finder, VALUES(param)), 1)
+                            : decompose_argmax(&inner, param, finder, extreme);
   y = build_convert(&inner, y, DT_F32);
   Attrs attrs =
       ATTRS(INT_ATTR(DIRECTION, extreme == OP_MAX ? COMPARE_GT : COMPARE_LT), INT_ATTR(TOTAL_ORDER, is_top_k));
@@ -258,44 +298,24 @@ const Value *build_take_along(Builder *b, const Value *x, const Value *positions
   return build_reshape(b, picked, shape_of(positions));
 }
 
+/* ---- The compiler's own */
+
+const Value *build_prelude(Builder *b, const Region *body, Values operands) {
+  return result(build_node(b, OP_PRELUDE, operands, NO_ATTRS, REGIONS(body), TYPES(body->results.at[0]->type)), 0);
+}
+
+const Value *build_check(Builder *b, const Value *holds) {
+  Definition d = define(b);
+  Dims axes = dims_iota(rank_of(holds));
+  return finish(&d, OP_CHECK, NO_ATTRS, build_reduce(&d.b, OP_AND, take(&d, holds), VIEW(axes), true));
+}
+
 /* ---- Any of them */
-
-/* An elementwise decomposition, at another shape. Its only broadcasts are of numbers. */
-static const Region *resized(Arena *arena, const Region *region, Ints shape) {
-  Rewriter rewriter = rewrite_begin(arena, region, NULL);
-  Builder *b = &rewriter.builder;
-  const Value *x = region->params.at[0];
-  rewrite_replace(&rewriter, x, build_param(b, (Type){dtype_of(x), shape}));
-  FOR_EACH (node, region->nodes) {
-    const Value *y = result(node, 0);
-    Type type = {dtype_of(y), rank_of(y) ? shape : NO_INTS};
-    b->location = node->location;
-    rewrite_replace(&rewriter, y, build_op(b, node->op, rewritten_all(&rewriter, node->operands), node->attrs, type));
-  }
-  return build_end(b, rewritten_all(&rewriter, region->results));
-}
-
-const Value *build_raised_like(Builder *b, const Node *node, Values operands) {
-  Node changed = *node;
-  changed.operands = operands;
-  const Value *x = operands.at[0];
-  switch (node->op) {
-    case OP_SOFTMAX: return build_softmax(b, x, (int)node_int(node, ATTR_AXIS), node_logits(&changed));
-    case OP_LOG_SOFTMAX: return build_log_softmax(b, x, (int)node_int(node, ATTR_AXIS));
-    case OP_ATTENTION: return build_attention(b, x, operands.at[1], operands.at[2], node_logits(&changed));
-    case OP_LAYER_NORM:
-    case OP_RMS_NORM: return build_norm(b, node->op, x, node_norm(&changed));
-    case OP_MEAN: return build_mean(b, x, node_ints(node, ATTR_AXES));
-    default: {
-      const Region *region = resized(b->arena, node->regions.at[0], shape_of(x));
-      return result(build_node(b, node->op, operands, node->attrs, REGIONS(region), TYPES(x->type)), 0);
-    }
-  }
-}
 
 static bool expand(Rewriter *rewriter, const Node *node) {
   if (!op_is(node->op, OP_RAISED)) return false;
-  Values results = build_inline(&rewriter->builder, node->regions.at[0], rewritten_all(rewriter, node->operands));
+  const Region *plain = expand_raised(rewriter->builder.arena, node->regions.at[0]);
+  Values results = build_inline(&rewriter->builder, plain, rewritten_all(rewriter, node->operands));
   return rewrite_replace_all(rewriter, node->results, results);
 }
 

@@ -1,9 +1,10 @@
 /* The raised ops. Each constructor builds the node together with its decomposition, which defines it. All float
  * operands of one op, positions aside, share an element type. An optional operand is NULL when absent. Decompositions
- * compute 16-bit types in float32. An activation that raise_ops() found is defined by the program's own spelling. */
+ * compute 16-bit types in float32. An activation that raise_ops() found is defined by the program's own arithmetic. */
 #pragma once
 
 #include "ir/build.h"
+#include "passes/quantized.h"
 
 /* What a softmax is taken of: where(mask, x * scale + bias, fill). `bias` and the bool `mask` have the rank of x, and
  * each of their axes is either x's or 1. `fill` is hugely negative: at most -1e4, or -inf.
@@ -25,8 +26,19 @@ const Value *build_log_softmax(Builder *b, const Value *x, int axis);
 /* softmax(logits of q . k) . v, where q is [batch, queries, heads, depth], k is [batch, keys, kv_heads, depth], v is
  * [batch, keys, kv_heads, value_depth], the logits are [batch, heads, queries, keys], and the result is
  * [batch, queries, heads, value_depth]. Head h reads the keys and values of h / (heads / kv_heads).
- * Operands: q, k, v, logits. Attributes: logits. */
-const Value *build_attention(Builder *b, const Value *q, const Value *k, const Value *v, Logits logits);
+ *
+ * In a quantized program, the scores q . k and the softmax's weights may each be rounded to a grid.
+ * Operands: q, k, v, logits. Attributes: logits; SCORE_SCALE, SCORE_LEVELS, WEIGHT_SCALE and WEIGHT_LEVELS. */
+typedef struct {
+  const Value *queries, *keys, *values;
+  Logits logits;
+  Grid score_grid, weight_grid; /* each with a scale of 0 for no rounding */
+} Attention;
+
+const Value *build_attention(Builder *b, Attention attention);
+
+/* What `node` would be on `operands`, which may be its own. */
+Attention node_attention(const Node *node, Values operands);
 
 /* The logits of a softmax or attention node. */
 Logits node_logits(const Node *node);
@@ -47,18 +59,13 @@ Norm node_norm(const Node *node);
 /* Drops the ascending `axes`. Attribute: AXES. */
 const Value *build_mean(Builder *b, const Value *x, Ints axes);
 
-/* Attribute: IS_APPROXIMATE, for the tanh form. */
-const Value *build_gelu(Builder *b, const Value *x, bool is_approximate);
-const Value *build_silu(Builder *b, const Value *x);
-const Value *build_hard_swish(Builder *b, const Value *x);
-
 /* The derivative at `x` of `curve`, which is OP_TANH or OP_LOGISTIC. */
 const Value *build_slope(Builder *b, Op curve, const Value *x);
 
-/* The positions of the first few extremes along the last axis of `x`, as float32. `choice` is the top_k, or the reduce
+/* The positions of the first few extremes along the last axis of `x`, as float32. `finder` is the top_k, or the reduce
  * of an argmax or argmin, that finds them, and `extreme` is OP_MAX or OP_MIN.
  * Attributes: DIRECTION, in which the extremes compare with the rest; TOTAL_ORDER, for a top_k. */
-const Value *build_ranking(Builder *b, const Value *x, const Node *choice, Op extreme);
+const Value *build_ranking(Builder *b, const Value *x, const Node *finder, Op extreme);
 
 /* The rows of `table`, [batch, rows, width], at the float32 `positions`, [batch, count]: [batch, count, width]. */
 const Value *build_pick(Builder *b, const Value *table, const Value *positions);
@@ -66,5 +73,8 @@ const Value *build_pick(Builder *b, const Value *table, const Value *positions);
 /* The same for the elements along the last axis of `x`. The other axes of `positions` are those of `x`. */
 const Value *build_take_along(Builder *b, const Value *x, const Value *positions);
 
-/* A raised op like `node`, on operands that may have other sizes. */
-const Value *build_raised_like(Builder *b, const Node *node, Values operands);
+/* An OP_PRELUDE: the result of `body` on `operands`. */
+const Value *build_prelude(Builder *b, const Region *body, Values operands);
+
+/* An OP_CHECK: a bool scalar that says whether `holds` is true everywhere. */
+const Value *build_check(Builder *b, const Value *holds);

@@ -6,6 +6,7 @@
 #include "ir/rewrite.h"
 #include "passes/match.h"
 #include "passes/raised.h"
+#include "passes/raised_info.h"
 
 /* As powers of two of an array's largest magnitude. Float16 ends at 16, and loses bits below -14; the comfortable range
  * leaves room for later calls above, and for the array's smaller elements below. */
@@ -24,7 +25,8 @@ const Region *measure_magnitudes(Arena *arena, const Region *region) {
   Builder *b = &r.builder;
   Values results = {region->value_count, NEW_ARRAY(arena, const Value *, region->value_count)};
   const Value *zero = build_splat(b, (Type){DT_F32}, 0);
-  FOR_EACH (param, region->params) results.at[param->id] = build_magnitude(&r, param, zero);
+  const int *uses = region_count_uses(arena, region);
+  FOR_EACH (param, region->params) results.at[param->id] = uses[param->id] ? build_magnitude(&r, param, zero) : zero;
   FOR_EACH (node, region->nodes) {
     rewrite_keep(&r, node);
     FOR_EACH (value, node->results) results.at[value->id] = build_magnitude(&r, value, zero);
@@ -37,6 +39,7 @@ typedef struct {
   const float *magnitudes;
   int *exponents; /* by value id: its copy holds the value times 2^exponent */
   Map kept_sites;
+  FactorForm form;
   Rescaled *out;
   bool is_possible;
 } Rescaler;
@@ -51,30 +54,37 @@ static bool is_comfortable(int size) {
   return size >= LOWEST_COMFORTABLE && size <= HIGHEST_COMFORTABLE;
 }
 
-static const Value *new_factor(Rescaler *r, uint64_t site, int shift, Type like) {
+static const Value *new_factor(Rescaler *r, int64_t site, int shift, Ints shape) {
   Builder *b = &r->rewriter.builder;
+  r->out->changes_anything = true;
+  if (r->form != FACTORS_AS_PARAMS) return build_splat(b, (Type){DT_F32, shape}, ldexp(1, shift));
   PUSH(b->arena, r->out->factors, ldexp(1, shift));
   PUSH(b->arena, r->out->sites, site);
-  return build_broadcast(b, build_param(b, (Type){like.dtype == DT_F64 ? DT_F64 : DT_F32}), NO_INTS, like.shape);
+  return build_broadcast(b, build_param(b, (Type){DT_F32}), NO_INTS, shape);
+}
+
+/* `x` times 2^shift, in steps that float16 can hold. */
+static const Value *shifted(Rescaler *r, const Value *x, int64_t site, int shift) {
+  Builder *b = &r->rewriter.builder;
+  do {
+    int step = MAX(MIN(shift, LARGEST_SHIFT), -LARGEST_SHIFT);
+    x = build_binary(b, OP_MULTIPLY, x, build_convert(b, new_factor(r, site, step, shape_of(x)), dtype_of(x)));
+    shift -= step;
+  } while (shift);
+  return x;
 }
 
 /* Operand `position` of `node`, at `exponent`. */
 static const Value *at_exponent(Rescaler *r, const Node *node, int position, int exponent) {
-  Builder *b = &r->rewriter.builder;
   const Value *value = operand(node, position);
   const Value *copy = rewritten(&r->rewriter, value);
-  uint64_t site = hash_mix((uint64_t)node->id + 1, (uint64_t)position);
+  int64_t site = (int64_t)node->id * INT32_MAX + position;
   int shift = exponent - r->exponents[value->id];
   bool is_zero = value->is_constant && r->magnitudes[value->id] == 0;
-  if (!dtype_is_float(dtype_of(value)) || is_zero || (!shift && !map_get(&r->kept_sites, site))) return copy;
+  if (!dtype_is_float(dtype_of(value)) || is_zero || (!shift && !map_get(&r->kept_sites, (uint64_t)site))) return copy;
   if (shift && !r->out->first_rescaled) r->out->first_rescaled = node;
   r->is_possible &= size_of(r, value, -exponent) + exponent <= HIGHEST_SAFE;
-  do {
-    int step = MAX(MIN(shift, LARGEST_SHIFT), -LARGEST_SHIFT);
-    copy = build_binary(b, OP_MULTIPLY, copy, build_convert(b, new_factor(r, site, step, copy->type), dtype_of(copy)));
-    shift -= step;
-  } while (shift);
-  return copy;
+  return shifted(r, copy, site, shift);
 }
 
 static void keep_with(Rescaler *r, const Node *node, const int *operand_exponents, int exponent) {
@@ -137,78 +147,96 @@ static void rescale_norm(Rescaler *r, const Node *node) {
   for (int i = 1; i < node->operands.count; i++) PUSH(b->arena, changed.operands, at_exponent(r, node, i, 0));
   Norm norm = node_norm(&changed);
   norm.epsilon = ldexp(norm.epsilon, 2 * exponent);
-  r->out->baked = hash_mix(r->out->baked, (uint64_t)exponent);
+  PUSH(b->arena, r->out->norm_exponents, exponent);
   rewrite_replace(&r->rewriter, result(node, 0),
                   (node->op == OP_LAYER_NORM ? build_layer_norm : build_rms_norm)(b, x, norm));
 }
 
-static void rescale_node(Rescaler *r, const Node *node) {
-  r->rewriter.builder.location = node->location;
-  if (result(node, 0)->is_constant) {
-    rewrite_keep(&r->rewriter, node);
-    return;
-  }
+/* One operand keeps its exponent, and the others get their true scale. */
+static void rescale_along(Rescaler *r, const Node *node, int position, bool result_follows) {
   int *exponents = NEW_ARRAY(r->rewriter.builder.arena, int, node->operands.count);
-  switch (node->op) {
-    case OP_CONVOLUTION:
-    case OP_DIVIDE:
-    case OP_DOT:
-    case OP_MULTIPLY: rescale_product(r, node); break;
-    case OP_LAYER_NORM:
-    case OP_RMS_NORM: rescale_norm(r, node); break;
+  exponents[position] = r->exponents[operand(node, position)->id];
+  keep_with(r, node, exponents, result_follows ? exponents[position] : 0);
+}
+
+static Scaling scaling_of(Op op) {
+  if (raised_info(op)) return raised_info(op)->scaling;
+  switch (op) {
     case OP_ABS:
     case OP_ADD:
     case OP_CLAMP:
     case OP_COMPARE:
     case OP_CONVERT:
     case OP_MAX:
-    case OP_MEAN:
     case OP_MIN:
     case OP_NEGATE:
     case OP_REDUCE:
     case OP_REDUCE_WINDOW:
     case OP_SELECT:
-    case OP_SUBTRACT: rescale_uniformly(r, node); break;
-    case OP_PICK:
-    case OP_RANKING:
-      exponents[0] = r->exponents[operand(node, 0)->id];
-      keep_with(r, node, exponents, node->op == OP_PICK ? exponents[0] : 0);
-      break;
-    case OP_ATTENTION: /* linear in the values */
-      exponents[2] = r->exponents[operand(node, 2)->id];
-      keep_with(r, node, exponents, exponents[2]);
-      break;
-    default:
-      if (op_is(node->op, OP_MOVES)) {
-        rescale_uniformly(r, node);
-      } else {
-        keep_with(r, node, exponents, 0);
-      }
+    case OP_SUBTRACT: return SCALES_UNIFORMLY;
+    default: return op_is(op, OP_MOVES) ? SCALES_UNIFORMLY : NEEDS_TRUE_SCALE;
   }
 }
 
-/* The host scales an input before it is rounded. It does so in float64, which no graph holds. */
+static void rescale_node(Rescaler *r, const Node *node) {
+  r->rewriter.builder.location = node->location;
+  if (result(node, 0)->is_constant || node->op == OP_PRELUDE) {
+    rewrite_keep(&r->rewriter, node);
+    return;
+  }
+  if (is_product(node) || node->op == OP_MULTIPLY || node->op == OP_DIVIDE) {
+    rescale_product(r, node);
+    return;
+  }
+  switch (scaling_of(node->op)) {
+    case NEEDS_TRUE_SCALE:
+      keep_with(r, node, NEW_ARRAY(r->rewriter.builder.arena, int, node->operands.count), 0);
+      break;
+    case SCALES_UNIFORMLY: rescale_uniformly(r, node); break;
+    case SCALES_WITH_FIRST: rescale_along(r, node, 0, /*result_follows=*/true); break;
+    case SCALES_WITH_VALUES: rescale_along(r, node, 2, /*result_follows=*/true); break;
+    case IGNORES_SCALE: rescale_along(r, node, 0, /*result_follows=*/false); break;
+    case NORMALISES_SCALE: rescale_norm(r, node); break;
+  }
+}
+
 static void rescale_param(Rescaler *r, const Value *param) {
-  Builder *b = &r->rewriter.builder;
   int size = size_of(r, param, TARGET);
-  uint64_t site = hash_mix(0, (uint64_t)param->index);
-  int exponent = is_comfortable(size) ? 0 : TARGET - size;
-  if (!exponent && !map_get(&r->kept_sites, site)) return;
-  const Value *wide = build_convert(b, rewritten(&r->rewriter, param), DT_F64);
-  const Value *scaled = build_binary(b, OP_MULTIPLY, wide, new_factor(r, site, exponent, wide->type));
-  rewrite_replace(&r->rewriter, param, build_convert(b, scaled, dtype_of(param)));
-  r->exponents[param->id] = exponent;
+  bool suits = r->form == FACTORS_WITHIN || is_comfortable(size);
+  r->exponents[param->id] = suits ? 0 : TARGET - size;
+  r->out->param_factors[param->index] = ldexp(1, r->exponents[param->id]);
+  r->out->changes_anything |= !suits;
 }
 
-bool rescale(Arena *arena, const Region *region, const float *magnitudes, const Rescaled *previous,
-             Rescaled *rescaled) {
-  *rescaled = (Rescaled){.result_factors = NEW_ARRAY(arena, double, region->results.count)};
-  Rescaler r = {
-      rewrite_begin(arena, region, NULL), magnitudes, NEW_ARRAY(arena, int, region->value_count), {0}, rescaled, true};
-  if (previous) {
-    FOR_EACH (site, previous->sites) *map_slot(arena, &r.kept_sites, site) = previous;
+/* An export undoes a result's factor itself where it can, so that its caller need not. */
+static const Value *rescaled_result(Rescaler *r, const Value *value, double *factor) {
+  const Value *copy = rewritten(&r->rewriter, value);
+  int exponent = r->exponents[value->id];
+  int size = size_of(r, value, TARGET);
+  if (exponent && (r->form == FACTORS_WITHIN || (r->form == FACTORS_AT_PORTS && is_comfortable(size)))) {
+    r->is_possible &= size <= HIGHEST_SAFE;
+    if (value->node) r->rewriter.builder.location = value->node->location;
+    copy = shifted(r, copy, /*site=*/0, -exponent);
+    exponent = 0;
   }
-  FOR_EACH (param, region->params) rewrite_replace(&r.rewriter, param, build_param(&r.rewriter.builder, param->type));
+  *factor = ldexp(1, -exponent);
+  return copy;
+}
+
+bool rescale(Arena *arena, const Region *region, const float *magnitudes, const Rescaled *previous, FactorForm form,
+             Rescaled *rescaled) {
+  *rescaled = (Rescaled){.param_factors = NEW_ARRAY(arena, double, region->params.count),
+                         .result_factors = NEW_ARRAY(arena, double, region->results.count)};
+  Rescaler r = {.rewriter = rewrite_begin_with_params(arena, region, NULL),
+                .magnitudes = magnitudes,
+                .exponents = NEW_ARRAY(arena, int, region->value_count),
+                .form = form,
+                .out = rescaled,
+                .is_possible = true};
+  if (previous) {
+    FOR_EACH (site, previous->sites) *map_slot(arena, &r.kept_sites, (uint64_t)site) = previous;
+    rescaled->changes_anything = previous->region != NULL;
+  }
   FOR_EACH (param, region->params) rescale_param(&r, param);
   FOR_EACH (node, region->nodes) {
     FOR_EACH (value, node->operands) {
@@ -216,8 +244,9 @@ bool rescale(Arena *arena, const Region *region, const float *magnitudes, const 
     }
     rescale_node(&r, node);
   }
-  for (int i = 0; i < region->results.count; i++)
-    rescaled->result_factors[i] = ldexp(1, -r.exponents[region->results.at[i]->id]);
-  rescaled->region = build_end(&r.rewriter.builder, rewritten_all(&r.rewriter, region->results));
+  Values results = {0};
+  FOR_EACH (value, region->results)
+    PUSH(arena, results, rescaled_result(&r, value, &rescaled->result_factors[value_index]));
+  rescaled->region = build_end(&r.rewriter.builder, results);
   return r.is_possible;
 }

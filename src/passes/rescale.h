@@ -4,19 +4,28 @@
 #include "ir/graph.h"
 
 /* A region with the parameters of `region`, whose i-th result is the largest magnitude of its value with id i, as a
- * float32; 0 for a value that is no float. */
+ * float32; 0 for a value that is no float, and for an unused parameter. */
 const Region *measure_magnitudes(Arena *arena, const Region *region);
 
+typedef enum {
+  FACTORS_AS_PARAMS, /* so that other factors need no other graph */
+  /* For an export, they are constants, */
+  FACTORS_WITHIN,  /* and either the arguments and results keep their true scale, */
+  FACTORS_AT_PORTS /* or the caller must apply some. */
+} FactorForm;
+
 typedef struct {
-  /* Takes the original's parameters, then the factors, so that other factors need no other graph. */
-  const Region *region;
-  LIST(double) factors;   /* each parameter has the type of its scalar, float32 or float64 */
-  double *result_factors; /* undo the scaling of each result */
-  LIST(uint64_t) sites;   /* where the factors apply; with `baked`, they identify the region */
-  uint64_t baked;
-  const Node *first_rescaled; /* NULL if every value was in range */
+  const Region *region; /* takes the original's parameters, then any `factors` as float32 scalars */
+  LIST(double) factors;
+  double *param_factors;  /* whoever runs it multiplies each argument by one of these, before float16 rounds it, */
+  double *result_factors; /* and each result by one of these */
+  /* Where the factors apply, and the exponents that are built into norms. The two identify the region. */
+  LIST(int64_t) sites, norm_exponents;
+  bool changes_anything;
+  const Node *first_rescaled; /* the first node that meets a rescaled value; may be NULL */
 } Rescaled;
 
 /* `magnitudes` are the results of measure_magnitudes(). The sites of `previous`, which may be NULL, are kept. Returns
  * false if a value that must be scaled meets an op that does not commute with that. */
-bool rescale(Arena *arena, const Region *region, const float *magnitudes, const Rescaled *previous, Rescaled *rescaled);
+bool rescale(Arena *arena, const Region *region, const float *magnitudes, const Rescaled *previous, FactorForm form,
+             Rescaled *rescaled);

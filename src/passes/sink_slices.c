@@ -4,22 +4,22 @@
 #include "passes/box.h"
 #include "passes/match.h"
 #include "passes/passes.h"
-#include "passes/raised.h"
+#include "passes/raised_info.h"
 
-enum { WHOLE = -1, BLOCKED = -2 };
+enum { WHOLE = NO_SUCH_AXIS };
 
 /* A range along one axis, or the whole array. */
 typedef struct {
   int axis;
   int64_t start, limit;
-} Window;
+} Portion;
 
 typedef struct {
   bool is_used;
-  Window window;
+  Portion portion;
 } Demand;
 
-/* ---- How an axis of a result maps to each operand: an axis, WHOLE if it has none, or BLOCKED if it is mixed in. */
+/* ---- How an axis of a result maps to each operand, as an AxisMap says it */
 
 static int through_reshape(const Node *node, int axis) {
   Ints from = shape_of(result(node, 0));
@@ -29,7 +29,7 @@ static int through_reshape(const Node *node, int axis) {
   for (int i = 0; i < to.count; i++) {
     if (to.at[i] == from.at[axis] && to_places.at[i] == from_places.at[axis]) return i;
   }
-  return BLOCKED;
+  return AXIS_IS_MIXED;
 }
 
 static int through_dot(const Node *node, int axis, int index) {
@@ -39,107 +39,90 @@ static int through_dot(const Node *node, int axis, int index) {
   return position >= 0 && position < side.free.count ? (int)side.free.at[position] : WHOLE;
 }
 
-/* A bias or a mask may have size 1 where the logits have more. */
-static int unless_repeated(const Value *term, int axis) {
-  return shape_of(term).at[axis] == 1 ? WHOLE : axis;
-}
-
-static int through_attention(const Node *node, int axis, int index) {
-  enum { BATCH, QUERIES, QUERIES_OF_LOGITS };
-  if (axis > QUERIES) return BLOCKED;
-  if (index >= 3) return unless_repeated(operand(node, index), axis == BATCH ? BATCH : QUERIES_OF_LOGITS);
-  return axis == BATCH || index == 0 ? axis : WHOLE;
-}
-
 static int operand_axis(const Node *node, int axis, int index) {
+  if (raised_info(node->op)) return raised_info(node->op)->axes(node, axis, index);
   switch (node->op) {
     case OP_RESHAPE: return through_reshape(node, axis);
     case OP_TRANSPOSE: return (int)node_ints(node, ATTR_PERMUTATION).at[axis];
     case OP_DOT: return through_dot(node, axis, index);
-    case OP_ATTENTION: return through_attention(node, axis, index);
-    case OP_SLICE: return shape_of(operand(node, 0)).at[axis] == shape_of(result(node, 0)).at[axis] ? axis : BLOCKED;
-    case OP_CONCATENATE:
-    case OP_LOG_SOFTMAX:
-    case OP_SOFTMAX: return axis == node_int(node, ATTR_AXIS) ? BLOCKED : unless_repeated(operand(node, index), axis);
-    case OP_LAYER_NORM:
-    case OP_RMS_NORM:
-      if (ints_contain(node_ints(node, ATTR_AXES), axis)) return BLOCKED;
-      return index == 0 ? axis : WHOLE;
-    default: return op_is(node->op, OP_ELEMENTWISE) ? axis : BLOCKED;
+    case OP_SLICE:
+      return shape_of(operand(node, 0)).at[axis] == shape_of(result(node, 0)).at[axis] ? axis : AXIS_IS_MIXED;
+    case OP_CONCATENATE: return axis == node_int(node, ATTR_AXIS) ? AXIS_IS_MIXED : axis;
+    default: return op_is(node->op, OP_ELEMENTWISE) ? axis : AXIS_IS_MIXED;
   }
 }
 
 /* ---- Backward */
 
-static Window window_on(const Node *node, Window window, int index) {
-  if (window.axis != WHOLE) window.axis = operand_axis(node, window.axis, index);
-  return window;
+static Portion portion_on(const Node *node, Portion portion, int index) {
+  if (portion.axis != WHOLE) portion.axis = operand_axis(node, portion.axis, index);
+  return portion;
 }
 
 /* The first axis along which a slice takes a plain range. */
-static Window window_of_slice(const Node *node) {
+static Portion portion_of_slice(const Node *node) {
   for (int axis = 0; axis < rank_of(result(node, 0)); axis++) {
-    Window window = {axis, node_ints(node, ATTR_STARTS).at[axis], node_ints(node, ATTR_LIMITS).at[axis]};
+    Portion portion = {axis, node_ints(node, ATTR_STARTS).at[axis], node_ints(node, ATTR_LIMITS).at[axis]};
     int64_t size = shape_of(result(node, 0)).at[axis];
-    if (size == window.limit - window.start && size < shape_of(operand(node, 0)).at[axis]) return window;
+    if (size == portion.limit - portion.start && size < shape_of(operand(node, 0)).at[axis]) return portion;
   }
-  return (Window){WHOLE};
+  return (Portion){WHOLE};
 }
 
-static void add_demand(Demand *demand, Window window) {
-  Window earlier = demand->window;
-  bool agrees = earlier.axis == window.axis && earlier.start == window.start && earlier.limit == window.limit;
-  *demand = (Demand){true, !demand->is_used || agrees ? window : (Window){WHOLE}};
+static void add_demand(Demand *demand, Portion portion) {
+  Portion earlier = demand->portion;
+  bool agrees = earlier.axis == portion.axis && earlier.start == portion.start && earlier.limit == portion.limit;
+  *demand = (Demand){true, !demand->is_used || agrees ? portion : (Portion){WHOLE}};
 }
 
-/* By value id: the window that its op will compute. */
+/* By value id: the portion that its op will compute. */
 static Demand *find_demands(Arena *arena, const Region *region) {
   Demand *demands = NEW_ARRAY(arena, Demand, region->value_count);
-  FOR_EACH (value, region->results) add_demand(&demands[value->id], (Window){WHOLE});
+  FOR_EACH (value, region->results) add_demand(&demands[value->id], (Portion){WHOLE});
   for (int i = region->nodes.count - 1; i >= 0; i--) {
     const Node *node = region->nodes.at[i];
-    Window window = {WHOLE};
+    Portion portion = {WHOLE};
     if (node->results.count == 1 && demands[result(node, 0)->id].is_used && !result(node, 0)->is_constant) {
-      window = demands[result(node, 0)->id].window;
+      portion = demands[result(node, 0)->id].portion;
     }
-    if (window_on(node, window, 0).axis == BLOCKED) window = (Window){WHOLE};
-    FOR_EACH (value, node->results) demands[value->id].window = window;
+    if (portion_on(node, portion, 0).axis == AXIS_IS_MIXED) portion = (Portion){WHOLE};
+    FOR_EACH (value, node->results) demands[value->id].portion = portion;
     FOR_EACH (value, node->operands) {
-      bool starts_here = node->op == OP_SLICE && window.axis == WHOLE;
-      add_demand(&demands[value->id], starts_here ? window_of_slice(node) : window_on(node, window, value_index));
+      bool starts_here = node->op == OP_SLICE && portion.axis == WHOLE;
+      add_demand(&demands[value->id], starts_here ? portion_of_slice(node) : portion_on(node, portion, value_index));
     }
   }
-  FOR_EACH (param, region->params) demands[param->id].window = (Window){WHOLE};
+  FOR_EACH (param, region->params) demands[param->id].portion = (Portion){WHOLE};
   return demands;
 }
 
 /* ---- Forward */
 
-static Window computed(const Rewriter *rewriter, const Value *value) {
-  return ((const Demand *)rewriter->context)[value->id].window;
+static Portion computed(const Rewriter *rewriter, const Value *value) {
+  return ((const Demand *)rewriter->context)[value->id].portion;
 }
 
-/* A slice of a value that has been narrowed, or one that is narrowed itself, to `window`. */
-static const Value *build_narrow_slice(Builder *b, const Node *node, const Value *x, Window window) {
+/* A slice of a value that has been narrowed, or one that is narrowed itself, to `portion`. */
+static const Value *build_narrow_slice(Builder *b, const Node *node, const Value *x, Portion portion) {
   Box box = box_of_slice(node);
-  box.starts.at[window.axis] = 0;
-  box.sizes.at[window.axis] = window.limit - window.start;
-  box.strides.at[window.axis] = 1;
+  box.starts.at[portion.axis] = 0;
+  box.sizes.at[portion.axis] = portion.limit - portion.start;
+  box.strides.at[portion.axis] = 1;
   return build_box(b, x, &box);
 }
 
-static const Value *build_narrow(Rewriter *rewriter, const Node *node, Window window) {
+static const Value *build_narrow(Rewriter *rewriter, const Node *node, Portion portion) {
   Builder *b = &rewriter->builder;
   Values operands = rewritten_all(rewriter, node->operands);
   for (int i = 0; i < operands.count; i++) {
-    Window part = window_on(node, window, i);
+    Portion part = portion_on(node, portion, i);
     if (part.axis == WHOLE || computed(rewriter, operand(node, i)).axis != WHOLE) continue;
     operands.at[i] = build_slice(b, operands.at[i], part.axis, part.start, part.limit);
   }
-  if (node->op == OP_SLICE) return build_narrow_slice(b, node, operands.at[0], window);
-  if (op_is(node->op, OP_RAISED)) return build_raised_like(b, node, operands);
+  if (node->op == OP_SLICE) return build_narrow_slice(b, node, operands.at[0], portion);
+  if (raised_info(node->op)) return raised_info(node->op)->rebuild(b, node, operands);
   Dims shape = dims_from(shape_of(result(node, 0)));
-  shape.at[window.axis] = window.limit - window.start;
+  shape.at[portion.axis] = portion.limit - portion.start;
   return build_op(b, node->op, operands, node->attrs, (Type){dtype_of(result(node, 0)), VIEW(shape)});
 }
 
@@ -153,7 +136,7 @@ static bool narrow(Rewriter *rewriter, const Node *node) {
   }
   if (node->op != OP_SLICE || computed(rewriter, operand(node, 0)).axis == WHOLE) return false;
   const Value *x = rewritten(rewriter, operand(node, 0));
-  return rewrite_replace(rewriter, y, build_narrow_slice(b, node, x, window_of_slice(node)));
+  return rewrite_replace(rewriter, y, build_narrow_slice(b, node, x, portion_of_slice(node)));
 }
 
 const Region *sink_slices(Arena *arena, const Region *region) {

@@ -58,7 +58,7 @@ static QnnEncoding take_encoding(const int64_t **next) {
 }
 
 static void put_node(Encoder *encoder, const QnnNode *node) {
-  put_bytes(encoder, node->op, strlen(node->op));
+  put(encoder, node->op);
   put(encoder, node->inputs.count);
   FOR_EACH (id, node->inputs) put(encoder, id);
   put(encoder, node->outputs.count);
@@ -73,7 +73,7 @@ static void put_node(Encoder *encoder, const QnnNode *node) {
 }
 
 static QnnNode take_node(Arena *arena, const int64_t **next) {
-  QnnNode node = {take_string(next)};
+  QnnNode node = {(QnnOp)take(next)};
   for (int left = take(next); left; left--) PUSH(arena, node.inputs, take(next));
   for (int left = take(next); left; left--) PUSH(arena, node.outputs, take(next));
   for (int left = take(next); left; left--) {

@@ -6,8 +6,10 @@
 
 #include "qnn/abi_device.h"
 #include "qnn/binary.h"
+#include "qnn/dataflow.h"
 #include "qnn/events.h"
 #include "qnn/fixed_point.h"
+#include "qnn/levels.h"
 #include "qnn/quiet.h"
 #include "qnn/shared.h"
 
@@ -43,11 +45,10 @@ static void mark_live(Build *build) {
   const QnnGraph *graph = build->job->graph;
   bool *live = build->tensor_is_live = NEW_ARRAY(&build->arena, bool, graph->tensors.count);
   build->node_is_live = NEW_ARRAY(&build->arena, bool, graph->nodes.count);
-  FOR_EACH (tensor, graph->tensors) live[tensor_index] = tensor.role == QNN_OUTPUT;
-  for (int i = graph->nodes.count - 1; i >= 0; i--) {
-    const QnnNode *node = &graph->nodes.at[i];
-    FOR_EACH (id, node->outputs) build->node_is_live[i] |= live[id];
-    if (!build->node_is_live[i]) continue;
+  Ids outputs = qnn_tensors_in_role(&build->arena, graph, QNN_OUTPUT);
+  QnnNodes needed = qnn_nodes_needed_for(&build->arena, graph, outputs);
+  FOR_EACH (node, needed) {
+    build->node_is_live[node - graph->nodes.at] = true;
     FOR_EACH (id, node->outputs) live[id] = true;
     FOR_EACH (id, node->inputs) live[id] = true;
     FOR_EACH (param, node->params) {
@@ -133,7 +134,7 @@ static Status add_tensor(Build *build, QnnTensorId id) {
   QnnPort *port = &build->ports[id];
   *port = (QnnPort){.role = ABI_ROLES[tensor->role],
                     .type = ABI_TYPES[tensor->type],
-                    .size = (uint32_t)qnn_tensor_bytes(tensor),
+                    .size = (uint32_t)((size_t)ints_product(tensor->shape) * qnn_type_size(tensor->type)),
                     .rank = (uint32_t)tensor->shape.count};
   FOR_EACH (extent, tensor->shape) port->shape[extent_index] = (uint32_t)extent;
   AbiTensor *made = &build->tensors[id];
@@ -142,15 +143,19 @@ static Status add_tensor(Build *build, QnnTensorId id) {
   port->type = made->type;
   made->name = build->names[id];
   if (build->target.has_shared_ports && shared_takes_port(port)) made->memory_kind = ABI_TENSOR_BY_HANDLE;
+  Arena *scratch = arena_child(&build->arena);
   if (tensor->role == QNN_STATIC) {
     const void *data = tensor->data ? tensor->data->data : NULL;
     if (!data) TRY(build->weights.fetch(build->weights.context, id, &data));
+    if (tensor->type == QNN_SFIXED4) data = qnn_unpack_int4(blob_in_arena(scratch, port->size), data);
     made->data = (void *)data;
     made->size = port->size;
   }
   TRY(qnn_check(build->api->tensor_create(build->graph, made), "create a tensor"));
   port->id = made->id;
-  if (!tensor->data) made->data = NULL; /* QNN has its copy, and the fetched bytes will go */
+  /* QNN has its copy, and bytes that were fetched or unpacked will go. */
+  if (!tensor->data || tensor->type == QNN_SFIXED4) made->data = NULL;
+  arena_clear(scratch);
   return OK;
 }
 
@@ -173,14 +178,14 @@ static Status add_node(Build *build, int position) {
   AbiNode made = {.version = 1,
                   .name = arena_printf(arena, QNN_NODE_PREFIX "%d", position),
                   .package = "qti.aisw",
-                  .op = node->op,
+                  .op = qnn_op_name(node->op),
                   .params = NEW_ARRAY(arena, AbiParam, node->params.count),
                   .inputs = NEW_ARRAY(arena, AbiTensor, node->inputs.count),
                   .outputs = NEW_ARRAY(arena, AbiTensor, node->outputs.count)};
   FOR_EACH (param, node->params) made.params[made.param_count++] = abi_param(build, param);
   FOR_EACH (id, node->inputs) made.inputs[made.input_count++] = build->tensors[id];
   FOR_EACH (id, node->outputs) made.outputs[made.output_count++] = build->tensors[id];
-  const char *action = arena_printf(arena, "add %s", node->op);
+  const char *action = arena_printf(arena, "add %s", made.op);
   /* Adding a node checks nothing, and the compiler may crash on one that is not valid. */
   Status status = qnn_check(build->api->backend_validate_node(build->library->backend, made), action);
   if (!status) status = qnn_check(build->api->graph_add_node(build->graph, made), action);

@@ -1,6 +1,7 @@
 #include "qnn/graph.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 const char *qnn_type_name(QnnType type) {
   static const char *const NAMES[QNN_TYPE_COUNT] = {
@@ -22,8 +23,20 @@ size_t qnn_type_size(QnnType type) {
   }
 }
 
+bool qnn_type_is_float(QnnType type) {
+  return type == QNN_FLOAT16 || type == QNN_FLOAT32;
+}
+
 size_t qnn_tensor_bytes(const QnnTensor *tensor) {
-  return (size_t)ints_product(tensor->shape) * qnn_type_size(tensor->type);
+  size_t count = (size_t)ints_product(tensor->shape);
+  return tensor->type == QNN_SFIXED4 ? (count + 1) / 2 : count * qnn_type_size(tensor->type);
+}
+
+QnnParam param_named(const QnnNode *node, const char *name) {
+  FOR_EACH (param, node->params) {
+    if (strcmp(param.name, name) == 0) return param;
+  }
+  return (QnnParam){name, QNN_BOOL, .tensor = NO_TENSOR};
 }
 
 static Status check_tensor(const QnnGraph *graph, QnnTensorId id) {
@@ -69,7 +82,7 @@ static Status check_dataflow(const QnnGraph *graph, bool *ready, int *node) {
   FOR_EACH (tensor, graph->tensors) ready[tensor_index] = tensor.role == QNN_INPUT || tensor.role == QNN_STATIC;
   for (*node = 0; *node < graph->nodes.count; ++*node) {
     const QnnNode *each = &graph->nodes.at[*node];
-    TRY(status_context(check_node(graph, each, ready), "%s", each->op));
+    TRY(status_context(check_node(graph, each, ready), "%s", qnn_op_name(each->op)));
   }
   *node = -1;
   int outputs = 0;

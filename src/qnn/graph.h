@@ -1,8 +1,9 @@
-/* A QNN graph as plain data, built in an arena. Ops and parameters go by the names in Qualcomm's op definitions. */
+/* A QNN graph as plain data, built in an arena. Parameters go by the names in Qualcomm's op definitions. */
 #pragma once
 
 #include "base/blob.h"
 #include "base/ints.h"
+#include "qnn/op.h"
 
 typedef enum {
   QNN_FLOAT32,
@@ -13,7 +14,7 @@ typedef enum {
   /* Fixed point, for tensors with an encoding */
   QNN_UFIXED8,
   QNN_UFIXED16,
-  QNN_SFIXED4, /* a byte each */
+  QNN_SFIXED4, /* two in a byte, the first in its low bits */
   QNN_SFIXED8,
   QNN_SFIXED32,
   QNN_TYPE_COUNT
@@ -24,6 +25,16 @@ enum { QNN_MAX_RANK = 5, QNN_LARGEST_STEP = 16 };
 
 /* A position in QnnGraph.tensors. */
 typedef int QnnTensorId;
+enum { NO_TENSOR = -1 };
+
+/* A view of ids that live elsewhere. */
+typedef struct {
+  int count;
+  const QnnTensorId *at;
+} Ids;
+
+#define IDS(...) ((Ids){COUNT_OF(((const QnnTensorId[]){__VA_ARGS__})), (const QnnTensorId[]){__VA_ARGS__}})
+#define IDS_OF(list) ((Ids){(list).count, (list).at})
 
 /* A stored integer n means (n + offset) * scale. */
 typedef struct {
@@ -44,6 +55,7 @@ typedef struct {
   Ints shape;
   const Blob *data; /* of a static tensor; outlives the graph */
   QnnEncoding encoding;
+  const void *source; /* of a static tensor that has no data yet: what its builder will compute that from */
 } QnnTensor;
 
 typedef struct {
@@ -54,7 +66,7 @@ typedef struct {
 } QnnParam;
 
 typedef struct {
-  const char *op;
+  QnnOp op;
   LIST(QnnTensorId) inputs, outputs;
   LIST(QnnParam) params;
   int origin; /* the builder's own tag, reported when QNN refuses the node */
@@ -67,8 +79,20 @@ typedef struct {
 } QnnGraph;
 
 const char *qnn_type_name(QnnType type); /* "float16", "uint8", "int4"... */
-size_t qnn_type_size(QnnType type);
+size_t qnn_type_size(QnnType type);      /* of one element that stands alone, so 1 for int4 */
+bool qnn_type_is_float(QnnType type);
 size_t qnn_tensor_bytes(const QnnTensor *tensor);
+
+/* Each takes NULL for no node. */
+static inline bool node_is(const QnnNode *node, QnnOp op) {
+  return node && node->op == op;
+}
+
+static inline bool node_has(const QnnNode *node, unsigned traits) {
+  return node && qnn_op_is(node->op, traits);
+}
+
+QnnParam param_named(const QnnNode *node, const char *name); /* a scalar 0 if it is absent */
 
 /* Refuses what is malformed, and the tensors that QNN cannot take or would crash on: rank 0, a rank above QNN_MAX_RANK,
  * no elements, or 4 GiB and more. `node` gets the position of the node at fault, or -1. An input may go unused, and so

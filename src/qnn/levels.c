@@ -33,3 +33,27 @@ void qnn_floats_from_levels(const QnnTensor *port, float *floats, const void *le
     for (int64_t i = 0; i < count; i++) floats[i] = (float)(((const uint16_t *)levels)[i] + offset) * scale;
   }
 }
+
+void qnn_pack_int4(void *packed, const int8_t *levels, int64_t count) {
+  const uint8_t *bytes = (const uint8_t *)levels;
+  uint8_t *pairs = packed;
+  for (int64_t i = 0; i < count / 2; i++)
+    pairs[i] = (uint8_t)((bytes[2 * i] & 0xFU) | (unsigned)bytes[2 * i + 1] << 4U);
+  if (count % 2) pairs[count / 2] = bytes[count - 1] & 0xFU;
+}
+
+static int8_t sign_extended(unsigned nibble) {
+  return (int8_t)((int)(nibble ^ 8U) - 8);
+}
+
+const void *qnn_unpack_int4(Blob *levels, const void *packed) {
+  const uint8_t *pairs = packed;
+  int8_t *bytes = levels->data;
+  size_t count = levels->size;
+  for (size_t i = 0; i < count / 2; i++) {
+    bytes[2 * i] = sign_extended(pairs[i] & 0xFU);
+    bytes[2 * i + 1] = sign_extended(pairs[i] >> 4U);
+  }
+  if (count % 2) bytes[count - 1] = sign_extended(pairs[count / 2] & 0xFU);
+  return bytes;
+}

@@ -21,7 +21,7 @@ static QnnGraph relu_graph(Arena *arena, QnnType type) {
   PUSH(arena, graph.tensors, tensor);
   tensor.role = QNN_OUTPUT;
   PUSH(arena, graph.tensors, tensor);
-  QnnNode node = {"Relu"};
+  QnnNode node = {QOP_RELU};
   PUSH(arena, node.inputs, 0);
   PUSH(arena, node.outputs, 1);
   PUSH(arena, graph.nodes, node);
@@ -88,12 +88,12 @@ bool qnn_validates_floats(const QnnLibrary *library) {
   AbiNode node = {.version = 1,
                   .name = "relu",
                   .package = "qti.aisw",
-                  .op = "Relu",
+                  .op = qnn_op_name(QOP_RELU),
                   .input_count = 1,
                   .inputs = &input,
                   .output_count = 1,
                   .outputs = &output};
-  Status refusal = qnn_check(library->api->backend_validate_node(library->backend, node), "validate Relu");
+  Status refusal = qnn_check(library->api->backend_validate_node(library->backend, node), "validate an op on floats");
   bool is_valid = !refusal;
   status_destroy(refusal);
   return is_valid;

@@ -4,28 +4,10 @@
 #include "base/half.h"
 #include "base/map.h"
 #include "compiler/cached_graph.h"
-#include "compiler/integer_chips.h"
-#include "lower/backends.h"
+#include "lower/graph_rewrite.h"
 #include "qnn/encode.h"
 #include "qnn/targets.h"
 #include "report/survey.h"
-
-/* `names` has a space on both sides of each. */
-static bool is_one_of(const char *op, const char *names) {
-  size_t length = strlen(op);
-  for (const char *at = strstr(names, op); at; at = strstr(at + 1, op)) {
-    if (at[-1] == ' ' && at[length] == ' ') return true;
-  }
-  return false;
-}
-
-static bool is_product(const char *op) {
-  return is_one_of(op, " Conv2d DepthWiseConv2d TransposeConv2d Conv3d FullyConnected MatMul ");
-}
-
-static bool only_adapts(const char *op) {
-  return is_one_of(op, " Cast Convert Dequantize Quantize Reshape Tile Transpose ");
-}
 
 /* ---- Prices, remembered by the structure of the graph ---- */
 
@@ -78,88 +60,81 @@ static Status settle_prices(Pricer *p, const atomic_bool *cancelled) {
 
 /* ---- Cutting layers out ---- */
 
-typedef LIST(int) Positions;
-
 typedef struct {
   Arena *arena;
   const QnnGraph *graph;
-  Positions *nodes; /* by layer */
-  bool *is_shared;  /* by tensor id: a node of another layer than its maker's reads it */
+  QnnLinks links;
+  QnnNodes *nodes; /* by layer */
+  int *owners;     /* by tensor id: the layer that makes it, or -1 */
 } Cutter;
 
 /* QNN folds a rectifier into the product before it, so the two are priced together. */
 static void assign_nodes(Cutter *c, LayerFacts *layers) {
   const QnnGraph *graph = c->graph;
-  int *owners = NEW_ARRAY(c->arena, int, graph->tensors.count);
   bool *ends_product = NEW_ARRAY(c->arena, bool, graph->tensors.count);
-  FOR_EACH (node, graph->nodes) {
-    QnnTensorId first = node.inputs.at[0];
-    bool joins = ends_product[first] && (is_one_of(node.op, " Relu ReluMinMax Reshape ") ||
-                                         (layers[node.origin].is_fused && only_adapts(node.op)));
-    int owner = joins ? owners[first] : node.origin;
-    layers[node.origin].is_fused |= owner != node.origin && !only_adapts(node.op);
-    PUSH(c->arena, c->nodes[owner], node_index);
-    FOR_EACH (id, node.inputs) c->is_shared[id] |= owners[id] != owner;
-    FOR_EACH (id, node.outputs) {
-      owners[id] = owner;
-      ends_product[id] = joins || is_product(node.op);
+  for (int i = 0; i < graph->tensors.count; i++) c->owners[i] = -1;
+  for (const QnnNode *node = graph->nodes.at; node < graph->nodes.at + graph->nodes.count; node++) {
+    if (node->origin < 0) continue;
+    QnnTensorId first = node->inputs.at[0];
+    bool adapts = node_has(node, QOP_IS_ADAPTER);
+    bool is_folded = node->op == QOP_RELU || node->op == QOP_CLAMP || node->op == QOP_RESHAPE;
+    bool joins = ends_product[first] && (is_folded || (layers[node->origin].is_fused && adapts));
+    int owner = joins ? c->owners[first] : node->origin;
+    layers[node->origin].is_fused |= owner != node->origin && !adapts;
+    PUSH(c->arena, c->nodes[owner], node);
+    FOR_EACH (id, node->outputs) {
+      c->owners[id] = owner;
+      ends_product[id] = joins || node_has(node, QOP_IS_PRODUCT);
     }
   }
 }
 
-static QnnTensorId copy_tensor(const Cutter *c, Map *copies, QnnGraph *part, QnnTensorId id, bool is_made) {
-  const void **slot = map_slot(c->arena, copies, (uint64_t)id);
-  if (!*slot) {
-    QnnTensor tensor = c->graph->tensors.at[id];
-    if (is_made && c->is_shared[id]) tensor.role = QNN_OUTPUT;
-    if (!is_made && tensor.role != QNN_STATIC) tensor.role = QNN_INPUT;
-    *slot = arena_copy(c->arena, &part->tensors.count, 1, sizeof(int));
-    PUSH(c->arena, part->tensors, tensor);
-  }
-  return *(const int *)*slot;
+static bool is_half_image(const QnnTensor *tensor) {
+  return tensor->type == QNN_FLOAT16 && tensor->shape.count == NPU_RANK;
 }
 
 /* At a float16 port of rank 4, Qualcomm's compiler can spend three times the layer's cycles on the layout. It does not
  * if there is a cast. */
-static QnnGraph with_float32_ports(Arena *arena, QnnGraph part) {
-  QnnGraph cast = {.tensors = part.tensors};
-  LIST(QnnNode) after = {0};
-  FOR_EACH (tensor, part.tensors) {
-    bool is_port = tensor.role == QNN_INPUT || tensor.role == QNN_OUTPUT;
-    if (!is_port || tensor.type != QNN_FLOAT16 || tensor.shape.count != 4) continue;
-    QnnTensorId port = cast.tensors.count;
-    PUSH(arena, cast.tensors, (QnnTensor){tensor.role, QNN_FLOAT32, tensor.shape});
-    cast.tensors.at[tensor_index].role = QNN_INTERNAL;
-    bool is_input = tensor.role == QNN_INPUT;
-    QnnNode node = {"Cast"};
-    PUSH(arena, node.inputs, is_input ? port : tensor_index);
-    PUSH(arena, node.outputs, is_input ? tensor_index : port);
-    if (is_input) {
-      PUSH(arena, cast.nodes, node);
-    } else {
-      PUSH(arena, after, node);
-    }
+static QnnGraph with_float32_ports(Arena *arena, const QnnGraph *part) {
+  GraphRewriter r = graph_rewrite_begin(arena, part, NULL);
+  Emitter *e = &r.emitter;
+  LIST(QnnTensorId) inputs = {0}, outputs = {0};
+  FOR_EACH (tensor, part->tensors) {
+    if (tensor.role != QNN_INPUT) continue;
+    QnnTensorId port =
+        is_half_image(&tensor) ? emit_tensor(e, (QnnTensor){QNN_INPUT, QNN_FLOAT32, tensor.shape}) : tensor_index;
+    if (port != tensor_index) emit_node(e, QOP_CAST, IDS(port), NO_PARAMS, IDS(tensor_index));
+    PUSH(arena, inputs, port);
   }
-  FOR_EACH (node, part.nodes) PUSH(arena, cast.nodes, node);
-  FOR_EACH (node, after) PUSH(arena, cast.nodes, node);
-  return cast;
+  graph_rewrite_nodes(&r, NULL);
+  FOR_EACH (tensor, part->tensors) {
+    if (tensor.role != QNN_OUTPUT) continue;
+    PUSH(arena, outputs,
+         is_half_image(&tensor) ? emit(e, QOP_CAST, IDS(tensor_index), NO_PARAMS, QNN_FLOAT32, tensor.shape)
+                                : tensor_index);
+  }
+  return emit_finish(e, IDS_OF(inputs), IDS_OF(outputs));
+}
+
+static bool leaves_layer(const Cutter *c, QnnTensorId id) {
+  FOR_EACH (user, c->links.users[id]) {
+    if (c->owners[user->outputs.at[0]] != c->owners[id]) return true;
+  }
+  return c->graph->tensors.at[id].role == QNN_OUTPUT;
 }
 
 static QnnGraph cut_out(const Cutter *c, int layer) {
-  QnnGraph part = {0};
-  Map copies = {0};
-  FOR_EACH (position, c->nodes[layer]) {
-    const QnnNode *node = &c->graph->nodes.at[position];
-    QnnNode copy = {node->op};
-    FOR_EACH (id, node->inputs) PUSH(c->arena, copy.inputs, copy_tensor(c, &copies, &part, id, false));
-    FOR_EACH (id, node->outputs) PUSH(c->arena, copy.outputs, copy_tensor(c, &copies, &part, id, true));
-    FOR_EACH (param, node->params) {
-      if (param.tensor >= 0) param.tensor = copy_tensor(c, &copies, &part, param.tensor, false);
-      PUSH(c->arena, copy.params, param);
+  LIST(QnnTensorId) inputs = {0}, outputs = {0};
+  FOR_EACH (node, c->nodes[layer]) {
+    FOR_EACH (id, node->inputs) {
+      if (c->owners[id] != layer && c->graph->tensors.at[id].role != QNN_STATIC) PUSH(c->arena, inputs, id);
     }
-    PUSH(c->arena, part.nodes, copy);
+    FOR_EACH (id, node->outputs) {
+      if (leaves_layer(c, id)) PUSH(c->arena, outputs, id);
+    }
   }
-  return with_float32_ports(c->arena, part);
+  QnnGraph part = qnn_graph_extract(c->arena, c->graph, c->nodes[layer], IDS_OF(inputs), IDS_OF(outputs));
+  return with_float32_ports(c->arena, &part);
 }
 
 /* ---- Facts ---- */
@@ -167,19 +142,19 @@ static QnnGraph cut_out(const Cutter *c, int layer) {
 static int64_t bytes_in_role(const QnnGraph *graph, QnnRole role) {
   int64_t bytes = 0;
   FOR_EACH (tensor, graph->tensors) {
-    if (tensor.role == role) bytes += (int64_t)qnn_tensor_bytes(&tensor) / (tensor.type == QNN_SFIXED4 ? 2 : 1);
+    if (tensor.role == role) bytes += (int64_t)qnn_tensor_bytes(&tensor);
   }
   return bytes;
 }
 
 static void note_node(Arena *arena, const QnnGraph *graph, const QnnNode *node, LayerFacts *layer) {
   bool is_listed = false;
-  FOR_EACH (name, layer->qnn_ops) is_listed |= strcmp(name, node->op) == 0;
-  if (!is_listed) PUSH(arena, layer->qnn_ops, node->op);
+  FOR_EACH (name, layer->qnn_ops) is_listed |= strcmp(name, qnn_op_name(node->op)) == 0;
+  if (!is_listed) PUSH(arena, layer->qnn_ops, qnn_op_name(node->op));
   const QnnTensor *output = &graph->tensors.at[node->outputs.at[0]];
-  bool tells_type = !only_adapts(node->op) || (!layer->used_type && output->type != QNN_FLOAT32);
+  bool tells_type = !node_has(node, QOP_IS_ADAPTER) || (!layer->used_type && output->type != QNN_FLOAT32);
   if (tells_type && !layer->weight_type) layer->used_type = qnn_type_name(output->type);
-  if (!is_product(node->op)) return;
+  if (!node_has(node, QOP_IS_PRODUCT)) return;
   const QnnTensor *weights = &graph->tensors.at[node->inputs.at[1]];
   if (weights->role != QNN_STATIC) return;
   layer->weight_type = qnn_type_name(weights->type);
@@ -201,17 +176,17 @@ static QnnTarget pricing_target(const Survey *s, const Lowered *lowered) {
 }
 
 static bool has_work(const Cutter *c, int layer) {
-  FOR_EACH (position, c->nodes[layer]) {
-    if (strcmp(c->graph->nodes.at[position].op, "Reshape") != 0) return true;
+  FOR_EACH (node, c->nodes[layer]) {
+    if (node->op != QOP_RESHAPE) return true;
   }
   return false;
 }
 
 static Status price_graph(Survey *s, Arena *scratch, const Lowered *lowered, GraphFacts *facts) {
   const QnnGraph *graph = &lowered->graph;
-  int layer_count = s->plan->placed.layers.count;
-  Cutter cutter = {scratch, graph, NEW_ARRAY(scratch, Positions, layer_count),
-                   NEW_ARRAY(scratch, bool, graph->tensors.count)};
+  int layer_count = s->plan->placed.ops.count;
+  Cutter cutter = {scratch, graph, qnn_graph_links(scratch, graph), NEW_ARRAY(scratch, QnnNodes, layer_count),
+                   NEW_ARRAY(scratch, int, graph->tensors.count)};
   assign_nodes(&cutter, s->layers);
   Pricer pricer = {scratch, pricing_target(s, lowered)};
   if (!pricer.target.chip->has_cost_model) return OK;
@@ -237,10 +212,10 @@ static Status price_graph(Survey *s, Arena *scratch, const Lowered *lowered, Gra
 }
 
 /* The plan has let go of its weights. The GPU is given float32 and narrows it, so its true types are the NPU's. */
-static Status lower_again(Arena *arena, const Options *options, const Candidate *planned, Lowered *lowered) {
-  Spelling spelling = spelling_for_chip(arena, planned->spelling, options->chip);
-  if (options->backend == BACKEND_GPU) return lower(arena, arena, planned->region, spelling, lowered);
-  return lower_for(options->backend, arena, arena, planned->region, spelling, lowered);
+static Status lower_again(Arena *arena, const PlanRequest *request, const Candidate *planned, Lowered *lowered) {
+  Toolchain toolchain = toolchain_for(request);
+  if (toolchain.target.backend == BACKEND_GPU) toolchain.target.backend = BACKEND_HTP;
+  return candidate_lower(arena, toolchain, planned, lowered);
 }
 
 Status survey_costs(Survey *survey) {
@@ -248,8 +223,10 @@ Status survey_costs(Survey *survey) {
   for (int i = 0; i < survey->plan->placed.graphs.count; i++) {
     const Candidate *planned = &survey->plan->graphs[i];
     Lowered lowered;
-    TRY(lower_again(scratch, survey->request.options, planned, &lowered));
-    FOR_EACH (node, lowered.graph.nodes) note_node(survey->arena, &lowered.graph, &node, &survey->layers[node.origin]);
+    TRY(lower_again(scratch, &survey->request, planned, &lowered));
+    FOR_EACH (node, lowered.graph.nodes) {
+      if (node.origin >= 0) note_node(survey->arena, &lowered.graph, &node, &survey->layers[node.origin]);
+    }
     survey->graphs[i].cost = planned->cost;
     survey->graphs[i].weight_bytes = bytes_in_role(&lowered.graph, QNN_STATIC);
     if (survey->request.options->backend == BACKEND_HTP)

@@ -1,11 +1,11 @@
 /* Finds each layer's error with a graph that returns them all. */
 #include <math.h>
 
-#include "export/numbers.h"
+#include "host/call.h"
 #include "ir/rewrite.h"
+#include "passes/numbers.h"
 #include "passes/quantized.h"
 #include "report/survey.h"
-#include "runtime/host_call.h"
 #include "runtime/verify.h"
 
 typedef struct {
@@ -106,9 +106,10 @@ static Status compare_layers(Survey *survey, Arena *arena, const Candidate *plan
   if (!values.count) return OK;
   Blob **expected = NULL;
   TRY(host_call_once(arena, exposed, inputs, &expected));
-  FOR_EACH (value, values) survey->layers[value->node->location.layer].peak = peak_of(value, expected[value_index]);
+  FOR_EACH (value, values) survey->layers[value->node->location.origin].peak = peak_of(value, expected[value_index]);
   Candidate *candidate = NEW(arena, Candidate);
-  *candidate = (Candidate){exposed, spelling_with(arena, planned->spelling, exact_masks())};
+  *candidate = (Candidate){exposed, planned->schedule};
+  candidate->schedule.has_exact_masks = true;
   TRY(candidate_compile(arena, toolchain_for(&survey->request), candidate));
   Run run;
   TRY(run_candidate(arena, candidate, inputs, &run));
@@ -122,7 +123,7 @@ static Status compare_layers(Survey *survey, Arena *arena, const Candidate *plan
   Blob **locally_expected = NULL;
   TRY(host_call_once(arena, following, extended, &locally_expected));
   FOR_EACH (value, values) {
-    LayerFacts *layer = &survey->layers[value->node->location.layer];
+    LayerFacts *layer = &survey->layers[value->node->location.origin];
     layer->error = error_at(arena, values, value_index, &run, expected);
     layer->own_error = error_at(arena, values, value_index, &run, locally_expected);
   }

@@ -4,6 +4,7 @@
 
 #include "base/json.h"
 #include "base/map.h"
+#include "compiler/standalone.h"
 #include "compiler/weights.h"
 #include "qnn/targets.h"
 #include "report/survey.h"
@@ -43,7 +44,7 @@ static void write_graph(Text *json, const Candidate *graph, const GraphFacts *fa
   json_int(json, "weight_bytes", facts->weight_bytes);
   json_int(json, "uncosted_kernels", cost.uncosted_kernels);
   json_int(json, "multiply_adds", (int64_t)region_multiply_adds(graph->region, 1));
-  json_string(json, "spelling", choices_text(json->arena, graph->lowered.choices));
+  json_string(json, "spelling", answers_text(json->arena, graph->lowered.questions));
   write_known(json, "launches", facts->launches);
   write_known(json, is_simulator ? "simulator_microseconds" : "launch_microseconds", facts->launch_microseconds);
   write_known(json, "measured_cycles", facts->npu_cycles);
@@ -69,7 +70,7 @@ static void find_makers(Arena *arena, const Map *positions, const Value *value, 
   PUSH(arena, *makers, *position);
 }
 
-static void write_layer(Text *json, Layer layer, const LayerFacts *facts, const Map *positions) {
+static void write_layer(Text *json, PlacedOp layer, const LayerFacts *facts, const Map *positions) {
   const Node *node = layer.node;
   json_open(json, NULL, '{');
   json_string(json, "op", op_name(node->op));
@@ -112,8 +113,8 @@ static void write_layers(Text *json, const Survey *survey) {
   Map positions = {0};
   int count = 0;
   json_open(json, "layers", '[');
-  FOR_EACH (layer, survey->plan->placed.layers) {
-    if (!layer_is_reported(layer)) continue;
+  FOR_EACH (layer, survey->plan->placed.ops) {
+    if (!placed_op_is_reported(layer)) continue;
     write_layer(json, layer, &survey->layers[layer_index], &positions);
     *map_slot(json->arena, &positions, (uintptr_t)layer.node) = arena_copy(json->arena, &count, 1, sizeof count);
     count++;
@@ -168,9 +169,9 @@ static void begin_survey(Survey *survey, const ProgramView *view) {
   }
   const Placed *placed = &survey->plan->placed;
   survey->host_microseconds = NAN;
-  survey->layers = NEW_ARRAY(arena, LayerFacts, placed->layers.count);
+  survey->layers = NEW_ARRAY(arena, LayerFacts, placed->ops.count);
   survey->graphs = NEW_ARRAY(arena, GraphFacts, placed->graphs.count);
-  for (int i = 0; i < placed->layers.count; i++) {
+  for (int i = 0; i < placed->ops.count; i++) {
     survey->layers[i] = (LayerFacts){.weight_peak = NAN,
                                      .cycles = NAN,
                                      .microseconds = NAN,
@@ -209,26 +210,22 @@ Status report_write(Text *json, Program *program, ReportKind kind, HostContext c
   return OK;
 }
 
-Status report_write_export(Text *json, PlanRequest request, const Standalone *standalone, QnnCost cost) {
+Status report_write_export(Text *json, const FileGraph *graph, QnnCost cost) {
   Arena *arena = json->arena;
-  Candidate model = standalone->model;
-  if (!model.region) return status_error(STATUS_INVALID, "the function has no layer of floats to report on");
-  model.cost = cost;
-  Plan plan = {.graphs = &model};
-  PUSH(arena, plan.placed.graphs, model.region);
-  int64_t *positions = NEW_ARRAY(arena, int64_t, standalone->prepared->nodes.count);
+  Candidate settled = *graph->settled.graph;
+  if (!without_prelude_results(arena, settled.region)->results.count)
+    return status_error(STATUS_INVALID, "the function has no layer of floats to report on");
+  settled.cost = cost;
+  Plan plan = {graph->plan.placed, .graphs = &settled};
+  int64_t *positions = NEW_ARRAY(arena, int64_t, plan.placed.ops.count);
   int count = 0;
-  FOR_EACH (node, standalone->prepared->nodes) {
-    Layer layer = {node, 0};
-    PUSH(arena, plan.placed.layers, layer);
-    positions[node->id] = layer_is_reported(layer) ? count++ : -1;
-  }
+  FOR_EACH (op, plan.placed.ops) positions[op_index] = placed_op_is_reported(op) ? count++ : -1;
   Survey survey = {arena};
-  begin_survey(&survey, &(ProgramView){request, &plan});
+  begin_survey(&survey, &(ProgramView){graph->request, &plan});
   TRY(survey_costs(&survey));
-  write_survey(json, "report", &survey, standalone->frozen, false);
+  write_survey(json, "report", &survey, graph->frozen, false);
   json_open(json, "node_layers", '[');
-  FOR_EACH (node, standalone->graph.nodes) json_int(json, NULL, node.origin < 0 ? -1 : positions[node.origin]);
+  FOR_EACH (node, settled.lowered.graph.nodes) json_int(json, NULL, node.origin < 0 ? -1 : positions[node.origin]);
   json_close(json, ']');
   return OK;
 }

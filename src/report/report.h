@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/text.h"
-#include "export/standalone.h"
+#include "runtime/for_file.h"
 #include "runtime/program.h"
 
 typedef enum { REPORT_EXPLAIN, REPORT_PROFILE, REPORT_COMPARE } ReportKind;
@@ -13,5 +13,5 @@ MUST_USE Status report_write(Text *json, Program *program, ReportKind kind, Host
                              Blob *const *arguments);
 
 /* Adds the members "report", of an exported graph, and "node_layers": for each QNN node, its position in the report's
- * layers, or -1 for side work. */
-MUST_USE Status report_write_export(Text *json, PlanRequest request, const Standalone *standalone, QnnCost cost);
+ * layers, or -1 for the work of a prelude. */
+MUST_USE Status report_write_export(Text *json, const FileGraph *graph, QnnCost cost);

@@ -50,8 +50,8 @@ static Clock *add_clocks(Arena *arena, Clocks *clocks, int count) {
   return added;
 }
 
-static bool is_timed(Layer layer) {
-  return layer.graph == ON_HOST && layer_is_reported(layer);
+static bool is_timed(PlacedOp layer) {
+  return layer.graph == ON_HOST && placed_op_is_reported(layer);
 }
 
 static Status run_once(const Survey *s, Clocks *clocks) {
@@ -75,7 +75,7 @@ Status survey_times(Survey *survey) {
   Clocks clocks = {.graph_count = placed->graphs.count};
   clocks.graphs = add_clocks(arena, &clocks, clocks.graph_count);
   clocks.host = add_clocks(arena, &clocks, 1);
-  FOR_EACH (layer, placed->layers) {
+  FOR_EACH (layer, placed->ops) {
     if (!is_timed(layer)) continue;
     const void **slot = map_slot(arena, &clocks.by_source, source_key(layer.node->location));
     if (!*slot) *slot = add_clocks(arena, &clocks, 1);
@@ -90,7 +90,7 @@ Status survey_times(Survey *survey) {
     survey->graphs[i].launches = clocks.graphs[i].count;
     survey->graphs[i].launch_microseconds = clocks.graphs[i].least;
   }
-  FOR_EACH (layer, placed->layers) {
+  FOR_EACH (layer, placed->ops) {
     const Clock *clock = is_timed(layer) ? map_get(&clocks.by_source, source_key(layer.node->location)) : NULL;
     if (clock && clock->least > 0) survey->layers[layer_index].microseconds = clock->least / clock->count;
   }

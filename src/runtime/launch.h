@@ -9,5 +9,20 @@ typedef struct Launch Launch;
 /* Lives as long as `arena`; so do the plan and what the request points to. */
 Launch *launch_create(Arena *arena, PlanRequest request, const Plan *plan, int index);
 
+/* The graph that a launch runs, once it has been verified and perhaps repaired. */
+typedef struct {
+  const Candidate *graph;
+  /* What to multiply each argument by on its way in, and each result on its way out. Each is NULL for all ones. */
+  const double *param_factors, *result_factors;
+  double error; /* of the worst result, over its largest magnitude; NaN if it was not verified */
+} Settled;
+
+/* For a launch of a standalone graph: guards, verifies and repairs it as a call on `arguments` would, but fails where a
+ * call would turn to the host. `settled` lives as long as the launch. */
+MUST_USE Status launch_settle(Launch *launch, Blob *const *arguments, Settled *settled);
+
 /* As HostContext.launch. Calls from several threads take turns. */
 MUST_USE Status launch_run(Launch *launch, const atomic_bool *cancelled, Blob *const *inputs, Blob **outputs);
+
+/* What it means that a standalone graph fails a check, for a message. */
+const char *check_failure(CheckKind kind);

@@ -3,7 +3,7 @@
 
 #include <pthread.h>
 
-#include "compiler/verdict.h"
+#include "compiler/verified.h"
 #include "host/host.h"
 #include "passes/rescale.h"
 #include "runtime/launch.h"
@@ -25,7 +25,7 @@ struct Launch {
   const Candidate *planned;
   const HostProgram *on_host; /* compiled at its first use */
   Variant variant;            /* loaded at the first run */
-  Range *verified;            /* for each input of the variant's graph; NULL before a call is verified */
+  Magnitudes *verified;       /* for each input of the variant's graph; NULL before a call is verified */
   bool is_retired;            /* it stays on the host until there is a new plan */
 };
 
@@ -36,13 +36,14 @@ typedef struct {
   Blob *const *inputs;
   Blob **outputs;
   Run run;
-  Blob **expected; /* the host's results, once needed */
+  Blob **expected;  /* the host's results, once needed */
+  Settled *settled; /* in place of `outputs`, for launch_settle() */
 } Call;
 
 /* ---- variant.c */
 
-/* The call's inputs, then the factors, if any. */
-Blob *const *rescaled_arguments(Call *call, const Rescaled *rescaled);
+/* The call's inputs times their factors, then the graph's own factors, if any. */
+MUST_USE Status rescaled_arguments(Call *call, const Rescaled *rescaled, Blob *const **arguments);
 
 MUST_USE Status variant_run(Call *call, const Variant *variant, Run *run);
 
@@ -50,7 +51,7 @@ MUST_USE Status variant_run(Call *call, const Variant *variant, Run *run);
 Variant *variant_create(Call *call);
 
 /* Compiles and loads `region`. If QNN refuses it, the variant is left without a graph. */
-MUST_USE Status variant_compile(Call *call, Variant *variant, const Region *region, Spelling spelling);
+MUST_USE Status variant_compile(Call *call, Variant *variant, const Region *region, Schedule schedule);
 void variant_adopt(Launch *launch, Variant *variant);
 
 /* ---- repair.c */
@@ -59,11 +60,14 @@ void variant_adopt(Launch *launch, Variant *variant);
  * holds good results, perhaps those of a rescaled graph. */
 MUST_USE Status verify_and_repair(Call *call, bool *is_sound);
 
-/* Retires the launch, keeps the layer on the host from now on, and warns. */
-MUST_USE Status move_to_host(Call *call, int layer, const char *reason);
+/* Retires the launch, keeps the op on the host from now on, and warns. For a standalone graph, it fails instead. */
+MUST_USE Status move_to_host(Call *call, int origin, const char *reason);
 
-/* Warns once about a layer, whichever plan it is in. */
-MUST_USE Status warn_about(Call *call, int layer, const char *what);
+/* Warns once about an op, whichever plan it is in. */
+MUST_USE Status warn_about(Call *call, int origin, const char *what);
 
-/* The layer that stands for the whole launch: its first matmul or convolution. */
-int main_layer(const Launch *launch);
+/* The failure of a standalone graph, which has no host to turn to. */
+MUST_USE Status refuse_file(const Call *call, int origin, const char *reason);
+
+/* The op that stands for the whole launch: its first matmul or convolution. -1 if its region has no node. */
+int main_op(const Launch *launch);

@@ -3,8 +3,8 @@
 #include <string.h>
 
 #include "base/half.h"
+#include "host/call.h"
 #include "qnn/levels.h"
-#include "runtime/host_call.h"
 
 struct NpuGraph {
   const Candidate *candidate;
@@ -68,11 +68,26 @@ static float convert_output(Arena *arena, Backend backend, Blob **blob, const Qn
                   : convert_floats(arena, blob, from, to);
 }
 
+/* The graph's integers are int32, whatever the program's type. */
+static Blob *to_integers(Arena *arena, const Blob *given, const Value *value) {
+  Blob *made = blob_in_arena(arena, type_bytes(value->type));
+  size_t size = dtype_size(dtype_of(value));
+  for (int64_t i = 0; i < elements_of(value); i++) {
+    int64_t number = ((const int32_t *)given->data)[i];
+    memcpy((char *)made->data + (size_t)i * size, &number, size); /* its low bytes come first */
+  }
+  return made;
+}
+
 /* Brings an output of the graph to the type of `value`. Returns false if it is saturated. */
 static bool finish_result(Arena *arena, Backend backend, Blob **blob, const QnnTensor *port, const Value *value,
                           double factor) {
   if (dtype_of(value) == DT_BOOL) {
     for (uint8_t *flag = (*blob)->data, *end = flag + (*blob)->size; flag < end; flag++) *flag = *flag != 0;
+    return true;
+  }
+  if (dtype_is_integer(dtype_of(value))) {
+    *blob = to_integers(arena, *blob, value);
     return true;
   }
   QnnType to = factor == 1 ? float_type(value) : QNN_FLOAT32;
@@ -88,7 +103,7 @@ static bool finish_result(Arena *arena, Backend backend, Blob **blob, const QnnT
 Status npu_graph_run(Arena *arena, const NpuGraph *graph, Blob *const *arguments, const double *result_factors,
                      Run *run) {
   const Lowered *lowered = &graph->candidate->lowered;
-  Values fed = lowered->prelude->results;
+  Values fed = {lowered_input_count(lowered), lowered->prelude->results.at};
   Values results = graph->candidate->region->results;
   const QnnTensor *tensors = lowered->graph.tensors.at;
   *run = (Run){RUN_BAD_INPUT, .magnitudes = {fed.count, NEW_ARRAY(arena, float, fed.count)}};
@@ -100,8 +115,14 @@ Status npu_graph_run(Arena *arena, const NpuGraph *graph, Blob *const *arguments
     if (dtype_is_float(dtype_of(fed.at[i]))) {
       run->magnitudes.at[i] = convert_input(arena, &input, float_type(fed.at[i]), &tensors[i]);
     }
-    if (!(run->magnitudes.at[i] <= NPU_LARGEST)) return OK;
+    /* A file's caller may pass a bias of -inf, say, as it is. Verification tells whether that works. */
+    if (!(run->magnitudes.at[i] <= NPU_LARGEST) && !graph->candidate->standalone) return OK;
     inputs[i] = input->data;
+  }
+  run->outcome = RUN_CHECK_FAILED;
+  for (int i = 0; i < lowered->prelude_checks.count; i++) {
+    run->failed_check = &lowered->prelude_checks.at[i];
+    if (!*(const bool *)made[fed.count + i]->data) return OK;
   }
 
   tensors += fed.count;
@@ -115,7 +136,6 @@ Status npu_graph_run(Arena *arena, const NpuGraph *graph, Blob *const *arguments
   TRY(qnn_session_execute(graph->candidate->session, inputs, outputs));
 
   Backend backend = qnn_session_backend(graph->candidate->session);
-  run->outcome = RUN_OUT_OF_DOMAIN;
   for (int i = 0; i < lowered->checks.count; i++) {
     Blob **check = &run->results[results.count + i];
     (void)convert_output(arena, backend, check, &tensors[results.count + i], QNN_FLOAT32);

@@ -5,8 +5,8 @@
 
 #include "base/recycler.h"
 #include "base/trace.h"
+#include "host/call.h"
 #include "runtime/frozen.h"
-#include "runtime/host_call.h"
 #include "runtime/launch.h"
 
 /* A plan with all that its runs need. A run holds a reference, so a new plan can replace it at any time. */

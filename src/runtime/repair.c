@@ -4,35 +4,43 @@
 
 #include "base/map.h"
 #include "compiler/cut.h"
-#include "runtime/host_call.h"
+#include "host/call.h"
 #include "runtime/launch_state.h"
 #include "runtime/verify_quantized.h"
 
 /* An error that passes, but is worth removing if range is its cause. */
 static const double COARSE_ERROR = 0.01;
 
-int main_layer(const Launch *launch) {
+int main_op(const Launch *launch) {
   const Region *region = launch->planned->region;
   FOR_EACH (node, region->nodes) {
-    if (!result(node, 0)->is_constant && node_multiply_adds(node) > 0) return node->location.layer;
+    if (!result(node, 0)->is_constant && node_multiply_adds(node) > 0) return node->location.origin;
   }
-  return region->nodes.at[region->nodes.count - 1]->location.layer;
+  return region->nodes.count ? region->nodes.at[region->nodes.count - 1]->location.origin : -1;
 }
 
-Status warn_about(Call *call, int layer, const char *what) {
+Status warn_about(Call *call, int origin, const char *what) {
   const Launch *launch = call->launch;
-  const Node *node = launch->plan->placed.layers.at[layer].node;
+  const Node *node = launch->plan->placed.ops.at[origin].node;
   const char *message =
       arena_printf(&call->arena, "%s: %s: %s", location_text(node->location).text, op_name(node->op), what);
   return history_warn_once(launch->request.history, hash_string(0, message), message);
 }
 
-Status move_to_host(Call *call, int layer, const char *reason) {
+Status refuse_file(const Call *call, int origin, const char *reason) {
+  if (origin < 0) return status_error(STATUS_INVALID, "on these arguments, %s, so nothing was written.", reason);
+  const Node *node = call->launch->plan->placed.ops.at[origin].node;
+  return status_at(node, status_error(STATUS_INVALID, "%s: on these arguments, %s, so nothing was written.",
+                                      op_name(node->op), reason));
+}
+
+Status move_to_host(Call *call, int origin, const char *reason) {
   Launch *launch = call->launch;
+  if (launch->planned->standalone) return refuse_file(call, origin, reason);
   launch->is_retired = true;
-  TRY(history_ban(launch->request.history, launch->plan->layer_keys[layer], launch->plan->placed.layers.at[layer].node,
+  TRY(history_ban(launch->request.history, launch->plan->op_keys[origin], launch->plan->placed.ops.at[origin].node,
                   reason));
-  return warn_about(call, layer,
+  return warn_about(call, origin,
                     arena_printf(&call->arena, "%s. This call ran on the host, and this op stays there.", reason));
 }
 
@@ -48,8 +56,8 @@ static Status judge(Call *call, const Variant *variant, Error error, bool *is_so
   if (*is_sound || !has_jumps(candidate->region)) return OK;
   *is_sound = launch->verified && launch->request.options->verify != VERIFY_ALWAYS && error.typical <= WRONG_ERROR;
   if (*is_sound) return OK;
-  Comparison comparison = {toolchain_for(&launch->request), candidate->region, candidate->spelling,
-                           rescaled_arguments(call, &variant->rescaled)};
+  Comparison comparison = {toolchain_for(&launch->request), candidate->region, candidate};
+  TRY(rescaled_arguments(call, &variant->rescaled, &comparison.arguments));
   return agrees_with_host(&call->arena, comparison, is_sound);
 }
 
@@ -64,36 +72,37 @@ static Status find_magnitudes(Call *call, const float **magnitudes) {
 }
 
 static bool has_same_graph(const Rescaled *a, const Rescaled *b) {
-  return a->region && a->baked == b->baked && a->sites.count == b->sites.count &&
-         memcmp(a->sites.at, b->sites.at, (size_t)a->sites.count * sizeof(uint64_t)) == 0;
+  return a->region && ints_equal(VIEW(a->sites), VIEW(b->sites)) &&
+         ints_equal(VIEW(a->norm_exponents), VIEW(b->norm_exponents));
 }
 
 /* Keeps the launch's graph, and gives it the factors of `rescaled`. */
 static void adopt_factors(Launch *launch, const Rescaled *rescaled) {
   Rescaled *kept = &launch->variant.rescaled;
-  memcpy(kept->factors.at, rescaled->factors.at, (size_t)kept->factors.count * sizeof(double));
+  FOR_EACH (factor, rescaled->factors) kept->factors.at[factor_index] = factor;
+  memcpy(kept->param_factors, rescaled->param_factors, (size_t)launch->planned->region->params.count * sizeof(double));
   memcpy(kept->result_factors, rescaled->result_factors, (size_t)kept->region->results.count * sizeof(double));
   launch->verified = NULL;
 }
 
 /* If some value is out of the comfortable range, tries a rescaled graph, and adopts it if it is sound and better. */
-static Status try_rescaling(Call *call, Error before, bool *is_adopted) {
+static Status try_rescaling(Call *call, FactorForm form, Error before, bool *is_adopted) {
   Launch *launch = call->launch;
   const Variant *current = &launch->variant;
   const float *magnitudes = NULL;
   TRY(find_magnitudes(call, &magnitudes));
   Variant *variant = variant_create(call);
   Rescaled *rescaled = &variant->rescaled;
-  if (!rescale(&variant->arena, launch->planned->region, magnitudes, &current->rescaled, rescaled) ||
-      !rescaled->sites.count)
+  if (!rescale(&variant->arena, launch->planned->region, magnitudes, &current->rescaled, form, rescaled) ||
+      !rescaled->changes_anything)
     return OK;
   bool keeps_graph = has_same_graph(&current->rescaled, rescaled);
   if (keeps_graph) {
     variant->candidate = current->candidate;
     variant->graph = current->graph;
   } else {
-    Spelling spelling = spelling_copy(&variant->arena, current->candidate->spelling);
-    TRY(variant_compile(call, variant, rescaled->region, spelling));
+    Schedule schedule = schedule_copy(&variant->arena, current->candidate->schedule);
+    TRY(variant_compile(call, variant, rescaled->region, schedule));
   }
   if (!variant->graph) return OK;
   Run run;
@@ -103,23 +112,26 @@ static Status try_rescaling(Call *call, Error before, bool *is_adopted) {
   if (!*is_adopted) return OK;
   call->run = run;
   bool is_news = !current->rescaled.region;
-  int layer = rescaled->first_rescaled ? rescaled->first_rescaled->location.layer : main_layer(launch);
+  int origin = rescaled->first_rescaled ? rescaled->first_rescaled->location.origin : main_op(launch);
   if (keeps_graph) {
     adopt_factors(launch, rescaled);
   } else {
     variant_adopt(launch, variant);
   }
   if (!is_news) return history_record(launch->request.history, "an NPU graph was given new scale factors");
-  return warn_about(call, layer,
-                    "values here leave float16's range, so the NPU now holds them rescaled by powers of two.");
+  return warn_about(
+      call, origin,
+      form == FACTORS_AT_PORTS
+          ? "values here leave float16's range, so the file holds them rescaled by powers of two. Whoever runs it must "
+            "apply the \"factor\" that the manifest gives some of its tensors, as jax-qnn-run does."
+          : "values here leave float16's range, so the NPU now holds them rescaled by powers of two.");
 }
 
 static Status diverges(void *context, const Region *part, const Region *rest, bool *fails) {
   Call *call = context;
   const Launch *launch = call->launch;
   bool agrees = false;
-  Comparison comparison = {toolchain_for(&launch->request), part, launch->variant.candidate->spelling, call->inputs,
-                           rest};
+  Comparison comparison = {toolchain_for(&launch->request), part, launch->variant.candidate, call->inputs, rest};
   TRY(agrees_with_host(&call->arena, comparison, &agrees));
   *fails = !agrees;
   return OK;
@@ -131,13 +143,17 @@ Status verify_and_repair(Call *call, bool *is_sound) {
   *is_sound = error.largest <= COARSE_ERROR;
   if (!*is_sound)
     TRY(is_within_rounding(&call->arena, launch->planned->region, call->inputs, &call->run, call->expected, is_sound));
-  if (!*is_sound) TRY(try_rescaling(call, error, is_sound));
+  bool is_standalone = launch->planned->standalone != NULL;
+  if (!*is_sound) TRY(try_rescaling(call, is_standalone ? FACTORS_WITHIN : FACTORS_AS_PARAMS, error, is_sound));
   if (!*is_sound && call->run.outcome == RUN_CLEAN) TRY(judge(call, &launch->variant, error, is_sound));
+  /* Factors at the ports burden every client of the file, so they come last. */
+  if (!*is_sound && is_standalone) TRY(try_rescaling(call, FACTORS_AT_PORTS, error, is_sound));
   if (*is_sound) return OK;
+  if (main_op(launch) < 0) return refuse_file(call, -1, "a result is out of the NPU's range");
   const Node *culprit = NULL;
   TRY(find_first_failure(&call->arena, launch->planned->region, diverges, call, &culprit));
   const char *reason = isinf(error.largest) ? "its result is out of the NPU's range"
                                             : arena_printf(&call->arena, "the NPU's result was %.0f%% off the host's",
                                                            100 * error.largest);
-  return move_to_host(call, culprit->location.layer, reason);
+  return move_to_host(call, culprit->location.origin, reason);
 }

@@ -1,27 +1,40 @@
 /* Compiles, runs and adopts the graphs that may stand in for a planned one. */
+#include "host/call.h"
+#include "ir/build.h"
 #include "runtime/launch_state.h"
 
-Blob *const *rescaled_arguments(Call *call, const Rescaled *rescaled) {
-  if (!rescaled->region) return call->inputs;
-  Values params = rescaled->region->params;
-  int first_factor = params.count - rescaled->factors.count;
-  Blob **arguments = NEW_ARRAY(&call->arena, Blob *, params.count);
-  for (int i = 0; i < params.count; i++) {
-    arguments[i] = i < first_factor ? call->inputs[i] : blob_in_arena(&call->arena, type_bytes(params.at[i]->type));
-    if (i < first_factor) continue;
-    double factor = rescaled->factors.at[i - first_factor];
-    if (dtype_of(params.at[i]) == DT_F64) {
-      *(double *)arguments[i]->data = factor;
-    } else {
-      *(float *)arguments[i]->data = (float)factor;
-    }
+/* In float64, since the factor may be beyond the range of the argument's own type. */
+static Status multiply_argument(Arena *arena, Type type, double factor, Blob **argument) {
+  Builder b = build_begin(arena, (Location){0});
+  const Value *scaled = build_with_number(&b, OP_MULTIPLY, build_convert(&b, build_param(&b, type), DT_F64), factor);
+  Blob **made = NULL;
+  TRY(host_call_once(arena, build_end(&b, VALUES(build_convert(&b, scaled, type.dtype))), argument, &made));
+  *argument = made[0];
+  return OK;
+}
+
+Status rescaled_arguments(Call *call, const Rescaled *rescaled, Blob *const **arguments) {
+  *arguments = call->inputs;
+  if (!rescaled->region) return OK;
+  Values params = call->launch->planned->region->params;
+  Blob **made = NEW_ARRAY(&call->arena, Blob *, params.count + rescaled->factors.count);
+  FOR_EACH (param, params) {
+    made[param->index] = call->inputs[param->index];
+    double factor = rescaled->param_factors[param->index];
+    if (factor != 1) TRY(multiply_argument(&call->arena, param->type, factor, &made[param->index]));
   }
-  return arguments;
+  FOR_EACH (factor, rescaled->factors) {
+    Blob *scalar = made[params.count + factor_index] = blob_in_arena(&call->arena, sizeof(float));
+    *(float *)scalar->data = (float)factor;
+  }
+  *arguments = made;
+  return OK;
 }
 
 Status variant_run(Call *call, const Variant *variant, Run *run) {
-  const Rescaled *rescaled = &variant->rescaled;
-  return npu_graph_run(&call->arena, variant->graph, rescaled_arguments(call, rescaled), rescaled->result_factors, run);
+  Blob *const *arguments = NULL;
+  TRY(rescaled_arguments(call, &variant->rescaled, &arguments));
+  return npu_graph_run(&call->arena, variant->graph, arguments, variant->rescaled.result_factors, run);
 }
 
 static void clear_variant(void *variant) {
@@ -34,10 +47,10 @@ Variant *variant_create(Call *call) {
   return variant;
 }
 
-Status variant_compile(Call *call, Variant *variant, const Region *region, Spelling spelling) {
+Status variant_compile(Call *call, Variant *variant, const Region *region, Schedule schedule) {
   Toolchain toolchain = toolchain_for(&call->launch->request);
   Candidate *candidate = NEW(&variant->arena, Candidate);
-  *candidate = (Candidate){region, spelling};
+  *candidate = (Candidate){region, schedule, call->launch->planned->standalone};
   variant->candidate = candidate;
   TRY(candidate_compile(&variant->arena, toolchain, candidate));
   return candidate->refusal ? OK : npu_graph_create(&variant->arena, candidate, &variant->graph);

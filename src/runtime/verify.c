@@ -1,19 +1,21 @@
 #include "runtime/verify.h"
 
 #include <math.h>
+#include <string.h>
 
 #include "base/cpu.h"
 #include "base/half.h"
+#include "host/call.h"
 #include "ir/rewrite.h"
 #include "passes/quantized.h"
 #include "passes/raised.h"
-#include "runtime/host_call.h"
+#include "passes/raised_info.h"
 #include "runtime/verify_quantized.h"
 
 /* How far rounding may have moved the operand of a jump, as a share of its largest magnitude. */
 static const double JUMP_SLACK = 0.02;
 
-/* A result of a graph is float32, float16, bfloat16 or bool. */
+/* Of float32, float16, bfloat16 or bool. */
 static const float *as_floats(Arena *arena, const Value *value, const Blob *blob) {
   if (dtype_of(value) == DT_F32) return blob->data;
   size_t count = (size_t)elements_of(value);
@@ -29,6 +31,7 @@ static const float *as_floats(Arena *arena, const Value *value, const Blob *blob
 bool all_finite(Arena *arena, Values values, Blob *const *blobs) {
   for (int i = 0; i < values.count; i++) {
     const Value *value = values.at[i];
+    if (dtype_is_integer(dtype_of(value))) continue;
     if (!isfinite(floats_peak(as_floats(arena, value, blobs[i]), (size_t)elements_of(value)))) return false;
   }
   return true;
@@ -43,6 +46,11 @@ Error measure_error(Arena *arena, Values values, const Run *run, Blob *const *ex
   if (run->outcome != RUN_CLEAN || !all_finite(arena, values, expected)) return (Error){INFINITY, INFINITY};
   Error worst = {0};
   for (int i = 0; i < values.count; i++) {
+    if (dtype_is_integer(dtype_of(values.at[i]))) { /* which must be exact */
+      if (memcmp(run->results[i]->data, expected[i]->data, type_bytes(values.at[i]->type)) != 0)
+        return (Error){INFINITY, INFINITY};
+      continue;
+    }
     const float *got = as_floats(arena, values.at[i], run->results[i]);
     const float *want = as_floats(arena, values.at[i], expected[i]);
     Error difference = {0};
@@ -63,7 +71,7 @@ static bool jumps(const Node *node) {
   bool tests_for_zero =
       node->op == OP_CONVERT && dtype_of(result(node, 0)) == DT_BOOL && dtype_is_float(dtype_of(operand(node, 0)));
   return node->op == OP_COMPARE || node->op == OP_FLOOR || node->op == OP_CEIL || node->op == OP_SIGN ||
-         node->op == OP_RANKING || tests_for_zero;
+         raised_op_has(node->op, JUMPS) || tests_for_zero;
 }
 
 bool has_jumps(const Region *region) {
@@ -136,7 +144,8 @@ static Status rest_agrees(Arena *arena, const Comparison *c, Blob **from_npu, Bl
 
 static Status compare_exposed(Arena *arena, const Comparison *c, bool *agrees) {
   Candidate *candidate = NEW(arena, Candidate);
-  *candidate = (Candidate){expose_jumps(arena, c->region, /*follows_npu=*/false), c->spelling};
+  *candidate =
+      (Candidate){expose_jumps(arena, c->region, /*follows_npu=*/false), c->like->schedule, c->like->standalone};
   TRY(candidate_compile(arena, c->toolchain, candidate));
   if (candidate->refusal) return OK;
   NpuGraph *graph = NULL;

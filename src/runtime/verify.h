@@ -22,7 +22,7 @@ bool has_jumps(const Region *region);
 typedef struct {
   Toolchain toolchain;
   const Region *region;
-  Spelling spelling;
+  const Candidate *like; /* gives the schedule, and says whether the graph is standalone */
   Blob *const *arguments;
   const Region *rest; /* what follows the region, as region_cut() gives it; may be NULL */
 } Comparison;

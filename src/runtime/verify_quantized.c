@@ -1,7 +1,7 @@
 #include "runtime/verify_quantized.h"
 
+#include "host/call.h"
 #include "passes/quantized.h"
-#include "runtime/host_call.h"
 
 /* Errors by root mean square, which is a cosine that also minds the length: 0.05 is 0.9988, and 0.5 is 0.87. */
 static const double ALWAYS_WRONG = 0.5;

@@ -25,6 +25,8 @@ typedef enum {
   OPTION_LIBRARY_DIR,
   OPTION_CACHE_DIR,
   OPTION_LOG,
+  OPTION_DUMP,
+  OPTION_SKIP_WORKAROUNDS,
   OPTION_FROZEN, /* how jax_qnn.jit passes frozen_argnums; it and what follows are not for users */
   OPTION_COUNT
 } OptionId;
@@ -50,6 +52,8 @@ static const struct {
     [OPTION_LIBRARY_DIR] = {"library_dir", .is_per_process = true},
     [OPTION_CACHE_DIR] = {"cache_dir", .is_per_process = true},
     [OPTION_LOG] = {"log", "warning", CHOICES("error", "warning", "info", "debug"), .is_per_process = true},
+    [OPTION_DUMP] = {"dump", ""},
+    [OPTION_SKIP_WORKAROUNDS] = {"skip_workarounds", ""},
     [OPTION_FROZEN] = {"frozen"},
 };
 
@@ -207,6 +211,12 @@ static Status read_guarded(void *context) {
   if (chip_needs_probe(values[OPTION_SOC])) TRY(fix_process_options(reading)); /* the probe loads from library_dir */
   if (values[OPTION_SOC]) TRY(status_context(chip_find(values[OPTION_SOC], &options.chip), "option soc"));
   TRY(parse_vtcm(values[OPTION_VTCM_MB], options.chip, &options.vtcm_mb));
+  TRY(status_context(faults_parse(values[OPTION_SKIP_WORKAROUNDS], &options.skipped_workarounds),
+                     "option skip_workarounds"));
+  if (*values[OPTION_DUMP]) {
+    options.dump = intern(os_expand_home(&reading->arena, values[OPTION_DUMP]));
+    if (!options.dump) return status_out_of_memory();
+  }
   const char *frozen = values[OPTION_FROZEN];
   if (frozen && frozen[strspn(frozen, "01")]) return status_error(STATUS_INVALID, "use frozen_argnums, not frozen");
 

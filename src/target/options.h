@@ -5,6 +5,7 @@
 
 #include "base/status.h"
 #include "target/chips.h"
+#include "target/faults.h"
 
 /* The last runs nothing, so it is no option: it writes a graph as a DLC file. */
 typedef enum { BACKEND_HTP, BACKEND_GPU, BACKEND_CPU, BACKEND_IR } Backend;
@@ -33,6 +34,8 @@ typedef struct {
   Tune tune;
   Power power;
   int vtcm_mb; /* 0 for the chip's size */
+  FaultSet skipped_workarounds;
+  const char *dump; /* a folder, or NULL. It stays valid until the process ends */
   /* NULL to guess which arguments are weights; otherwise '1' (freeze) or '0' for each argument of the program that is
    * not jax.const. Owned by the options. */
   char *frozen;

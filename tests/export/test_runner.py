@@ -96,7 +96,7 @@ def test_a_binary_for_another_chip(failure):
     [
         (lambda m: m.update(qairt_version="v2.199.0.1"), "made by a newer QAIRT, v2.199.0.1, than these libraries"),
         (lambda m: m["chip"].update(soc="QCS8300", id=82), "for id 57, with Hexagon v75, but its manifest names QCS83"),
-        (lambda m: m.update(version=2), "has version 2, and this program reads up to 1"),
+        (lambda m: m.update(version=3), "has version 3, and this program reads up to 2"),
         (lambda m: m.pop("sha256"), 'is damaged: "sha256" is missing'),
         (lambda m: m["functions"][0]["inputs"][0].update(shape=[1 << 30, 9]), 'inputs[0]: "shape"'),
         (lambda m: m["functions"][0]["outputs"][0].update(name="../x"), 'outputs[0]: "name"'),

@@ -9,7 +9,7 @@
 #include "base/files.h"
 #include "compiler/cache.h"
 #include "fuzzer.h"
-#include "lower/spelling.h"
+#include "lower/schedule.h"
 #include "scratch.h"
 
 enum { PREAMBLE = 2, LONGEST_FILE = 1024 };
@@ -52,12 +52,12 @@ static Status damage_entry(Arena *arena, int growth, const uint8_t *mask, size_t
 }
 
 static Status check_as_decisions(Arena *arena, const Blob *stored) {
-  Chooser asking = {arena};
+  Scheduler asking = {arena};
   choose(&asking, "question", INTS(1), 3);
-  Spelling spelling = {(int)(stored->size / sizeof(Decision)), stored->data};
-  FOR_EACH (decision, spelling) {
-    Chooser chooser = {arena, spelling_with(arena, spelling, (Decision){asking.asked.at[0].question, decision.answer})};
-    int answer = choose(&chooser, "question", INTS(1), 3);
+  Schedule schedule = {(int)(stored->size / sizeof(Decision)), stored->data};
+  FOR_EACH (decision, schedule) {
+    Scheduler scheduler = {arena, schedule_with(arena, schedule, (Decision){asking.asked.at[0].id, decision.answer})};
+    int answer = choose(&scheduler, "question", INTS(1), 3);
     CHECK(answer >= 0 && answer < 3);
   }
   return OK;

@@ -4,7 +4,11 @@
  *
  * FOLDER holds `program`, as bytecode, and `arguments`, their bytes one after another. The first FROZEN arguments are
  * frozen. It verifies the IR after each pass, and prints the last. Then it writes the host's results for the first IR
- * to `before`, and for the last to `after`. */
+ * to `before`, and for the last to `after`.
+ *
+ * A PASS is one of passes/passes.def, or `all` for those as the compiler runs them; `simplify`; `expand_raised`; or
+ * `legalize=N`, which places all that the NPU can take, and legalizes that with answer N to each of the tuner's
+ * questions. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -14,17 +18,11 @@
 #include "host/host.h"
 #include "ir/print.h"
 #include "ir/verify.h"
+#include "lower/legalize/legalize.h"
+#include "lower/lower.h"
 #include "passes/passes.h"
-
-static const struct {
-  const char *name;
-  const Region *(*run)(Arena *arena, const Region *region);
-} PASSES[] = {
-    {"simplify", simplify},           {"unroll", unroll},
-    {"raise_ops", raise_ops},         {"fold_weights", fold_weights},
-    {"arrange_dots", arrange_dots},   {"sink_slices", sink_slices},
-    {"expand_raised", expand_raised}, {"raise_choices", raise_choices},
-};
+#include "passes/pipeline.h"
+#include "passes/place.h"
 
 typedef struct {
   Arena arena;
@@ -73,13 +71,39 @@ static Status write_results(Job *job, const Region *region, Blob *const *argumen
   return file && fclose(file) == 0 ? OK : status_error(STATUS_UNKNOWN, "cannot write %s", name);
 }
 
+static const char *refusal(void *context, const Node *node) {
+  (void)context;
+  return lower_refusal(node);
+}
+
+static bool legalize_launch(Rewriter *rewriter, const Node *node) {
+  if (node->op != OP_LAUNCH) return false;
+  Builder *b = &rewriter->builder;
+  Target target = {BACKEND_HTP, .release = NOT_FIXED, .has_floats = true, .has_16_bit_weights = true};
+  const Region *legal = legalize(b->arena, node->regions.at[0], &target, rewriter->context);
+  return rewrite_replace_all(rewriter, node->results, build_inline(b, legal, rewritten_all(rewriter, node->operands)));
+}
+
+static const Region *place_and_legalize(Arena *arena, const Region *region, int answer) {
+  Placed placed = place(arena, region, (PlacementRules){.takes_all = true, .refusal = refusal, .is_strict = true});
+  return rewrite_region(arena, placed.region, legalize_launch, &(Scheduler){arena, {.other_answer = answer}});
+}
+
 static Status apply(Arena *arena, const char *name, const Region **region) {
-  for (int i = 0; i < COUNT_OF(PASSES); i++) {
-    if (strcmp(PASSES[i].name, name) != 0) continue;
-    *region = PASSES[i].run(arena, *region);
-    return status_context(region_verify(*region), "after %s", name);
+  static const char LEGALIZE[] = "legalize=";
+  const Region *given = *region;
+  *region = NULL;
+  if (!strcmp(name, "all"))
+    TRY(run_program_passes(arena, given, NEW_ARRAY(arena, Blob *, given->params.count), NULL, region));
+  if (!strcmp(name, "simplify")) *region = simplify(arena, given);
+  if (!strcmp(name, "expand_raised")) *region = expand_raised(arena, given);
+  if (!strncmp(name, LEGALIZE, strlen(LEGALIZE)))
+    *region = place_and_legalize(arena, given, (int)strtol(name + strlen(LEGALIZE), NULL, 10));
+  FOR_EACH (pass, program_passes()) {
+    if (!strcmp(name, pass.name)) *region = pass.run(arena, given);
   }
-  return status_error(STATUS_INVALID, "no pass is named %s", name);
+  if (!*region) return status_error(STATUS_INVALID, "no pass is named %s", name);
+  return status_context(region_verify(*region), "after %s", name);
 }
 
 static Status run(void *context) {

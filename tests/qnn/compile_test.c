@@ -81,10 +81,10 @@ static Status cost_follows_the_graph_the_chip_and_its_memory(void *arena) {
 
 static Status a_refusal_fails_one_job_and_names_its_node(void *arena) {
   QnnGraph *refused = shifting_graph(arena, 2, 256, 3);
-  refused->nodes.at[1].op = "NoSuchOp";
+  refused->nodes.at[1].op = QOP_NONE;
   QnnJob jobs[] = {{relu_graph(arena, INTS(4))}, {refused, true}, {relu_graph(arena, INTS(8))}};
   TRY(qnn_compile(target_called("SA8255"), jobs, COUNT_OF(jobs), NULL));
-  CHECK_FAILS(jobs[1].status, "QNN could not add NoSuchOp (error ");
+  CHECK_FAILS(jobs[1].status, "QNN could not add NoOp (error ");
   CHECK(jobs[1].refused_node == 1 && !jobs[1].binary);
   CHECK(!jobs[0].status && jobs[0].cost.cycles && jobs[0].refused_node == -1 && !jobs[2].status && jobs[2].cost.cycles);
   return OK;

@@ -26,8 +26,7 @@ static inline QnnTensorId add_tensor(Arena *arena, QnnGraph *graph, QnnRole role
 }
 
 /* With `b` negative, the node has one input. */
-static inline void add_node(Arena *arena, QnnGraph *graph, const char *op, QnnTensorId a, QnnTensorId b,
-                            QnnTensorId result) {
+static inline void add_node(Arena *arena, QnnGraph *graph, QnnOp op, QnnTensorId a, QnnTensorId b, QnnTensorId result) {
   QnnNode node = {op};
   PUSH(arena, node.inputs, a);
   if (b >= 0) PUSH(arena, node.inputs, b);
@@ -38,7 +37,7 @@ static inline void add_node(Arena *arena, QnnGraph *graph, const char *op, QnnTe
 static inline QnnGraph *relu_graph(Arena *arena, Ints shape) {
   QnnGraph *graph = NEW(arena, QnnGraph);
   QnnTensorId x = add_tensor(arena, graph, QNN_INPUT, shape);
-  add_node(arena, graph, "Relu", x, -1, add_tensor(arena, graph, QNN_OUTPUT, shape));
+  add_node(arena, graph, QOP_RELU, x, -1, add_tensor(arena, graph, QNN_OUTPUT, shape));
   return graph;
 }
 
@@ -53,7 +52,7 @@ static inline QnnGraph *shifting_graph(Arena *arena, int rows, int width, int la
     for (int i = 0; i < width; i++) values[(i * width) + ((i + n) % width)] = 1;
     graph->tensors.at[matrix].data = data;
     QnnTensorId y = add_tensor(arena, graph, n == layers ? QNN_OUTPUT : QNN_INTERNAL, INTS(rows, width));
-    add_node(arena, graph, "MatMul", x, matrix, y);
+    add_node(arena, graph, QOP_MATMUL, x, matrix, y);
     x = y;
   }
   return graph;

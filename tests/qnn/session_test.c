@@ -34,9 +34,9 @@ static Status ports_follow_the_ids_and_may_be_unused(void *arena) {
   QnnTensorId unused = add_tensor(arena, &graph, QNN_INPUT, INTS(1));
   QnnTensorId a = add_tensor(arena, &graph, QNN_INPUT, INTS(1));
   QnnTensorId difference = add_tensor(arena, &graph, QNN_OUTPUT, INTS(1));
-  add_node(arena, &graph, "Relu", unused, -1, add_tensor(arena, &graph, QNN_INTERNAL, INTS(1)));
-  add_node(arena, &graph, "ElementWiseSubtract", a, b, difference);
-  add_node(arena, &graph, "ElementWiseNeg", difference, -1, negated);
+  add_node(arena, &graph, QOP_RELU, unused, -1, add_tensor(arena, &graph, QNN_INTERNAL, INTS(1)));
+  add_node(arena, &graph, QOP_SUBTRACT, a, b, difference);
+  add_node(arena, &graph, QOP_NEGATE, difference, -1, negated);
   QnnSession *session = NULL;
   TRY(compile_and_load(arena, target_called("SA8255"), &graph, &session));
   float y[2];
@@ -54,9 +54,9 @@ static Status scalar_and_tensor_parameters_arrive(void *arena) {
   memcpy(data->data, (uint32_t[]){1, 0}, data->size);
   graph.tensors.at[order].type = QNN_UINT32;
   graph.tensors.at[order].data = data;
-  add_node(arena, &graph, "Transpose", x, -1, turned);
+  add_node(arena, &graph, QOP_TRANSPOSE, x, -1, turned);
   PUSH(arena, graph.nodes.at[0].params, (QnnParam){"perm", .tensor = order});
-  add_node(arena, &graph, "Softmax", turned, -1, add_tensor(arena, &graph, QNN_OUTPUT, INTS(2, 2)));
+  add_node(arena, &graph, QOP_SOFTMAX, turned, -1, add_tensor(arena, &graph, QNN_OUTPUT, INTS(2, 2)));
   PUSH(arena, graph.nodes.at[1].params, (QnnParam){"beta", QNN_FLOAT32, log(3), -1});
   QnnSession *session = NULL;
   TRY(compile_and_load(arena, target_called("SA8255"), &graph, &session));

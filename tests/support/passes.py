@@ -15,8 +15,7 @@ from jax._src.interpreters import mlir
 from .bytecode import serialize
 
 TOOL = os.environ.get("RUN_PASSES", Path(__file__).parents[2] / "build" / "tools" / "run_passes")
-STAGES = ("unroll", "raise_ops", "raise_choices", "arrange_dots", "fold_weights", "sink_slices")
-PIPELINE = ("simplify", *(name for stage in STAGES for name in (stage, "simplify")))
+PIPELINE = ("all",)
 NODE = re.compile(r"^  %[^=]*= (\w+)")
 
 

@@ -64,7 +64,17 @@ static void set_element(const QnnTensor *tensor, void *data, int64_t index, doub
   }
 }
 
+/* A copy, unless the factor is 1. */
+static void *multiplied(Arena *arena, const Port *port, void *data, double factor) {
+  if (factor == 1) return data;
+  float *made = blob_in_arena(arena, qnn_tensor_bytes(&port->tensor))->data;
+  for (int64_t i = 0, count = ints_product(port->tensor.shape); i < count; i++)
+    made[i] = (float)(((const float *)data)[i] * factor);
+  return made;
+}
+
 void *array_to_stored(Arena *arena, const Port *port, void *data) {
+  data = multiplied(arena, port, data, 1 / port->factor);
   if (port->stored.type == port->tensor.type) return data;
   void *stored = blob_in_arena(arena, qnn_tensor_bytes(&port->stored))->data;
   if (port->stored.encoding.count) {
@@ -76,14 +86,14 @@ void *array_to_stored(Arena *arena, const Port *port, void *data) {
 }
 
 void *array_from_stored(Arena *arena, const Port *port, void *stored) {
-  if (port->stored.type == port->tensor.type) return stored;
+  if (port->stored.type == port->tensor.type) return multiplied(arena, port, stored, port->factor);
   void *data = blob_in_arena(arena, qnn_tensor_bytes(&port->tensor))->data;
   if (port->stored.encoding.count) {
     qnn_floats_from_levels(&port->stored, data, stored);
   } else {
     floats_from_halves(data, stored, (size_t)ints_product(port->stored.shape));
   }
-  return data;
+  return multiplied(arena, port, data, port->factor);
 }
 
 /* ---- Reading ---- */

@@ -49,8 +49,8 @@ static Status assign_paths(Arena *arena, Strings words, const Function *function
 /* The NPU turns what it cannot hold into finite, wrong numbers. */
 static Status check_input(const Port *port, const void *data) {
   bool is_float = port->tensor.type == QNN_FLOAT32;
-  double low = is_float ? -LARGEST_HALF : port->low;
-  double high = is_float ? LARGEST_HALF : port->high;
+  double low = is_float ? -LARGEST_HALF * port->factor : port->low;
+  double high = is_float ? LARGEST_HALF * port->factor : port->high;
   for (int64_t i = 0, count = ints_product(port->shape); i < count; i++) {
     double number = array_element(&port->tensor, data, i);
     if (number >= low && number <= high) continue;

@@ -8,7 +8,7 @@
 #include "json_reader.h"
 #include "whole_file.h"
 
-enum { NEWEST_VERSION = 1 };
+enum { NEWEST_VERSION = 2 };
 
 const char *type_text(Arena *arena, const char *dtype, Ints shape) {
   Text text = {arena};
@@ -87,6 +87,10 @@ static Status read_tensor(Arena *arena, const Json *object, Port *port) {
   if (id->kind != JSON_NUMBER || !(id->number >= 0 && id->number <= UINT32_MAX)) return invalid("id");
   port->id = (uint32_t)id->number;
   TRY(read_shape(arena, object, &stored->shape));
+  const Json *factor = json_member(object, "factor");
+  port->factor = factor->kind == JSON_NUMBER ? factor->number : 1;
+  bool holds_floats = stored->encoding.count || qnn_type_is_float(stored->type);
+  if (!isnormal(port->factor) || port->factor < 0 || (port->factor != 1 && !holds_floats)) return invalid("factor");
   port->tensor = (QnnTensor){.type = stored->encoding.count || stored->type == QNN_FLOAT16 ? QNN_FLOAT32 : stored->type,
                              .shape = stored->shape};
   return port->tensor.shape.count >= 1 && port->tensor.shape.count <= QNN_MAX_RANK ? OK : invalid("shape");

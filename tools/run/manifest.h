@@ -10,6 +10,7 @@ typedef struct {
   QnnTensor tensor; /* as we hold it: float32, int32 or bool */
   QnnTensor stored; /* as the graph has it */
   uint32_t id;
+  double factor;                /* JAX's number is this times the graph's */
   double low, high;             /* where an input or a check must stay; infinite if anywhere */
   const char *source, *failure; /* of a check: the op that it guards, and what it means to fail */
 } Port;

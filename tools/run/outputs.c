@@ -36,9 +36,9 @@ static Status check_all(const Function *function, void *const *data) {
   FOR_EACH (port, function->outputs) {
     if (port.tensor.type == QNN_INT32) continue;
     for (int64_t i = 0, count = ints_product(port.shape); i < count; i++) {
-      if (fabs(array_element(&port.tensor, data[port_index], i)) < LARGEST_HALF) continue;
-      return status_error(STATUS_INVALID, "output %s overflowed at element %" PRId64 ": the NPU holds numbers up to %d",
-                          port.name, i, LARGEST_HALF);
+      if (fabs(array_element(&port.tensor, data[port_index], i)) < LARGEST_HALF * port.factor) continue;
+      return status_error(STATUS_INVALID, "output %s overflowed at element %" PRId64 ": the NPU holds numbers up to %g",
+                          port.name, i, LARGEST_HALF * port.factor);
     }
   }
   return OK;

@@ -1,16 +1,23 @@
-/* What the files of this folder share while they convert one graph. Each float tensor of the graph keeps its id, and
- * gains fixed-point forms, which are new tensors. */
+/* Fixed point. Every region is first emitted in floats, with a QOP_FAKE_QUANT for each rounding and with its constants
+ * not yet computed. choose_types() then gives each tensor its own type: an op between roundings becomes its integer
+ * kernel, and one that has none stays in floats, between a Dequantize and a Quantize.
+ *
+ * This is what the files of this folder share meanwhile. Each float tensor keeps its id, and gains fixed-point forms,
+ * which are new tensors. */
 #pragma once
 
-#include "lower/fixed/fixed.h"
+#include <math.h>
+
+#include "lower/lowering.h"
 #include "passes/quantized.h"
 
-/* An unsigned encoding of activations: n means (n + offset) * scale. It has 8 or 16 bits, or 0 for none. */
+/* The quantization parameters of an activation: the unsigned level n means (n + offset) * scale. It has 8 or 16 bits,
+ * or 0 for none. */
 typedef struct {
   int bits;
   float scale;
   int offset;
-} Code;
+} QuantParams;
 
 typedef struct {
   double low, high;
@@ -21,13 +28,10 @@ enum { MOST_GUESSES = 3 };
 
 /* What is known of a float tensor. */
 typedef struct {
-  const QnnNode *maker;
-  const Value *constant;  /* of the prelude, for a static tensor */
-  Code wanted;            /* the encoding that all its readers round it to, if there is one */
-  bool is_read;           /* by a node that has been visited, on the way back */
+  QuantParams wanted;     /* the encoding that all its readers round it to, if there is one */
   bool is_computed_with;  /* some node does more than to reshape or cast it on its way out of the graph */
-  bool reaches_marker;    /* some marker depends on it */
-  const QnnNode *softmax; /* its only reader, if that is one */
+  bool reaches_rounding;  /* some rounding depends on it */
+  const QnnNode *softmax; /* its only reader, after reshapes and transposes, if that is one */
 
   bool has_floats;   /* the tensor itself has been made */
   QnnTensorId fixed; /* the form in which it was computed, or NO_TENSOR if that was floats */
@@ -37,21 +41,20 @@ typedef struct {
 typedef struct {
   Lowering *l;
   Arena *arena;
-  QnnGraph *graph; /* its nodes are the new ones */
-  Form *forms;     /* by id, of the tensors that the graph had */
-  Map converted;   /* from a tensor and a Code to a tensor */
-  int origin;      /* of the nodes added next */
+  GraphRewriter *rewriter;
+  Emitter *e;  /* the rewriter's */
+  Form *forms; /* by id, of the tensors that the graph had */
 } Conversion;
 
-/* ---- codes.c */
+/* ---- params.c */
 
-bool codes_equal(Code a, Code b);
-Interval code_interval(Code code);
-Code code_covering(Interval interval, int bits);
-Code code_of_grid(Grid grid);
-Code widened_code(Code code, int bits); /* the same numbers and more, if `bits` is larger */
-Code symmetric_code(Code code);
-Code code_of(const Conversion *c, QnnTensorId fixed);
+bool params_equal(QuantParams a, QuantParams b);
+Interval params_interval(QuantParams params);
+QuantParams params_covering(Interval interval, int bits);
+QuantParams params_of_grid(Grid grid);
+QuantParams widened_params(QuantParams params, int bits); /* the same numbers and more, if `bits` is larger */
+QuantParams symmetric_params(QuantParams params);
+QuantParams params_of(const Conversion *c, QnnTensorId fixed);
 
 /* ---- tensors.c */
 
@@ -61,63 +64,87 @@ bool holds_floats(const Conversion *c, QnnTensorId id);
 bool is_static(const Conversion *c, QnnTensorId id);
 bool is_fixed(const Conversion *c, QnnTensorId id);
 
-QnnTensorId add_tensor(Conversion *c, QnnTensor tensor);
-QnnTensor coded_tensor(Conversion *c, Ints shape, Code code);
+const QnnNode *maker_of(const Conversion *c, QnnTensorId id); /* in the graph as it was */
 
-/* Adds a node with the op and parameters of `like`, and returns `output`. */
-QnnTensorId add_like(Conversion *c, const QnnNode *like, Ids inputs, QnnTensorId output);
+QnnTensor quantized_tensor(Conversion *c, Ints shape, QuantParams params);
 
-/* The same, with a new output that has the shape of the node's own. */
-QnnTensorId add_coded(Conversion *c, const QnnNode *like, Ids inputs, Code code);
-
-/* Whether the chip takes a second operand of 16 bits. */
-bool takes_16_bit_weights(const Conversion *c);
+/* Adds a node like `like` on other inputs, whose output has these parameters. */
+QnnTensorId add_quantized(Conversion *c, const QnnNode *like, Ids inputs, QuantParams params);
 
 /* A tensor of the original graph in one form or the other, converted if need be. */
 QnnTensorId as_floats(Conversion *c, QnnTensorId id);
-QnnTensorId as_fixed(Conversion *c, QnnTensorId id, Code code);
+QnnTensorId as_fixed(Conversion *c, QnnTensorId id, QuantParams params);
 
-/* ---- constants.c: each takes a deferred static tensor */
+/* ---- constants.c: each takes a static tensor of floats that has no data yet */
 
-void find_constants(Conversion *c);
 void evaluate_as_floats(Conversion *c, QnnTensorId id);
 Interval constant_interval(Conversion *c, QnnTensorId id);
-QnnTensorId constant_as_fixed(Conversion *c, QnnTensorId id, Code code);
+QnnTensorId constant_as_fixed(Conversion *c, QnnTensorId id, QuantParams params);
 
 /* As int32, with a scale for each element, or one for all. NO_TENSOR if they do not fit. */
 QnnTensorId constant_as_int32(Conversion *c, QnnTensorId id, const float *scales, int count);
 
-/* Its elements, read as [outer, rows, inner] and stored as [rows, outer * inner]. NULL after a failure. */
-const float *constant_rows(Conversion *c, Arena *arena, QnnTensorId id, int64_t outer, int64_t rows);
+/* The constant of the prelude that it holds, as [channels, the other axes]. */
+const Value *constant_by_channel(Conversion *c, QnnTensorId id, int channel_axis);
+
+/* The elements of such a constant as float32, which `arena` holds. NULL after a failure. */
+const float *floats_of(Conversion *c, Arena *arena, const Value *constant);
+const float *constant_floats(Conversion *c, Arena *arena, QnnTensorId id);
+
+/* ---- weight_levels.c */
+
+/* Weights of [channels, depth], as levels around zero times a scale for each block along the depth. */
+typedef struct {
+  int64_t channels, depth;
+  int64_t block; /* the depth, if a whole channel has one scale */
+  int8_t *levels;
+  float *scales; /* none is negative, and one of 0 has only levels of 0 */
+} WeightLevels;
+
+/* Rounds half away from zero, in a way that vectorizes. */
+static inline int nearest_level(float x) {
+  return (int)(x + copysignf(0.5F, x));
+}
+
+/* From the constant's encoding. Fails if it has none, or one that QNN cannot express. */
+bool read_weight_levels(Conversion *c, Arena *arena, const Value *by_channel, bool takes_blocks, WeightLevels *weights);
+
+/* For floats whose channels hold small multiples of one number each, as weights do that were rounded before JAX saw
+ * them. */
+bool search_weight_levels(Conversion *c, Arena *arena, const Value *by_channel, WeightLevels *weights);
+
+/* The largest number of which `values` are whole multiples, from -`highest` - 1 to `highest`; 0 if they are all zero,
+ * and negative if there is none. */
+float common_unit(const float *values, int64_t count, int highest);
 
 /* ---- weights.c */
 
 /* What a product allows of its weights. */
 typedef struct {
   int channel_axis;
-  bool takes_blocks, takes_four_bits;
-  const float *least_scales; /* for each channel; may be NULL */
+  bool has_float_activations; /* then blocks will do, and the weights must have an encoding */
+  const float *least_scales;  /* for each channel; may be NULL */
 } WeightRules;
 
-/* The integers and scales that the weights are made of; NO_TENSOR if they are not. */
+/* The static tensor in fixed point, or NO_TENSOR if its numbers are no levels times scales. */
 QnnTensorId weights_as_fixed(Conversion *c, QnnTensorId id, WeightRules rules);
 
-/* The same for `weights` of [channels, depth], as the 1x1 kernel of a convolution, if they are 4-bit blocks whose
- * scales are small multiples of one for their channel. */
-QnnTensorId stepped_blocks(Conversion *c, const float *weights, int64_t channels, int64_t depth);
+/* `weights` as the 1x1 kernel of a convolution, if they are 4-bit blocks whose scales are small multiples of one for
+ * their channel. Otherwise NO_TENSOR. */
+QnnTensorId stepped_blocks(Conversion *c, const WeightLevels *weights);
 
 /* What the sums of products of these weights with inputs in `input` stay within. */
 Interval product_interval(const Conversion *c, QnnTensorId weights, Interval input);
 
 /* ---- wanted.c */
 
-Grid marker_grid(const QnnNode *marker);
+Grid rounding_grid(const QnnNode *fake_quant);
 
 /* Whether input `index` of the node is only moved or picked from, so that rounding may come before or after. */
 bool commutes_with_rounding(const QnnNode *node, int index);
 
 /* Fills in what the readers of each tensor want. */
-void find_wanted(Conversion *c, const QnnGraph *original);
+void find_wanted(Conversion *c);
 
 /* ---- products.c, kernels.c, logits.c: each adds and returns the integer form of a node, or NO_TENSOR */
 
@@ -126,11 +153,11 @@ QnnTensorId convert_kernel(Conversion *c, const QnnNode *node);
 QnnTensorId convert_logits(Conversion *c, const QnnNode *node);
 
 WeightRules weight_rules(const Conversion *c, const QnnNode *node);
-QnnTensorId bias_as_fixed(Conversion *c, QnnTensorId bias, Code input, QnnEncoding weights);
+QnnTensorId bias_as_fixed(Conversion *c, QnnTensorId bias, QuantParams input, QnnEncoding weights);
 
 /* ---- weights_only.c */
 
-/* Whether it is a FullyConnected with constant weights and bias, of a few rows and thousands of columns. */
+/* Whether it is a dense layer with constant weights and bias, of a few rows and thousands of columns. */
 bool is_wide_with_few_rows(const Conversion *c, const QnnNode *node);
 
 /* Adds `node` with float activations and integer weights, if it is a product that can have them. */

@@ -8,32 +8,32 @@ static const float LARGEST_BIAS_LEVEL = 0x1p30F;
 
 WeightRules weight_rules(const Conversion *c, const QnnNode *node) {
   int rank = tensor_at(c, node->inputs.at[1]).shape.count;
-  bool is_transposed = op_is_named(node, "FullyConnected") || node_param(node, "transpose_in1") != 0;
-  return (WeightRules){rank - 1 - is_transposed, .takes_four_bits = true};
+  bool is_transposed = node_is(node, QOP_FULLY_CONNECTED) || node_param(node, "transpose_in1") != 0;
+  return (WeightRules){.channel_axis = is_transposed ? rank - 2 : rank - 1};
 }
 
-static const float *least_weight_scales(Conversion *c, QnnTensorId bias, Code input) {
+static const float *least_weight_scales(Conversion *c, QnnTensorId bias, QuantParams input) {
   int64_t channels = ints_product(tensor_at(c, bias).shape);
-  const float *values = constant_rows(c, c->l->weights, bias, 1, 1);
+  const float *values = constant_floats(c, c->l->weights, bias);
   float *scales = NEW_ARRAY(c->arena, float, channels);
   for (int64_t i = 0; values && i < channels; i++) scales[i] = fabsf(values[i]) / input.scale / LARGEST_BIAS_LEVEL;
   return scales;
 }
 
-QnnTensorId bias_as_fixed(Conversion *c, QnnTensorId bias, Code input, QnnEncoding weights) {
+QnnTensorId bias_as_fixed(Conversion *c, QnnTensorId bias, QuantParams input, QnnEncoding weights) {
   float *scales = NEW_ARRAY(c->arena, float, weights.count);
   for (int i = 0; i < weights.count; i++) scales[i] = input.scale * weights.scales[i];
   return constant_as_int32(c, bias, scales, weights.count);
 }
 
-/* With no marker after it, a product of 8-bit inputs gets 16 bits that cover every sum that it could make. Their steps
- * are still small beside what rounding the inputs has done. */
-static QnnTensorId with_constant_weights(Conversion *c, const QnnNode *node, Code wanted) {
+/* With no rounding after it, a product of 8-bit inputs gets 16 bits that cover every sum that it could make. Their
+ * steps are still small beside what rounding the inputs has done. */
+static QnnTensorId with_constant_weights(Conversion *c, const QnnNode *node, QuantParams wanted) {
   QnnTensorId x = node->inputs.at[0];
   QnnTensorId bias = node->inputs.count > 2 ? node->inputs.at[2] : NO_TENSOR;
-  Code input = code_of(c, c->forms[x].fixed);
+  QuantParams input = params_of(c, c->forms[x].fixed);
   if ((!wanted.bits && input.bits > 8) || (bias != NO_TENSOR && !is_static(c, bias))) return NO_TENSOR;
-  input = widened_code(input, wanted.bits ? wanted.bits : 16);
+  input = widened_params(input, wanted.bits ? wanted.bits : 16);
   WeightRules rules = weight_rules(c, node);
   if (bias != NO_TENSOR) rules.least_scales = least_weight_scales(c, bias, input);
   QnnTensorId inputs[] = {as_fixed(c, x, input), weights_as_fixed(c, node->inputs.at[1], rules), NO_TENSOR};
@@ -41,30 +41,31 @@ static QnnTensorId with_constant_weights(Conversion *c, const QnnNode *node, Cod
   if (bias != NO_TENSOR) inputs[2] = bias_as_fixed(c, bias, input, tensor_at(c, inputs[1]).encoding);
   if (bias != NO_TENSOR && inputs[2] == NO_TENSOR) return NO_TENSOR;
   if (!wanted.bits) {
-    Interval sums = product_interval(c, inputs[1], code_interval(input));
+    Interval sums = product_interval(c, inputs[1], params_interval(input));
     Interval shifts = bias == NO_TENSOR ? (Interval){0} : constant_interval(c, bias);
-    wanted = code_covering((Interval){sums.low + shifts.low, sums.high + shifts.high}, 16);
+    wanted = params_covering((Interval){sums.low + shifts.low, sums.high + shifts.high}, 16);
     c->forms[node->outputs.at[0]].guesses = MOST_GUESSES;
   }
-  return add_coded(c, node, (Ids){node->inputs.count, inputs}, widened_code(wanted, input.bits));
+  return add_quantized(c, node, (Ids){node->inputs.count, inputs}, widened_params(wanted, input.bits));
 }
 
 /* A second operand of 16 bits must be symmetric, and needs v73. */
-static QnnTensorId of_two_activations(Conversion *c, const QnnNode *node, Code wanted) {
+static QnnTensorId of_two_activations(Conversion *c, const QnnNode *node, QuantParams wanted) {
   QnnTensorId x = node->inputs.at[0];
   QnnTensorId y = node->inputs.at[1];
   if (!wanted.bits || !is_fixed(c, y) || node->inputs.count > 2) return NO_TENSOR;
-  Code first = code_of(c, c->forms[x].fixed);
-  Code second = code_of(c, c->forms[y].fixed);
+  QuantParams first = params_of(c, c->forms[x].fixed);
+  QuantParams second = params_of(c, c->forms[y].fixed);
   int bits = MAX(wanted.bits, MAX(first.bits, second.bits));
   if (second.bits == 16)
-    second = takes_16_bit_weights(c) ? symmetric_code(second) : code_covering(code_interval(second), 8);
-  return add_coded(c, node, IDS(as_fixed(c, x, widened_code(first, bits)), as_fixed(c, y, second)),
-                   widened_code(wanted, bits));
+    second = c->l->target->has_16_bit_weights ? symmetric_params(second) : params_covering(params_interval(second), 8);
+  return add_quantized(c, node, IDS(as_fixed(c, x, widened_params(first, bits)), as_fixed(c, y, second)),
+                       widened_params(wanted, bits));
 }
 
 QnnTensorId convert_product(Conversion *c, const QnnNode *node) {
   if (!is_fixed(c, node->inputs.at[0])) return convert_logits(c, node);
-  Code wanted = c->forms[node->outputs.at[0]].wanted;
-  return (is_static(c, node->inputs.at[1]) ? with_constant_weights : of_two_activations)(c, node, wanted);
+  QuantParams wanted = c->forms[node->outputs.at[0]].wanted;
+  return is_static(c, node->inputs.at[1]) ? with_constant_weights(c, node, wanted)
+                                          : of_two_activations(c, node, wanted);
 }

@@ -1,3 +1,4 @@
+/* The forms of each tensor, and the conversions between them. */
 #include <string.h>
 
 #include "lower/fixed/conversion.h"
@@ -7,11 +8,11 @@ double node_param(const QnnNode *node, const char *name) {
 }
 
 QnnTensor tensor_at(const Conversion *c, QnnTensorId id) {
-  return c->graph->tensors.at[id];
+  return c->e->graph.tensors.at[id];
 }
 
 bool holds_floats(const Conversion *c, QnnTensorId id) {
-  return tensor_at(c, id).type == QNN_FLOAT16 || tensor_at(c, id).type == QNN_FLOAT32;
+  return qnn_type_is_float(tensor_at(c, id).type);
 }
 
 bool is_static(const Conversion *c, QnnTensorId id) {
@@ -22,31 +23,19 @@ bool is_fixed(const Conversion *c, QnnTensorId id) {
   return c->forms[id].fixed != NO_TENSOR;
 }
 
-QnnTensorId add_tensor(Conversion *c, QnnTensor tensor) {
-  PUSH(c->arena, c->graph->tensors, tensor);
-  return c->graph->tensors.count - 1;
+const QnnNode *maker_of(const Conversion *c, QnnTensorId id) {
+  return c->rewriter->links.makers[id];
 }
 
-QnnTensor coded_tensor(Conversion *c, Ints shape, Code code) {
-  const float *scale = arena_copy(c->arena, &code.scale, 1, sizeof code.scale);
-  return (QnnTensor){QNN_INTERNAL, code.bits == 8 ? QNN_UFIXED8 : QNN_UFIXED16, shape,
-                     .encoding = {1, scale, code.offset, .axis = -1}};
+QnnTensor quantized_tensor(Conversion *c, Ints shape, QuantParams params) {
+  const float *scale = arena_copy(c->arena, &params.scale, 1, sizeof params.scale);
+  return (QnnTensor){QNN_INTERNAL, params.bits == 8 ? QNN_UFIXED8 : QNN_UFIXED16, shape,
+                     .encoding = {1, scale, params.offset, .axis = -1}};
 }
 
-QnnTensorId add_like(Conversion *c, const QnnNode *like, Ids inputs, QnnTensorId output) {
-  QnnNode node = {.op = like->op, .params = like->params, .origin = c->origin};
-  FOR_EACH (input, inputs) PUSH(c->arena, node.inputs, input);
-  PUSH(c->arena, node.outputs, output);
-  PUSH(c->arena, c->graph->nodes, node);
-  return output;
-}
-
-QnnTensorId add_coded(Conversion *c, const QnnNode *like, Ids inputs, Code code) {
-  return add_like(c, like, inputs, add_tensor(c, coded_tensor(c, tensor_at(c, like->outputs.at[0]).shape, code)));
-}
-
-bool takes_16_bit_weights(const Conversion *c) {
-  return !spelling_has(c->l->chooser.spelling, narrow_weights());
+QnnTensorId add_quantized(Conversion *c, const QnnNode *like, Ids inputs, QuantParams params) {
+  QnnTensor output = quantized_tensor(c, tensor_at(c, like->outputs.at[0]).shape, params);
+  return emit_making(c->e, like->op, inputs, PARAMS_OF(like), output);
 }
 
 QnnTensorId as_floats(Conversion *c, QnnTensorId id) {
@@ -54,31 +43,27 @@ QnnTensorId as_floats(Conversion *c, QnnTensorId id) {
   if (form->has_floats || !holds_floats(c, id)) return id;
   form->has_floats = true;
   if (is_static(c, id)) evaluate_as_floats(c, id);
-  return is_fixed(c, id) ? add_like(c, &(QnnNode){"Dequantize"}, IDS(form->fixed), id) : id;
+  if (is_fixed(c, id)) emit_node(c->e, QOP_DEQUANTIZE, IDS(form->fixed), NO_PARAMS, IDS(id));
+  return id;
 }
 
-static QnnTensorId make_fixed(Conversion *c, QnnTensorId id, Code code) {
-  const Form *form = &c->forms[id];
-  if (is_static(c, id)) return constant_as_fixed(c, id, code);
-  if (!is_fixed(c, id) && op_is_named(form->maker, "Cast") && holds_floats(c, form->maker->inputs.at[0])) {
-    return as_fixed(c, form->maker->inputs.at[0], code);
-  }
-  QnnTensorId output = add_tensor(c, coded_tensor(c, tensor_at(c, id).shape, code));
-  if (is_fixed(c, id)) return add_like(c, &(QnnNode){"Convert"}, IDS(form->fixed), output);
-  if (op_is_named(form->maker, "Reshape")) { /* so that an input never becomes float16, which some chips lack */
-    return add_like(c, form->maker, IDS(as_fixed(c, form->maker->inputs.at[0], code)), output);
-  }
-  return add_like(c, &(QnnNode){"Quantize"}, IDS(id), output);
+/* It rounds before a cast or a reshape, so that an input never becomes float16, which some chips lack. */
+static QnnTensorId make_fixed(Conversion *c, QnnTensorId id, QuantParams params) {
+  if (is_static(c, id)) return constant_as_fixed(c, id, params);
+  QnnTensor output = quantized_tensor(c, tensor_at(c, id).shape, params);
+  if (is_fixed(c, id)) return emit_making(c->e, QOP_CONVERT, IDS(c->forms[id].fixed), NO_PARAMS, output);
+  const QnnNode *maker = maker_of(c, id);
+  if (node_is(maker, QOP_CAST) && holds_floats(c, maker->inputs.at[0])) return as_fixed(c, maker->inputs.at[0], params);
+  if (node_is(maker, QOP_RESHAPE))
+    return add_quantized(c, maker, IDS(as_fixed(c, maker->inputs.at[0], params)), params);
+  return emit_making(c->e, QOP_QUANTIZE, IDS(id), NO_PARAMS, output);
 }
 
-QnnTensorId as_fixed(Conversion *c, QnnTensorId id, Code code) {
-  if (is_fixed(c, id) && codes_equal(code_of(c, c->forms[id].fixed), code)) return c->forms[id].fixed;
+QnnTensorId as_fixed(Conversion *c, QnnTensorId id, QuantParams params) {
+  if (is_fixed(c, id) && params_equal(params_of(c, c->forms[id].fixed), params)) return c->forms[id].fixed;
   uint32_t scale_bits = 0;
-  memcpy(&scale_bits, &code.scale, sizeof scale_bits);
-  uint64_t key = hash_ints(0, INTS(id, code.bits, scale_bits, code.offset));
-  const QnnTensorId *known = map_get(&c->converted, key);
-  if (known) return *known;
-  QnnTensorId made = make_fixed(c, id, code);
-  *map_slot(c->arena, &c->converted, key) = arena_copy(c->arena, &made, 1, sizeof made);
-  return made;
+  memcpy(&scale_bits, &params.scale, sizeof scale_bits);
+  QnnTensorId *made = emit_memo(c->e, INTS(MEMO_CONVERSION, id, params.bits, scale_bits, params.offset));
+  if (*made == NO_TENSOR) *made = make_fixed(c, id, params);
+  return *made;
 }

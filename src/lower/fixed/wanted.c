@@ -1,46 +1,52 @@
-/* Carries the encoding of each marker back to the op that computes its input, through the ops that only move it. */
+/* Carries the encoding of each rounding back to the op that computes its input, through the ops that only move it. */
 #include "lower/fixed/conversion.h"
 
-Grid marker_grid(const QnnNode *marker) {
-  return (Grid){(float)node_param(marker, "scale"), (int)node_param(marker, "lowest"),
-                (int)node_param(marker, "highest")};
+Grid rounding_grid(const QnnNode *fake_quant) {
+  return (Grid){(float)node_param(fake_quant, "scale"), (int)node_param(fake_quant, "lowest"),
+                (int)node_param(fake_quant, "highest")};
 }
 
 bool commutes_with_rounding(const QnnNode *node, int index) {
-  static const char *const OF_FIRST_INPUT[] = {"Cast",      "Gather",       "PoolMax2d",   "ReduceMax",    "ReduceMin",
-                                               "Relu",      "ReluMinMax",   "Reshape",     "SpaceToDepth", "Tile",
-                                               "Transpose", "DepthToSpace", "StridedSlice"};
-  if (op_is_named(node, "Concat")) return true;
-  if (op_is_named(node, "ElementWiseSelect")) return index > 0;
-  for (int i = 0; index == 0 && i < COUNT_OF(OF_FIRST_INPUT); i++) {
-    if (op_is_named(node, OF_FIRST_INPUT[i])) return true;
+  switch (qnn_op_integer_kernel(node->op)) {
+    case KERNEL_PICKS: return index == 0;
+    case KERNEL_PICKS_FROM_ALL: return true;
+    case KERNEL_SELECT: return index > 0;
+    default: return false;
   }
-  return false;
 }
 
-static void add_reader(Form *form, Code wanted, const QnnNode *softmax) {
-  if (form->is_read && !codes_equal(form->wanted, wanted)) wanted = (Code){0};
-  form->softmax = form->is_read ? NULL : softmax;
-  form->wanted = wanted;
-  form->is_read = true;
+/* What `user` asks of its input `id`. */
+static QuantParams wanted_by(const Conversion *c, const QnnNode *user, QnnTensorId id) {
+  if (user->op == QOP_FAKE_QUANT) return params_of_grid(rounding_grid(user));
+  FOR_EACH (input, user->inputs) {
+    if (input == id && !commutes_with_rounding(user, input_index)) return (QuantParams){0};
+  }
+  return c->forms[user->outputs.at[0]].wanted;
 }
 
-void find_wanted(Conversion *c, const QnnGraph *original) {
-  FOR_EACH (tensor, original->tensors) c->forms[tensor_index].is_read = tensor.role == QNN_OUTPUT;
-  for (int i = original->nodes.count - 1; i >= 0; i--) {
-    const QnnNode *node = &original->nodes.at[i];
-    Form *made = &c->forms[node->outputs.at[0]];
-    bool is_marker = op_is_named(node, MARKER);
-    bool is_view = op_is_named(node, "Reshape") || op_is_named(node, "Transpose");
-    bool only_relabels = op_is_named(node, "Reshape") || op_is_named(node, "Cast");
-    const QnnNode *softmax = is_view ? made->softmax : NULL;
-    if (op_is_named(node, "Softmax")) softmax = node;
-    made->maker = node;
-    FOR_EACH (input, node->inputs) {
-      Code wanted = commutes_with_rounding(node, input_index) ? made->wanted : (Code){0};
-      add_reader(&c->forms[input], is_marker ? code_of_grid(marker_grid(node)) : wanted, softmax);
-      c->forms[input].is_computed_with |= made->is_computed_with || !only_relabels;
-      c->forms[input].reaches_marker |= is_marker || made->reaches_marker;
-    }
+/* The forms of what the tensor's users make are known. */
+static void ask_users(Conversion *c, QnnTensorId id) {
+  Form *form = &c->forms[id];
+  QnnNodes users = c->rewriter->links.users[id];
+  bool leaves_graph = tensor_at(c, id).role == QNN_OUTPUT;
+  bool all_agree = !leaves_graph;
+  FOR_EACH (user, users) {
+    const Form *made = &c->forms[user->outputs.at[0]];
+    QuantParams wanted = wanted_by(c, user, id);
+    all_agree &= user_index == 0 || params_equal(form->wanted, wanted);
+    form->wanted = wanted;
+    form->is_computed_with |= made->is_computed_with || (user->op != QOP_RESHAPE && user->op != QOP_CAST);
+    form->reaches_rounding |= user->op == QOP_FAKE_QUANT || made->reaches_rounding;
+    if (users.count > 1 || leaves_graph) continue;
+    if (user->op == QOP_SOFTMAX) form->softmax = user;
+    if (user->op == QOP_RESHAPE || user->op == QOP_TRANSPOSE) form->softmax = made->softmax;
+  }
+  if (!all_agree) form->wanted = (QuantParams){0};
+}
+
+void find_wanted(Conversion *c) {
+  const QnnGraph *graph = &c->rewriter->source;
+  for (int i = graph->nodes.count - 1; i >= 0; i--) {
+    FOR_EACH (output, graph->nodes.at[i].outputs) ask_users(c, output);
   }
 }

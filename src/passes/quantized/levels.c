@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "passes/match.h"
+#include "passes/numbers.h"
 #include "passes/view.h"
 
 enum { MOST_STEPS = 12, MOST_LEVELS = 1 << 16, FEWEST_DYNAMIC_STEPS = 126 };
@@ -128,18 +129,21 @@ bool is_narrow_integer(DType dtype) {
   return dtype_is_integer(dtype) && dtype_bits(dtype) <= 8;
 }
 
-bool is_converted_constant(const Value *value) {
-  enum { SAMPLED = 1024, FEWEST_LEVELS = 4 };
-  if (!made_by(value, OP_CONSTANT) || !is_model_float(dtype_of(value)) || elements_of(value) < SAMPLED) return false;
+bool is_converted_constant(const Value *value, DType *dtype) {
+  enum { FEWEST_ELEMENTS = 1024, FEWEST_LEVELS = 4 };
+  int64_t count = elements_of(value);
+  if (!made_by(value, OP_CONSTANT) || !is_model_float(dtype_of(value)) || count < FEWEST_ELEMENTS) return false;
+  const void *data = node_constant(value->node)->data;
   double lowest = 0;
   double highest = 0;
-  for (int64_t i = 0; i < SAMPLED; i++) {
-    double number = 0;
-    if (!constant_element(value->node, i, &number) || number != trunc(number)) return false;
-    lowest = fmin(lowest, number);
-    highest = fmax(highest, number);
+  for (int64_t i = 0; i < count; i++) {
+    double number = number_at(dtype_of(value), data, i);
+    if (!(fabs(number) <= UINT8_MAX) || number != (int)number) return false;
+    lowest = MIN(lowest, number);
+    highest = MAX(highest, number);
   }
-  return lowest >= INT8_MIN && highest <= UINT8_MAX && highest - lowest >= FEWEST_LEVELS;
+  *dtype = lowest < 0 ? DT_I8 : DT_U8;
+  return highest - lowest >= FEWEST_LEVELS && (lowest == 0 || (lowest >= INT8_MIN && highest <= INT8_MAX));
 }
 
 /* Steps down through what only keeps a scale away from zero: max(s, tiny), s + tiny, and where(s < tiny, 1, s). */

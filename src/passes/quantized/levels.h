@@ -21,5 +21,6 @@ bool is_fine_dynamic_rounding(const Levels *levels);
 /* Whether `dtype` is an integer of 8 bits or fewer. */
 bool is_narrow_integer(DType dtype);
 
-/* Whether `value` is a large float constant that starts with such integers: JAX converts NumPy's before we see them. */
-bool is_converted_constant(const Value *value);
+/* Whether `value` is a large float constant that holds only such integers, as when JAX converts NumPy's before we see
+ * them. Sets `dtype` to int8 or uint8, whichever holds them. */
+bool is_converted_constant(const Value *value, DType *dtype);

@@ -46,7 +46,7 @@ static int weights_side(const Node *product) {
 static bool holds_small_integers(const Value *value) {
   for (;;) {
     const Node *node = value->node;
-    if (is_narrow_integer(dtype_of(value)) || is_converted_constant(value)) return true;
+    if (is_narrow_integer(dtype_of(value)) || is_converted_constant(value, &(DType){0})) return true;
     if (!node) return false;
     bool is_shift = node->op == OP_SUBTRACT && operand(node, 1)->is_constant;
     if (node->op != OP_CONVERT && !op_is_view(node->op) && !is_shift) return false;

@@ -1,9 +1,11 @@
-/* Finds quantization in a region, and takes it out again. */
+/* Finds the rounding of activations. */
 #include <math.h>
 
 #include "passes/match.h"
+#include "passes/passes.h"
 #include "passes/quantized/product.h"
 #include "passes/quantized/rounding.h"
+#include "passes/raised_info.h"
 #include "passes/view.h"
 
 /* Levels scaled back by this much more or less than they were divided by are the same grid. */
@@ -35,37 +37,15 @@ static bool raise_rule(Rewriter *rewriter, const Node *node) {
   return raise_integer_product(rewriter, node) || raise_rounding(rewriter, node);
 }
 
+/* quantize(pad(x, 0))  ->  pad(quantize(x), 0), since zero is on every grid. A convolution can then absorb the pad. */
+static bool round_before_padding(Rewriter *rewriter, const Node *node) {
+  const Node *pad = node->op == OP_QUANTIZE ? made_by(rewritten(rewriter, operand(node, 0)), OP_PAD) : NULL;
+  if (!pad || !is_splat_of(operand(pad, 1), 0)) return false;
+  Builder *b = &rewriter->builder;
+  const Value *rounded = rebuild_elementwise(b, node, VALUES(operand(pad, 0)));
+  return rewrite_replace(rewriter, result(node, 0), result(build_clone(b, pad, VALUES(rounded, operand(pad, 1))), 0));
+}
+
 const Region *raise_quantized(Arena *arena, const Region *region) {
-  return rewrite_with_views(arena, region, raise_rule);
-}
-
-bool has_quantized_activations(const Region *region) {
-  FOR_EACH (node, region->nodes) {
-    if (node->op == OP_QUANTIZE || node->op == OP_DYNAMIC_QUANTIZE) return true;
-  }
-  return false;
-}
-
-bool has_quantized_weights(const Region *region) {
-  FOR_EACH (node, region->nodes) {
-    if (node->op == OP_CONSTANT && is_converted_constant(result(node, 0))) return true;
-    if (node->op != OP_CONVERT || !result(node, 0)->is_constant) continue;
-    if (is_narrow_integer(dtype_of(operand(node, 0))) && dtype_of(result(node, 0)) != DT_BOOL) return true;
-  }
-  return false;
-}
-
-static bool skip_rounding(Rewriter *rewriter, const Node *node) {
-  if (node->op != OP_QUANTIZE && node->op != OP_DYNAMIC_QUANTIZE) return false;
-  const Value *x = rewritten(rewriter, operand(node, 0));
-  if (node->op == OP_QUANTIZE) {
-    Grid grid = node_grid(node);
-    x = build_with_number(&rewriter->builder, OP_MAX, x, (double)grid.lowest * grid.scale);
-    x = build_with_number(&rewriter->builder, OP_MIN, x, (double)grid.highest * grid.scale);
-  }
-  return rewrite_replace(rewriter, result(node, 0), x);
-}
-
-const Region *without_rounding(Arena *arena, const Region *region) {
-  return rewrite_region(arena, region, skip_rounding, NULL);
+  return rewrite_region(arena, rewrite_with_views(arena, region, raise_rule), round_before_padding, NULL);
 }

@@ -50,7 +50,7 @@ const Region *scaled_levels(Arena *arena, const Levels *levels, const Value *val
   return build_end(b, VALUES(build_convert(b, y, dtype_of(levels->x))));
 }
 
-static const Region *spell_quantize(Arena *arena, Location location, Type type, Grid grid) {
+static const Region *decompose_quantize(Arena *arena, Location location, Type type, Grid grid) {
   Builder b = build_begin(arena, location);
   const Value *y = build_convert(&b, build_param(&b, type), DT_F32);
   y = build_unary(&b, OP_ROUND_EVEN, build_with_number(&b, OP_DIVIDE, y, grid.scale));
@@ -59,9 +59,13 @@ static const Region *spell_quantize(Arena *arena, Location location, Type type, 
 }
 
 const Value *build_quantize(Builder *b, const Value *x, Grid grid, const Region *definition) {
-  if (!definition) definition = spell_quantize(b->arena, b->location, x->type, grid);
+  if (!definition) definition = decompose_quantize(b->arena, b->location, x->type, grid);
   Attrs attrs = ATTRS(FLOAT_ATTR(SCALE, grid.scale), INT_ATTR(LOWEST, grid.lowest), INT_ATTR(HIGHEST, grid.highest));
   return result(build_node(b, OP_QUANTIZE, VALUES(x), attrs, REGIONS(definition), TYPES(x->type)), 0);
+}
+
+const Value *build_rounded(Builder *b, const Value *x, Grid grid) {
+  return grid.scale == 0 ? x : build_quantize(b, x, grid, NULL);
 }
 
 Grid node_grid(const Node *quantize) {

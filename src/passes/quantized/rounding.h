@@ -11,7 +11,7 @@ const Region *region_between(Arena *arena, const Value *x, const Value *root);
 /* The same for the float that `value`, which has these levels, stands for. */
 const Region *scaled_levels(Arena *arena, const Levels *levels, const Value *value);
 
-/* An OP_QUANTIZE of `x` that `definition` defines. Without one, it is spelled with round and clamp. */
+/* An OP_QUANTIZE of `x` that `definition` defines. Without one, it is decomposed into round and clamp. */
 const Value *build_quantize(Builder *b, const Value *x, Grid grid, const Region *definition);
 
 /* The OP_QUANTIZE or OP_DYNAMIC_QUANTIZE of `x` to these levels. */

@@ -22,13 +22,14 @@ typedef struct {
 typedef struct {
   const Node *softmax;
   Logits logits;
+  Grid score_grid, weight_grid;
   Input q, k, v;
   Access out; /* from v's index space to the result of the second dot */
   struct {
     int count;
     Atom at[MAX_ACCESS_DIMS];
   } atoms;
-} Attention;
+} Match;
 
 /* ---- The two dots */
 
@@ -49,11 +50,11 @@ static bool is_plain_dot(const Node *dot) {
          is_model_float(dtype_of(operand(dot, 0))) && is_model_float(dtype_of(operand(dot, 1)));
 }
 
-static Input input_of(const View *user, const Value *value, const Access *access, const Attention *a) {
+static Input input_of(const View *user, const Value *value, const Access *access, const Match *a) {
   return (Input){view_through(user, value, access), access_points(access) / elements_of(result(a->softmax, 0))};
 }
 
-static bool match_scores_operand(const View *scores, int index, const Attention *a, Input *input) {
+static bool match_scores_operand(const View *scores, int index, const Match *a, Input *input) {
   DotSide side = dot_side(scores->value->node, index);
   Dims from = dot_result_axes(&side);
   Dims to = dot_operand_axes(&side);
@@ -65,10 +66,17 @@ static bool match_scores_operand(const View *scores, int index, const Attention 
   return true;
 }
 
+/* Steps down through a rounding, if the view is at one, and notes its grid. */
+static View before_rounding(View view, Grid *grid) {
+  const Node *rounding = made_by(view.value, OP_QUANTIZE);
+  *grid = rounding ? node_grid(rounding) : (Grid){0};
+  return rounding ? view_operand(&view, 0) : view;
+}
+
 /* Scores that anything else uses stay as they are, since raising would compute them twice. */
-static bool match_scores(const View *weights, Attention *a) {
+static bool match_scores(const View *weights, Match *a) {
   Access in_order = access_in_order(elements_of(weights->value));
-  View scores = view_through(weights, operand(a->softmax, 0), &in_order);
+  View scores = before_rounding(view_through(weights, operand(a->softmax, 0), &in_order), &a->score_grid);
   return !scores.is_shared && is_plain_dot(scores.value->node) && !access_repeats(&scores.access) &&
          match_scores_operand(&scores, 0, a, &a->q) && match_scores_operand(&scores, 1, a, &a->k);
 }
@@ -83,12 +91,12 @@ static bool contracts_keys(const View *weights, const DotSide *side) {
 }
 
 /* Operand `index` of the root is the softmax, and the other is v. */
-static bool match_mix(const View *root, int index, Attention *a) {
+static bool match_mix(const View *root, int index, Match *a) {
   const Node *dot = root->value->node;
   DotSide own = dot_side(dot, index);
   DotSide other = dot_side(dot, 1 - index);
   Access access = access_in_order(elements_of(own.value));
-  View weights = view_through(root, own.value, &access);
+  View weights = before_rounding(view_through(root, own.value, &access), &a->weight_grid);
   a->softmax = made_by(weights.value, OP_SOFTMAX);
   Access back;
   if (!a->softmax || !contracts_keys(&weights, &own) || !access_invert(&weights.access, &back)) return false;
@@ -121,7 +129,7 @@ static int64_t stride_in(const Input *input, StridedDim atom) {
 }
 
 /* Splits the atom that has the place value `place` inside it. */
-static bool cut_at(Attention *a, int64_t place) {
+static bool cut_at(Match *a, int64_t place) {
   for (int i = 0; i < a->atoms.count; i++) {
     StridedDim dim = a->atoms.at[i].dim;
     int64_t end = dim.size * dim.stride;
@@ -133,7 +141,7 @@ static bool cut_at(Attention *a, int64_t place) {
   return true;
 }
 
-static bool cut_for(Attention *a, const Access *access, int64_t depth) {
+static bool cut_for(Match *a, const Access *access, int64_t depth) {
   int64_t place = access_points(access);
   FOR_EACH (dim, *access) {
     place /= dim.size;
@@ -142,7 +150,7 @@ static bool cut_for(Attention *a, const Access *access, int64_t depth) {
   return true;
 }
 
-static bool cut_into_atoms(Attention *a) {
+static bool cut_into_atoms(Match *a) {
   const Value *weights = result(a->softmax, 0);
   a->atoms.count = 1;
   a->atoms.at[0].dim = (StridedDim){elements_of(weights), 1};
@@ -154,14 +162,14 @@ static bool cut_into_atoms(Attention *a) {
          cut_for(a, &a->v.view.access, a->v.depth) && cut_for(a, &a->out, a->v.depth);
 }
 
-static int axis_of(const Attention *a, StridedDim atom) {
+static int axis_of(const Match *a, StridedDim atom) {
   Dims places = dims_strides(shape_of(result(a->softmax, 0)));
   int axis = 0;
   while (places.at[axis] > atom.stride) axis++;
   return axis;
 }
 
-static bool moves_along_keys(const Attention *a, const Input *input) {
+static bool moves_along_keys(const Match *a, const Input *input) {
   FOR_EACH (atom, a->atoms) {
     if (atom.role == ROLE_KEY && stride_in(input, atom.dim)) return true;
   }
@@ -169,7 +177,7 @@ static bool moves_along_keys(const Attention *a, const Input *input) {
 }
 
 /* Keys in the softmax's order, and the others as q stores them, so that q needs no transpose if it can be helped. */
-static void sort_atoms(Attention *a) {
+static void sort_atoms(Match *a) {
   for (int i = 1; i < a->atoms.count; i++) {
     for (int j = i; j > 0; j--) {
       Atom before = a->atoms.at[j - 1];
@@ -184,7 +192,7 @@ static void sort_atoms(Attention *a) {
 
 /* Queries and the heads of a group both share their keys and values, so either reading is right. Programs put the
  * queries on the last axis of the scores that is not a key's or a batch's. */
-static void choose_queries(Attention *a) {
+static void choose_queries(Match *a) {
   Dims taken = {0};
   FOR_EACH (atom, a->atoms) {
     if (atom.role != ROLE_GROUP) dims_push(&taken, axis_of(a, atom.dim));
@@ -200,7 +208,7 @@ static bool is_outermost(const Input *input, StridedDim atom) {
 }
 
 /* Likewise for heads and batches. The heads are the innermost, unless that leads q, k and v, as a batch does. */
-static void choose_heads(Attention *a) {
+static void choose_heads(Match *a) {
   for (int i = a->atoms.count - 1; i >= 0; i--) {
     Atom *atom = &a->atoms.at[i];
     if (atom->role != ROLE_BATCH) continue;
@@ -211,7 +219,7 @@ static void choose_heads(Attention *a) {
   }
 }
 
-static bool assign_roles(Attention *a) {
+static bool assign_roles(Match *a) {
   for (int i = 0; i < a->atoms.count; i++) {
     bool is_key = axis_of(a, a->atoms.at[i].dim) == node_int(a->softmax, ATTR_AXIS);
     a->atoms.at[i].role = is_key ? ROLE_KEY : ROLE_BATCH;
@@ -236,7 +244,7 @@ static bool assign_roles(Attention *a) {
 /* ---- The canonical layout */
 
 /* Rewrites `access` for an index space that walks the atoms of each of `roles` in turn, and then the depth. */
-static bool arrange(const Attention *a, Ints roles, int64_t depth, Access *access) {
+static bool arrange(const Match *a, Ints roles, int64_t depth, Access *access) {
   Access order = {0};
   FOR_EACH (role, roles) {
     FOR_EACH (atom, a->atoms) {
@@ -246,17 +254,19 @@ static bool arrange(const Attention *a, Ints roles, int64_t depth, Access *acces
   return access_push(&order, (StridedDim){depth, 1}) && access_compose(&order, access, access);
 }
 
-static bool arrange_input(const Attention *a, Ints roles, Input *input) {
+static bool arrange_input(const Match *a, Ints roles, Input *input) {
   input->view.whole = NULL;
   return arrange(a, roles, input->depth, &input->view.access);
 }
 
 /* A bias or a mask, if there is one, as [batch, heads, queries, keys]. */
-static bool arrange_term(const Attention *a, const View *root, const Value *term, View *view) {
+static bool arrange_term(const Match *a, const View *root, const Value *term, View *view) {
   *view = (View){0};
   if (!term) return true;
   Dims strides = dims_strides(shape_of(term));
-  for (int axis = 0; axis < strides.count; axis++) strides.at[axis] *= shape_of(term).at[axis] != 1;
+  for (int axis = 0; axis < strides.count; axis++) {
+    if (shape_of(term).at[axis] == 1) strides.at[axis] = 0;
+  }
   Access access;
   if (!access_strided(shape_of(result(a->softmax, 0)), VIEW(strides), &access) ||
       !arrange(a, INTS(ROLE_BATCH, ROLE_HEAD, ROLE_GROUP, ROLE_QUERY, ROLE_KEY), 1, &access)) {
@@ -266,7 +276,7 @@ static bool arrange_term(const Attention *a, const View *root, const Value *term
   return true;
 }
 
-static bool arrange_all(Attention *a) {
+static bool arrange_all(Match *a) {
   Ints by_query = INTS(ROLE_BATCH, ROLE_QUERY, ROLE_HEAD, ROLE_GROUP);
   Ints by_key = INTS(ROLE_BATCH, ROLE_KEY, ROLE_HEAD);
   Access out = a->out;
@@ -274,7 +284,7 @@ static bool arrange_all(Attention *a) {
          arrange(a, by_query, a->v.depth, &out) && access_invert(&out, &a->out);
 }
 
-static const Value *build_canonical(Rewriter *rewriter, Attention *a, const View *bias, const View *mask, DType dtype) {
+static const Value *build_canonical(Rewriter *rewriter, Match *a, const View *bias, const View *mask, DType dtype) {
   int64_t sizes[ROLE_COUNT] = {1, 1, 1, 1, 1};
   FOR_EACH (atom, a->atoms) sizes[atom.role] *= atom.dim.size;
   int64_t batch = sizes[ROLE_BATCH];
@@ -287,17 +297,18 @@ static const Value *build_canonical(Rewriter *rewriter, Attention *a, const View
   Ints scores = INTS(batch, heads, sizes[ROLE_QUERY], sizes[ROLE_KEY]);
   if (bias->value) a->logits.bias = build_compact_view(rewriter, bias, (Type){dtype, scores});
   if (mask->value) a->logits.mask = build_compact_view(rewriter, mask, (Type){DT_BOOL, scores});
-  return build_attention(&rewriter->builder, q, k, v, a->logits);
+  return build_attention(&rewriter->builder, (Attention){q, k, v, a->logits, a->score_grid, a->weight_grid});
 }
 
 bool raise_attention(Rewriter *rewriter, const Node *node) {
   if (!is_plain_dot(node)) return false;
   const Value *root = result(node, 0);
   View view = view_root(rewriter, root);
-  Attention a;
+  Match a;
   if (!match_mix(&view, 0, &a) && !match_mix(&view, 1, &a)) return false;
   a.logits = node_logits(a.softmax);
-  while (peel_scale(&a.q.view, &a.logits.scale) || peel_scale(&a.k.view, &a.logits.scale)) {
+  bool may_rescale_scores = a.score_grid.scale == 0;
+  while (may_rescale_scores && (peel_scale(&a.q.view, &a.logits.scale) || peel_scale(&a.k.view, &a.logits.scale))) {
   }
   View bias;
   View mask;

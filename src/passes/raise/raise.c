@@ -3,16 +3,25 @@
 #include "passes/passes.h"
 #include "passes/raise/rules.h"
 
+/* Neighbouring rows may share a matcher, which runs once. */
+static bool match_any(Rewriter *rewriter, const Node *node, RaisingRound round) {
+  Matcher *previous = NULL;
+  for (Op op = 0; op < OP_COUNT; op++) {
+    const RaisedInfo *info = raised_info(op);
+    if (!info || info->round != round || info->matcher == previous) continue;
+    if (info->matcher(rewriter, node)) return true;
+    previous = info->matcher;
+  }
+  return false;
+}
+
 static bool raise_basic_ops(Rewriter *rewriter, const Node *node) {
   return makes_model_floats(node) &&
-         (raise_activation(rewriter, node) || raise_softmax(rewriter, node) || raise_log_softmax(rewriter, node) ||
-          raise_norm(rewriter, node) || raise_mean(rewriter, node) || raise_resample(rewriter, node) ||
-          split_complex(rewriter, node) || decompose_unpooling(rewriter, node));
+         (match_any(rewriter, node, FIRST_ROUND) || split_complex(rewriter, node) || decompose_unpooling(rewriter, node));
 }
 
 static bool raise_compound_ops(Rewriter *rewriter, const Node *node) {
-  return makes_model_floats(node) &&
-         (raise_attention(rewriter, node) || absorb_into_norm(rewriter, node) || raise_slope(rewriter, node));
+  return makes_model_floats(node) && (absorb_into_norm(rewriter, node) || match_any(rewriter, node, SECOND_ROUND));
 }
 
 const Region *raise_ops(Arena *arena, const Region *region) {

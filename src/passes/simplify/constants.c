@@ -31,10 +31,18 @@ static bool is_cheap_to_read(const Node *reader, const Value *x) {
   return made_by(source, OP_CONSTANT) && elements_of(x) <= LARGEST_FOLDED;
 }
 
+/* Quantized weights stay integers and scales, however small they are; see passes/encoding.h. */
+static bool would_lose_encoding(const Node *node) {
+  if (node->op != OP_CONVERT) return node->op == OP_DEQUANTIZE;
+  DType from = dtype_of(operand(node, 0));
+  const Value *y = result(node, 0);
+  return dtype_is_integer(from) && dtype_bits(from) <= 8 && dtype_is_float(dtype_of(y)) && rank_of(y) >= 2;
+}
+
 const Value *fold_constants(Builder *b, const Node *node) {
   const Value *y = result(node, 0);
   if (!y->is_constant || elements_of(y) > LARGEST_FOLDED || dtype_of(y) == DT_TOKEN) return NULL;
-  if (node->op == OP_CONSTANT || node->op == OP_BROADCAST) return NULL;
+  if (node->op == OP_CONSTANT || node->op == OP_BROADCAST || would_lose_encoding(node)) return NULL;
   FOR_EACH (x, node->operands) {
     if (!is_cheap_to_read(node, x)) return NULL;
   }

@@ -1,0 +1,125 @@
+#include "export/manifest.h"
+
+#include "base/json.h"
+#include "qnn/binary.h"
+
+static const QnnBinaryHeader *header_of(const Entry *entry) {
+  return entry->binary->data;
+}
+
+/* The function's value is `factor` times the tensor's. */
+static void write_tensor(Text *json, const ExportedFile *file, const Entry *entry, int port, double factor) {
+  const Candidate *graph = entry->graph.settled.graph;
+  const QnnTensor *tensor = &graph->lowered.graph.tensors.at[port];
+  const QnnPort *ports = (const QnnPort *)(header_of(entry) + 1);
+  json_string(json, "name", graph->port_names[port]);
+  json_open(json, "tensor", '{');
+  if (!file->request->dlc_path) json_int(json, "id", ports[port].id);
+  json_string(json, "dtype", qnn_type_name(tensor->type));
+  json_ints(json, "shape", tensor->shape);
+  if (tensor->encoding.count) {
+    json_open(json, "encoding", '{');
+    json_real(json, "scale", tensor->encoding.scales[0]);
+    json_int(json, "offset", tensor->encoding.offset);
+    json_close(json, '}');
+  } else {
+    json_string(json, "encoding", NULL);
+  }
+  if (factor != 1) json_real(json, "factor", factor);
+  json_close(json, '}');
+}
+
+static void write_type(Text *json, const Value *value) {
+  json_string(json, "dtype", dtype_name(dtype_of(value)));
+  json_ints(json, "shape", shape_of(value));
+}
+
+static void write_inputs(Text *json, const ExportedFile *file, const Entry *entry) {
+  const Settled *settled = &entry->graph.settled;
+  const Candidate *graph = settled->graph;
+  int closed_over = 0; /* they come first */
+  FOR_EACH (param, graph->region->params) {
+    if (entry->function->module->arguments[param->index].is_const) closed_over++;
+  }
+  json_open(json, "inputs", '[');
+  FOR_EACH (index, graph->lowered.input_params) {
+    const Value *param = graph->region->params.at[index];
+    Bounds range = graph->standalone->ranges[index];
+    json_open(json, NULL, '{');
+    write_tensor(json, file, entry, index_index, settled->param_factors ? 1 / settled->param_factors[index] : 1);
+    write_type(json, param);
+    if (file->request->describe_more) json_int(json, "position", index - closed_over);
+    json_string(json, "argument", graph->standalone->param_names[index]);
+    if (dtype_is_integer(dtype_of(param))) json_ints(json, "range", INTS((int64_t)range.low, (int64_t)range.high));
+    json_close(json, '}');
+  }
+  json_close(json, ']');
+}
+
+static void write_outputs(Text *json, const ExportedFile *file, const Entry *entry) {
+  const Settled *settled = &entry->graph.settled;
+  const Candidate *graph = settled->graph;
+  int port = graph->lowered.input_params.count;
+  json_open(json, "outputs", '[');
+  FOR_EACH (value, graph->region->results) {
+    json_open(json, NULL, '{');
+    write_tensor(json, file, entry, port++, settled->result_factors ? settled->result_factors[value_index] : 1);
+    write_type(json, value);
+    json_close(json, '}');
+  }
+  json_close(json, ']');
+  json_open(json, "checks", '[');
+  FOR_EACH (check, graph->lowered.checks) {
+    const Node *node = entry->graph.plan.placed.ops.at[check.origin].node;
+    json_open(json, NULL, '{');
+    write_tensor(json, file, entry, port++, 1);
+    json_string(json, "op", op_name(node->op));
+    json_string(json, "source", location_text(node->location).text);
+    json_string(json, "failure", check_failure(check.kind));
+    json_real(json, "low", check.low);
+    json_real(json, "high", check.high);
+    json_close(json, '}');
+  }
+  json_close(json, ']');
+}
+
+static Status write_function(Text *json, const ExportedFile *file, const Entry *entry) {
+  const Module *module = entry->function->module;
+  json_open(json, NULL, '{');
+  json_string(json, "name", entry->function->name);
+  write_inputs(json, file, entry);
+  write_outputs(json, file, entry);
+  json_open(json, "frozen", '[');
+  for (int i = 0; i < module->main->params.count; i++) {
+    if (entry->graph.frozen[i] && !module->arguments[i].is_const)
+      json_string(json, NULL, entry->graph.settled.graph->standalone->param_names[i]);
+  }
+  json_close(json, ']');
+  json_real(json, "verified_error", entry->graph.settled.error);
+  if (entry->cost.cycles) json_int(json, "estimated_cycles", entry->cost.cycles);
+  if (file->request->describe_more) TRY(file->request->describe_more(json, &entry->graph, entry->cost));
+  json_close(json, '}');
+  return OK;
+}
+
+Status describe_file(Text *json, const ExportedFile *file) {
+  const Chip *chip = file->target.chip;
+  int count = file->request->functions.count;
+  const QnnBinaryHeader *header = header_of(&file->entries[count - 1]);
+  json_open(json, NULL, '{');
+  json_open(json, "chip", '{');
+  json_string(json, "soc", chip->name);
+  json_string(json, "name", chip->marketing);
+  json_int(json, "id", chip->id);
+  json_int(json, "hexagon", chip->arch);
+  json_int(json, "vtcm_mb", qnn_target_vtcm_mb(file->target));
+  json_close(json, '}');
+  json_string(json, "qairt_version", file->qairt_version);
+  json_bool(json, "shares_weights", file->shares_weights);
+  json_ints(json, "context", INTS((int64_t)qnn_context_offset(header), (int64_t)header->context_size));
+  json_open(json, "functions", '[');
+  for (int i = 0; i < count; i++) TRY(write_function(json, file, &file->entries[i]));
+  json_close(json, ']');
+  json_close(json, '}');
+  return OK;
+}

@@ -1,0 +1,128 @@
+/* Finds shapes of rank 4 at most under which QNN's broadcasting gives each operand the repeats that it needs. */
+#include "lower/tiling.h"
+
+enum { WIDE_CHANNELS = 8 };
+
+/* The axes of a broadcasting op's tensors. An axis's kind has a bit for each operand that repeats along it. */
+typedef struct {
+  Dims sizes, kinds;
+} Axes;
+
+static Axes stored_axes(const Layout *operands, int count, Ints extent, Ints order) {
+  Axes axes = {0};
+  FOR_EACH (axis, order) {
+    if (extent.at[axis] == 1) continue;
+    uint64_t kind = 0;
+    for (int i = 0; i < count; i++) {
+      if (operands[i].extent.at[axis] == 1) kind |= 1U << (unsigned)i;
+    }
+    dims_push(&axes.sizes, extent.at[axis]);
+    dims_push(&axes.kinds, (int64_t)kind);
+  }
+  return axes;
+}
+
+/* Merges neighbours of one kind, outermost first, while there are more than `rank` axes. */
+static Axes merged_down_to(const Axes *axes, int rank) {
+  Axes merged = {0};
+  for (int i = 0, left = axes->sizes.count; i < axes->sizes.count; i++) {
+    if (left > rank && i > 0 && axes->kinds.at[i] == axes->kinds.at[i - 1]) {
+      merged.sizes.at[merged.sizes.count - 1] *= axes->sizes.at[i];
+      left--;
+    } else {
+      dims_push(&merged.sizes, axes->sizes.at[i]);
+      dims_push(&merged.kinds, axes->kinds.at[i]);
+    }
+  }
+  return merged;
+}
+
+/* Splits the axes anew as `shape`, if none of its axes would mix kinds. */
+static bool adopt_shape(Axes *axes, Ints shape) {
+  Axes runs = merged_down_to(axes, 0);
+  Axes adopted = {dims_from(shape)};
+  int run = 0;
+  FOR_EACH (size, shape) {
+    if (size != 1 && (run == runs.sizes.count || runs.sizes.at[run] % size)) return false;
+    dims_push(&adopted.kinds, size == 1 ? 0 : runs.kinds.at[run]);
+    if (size == 1) continue;
+    runs.sizes.at[run] /= size;
+    if (runs.sizes.at[run] == 1) run++;
+  }
+  if (run < runs.sizes.count) return false;
+  *axes = adopted;
+  return true;
+}
+
+/* On a matrix some ops cost up to ten times more, and so does any op with a number for each row. */
+static void prefer_images(Lowering *l, QnnOp op, Axes *axes) {
+  if (!axes->sizes.count) return;
+  Axes runs = merged_down_to(axes, 0);
+  bool is_by_row = runs.sizes.count == 2 && (uint64_t)runs.kinds.at[1] & ~(uint64_t)runs.kinds.at[0];
+  if (!is_by_row && !qnn_op_is(op, QOP_PREFERS_IMAGES)) return;
+  Dims shape =
+      shape_for_rows(l, VIEW(axes->sizes), is_by_row ? runs.sizes.at[1] : axes->sizes.at[axes->sizes.count - 1]);
+  adopt_shape(axes, VIEW(shape));
+}
+
+/* [batch, 1, length, channels] times [batch, 1, 1, channels]  ->  the same with the batch as the rows of one image */
+static void stack_narrow_sequences(QnnOp op, Axes *axes) {
+  const int64_t *sizes = axes->sizes.at;
+  if (op != QOP_MULTIPLY || axes->sizes.count != NPU_RANK) return;
+  if (sizes[1] == 1 && sizes[3] < WIDE_CHANNELS && axes->kinds.at[2] && !axes->kinds.at[0] && !axes->kinds.at[3])
+    adopt_shape(axes, INTS(1, sizes[0], sizes[2], sizes[3]));
+}
+
+/* The operand whose layout the others follow: the largest, and of those, one that is in the graph already. */
+static Layout leading_operand(const Layout *operands, int count) {
+  Layout best = operands[0];
+  for (int i = 1; i < count; i++) {
+    int64_t gain = ints_product(operands[i].extent) - ints_product(best.extent);
+    if (gain > 0 || (gain == 0 && best.stored && !operands[i].stored)) best = operands[i];
+  }
+  return best;
+}
+
+/* If `x` has a number for each group of the leader's channels, as for each head, gives it one for each channel. */
+static Layout spread_over_groups(Lowering *l, Layout x, Layout leader) {
+  Axes axes = stored_axes(&x, 1, leader.extent, leader.order);
+  Axes runs = merged_down_to(&axes, 0);
+  bool is_float = x.stored ? dtype_is_float(dtype_of(x.stored)) && !x.stored->is_constant
+                           : tensor_type(&l->emitter, x.tensor) == QNN_FLOAT16;
+  for (int axis = 0; axis < x.extent.count; axis++) is_float &= x.extent.at[axis] <= leader.extent.at[axis];
+  if (leader.stored || !is_float || runs.sizes.count != 2 || !runs.kinds.at[1]) return x;
+  Dims shape = dims_from(tensor_shape(&l->emitter, leader.tensor));
+  shape.at[shape.count - 1] = channel_groups(l, leader.tensor, runs.sizes.at[1]);
+  if (!shape.at[shape.count - 1]) return x;
+  QnnTensorId numbers = arrange_layout(l, x, x.extent, leader.order, VIEW(shape));
+  return layout_of_tensor(l, repeat_each_channel(l, numbers, runs.sizes.at[1]), leader.extent, leader.order);
+}
+
+Layout combine(Lowering *l, QnnOp op, const Layout *given, int count, QnnType type) {
+  Layout leader = leading_operand(given, count);
+  Layout operands[MOST_OPERANDS];
+  for (int i = 0; i < count; i++) operands[i] = spread_over_groups(l, given[i], leader);
+  Dims extent = dims_from(leader.extent);
+  for (int i = 0; i < count; i++) {
+    for (int axis = 0; axis < extent.count; axis++) extent.at[axis] = MAX(extent.at[axis], operands[i].extent.at[axis]);
+  }
+  Axes axes = stored_axes(operands, count, VIEW(extent), leader.order);
+  if (leader.stored || !adopt_shape(&axes, tensor_shape(&l->emitter, leader.tensor))) {
+    axes = merged_down_to(&axes, NPU_RANK);
+  }
+  prefer_images(l, op, &axes);
+  if (is_for_htp(l->target) && must_avoid(l->target, FAULT_NARROW_SEQUENCES, IN_ANY)) stack_narrow_sequences(op, &axes);
+  bool broadcasts = axes.sizes.count > 0 && axes.sizes.count <= NPU_RANK;
+  if (!broadcasts) axes.sizes = shape_within_rank(VIEW(axes.sizes), NPU_RANK);
+  QnnTensorId inputs[MOST_OPERANDS];
+  for (int i = 0; i < count; i++) {
+    Dims shape = axes.sizes;
+    for (int axis = 0; broadcasts && axis < shape.count; axis++) {
+      if ((uint64_t)axes.kinds.at[axis] >> (unsigned)i & 1U) shape.at[axis] = 1;
+    }
+    inputs[i] =
+        arrange_layout(l, operands[i], broadcasts ? operands[i].extent : VIEW(extent), leader.order, VIEW(shape));
+  }
+  QnnTensorId y = emit(&l->emitter, op, (Ids){count, inputs}, NO_PARAMS, type, VIEW(axes.sizes));
+  return layout_of_tensor(l, y, VIEW(extent), leader.order);
+}

@@ -1,0 +1,79 @@
+/* Attention as two products and a softmax, over all heads at once or over a few at a time. */
+#include "lower/legalize/legalize.h"
+#include "passes/passes.h"
+
+enum {
+  HEAD_AXIS = 2,
+  LONG_SEQUENCE = 128, /* from here on, a few heads at a time are usually cheapest */
+};
+
+static const Value *dot_by_head(Builder *b, const Value *lhs, Ints lhs_batch, const Value *rhs, int rhs_contracting) {
+  return build_dot(b, (DotOperand){lhs, lhs_batch, INTS(4)},
+                   (DotOperand){rhs, INTS(0, HEAD_AXIS), INTS(rhs_contracting)}, PRECISION_DEFAULT, dtype_of(lhs));
+}
+
+/* A bias or mask of [batch, heads, queries, keys], for some key heads, as [batch, key heads, queries, group, keys]. */
+static const Value *for_heads(Builder *b, const Value *x, int64_t first, int64_t count, int64_t group) {
+  if (!x) return NULL;
+  Ints shape = shape_of(x);
+  if (shape.at[1] == 1) return build_reshape(b, x, INTS(shape.at[0], 1, shape.at[2], 1, shape.at[3]));
+  x = build_slice(b, x, 1, first * group, (first + count) * group);
+  x = build_reshape(b, x, INTS(shape.at[0], count, group, shape.at[2], shape.at[3]));
+  return build_transpose(b, x, INTS(0, 1, 3, 2, 4));
+}
+
+/* The result for `count` key heads from `first` on. */
+static const Value *attend(Builder *b, const Attention *a, int64_t first, int64_t count) {
+  Ints queries = shape_of(a->queries);
+  Ints values = shape_of(a->values);
+  int64_t batch = queries.at[0];
+  int64_t tokens = queries.at[1];
+  int64_t group = queries.at[HEAD_AXIS] / values.at[HEAD_AXIS];
+  const Value *q = build_slice(b, a->queries, HEAD_AXIS, first * group, (first + count) * group);
+  const Value *k = build_slice(b, a->keys, HEAD_AXIS, first, first + count);
+  const Value *v = build_slice(b, a->values, HEAD_AXIS, first, first + count);
+  q = build_reshape(b, q, INTS(batch, tokens, count, group, queries.at[3]));
+  Logits logits = a->logits;
+  logits.bias = for_heads(b, logits.bias, first, count, group);
+  logits.mask = for_heads(b, logits.mask, first, count, group);
+  const Value *scores = build_rounded(b, dot_by_head(b, q, INTS(0, HEAD_AXIS), k, 3), a->score_grid);
+  const Value *weights = build_rounded(b, build_softmax(b, scores, 4, logits), a->weight_grid);
+  const Value *mixed = dot_by_head(b, weights, INTS(0, 1), v, 1);
+  return build_reshape(b, build_transpose(b, mixed, INTS(0, 2, 1, 3, 4)),
+                       INTS(batch, tokens, count * group, values.at[3]));
+}
+
+static const Value *attend_in_steps(Builder *b, Scheduler *scheduler, Numbers numbers, Attention attention) {
+  Ints queries = shape_of(attention.queries);
+  Ints keys = shape_of(attention.keys);
+  int64_t heads = keys.at[HEAD_AXIS];
+  int64_t half = MAX(heads / 2, 1);
+  Dims steps = {0};
+  Ints ranked =
+      queries.at[1] >= LONG_SEQUENCE ? INTS(4, half, heads, 1, 2, 3, 6, 8) : INTS(heads, 1, half, 4, 2, 3, 6, 8);
+  FOR_EACH (step, ranked) {
+    if (heads % step == 0 && !ints_contain(VIEW(steps), step)) dims_push(&steps, step);
+  }
+  Ints site = INTS(queries.at[0], queries.at[1], keys.at[1], heads, keys.at[3], numbers);
+  int64_t step = steps.at[choose_among(scheduler, "heads", site, 4, steps.count)];
+  Values parts = {0};
+  for (int64_t first = 0; first < heads; first += step) PUSH(b->arena, parts, attend(b, &attention, first, step));
+  return build_concatenate(b, parts, HEAD_AXIS);
+}
+
+const Value *legalize_attention(Legalizer *z, const Node *node, Values operands) {
+  Attention attention = node_attention(node, operands);
+  join_cache(z, &attention);
+  return attend_in_steps(z->builder, z->scheduler, z->numbers, attention);
+}
+
+static bool split_rule(Rewriter *rewriter, const Node *node) {
+  if (node->op != OP_ATTENTION) return false;
+  Builder *b = &rewriter->builder;
+  Attention attention = node_attention(node, rewritten_all(rewriter, node->operands));
+  return rewrite_replace(rewriter, result(node, 0), attend_in_steps(b, &(Scheduler){b->arena}, IN_ANY, attention));
+}
+
+const Region *split_attention(Arena *arena, const Region *region) {
+  return simplify(arena, rewrite_region(arena, region, split_rule, NULL));
+}

@@ -1,0 +1,60 @@
+/* Rewrites ops that QNN lacks, runs slowly or gets wrong into the few forms that the lowering emits. It works on the
+ * IR, so the tests run the outcome on the host. */
+#pragma once
+
+#include "ir/rewrite.h"
+#include "lower/schedule.h"
+#include "lower/target.h"
+#include "passes/raised.h"
+
+enum {
+  LONGEST_STRIDED_WINDOW = 7, /* see FAULT_AVERAGE_POOL_WINDOW and FAULT_LONG_DEPTHWISE_WINDOW */
+  FEW_CHANNELS = 4,           /* see FAULT_FEW_CHANNELS and FAULT_FEW_DEPTHWISE_CHANNELS */
+};
+
+/* `region` is an NPU graph, as placement makes them. */
+const Region *legalize(Arena *arena, const Region *region, const Target *target, Scheduler *scheduler);
+
+/* Replaces each attention with its two products and its softmax, so that they can be placed apart. */
+const Region *split_attention(Arena *arena, const Region *region);
+
+typedef struct {
+  Builder *builder;
+  const Target *target;
+  Scheduler *scheduler;
+  Numbers numbers; /* those that the current node is likely to compute with */
+} Legalizer;
+
+/* Builds the value of `node` from its `operands` in the new region, or returns NULL to keep the node. */
+typedef const Value *LegalizeFunction(Legalizer *z, const Node *node, Values operands);
+
+#define RAISED(id, name, operand_count, traits, round, matcher, rebuild, axes, scaling, errors, ending, legalize, \
+               lower)                                                                                             \
+  LegalizeFunction legalize;
+#include "ir/raised.def"
+
+/* ---- The plain ops */
+
+LegalizeFunction legalize_clamp, legalize_convert, legalize_erf, legalize_exponential, legalize_fma, legalize_logarithm,
+    legalize_scaling, legalize_sign;
+LegalizeFunction legalize_convolution, legalize_dot, legalize_pad, legalize_pool;
+
+bool has_legalizer(Op op);
+
+/* ---- What the files of this folder share, with each other and with the lowering */
+
+/* IN_FIXED_POINT if `is_fixed`, from find_fixed_point_values(), is set for any operand. */
+Numbers numbers_of(const Node *node, const bool *is_fixed);
+
+/* May change attention over a cache that was just updated into attention over its old rows and its new ones. */
+void join_cache(Legalizer *z, Attention *attention);
+
+/* Whether it appends a few rows to many. */
+bool looks_like_a_cache(const Node *concatenate);
+
+/* The pad of zeros that a convolution takes as its own, or NULL. Its first operand is then the pad's. */
+const Node *absorbed_pad(const Node *convolution);
+
+/* Pads one axis with `fill`. The amounts at the ends may be negative. */
+const Value *pad_axis(Builder *b, const Value *x, const Value *fill, int axis, int64_t low, int64_t high,
+                      int64_t interior);

@@ -1,0 +1,145 @@
+/* Brings any pooling to forms that the HTP gets right; see target/faults.def. */
+#include "lower/legalize/legalize.h"
+
+typedef struct {
+  const Node *node;
+  const Value *x, *initial;
+  Dims strides, low, high; /* what is still to do */
+} Pooling;
+
+/* Pools along `axes` alone. */
+static void pool_along(Builder *b, Pooling *p, Ints axes) {
+  Dims ones = dims_filled(rank_of(p->x), 1);
+  Dims window = ones;
+  Dims strides = ones;
+  Dims low = dims_filled(ones.count, 0);
+  Dims high = low;
+  Dims shape = dims_from(shape_of(p->x));
+  FOR_EACH (axis, axes) {
+    window.at[axis] = node_ints(p->node, ATTR_WINDOW).at[axis];
+    strides.at[axis] = p->strides.at[axis];
+    low.at[axis] = p->low.at[axis];
+    high.at[axis] = p->high.at[axis];
+    shape.at[axis] = shape_of(result(p->node, 0)).at[axis];
+  }
+  Attrs attrs =
+      ATTRS(INTS_ATTR(WINDOW, VIEW(window)), INTS_ATTR(STRIDES, VIEW(strides)), INTS_ATTR(LOW, VIEW(low)),
+            INTS_ATTR(HIGH, VIEW(high)), INTS_ATTR(BASE_DILATION, VIEW(ones)), INTS_ATTR(WINDOW_DILATION, VIEW(ones)));
+  Type type = {dtype_of(p->x), VIEW(shape)};
+  p->x = result(build_node(b, p->node->op, VALUES(p->x, p->initial), attrs, p->node->regions, TYPES(type)), 0);
+}
+
+/* Whether to use QNN's average pool. It is known to be right for one unpadded window, for 3 x 3 windows with a stride
+ * of 2, and for small square windows that tile the image. */
+static bool can_average(const Legalizer *z, const Pooling *p, Ints axes) {
+  if (!must_avoid(z->target, FAULT_AVERAGE_POOL_WINDOW, z->numbers)) return true;
+  Dims counts = dims_pick(shape_of(result(p->node, 0)), axes);
+  bool is_padded = !ints_all_are(VIEW(p->low), 0) || !ints_all_are(VIEW(p->high), 0);
+  if (ints_all_are(VIEW(counts), 1)) return !is_padded;
+  Dims sizes = dims_pick(node_ints(p->node, ATTR_WINDOW), axes);
+  Dims strides = dims_pick(VIEW(p->strides), axes);
+  int64_t size = sizes.at[0];
+  if (is_padded || !ints_all_are(VIEW(sizes), size)) return false;
+  if (size == 3 && ints_all_are(VIEW(strides), 2)) return true;
+  if (size > 2 && size % 2 == 0 && must_avoid(z->target, FAULT_EVEN_AVERAGE_POOL, z->numbers)) return false;
+  return ints_all_are(VIEW(strides), size) && size <= LONGEST_STRIDED_WINDOW;
+}
+
+/* The sum as a depthwise convolution that averages, times the window's size. */
+static const Value *convolve(Legalizer *z, const Pooling *p, Ints axes) {
+  Builder *b = z->builder;
+  Ints shape = shape_of(p->x);
+  Dims image = dims_from(axes);
+  for (int axis = shape.count - 1; axis >= 0 && image.count == axes.count; axis--) {
+    if (!ints_contain(axes, axis) && shape.at[axis] > 1) dims_push(&image, axis);
+  }
+  int64_t channels = image.count > axes.count ? shape.at[image.at[axes.count]] : 1;
+  Dims order = dims_other_axes(shape.count, VIEW(image));
+  Dims batch = dims_pick(shape, VIEW(order));
+  dims_append(&order, VIEW(image));
+  Dims input = dims_from(INTS(ints_product(VIEW(batch))));
+  Dims output = input;
+  Dims kernel = dims_from(INTS(channels));
+  Dims layout = dims_from(INTS(0, axes.count + 1));
+  FOR_EACH (axis, axes) {
+    dims_push(&input, shape.at[axis]);
+    dims_push(&output, shape_of(result(p->node, 0)).at[axis]);
+    dims_push(&kernel, node_ints(p->node, ATTR_WINDOW).at[axis]);
+    dims_push(&layout, 1 + axis_index);
+  }
+  dims_push(&input, channels);
+  dims_push(&output, channels);
+  dims_push(&kernel, 1);
+  double count = (double)ints_product(VIEW(kernel)) / (double)channels;
+  Dims ones = dims_filled(axes.count, 1);
+  Dims zeros = dims_filled(axes.count, 0);
+  Dims strides = dims_pick(VIEW(p->strides), axes);
+  Dims low = dims_pick(VIEW(p->low), axes);
+  Dims high = dims_pick(VIEW(p->high), axes);
+  Attrs attrs =
+      ATTRS(INTS_ATTR(INPUT_LAYOUT, VIEW(layout)), INTS_ATTR(KERNEL_LAYOUT, VIEW(layout)),
+            INTS_ATTR(OUTPUT_LAYOUT, VIEW(layout)), INTS_ATTR(STRIDES, VIEW(strides)), INTS_ATTR(LOW, VIEW(low)),
+            INTS_ATTR(HIGH, VIEW(high)), INTS_ATTR(BASE_DILATION, VIEW(ones)), INTS_ATTR(WINDOW_DILATION, VIEW(ones)),
+            INTS_ATTR(REVERSAL, VIEW(zeros)), INT_ATTR(FEATURE_GROUPS, channels), INT_ATTR(BATCH_GROUPS, 1));
+  const Value *x = build_reshape(b, build_transpose(b, build_convert(b, p->x, DT_F32), VIEW(order)), VIEW(input));
+  Values operands = VALUES(x, build_splat(b, (Type){DT_F32, VIEW(kernel)}, 1 / count));
+  const Value *y = build_op(b, OP_CONVOLUTION, operands, attrs, (Type){DT_F32, VIEW(output)});
+  Dims sizes = dims_pick(shape_of(result(p->node, 0)), VIEW(order));
+  Dims back = dims_inverse(VIEW(order));
+  y = build_reshape(b, legalize_convolution(z, y->node, operands), VIEW(sizes));
+  return build_with_number(b, OP_MULTIPLY, build_transpose(b, y, VIEW(back)), count);
+}
+
+/* Padding is less than a window, so a maximum may as well see its first and last entries again. */
+static void repeat_the_ends(Builder *b, Pooling *p, int axis) {
+  int64_t size = shape_of(p->x).at[axis];
+  Values parts = {0};
+  for (int64_t i = 0; i < p->low.at[axis]; i++) PUSH(b->arena, parts, build_slice(b, p->x, axis, 0, 1));
+  PUSH(b->arena, parts, p->x);
+  for (int64_t i = 0; i < p->high.at[axis]; i++) PUSH(b->arena, parts, build_slice(b, p->x, axis, size - 1, size));
+  p->x = build_concatenate(b, parts, axis);
+  p->low.at[axis] = p->high.at[axis] = 0;
+}
+
+/* A window of 1 becomes a slice. */
+const Value *legalize_pool(Legalizer *z, const Node *node, Values operands) {
+  Builder *b = z->builder;
+  Pooling p = {node,
+               operands.at[0],
+               operands.at[1],
+               dims_from(node_ints(node, ATTR_STRIDES)),
+               dims_from(node_ints(node, ATTR_LOW)),
+               dims_from(node_ints(node, ATTR_HIGH))};
+  Op op = OP_ADD;
+  bool is_max = region_is_binary_op(node->regions.at[0], &op) && op == OP_MAX;
+  Ints window = node_ints(node, ATTR_WINDOW);
+  Dims axes = {0};
+  for (int axis = 0; axis < window.count; axis++) {
+    int64_t count = shape_of(result(node, 0)).at[axis];
+    int64_t stride = p.strides.at[axis] = count > 1 ? p.strides.at[axis] : 1;
+    if (shape_of(p.x).at[axis] == 1 && count == 1) { /* the rest is padding */
+      p.low.at[axis] = p.high.at[axis] = 0;
+      continue;
+    }
+    int64_t end = (count - 1) * stride + window.at[axis] - p.low.at[axis];
+    p.high.at[axis] = MAX(end - shape_of(p.x).at[axis], 0);
+    if (count == 1 && end < shape_of(p.x).at[axis] && must_avoid(z->target, FAULT_PARTIAL_WINDOW, z->numbers))
+      p.x = build_slice(b, p.x, axis, 0, end);
+    if (window.at[axis] > 1) dims_push(&axes, axis);
+    if (window.at[axis] == 1 && stride > 1) p.x = build_strided_slice(b, p.x, axis, 0, count, stride);
+    if (is_max && window.at[axis] <= stride && p.low.at[axis] &&
+        must_avoid(z->target, FAULT_MAX_POOL_PADDING, z->numbers))
+      repeat_the_ends(b, &p, axis);
+  }
+  if (!is_max && !can_average(z, &p, VIEW(axes))) return convolve(z, &p, VIEW(axes));
+  bool is_square = axes.count == 2 && window.at[axes.at[0]] == window.at[axes.at[1]];
+  bool is_long_strided_max =
+      is_square && is_max && window.at[axes.at[0]] > 3 && !ints_all_are(node_ints(node, ATTR_STRIDES), 1);
+  bool is_safe = is_square && !is_long_strided_max;
+  if (is_safe || (axes.count == 2 && !must_avoid(z->target, FAULT_STRIDED_POOL_WINDOW, z->numbers))) {
+    pool_along(b, &p, VIEW(axes));
+  } else {
+    FOR_EACH (axis, axes) pool_along(b, &p, INTS(axis));
+  }
+  return p.x;
+}

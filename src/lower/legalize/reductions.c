@@ -1,0 +1,43 @@
+/* Dots that are better done elementwise, and norms whose coefficients are not constant. */
+#include "lower/legalize/legalize.h"
+#include "passes/match.h"
+
+/* A few weights for each of many rows, as in einsum("te,tef->tf"), would make as many tiny matmuls. */
+const Value *legalize_dot(Legalizer *z, const Node *node, Values operands) {
+  enum { FEWEST_ROWS = 32, MOST_TERMS = 16 };
+  if (!is_for_htp(z->target)) return NULL;
+  Builder *b = z->builder;
+  int narrow = dot_side(node, 0).free.count > 0 ? 1 : 0;
+  DotSide weights = dot_side(node, narrow);
+  DotSide terms = dot_side(node, 1 - narrow);
+  Ints shape = shape_of(terms.value);
+  Dims rows = dims_pick(shape, terms.batch);
+  if (weights.free.count || terms.contracting.count != 1 || shape.at[terms.contracting.at[0]] > MOST_TERMS ||
+      ints_product(VIEW(rows)) < FEWEST_ROWS) {
+    return NULL;
+  }
+  Dims from = dims_from(weights.batch);
+  Dims order = dims_from(terms.batch);
+  dims_append(&from, weights.contracting);
+  dims_append(&order, terms.contracting);
+  dims_append(&order, VIEW(terms.free));
+  Dims leading = dims_iota(from.count);
+  const Value *x = build_transpose(b, build_convert(b, operands.at[1 - narrow], DT_F32), VIEW(order));
+  const Value *factors = build_transpose(b, build_convert(b, operands.at[narrow], DT_F32), VIEW(from));
+  x = build_binary(b, OP_MULTIPLY, x, build_broadcast(b, factors, VIEW(leading), shape_of(x)));
+  return build_reduce(b, OP_ADD, x, INTS(terms.batch.count), 0);
+}
+
+/* QNN's norms take only constant coefficients. */
+const Value *legalize_norm(Legalizer *z, const Node *node, Values operands) {
+  Builder *b = z->builder;
+  Node changed = *node;
+  changed.operands = operands;
+  Norm norm = node_norm(&changed);
+  if ((!norm.scale || norm.scale->is_constant) && (!norm.bias || norm.bias->is_constant)) return NULL;
+  Norm plain = {norm.axes, norm.epsilon};
+  const Value *y = (node->op == OP_LAYER_NORM ? build_layer_norm : build_rms_norm)(b, operands.at[0], plain);
+  if (norm.scale) y = build_binary(b, OP_MULTIPLY, y, build_broadcast(b, norm.scale, norm.axes, shape_of(y)));
+  if (norm.bias) y = build_binary(b, OP_ADD, y, build_broadcast(b, norm.bias, norm.axes, shape_of(y)));
+  return y;
+}

@@ -1,0 +1,152 @@
+/* For a graph that will have no host beside it: makes its prelude a part of it, and gives it a port for each parameter
+ * that it reads and for each result. */
+#include "ir/rewrite.h"
+#include "lower/lowering.h"
+#include "lower/prelude/integers.h"
+#include "passes/passes.h"
+
+typedef struct {
+  Lowering *l;
+  GraphRewriter rewriter;
+  Prelude prelude; /* its results are the graph's inputs, the checks, and the results that come from it */
+  Ids old_inputs, old_outputs;
+  const int *uses; /* by value id of the prelude */
+} Absorber;
+
+static QnnType port_type(DType dtype) {
+  if (dtype_is_float(dtype)) return dtype == DT_F16 ? QNN_FLOAT16 : QNN_FLOAT32;
+  return dtype == DT_BOOL ? QNN_BOOL : QNN_INT32;
+}
+
+/* JAX's own, as far as the NPU is quick with it. */
+static Dims port_shape(const Value *value) {
+  bool fits = rank_of(value) >= 1 && rank_of(value) <= NPU_RANK;
+  return fits ? dims_from(shape_of(value)) : shape_within_rank(shape_of(value), NPU_RANK);
+}
+
+/* A chip without floats cannot reshape them. Elsewhere a reshape at a float16 port of rank 4 is not free: QAIRT 2.51
+ * lays the array out anew, which adds 18% to a large dense layer. */
+static bool keeps_its_shape(const Absorber *a, const QnnTensor *port) {
+  if (port->encoding.count) return false;
+  return !a->l->target->has_floats || (port->type == QNN_FLOAT16 && port->shape.count == NPU_RANK);
+}
+
+/* The graph's input that `param` is, with no other use; or NULL. */
+static const QnnTensor *input_made_of(const Absorber *a, const Value *param) {
+  FOR_EACH (input, a->old_inputs) {
+    const Value *fed = a->prelude.region->results.at[input_index];
+    while (a->uses[fed->id] == 1 && (made_by(fed, OP_RESHAPE) || made_by(fed, OP_CONVERT))) fed = operand(fed->node, 0);
+    if (fed == param && a->uses[param->id] == 1) return &a->rewriter.source.tensors.at[input];
+  }
+  return NULL;
+}
+
+/* A port keeps the type that the tuner or the quantization gave it: converting can cost more than a layer. */
+static void add_input(Absorber *a, const Value *param) {
+  Dims shape = port_shape(param);
+  QnnTensor port = {QNN_INPUT, port_type(dtype_of(param)), VIEW(shape)};
+  const QnnTensor *taken = dtype_is_float(dtype_of(param)) ? input_made_of(a, param) : NULL;
+  if (taken) {
+    port.type = taken->type;
+    port.encoding = taken->encoding;
+    if (keeps_its_shape(a, taken)) port.shape = taken->shape;
+  }
+  a->prelude.tensors[param->id] = emit_tensor(&a->rewriter.emitter, port);
+}
+
+/* `x` in the form of `input`. */
+static QnnTensorId feed(Emitter *e, QnnTensorId x, QnnTensor input) {
+  if (!input.encoding.count || tensor_type(e, x) == input.type) return emit_as(e, x, input.type, input.shape);
+  return emit_making(e, QOP_QUANTIZE, IDS(emit_as(e, x, QNN_FLOAT32, input.shape)), NO_PARAMS, input);
+}
+
+static QnnTensorId as_output(Absorber *a, QnnTensorId x, const Value *value) {
+  Emitter *e = &a->rewriter.emitter;
+  if (!dtype_is_float(dtype_of(value))) x = emit_as(e, x, port_type(dtype_of(value)), tensor_shape(e, x));
+  Dims shape = port_shape(value);
+  return keeps_its_shape(a, &e->graph.tensors.at[x]) ? x : emit_reshape(e, x, VIEW(shape));
+}
+
+/* The results, the graph's own checks, then those of the prelude that can fail. */
+static Ids make_outputs(Absorber *a) {
+  Lowered *lowered = a->l->lowered;
+  Emitter *e = &a->rewriter.emitter;
+  const Value **checks = a->prelude.region->results.at + a->old_inputs.count;
+  const Value **next_of_prelude = checks + lowered->prelude_checks.count;
+  int next_of_graph = 0;
+  LIST(QnnTensorId) outputs = {0};
+  FOR_EACH (value, a->l->region->results) {
+    QnnTensorId x = comes_from_prelude(a->l, value) ? prelude_tensor(&a->prelude, *next_of_prelude++)
+                                                    : a->old_outputs.at[next_of_graph++];
+    PUSH(e->arena, outputs, as_output(a, x, value));
+  }
+  while (next_of_graph < a->old_outputs.count) PUSH(e->arena, outputs, a->old_outputs.at[next_of_graph++]);
+  FOR_EACH (check, lowered->prelude_checks) {
+    if (prelude_is_never_zero(&a->prelude, checks[check_index])) continue;
+    PUSH(e->arena, outputs, emit_as(e, prelude_tensor(&a->prelude, checks[check_index]), QNN_FLOAT32, INTS(1)));
+    PUSH(e->arena, lowered->checks, check);
+  }
+  return IDS_OF(outputs);
+}
+
+/* Each OP_CHECK as a float, which is what a graph's checks are. */
+static bool check_as_float(Rewriter *rewriter, const Node *node) {
+  if (node->op != OP_CHECK) return false;
+  Builder *b = &rewriter->builder;
+  const Value *holds = build_inline(b, node->regions.at[0], rewritten_all(rewriter, node->operands)).at[0];
+  return rewrite_replace(rewriter, result(node, 0), build_convert(b, holds, DT_F32));
+}
+
+/* All that is left for a caller is to convert each argument to the type of its port. */
+static void begin_plain_prelude(Lowering *l) {
+  Builder *b = &l->prelude;
+  *b = build_begin(l->emitter.arena, (Location){0});
+  Values params = {0};
+  FOR_EACH (param, l->region->params) PUSH(b->arena, params, build_param(b, param->type));
+  l->prelude_results = NO_VALUES;
+  l->lowered->prelude_checks = (Checks){0};
+  FOR_EACH (index, l->lowered->input_params) {
+    static const DType DTYPES[] = {
+        [QNN_FLOAT32] = DT_F32, [QNN_FLOAT16] = DT_F16, [QNN_INT32] = DT_I32, [QNN_BOOL] = DT_BOOL};
+    /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): an input is one of the parameters */
+    const Value *param = params.at[index];
+    PUSH(b->arena, l->prelude_results, build_convert(b, param, DTYPES[port_type(dtype_of(param))]));
+  }
+}
+
+void absorb_prelude(Lowering *l) {
+  const Bounds *ranges = l->target->input_ranges;
+  if (!ranges) return;
+  Arena *arena = l->emitter.arena;
+  Lowered *lowered = l->lowered;
+  const Region *work = region_prune(arena, build_end(&l->prelude, l->prelude_results));
+  Absorber a = {.l = l,
+                .rewriter = graph_rewrite_begin(arena, &lowered->graph, NULL),
+                .old_inputs = qnn_tensors_in_role(arena, &lowered->graph, QNN_INPUT),
+                .old_outputs = qnn_tensors_in_role(arena, &lowered->graph, QNN_OUTPUT)};
+  lowered->visible_rows =
+      region_for(arena, work, (Values){lowered->prelude_checks.count, work->results.at + a.old_inputs.count});
+  work = fold_bounds(arena, simplify(arena, rewrite_region(arena, work, check_as_float, NULL)), ranges);
+  Emitter *e = &a.rewriter.emitter;
+  a.prelude = prelude_begin(e, work, ranges, &lowered->obstacles);
+  a.uses = region_count_uses(arena, work);
+
+  FOR_EACH (param, work->params) add_input(&a, param);
+  FOR_EACH (input, a.old_inputs) {
+    QnnTensorId made = prelude_tensor(&a.prelude, work->results.at[input_index]);
+    graph_replace(&a.rewriter, input, feed(e, made, lowered->graph.tensors.at[input]));
+  }
+  graph_rewrite_nodes(&a.rewriter, NULL);
+  e->origin = -1;
+  Ids outputs = make_outputs(&a);
+
+  const bool *is_needed = find_needed_tensors(e, outputs);
+  LIST(QnnTensorId) inputs = {0};
+  FOR_EACH (param, work->params) {
+    if (!is_needed[a.prelude.tensors[param->id]]) continue;
+    PUSH(arena, inputs, a.prelude.tensors[param->id]);
+    PUSH(arena, lowered->input_params, param->index);
+  }
+  lowered->graph = emit_finish(e, IDS_OF(inputs), outputs);
+  begin_plain_prelude(l);
+}

@@ -1,0 +1,49 @@
+#include "lower/schedule.h"
+
+#include "base/map.h"
+#include "base/text.h"
+
+int choose_among(Scheduler *scheduler, const char *name, Ints site, int quick_count, int count) {
+  if (count < 2) return 0;
+  uint64_t question = hash_ints(hash_string(0, name), site);
+  FOR_EACH (asked, scheduler->asked) {
+    if (asked.id == question) return asked.answer % count;
+  }
+  int answer = scheduler->schedule.other_answer % count;
+  FOR_EACH (decision, scheduler->schedule) {
+    if (decision.question == question && decision.answer >= 0 && decision.answer < count) answer = (int)decision.answer;
+  }
+  PUSH(scheduler->arena, scheduler->asked, (Question){question, name, answer, count, MIN(quick_count, count)});
+  return answer;
+}
+
+int choose(Scheduler *scheduler, const char *name, Ints site, int count) {
+  return choose_among(scheduler, name, site, count, count);
+}
+
+bool choose_whether(Scheduler *scheduler, const char *name, Ints site, bool guess) {
+  return choose(scheduler, name, site, 2) == 0 ? guess : !guess;
+}
+
+Schedule schedule_copy(Arena *arena, Schedule schedule) {
+  schedule.at = arena_copy(arena, schedule.at, (size_t)schedule.count, sizeof(Decision));
+  return schedule;
+}
+
+Schedule schedule_with(Arena *arena, Schedule schedule, Decision decision) {
+  Decision *decisions = NEW_ARRAY(arena, Decision, schedule.count + 1);
+  int count = 0;
+  FOR_EACH (other, schedule) {
+    if (other.question != decision.question) decisions[count++] = other;
+  }
+  decisions[count++] = decision;
+  schedule.count = count;
+  schedule.at = decisions;
+  return schedule;
+}
+
+const char *answers_text(Arena *arena, Questions questions) {
+  Text text = {arena};
+  FOR_EACH (asked, questions) text_printf(&text, "%s%s %d", text.length ? ", " : "", asked.name, asked.answer);
+  return text_string(&text);
+}

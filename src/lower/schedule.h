@@ -1,0 +1,48 @@
+/* Equivalent QNN graphs differ widely in cost. Wherever the lowering has several ways to compute one thing, it asks its
+ * Scheduler a question. A Schedule is a set of answers, and the tuner searches for the cheapest. */
+#pragma once
+
+#include "base/ints.h"
+
+/* A question is known by its name and its site, which is a few sizes. Layers of the same shape so share one answer. */
+typedef struct {
+  uint64_t question;
+  int64_t answer;
+} Decision;
+
+/* Zero-initialised, it gives each question answer 0, which the lowering makes its best guess. */
+typedef struct {
+  int count;
+  const Decision *at;
+  int other_answer; /* for the questions with no decision, modulo their count of answers. Tests set it */
+  /* Whether to pay for masks that may hide a whole row of a softmax. The data decides that, and not the tuner. */
+  bool has_exact_masks;
+} Schedule;
+
+typedef struct {
+  uint64_t id;
+  const char *name;
+  int answer, answer_count;
+  int quick_count; /* how many of the first answers are worth a quick search */
+} Question;
+
+typedef LIST(Question) Questions;
+
+typedef struct {
+  Arena *arena;
+  Schedule schedule;
+  Questions asked;
+} Scheduler;
+
+/* Returns an answer below `count`, and records the question. */
+int choose(Scheduler *scheduler, const char *name, Ints site, int count);
+int choose_among(Scheduler *scheduler, const char *name, Ints site, int quick_count, int count);
+
+/* A question of yes or no. Answer 0 gives `guess`, and answer 1 the opposite. */
+bool choose_whether(Scheduler *scheduler, const char *name, Ints site, bool guess);
+
+Schedule schedule_copy(Arena *arena, Schedule schedule);
+Schedule schedule_with(Arena *arena, Schedule schedule, Decision decision);
+
+/* "heads 1, dense 3" */
+const char *answers_text(Arena *arena, Questions questions);

@@ -1,0 +1,29 @@
+/* What a graph is lowered for. Unlike a schedule, none of it is the tuner's to choose. */
+#pragma once
+
+#include "passes/bounds.h"
+#include "target/faults.h"
+#include "target/options.h"
+
+typedef struct {
+  Backend backend;
+  int release; /* of QAIRT: 51 for 2.51 */
+  bool has_floats;
+  bool has_16_bit_weights; /* from Hexagon v73 on, the second operand of a fixed-point product may have 16 bits */
+  FaultSet skipped_workarounds;
+  /* Set for a graph that will run with no host beside it: the range of each parameter. Its prelude is then lowered too.
+   */
+  const Bounds *input_ranges;
+} Target;
+
+/* The other backends have no fixed-point kernels, and fewer ops. */
+static inline bool is_for_htp(const Target *target) {
+  return target->backend == BACKEND_HTP;
+}
+
+/* Whether to work around `fault` in an op that computes with such `numbers`. */
+static inline bool must_avoid(const Target *target, Fault fault, Numbers numbers) {
+  const FaultInfo *info = fault_info(fault);
+  return (info->numbers & numbers) && target->release <= info->last_release &&
+         !(target->skipped_workarounds & fault_bit(fault));
+}

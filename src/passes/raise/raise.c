@@ -16,8 +16,8 @@ static bool match_any(Rewriter *rewriter, const Node *node, RaisingRound round) 
 }
 
 static bool raise_basic_ops(Rewriter *rewriter, const Node *node) {
-  return makes_model_floats(node) &&
-         (match_any(rewriter, node, FIRST_ROUND) || split_complex(rewriter, node) || decompose_unpooling(rewriter, node));
+  return makes_model_floats(node) && (match_any(rewriter, node, FIRST_ROUND) || split_complex(rewriter, node) ||
+                                      decompose_unpooling(rewriter, node));
 }
 
 static bool raise_compound_ops(Rewriter *rewriter, const Node *node) {

@@ -9,12 +9,14 @@ from jax_qnn import _native
 from jax_qnn._cli import main
 
 OPTIONS = "--backend --soc --placement --verify --tune --power --vtcm-mb --library-dir --cache-dir --log"
+OPTIONS += " --dump --skip-workarounds"
 FLAGS = {
     "doctor": "",
     "explain": f"--frozen --profile --compare --json --html {OPTIONS}",
     "export": f"--frozen -o --output --format --range {OPTIONS}",
     "bench": "--layer",
     "matrix": "--layers --types --sizes --soc --json",
+    "chips": "",
     "cache": "",
 }
 RUNNER_FLAGS = "--output --function --repeat --info --manifest --library-dir --soc --power --no-checks"

@@ -10,8 +10,13 @@ import jax
 import pytest
 
 import jax_qnn  # noqa: F401  (registers the platform)
+from support import flax_nnx
 
 ROOT = Path(__file__).resolve().parent.parent
+
+
+def pytest_configure():
+    flax_nnx.allow_import()
 
 
 @pytest.fixture(scope="session")

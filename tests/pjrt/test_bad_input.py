@@ -39,7 +39,7 @@ def test_an_unknown_option_lists_the_valid_ones(qnn, monkeypatch):
 
 @pytest.mark.parametrize(
     ("option", "value", "listed"),
-    [("soc", "SM1234", "SM8650"), ("verify", True, "first, always, off"), ("vtcm_mb", -1, "from 1 to 8")],
+    [("soc", "SM8651", "SM8650"), ("verify", True, "first, always, off"), ("vtcm_mb", -1, "from 1 to 8")],
 )
 def test_an_unknown_value_lists_the_valid_ones(qnn, option, value, listed):
     with pytest.raises(ValueError, match=listed):

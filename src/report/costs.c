@@ -7,7 +7,7 @@
 #include "lower/graph_rewrite.h"
 #include "qnn/encode.h"
 #include "qnn/targets.h"
-#include "report/survey.h"
+#include "report/facts.h"
 
 /* ---- Prices, remembered by the structure of the graph ---- */
 
@@ -171,8 +171,8 @@ static void note_price(LayerFacts *layer, const QnnGraph *part, QnnCost cost) {
   layer->compiled_weight_bytes = MAX(cost.read_bytes - bytes_in_role(part, QNN_INPUT), 0);
 }
 
-static QnnTarget pricing_target(const Survey *s, const Lowered *lowered) {
-  return qnn_pricing_target(qnn_target_preferring(toolchain_for(&s->request).target, lowered->vtcm_mb));
+static QnnTarget pricing_target(const Report *report, const Lowered *lowered) {
+  return qnn_pricing_target(qnn_target_preferring(toolchain_for(&report->request).target, lowered->vtcm_mb));
 }
 
 static bool has_work(const Cutter *c, int layer) {
@@ -182,13 +182,13 @@ static bool has_work(const Cutter *c, int layer) {
   return false;
 }
 
-static Status price_graph(Survey *s, Arena *scratch, const Lowered *lowered, GraphFacts *facts) {
+static Status price_graph(Report *report, Arena *scratch, const Lowered *lowered, GraphFacts *facts) {
   const QnnGraph *graph = &lowered->graph;
-  int layer_count = s->plan->placed.ops.count;
+  int layer_count = report->plan->placed.ops.count;
   Cutter cutter = {scratch, graph, qnn_graph_links(scratch, graph), NEW_ARRAY(scratch, QnnNodes, layer_count),
                    NEW_ARRAY(scratch, int, graph->tensors.count)};
-  assign_nodes(&cutter, s->layers);
-  Pricer pricer = {scratch, pricing_target(s, lowered)};
+  assign_nodes(&cutter, report->layers);
+  Pricer pricer = {scratch, pricing_target(report, lowered)};
   if (!pricer.target.chip->has_cost_model) return OK;
   const Quote *whole = &(Quote){*graph, .cost = facts->cost};
   if (!facts->cost.cycles) TRY(ask_price(&pricer, *graph, &whole));
@@ -200,9 +200,9 @@ static Status price_graph(Survey *s, Arena *scratch, const Lowered *lowered, Gra
       TRY(ask_price(&pricer, cut_out(&cutter, i), &quotes[i]));
     }
   }
-  TRY(settle_prices(&pricer, s->request.cancelled));
+  TRY(settle_prices(&pricer, report->request.cancelled));
   for (int i = 0; i < layer_count; i++) {
-    if (quotes[i]) note_price(&s->layers[i], &quotes[i]->graph, quotes[i]->cost);
+    if (quotes[i]) note_price(&report->layers[i], &quotes[i]->graph, quotes[i]->cost);
   }
   facts->cost.cycles = whole->cost.cycles;
   facts->cost.cycles_low = whole->cost.cycles_low;
@@ -218,19 +218,19 @@ static Status lower_again(Arena *arena, const PlanRequest *request, const Candid
   return candidate_lower(arena, toolchain, planned, lowered);
 }
 
-Status survey_costs(Survey *survey) {
-  Arena *scratch = arena_child(survey->arena);
-  for (int i = 0; i < survey->plan->placed.graphs.count; i++) {
-    const Candidate *planned = &survey->plan->graphs[i];
+Status report_add_costs(Report *report) {
+  Arena *scratch = arena_child(report->arena);
+  for (int i = 0; i < report->plan->placed.graphs.count; i++) {
+    const Candidate *planned = &report->plan->graphs[i];
     Lowered lowered;
-    TRY(lower_again(scratch, &survey->request, planned, &lowered));
+    TRY(lower_again(scratch, &report->request, planned, &lowered));
     FOR_EACH (node, lowered.graph.nodes) {
-      if (node.origin >= 0) note_node(survey->arena, &lowered.graph, &node, &survey->layers[node.origin]);
+      if (node.origin >= 0) note_node(report->arena, &lowered.graph, &node, &report->layers[node.origin]);
     }
-    survey->graphs[i].cost = planned->cost;
-    survey->graphs[i].weight_bytes = bytes_in_role(&lowered.graph, QNN_STATIC);
-    if (survey->request.options->backend == BACKEND_HTP)
-      TRY(price_graph(survey, scratch, &lowered, &survey->graphs[i]));
+    report->graphs[i].cost = planned->cost;
+    report->graphs[i].weight_bytes = bytes_in_role(&lowered.graph, QNN_STATIC);
+    if (report->request.options->backend == BACKEND_HTP)
+      TRY(price_graph(report, scratch, &lowered, &report->graphs[i]));
     arena_clear(scratch);
   }
   return OK;

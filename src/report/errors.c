@@ -5,53 +5,54 @@
 #include "ir/rewrite.h"
 #include "passes/numbers.h"
 #include "passes/quantized.h"
-#include "report/survey.h"
+#include "report/facts.h"
 #include "runtime/verify.h"
 
+/* A run on the host that stops at each launch. */
 typedef struct {
-  Survey *survey;
+  Report *report;
   LaunchVisitor visit;
   bool *was_visited; /* by graph */
   const Node *node;
   Blob *const *inputs;
   Blob **outputs;
   Arena scratch;
-} Tour;
+} LaunchWalk;
 
 static Status launch_guarded(void *context) {
-  Tour *tour = context;
-  int graph = (int)node_int(tour->node, ATTR_INDEX);
-  if (!tour->was_visited[graph]) TRY(tour->visit(tour->survey, &tour->scratch, graph, tour->inputs));
-  tour->was_visited[graph] = true;
+  LaunchWalk *walk = context;
+  int graph = (int)node_int(walk->node, ATTR_INDEX);
+  if (!walk->was_visited[graph]) TRY(walk->visit(walk->report, &walk->scratch, graph, walk->inputs));
+  walk->was_visited[graph] = true;
   Blob **results = NULL;
-  TRY(host_call_once(&tour->scratch, tour->survey->plan->graphs[graph].region, tour->inputs, &results));
-  for (int i = 0; i < tour->node->results.count; i++) tour->outputs[i] = blob_retain(results[i]);
+  TRY(host_call_once(&walk->scratch, walk->report->plan->graphs[graph].region, walk->inputs, &results));
+  for (int i = 0; i < walk->node->results.count; i++) walk->outputs[i] = blob_retain(results[i]);
   return OK;
 }
 
 static Status launch_on_host(void *launcher, const Node *node, Blob *const *inputs, Blob **outputs) {
-  Tour tour = *(const Tour *)launcher;
-  tour.node = node;
-  tour.inputs = inputs;
-  tour.outputs = outputs;
-  Status status = arena_guard(launch_guarded, &tour);
-  arena_clear(&tour.scratch);
+  LaunchWalk walk = *(const LaunchWalk *)launcher;
+  walk.node = node;
+  walk.inputs = inputs;
+  walk.outputs = outputs;
+  Status status = arena_guard(launch_guarded, &walk);
+  arena_clear(&walk.scratch);
   return status;
 }
 
-Status visit_launches(Survey *survey, LaunchVisitor visit) {
-  if (!survey->plan->placed.graphs.count) return OK;
-  Arena *arena = survey->arena;
-  const Region *region = survey->plan->host_region;
+Status visit_launches(Report *report, LaunchVisitor visit) {
+  if (!report->plan->placed.graphs.count) return OK;
+  Arena *arena = report->arena;
+  const Region *region = report->plan->host_region;
   const HostProgram *program = NULL;
   TRY(host_compile_in(arena, region, &program));
-  Tour tour = {survey, visit, NEW_ARRAY(arena, bool, survey->plan->placed.graphs.count)};
-  HostContext context = survey->context;
+  LaunchWalk walk = {report, visit, NEW_ARRAY(arena, bool, report->plan->placed.graphs.count)};
+  HostContext context = report->context;
   context.launch = launch_on_host;
-  context.launcher = &tour;
+  context.launcher = &walk;
   Blob **lent = NEW_ARRAY(arena, Blob *, region->params.count);
   Blob **results = NEW_ARRAY(arena, Blob *, region->results.count);
-  for (int i = 0; i < region->params.count; i++) lent[i] = blob_retain(survey->arguments[i]);
+  for (int i = 0; i < region->params.count; i++) lent[i] = blob_retain(report->arguments[i]);
   TRY(host_run(program, &context, lent, results));
   for (int i = 0; i < region->results.count; i++) blob_release(results[i]);
   return OK;
@@ -100,17 +101,17 @@ static Status run_candidate(Arena *arena, const Candidate *candidate, Blob *cons
   return npu_graph_run(arena, graph, inputs, NULL, run);
 }
 
-static Status compare_layers(Survey *survey, Arena *arena, const Candidate *planned, Blob *const *inputs) {
+static Status compare_layers(Report *report, Arena *arena, const Candidate *planned, Blob *const *inputs) {
   const Region *exposed = expose_layers(arena, planned->region, false);
   Values values = exposed->results;
   if (!values.count) return OK;
   Blob **expected = NULL;
   TRY(host_call_once(arena, exposed, inputs, &expected));
-  FOR_EACH (value, values) survey->layers[value->node->location.origin].peak = peak_of(value, expected[value_index]);
+  FOR_EACH (value, values) report->layers[value->node->location.origin].peak = peak_of(value, expected[value_index]);
   Candidate *candidate = NEW(arena, Candidate);
   *candidate = (Candidate){exposed, planned->schedule};
   candidate->schedule.has_exact_masks = true;
-  TRY(candidate_compile(arena, toolchain_for(&survey->request), candidate));
+  TRY(candidate_compile(arena, toolchain_for(&report->request), candidate));
   Run run;
   TRY(run_candidate(arena, candidate, inputs, &run));
   if (run.outcome != RUN_CLEAN) return OK;
@@ -123,7 +124,7 @@ static Status compare_layers(Survey *survey, Arena *arena, const Candidate *plan
   Blob **locally_expected = NULL;
   TRY(host_call_once(arena, following, extended, &locally_expected));
   FOR_EACH (value, values) {
-    LayerFacts *layer = &survey->layers[value->node->location.origin];
+    LayerFacts *layer = &report->layers[value->node->location.origin];
     layer->error = error_at(arena, values, value_index, &run, expected);
     layer->own_error = error_at(arena, values, value_index, &run, locally_expected);
   }
@@ -131,16 +132,16 @@ static Status compare_layers(Survey *survey, Arena *arena, const Candidate *plan
 }
 
 /* Returning every layer keeps QNN from fusing them, so the error of the whole comes from the real graph. */
-static Status compare_graph(Survey *survey, Arena *scratch, int graph, Blob *const *inputs) {
-  const Candidate *planned = &survey->plan->graphs[graph];
+static Status compare_graph(Report *report, Arena *scratch, int graph, Blob *const *inputs) {
+  const Candidate *planned = &report->plan->graphs[graph];
   Run run;
   Blob **expected = NULL;
   TRY(run_candidate(scratch, planned, inputs, &run));
   TRY(host_call_once(scratch, planned->region, inputs, &expected));
-  survey->graphs[graph].error = measure_error(scratch, planned->region->results, &run, expected).largest;
-  return compare_layers(survey, scratch, planned, inputs);
+  report->graphs[graph].error = measure_error(scratch, planned->region->results, &run, expected).largest;
+  return compare_layers(report, scratch, planned, inputs);
 }
 
-Status survey_errors(Survey *survey) {
-  return visit_launches(survey, compare_graph);
+Status report_add_errors(Report *report) {
+  return visit_launches(report, compare_graph);
 }

@@ -7,13 +7,13 @@
 #include "compiler/standalone.h"
 #include "compiler/weights.h"
 #include "qnn/targets.h"
-#include "report/survey.h"
+#include "report/facts.h"
 
 /* A profile starts again when its runs move an op to the host, but not for ever. */
 enum { MOST_ATTEMPTS = 8 };
 
 typedef struct {
-  Survey survey;
+  Report report;
   ReportKind kind;
   Text *json;
   int attempts_left;
@@ -109,43 +109,43 @@ static void write_layer(Text *json, PlacedOp layer, const LayerFacts *facts, con
   json_close(json, '}');
 }
 
-static void write_layers(Text *json, const Survey *survey) {
+static void write_layers(Text *json, const Report *report) {
   Map positions = {0};
   int count = 0;
   json_open(json, "layers", '[');
-  FOR_EACH (layer, survey->plan->placed.ops) {
+  FOR_EACH (layer, report->plan->placed.ops) {
     if (!placed_op_is_reported(layer)) continue;
-    write_layer(json, layer, &survey->layers[layer_index], &positions);
+    write_layer(json, layer, &report->layers[layer_index], &positions);
     *map_slot(json->arena, &positions, (uintptr_t)layer.node) = arena_copy(json->arena, &count, 1, sizeof count);
     count++;
   }
   json_close(json, ']');
 }
 
-static void write_survey(Text *json, const char *key, const Survey *survey, Blob *const *frozen, bool is_simulator) {
+static void write_report(Text *json, const char *key, const Report *report, Blob *const *frozen, bool is_simulator) {
   static const char *const BACKEND_NAMES[] = {[BACKEND_HTP] = "htp", [BACKEND_GPU] = "gpu", [BACKEND_CPU] = "cpu"};
-  const Module *module = survey->request.module;
-  const Options *options = survey->request.options;
+  const Module *module = report->request.module;
+  const Options *options = report->request.options;
   json_open(json, key, '{');
   json_string(json, "name", module->name);
   json_string(json, "backend", BACKEND_NAMES[options->backend]);
   json_string(json, "soc", options->chip->name);
-  const Chip *pricing_chip = qnn_pricing_target(toolchain_for(&survey->request).target).chip;
+  const Chip *pricing_chip = qnn_pricing_target(toolchain_for(&report->request).target).chip;
   json_string(json, "cost_soc", options->backend == BACKEND_HTP ? pricing_chip->name : NULL);
   json_bool(json, "is_simulated", is_simulator);
-  write_known(json, "host_microseconds", survey->host_microseconds);
+  write_known(json, "host_microseconds", report->host_microseconds);
   json_open(json, "graphs", '[');
-  for (int i = 0; i < survey->plan->placed.graphs.count; i++)
-    write_graph(json, &survey->plan->graphs[i], &survey->graphs[i], is_simulator);
+  for (int i = 0; i < report->plan->placed.graphs.count; i++)
+    write_graph(json, &report->plan->graphs[i], &report->graphs[i], is_simulator);
   json_close(json, ']');
-  write_layers(json, survey);
+  write_layers(json, report);
   json_open(json, "frozen", '[');
   for (int i = 0; frozen && i < module->main->params.count; i++) {
     if (frozen[i]) json_string(json, NULL, argument_name(json->arena, module, i));
   }
   json_close(json, ']');
   json_open(json, "changes", '[');
-  Changes changes = history_changes(json->arena, survey->request.history);
+  Changes changes = history_changes(json->arena, report->request.history);
   FOR_EACH (change, changes) json_string(json, NULL, change);
   json_close(json, ']');
   json_close(json, '}');
@@ -157,22 +157,22 @@ static const char *reason_to_keep_all(void *options, const Node *node) {
   return "the program has too few multiply-adds to repay a launch";
 }
 
-static void begin_survey(Survey *survey, const ProgramView *view) {
-  Arena *arena = survey->arena;
-  survey->request = view->request;
-  survey->plan = view->plan;
+static void begin_report(Report *report, const ProgramView *view) {
+  Arena *arena = report->arena;
+  report->request = view->request;
+  report->plan = view->plan;
   if (!view->plan) {
     Plan *on_host = NEW(arena, Plan);
     PlacementRules rules = {false, reason_to_keep_all, (void *)view->request.options};
     on_host->placed = place(arena, view->request.module->main, rules);
-    survey->plan = on_host;
+    report->plan = on_host;
   }
-  const Placed *placed = &survey->plan->placed;
-  survey->host_microseconds = NAN;
-  survey->layers = NEW_ARRAY(arena, LayerFacts, placed->ops.count);
-  survey->graphs = NEW_ARRAY(arena, GraphFacts, placed->graphs.count);
+  const Placed *placed = &report->plan->placed;
+  report->host_microseconds = NAN;
+  report->layers = NEW_ARRAY(arena, LayerFacts, placed->ops.count);
+  report->graphs = NEW_ARRAY(arena, GraphFacts, placed->graphs.count);
   for (int i = 0; i < placed->ops.count; i++) {
-    survey->layers[i] = (LayerFacts){.weight_peak = NAN,
+    report->layers[i] = (LayerFacts){.weight_peak = NAN,
                                      .cycles = NAN,
                                      .microseconds = NAN,
                                      .npu_cycles = NAN,
@@ -181,32 +181,32 @@ static void begin_survey(Survey *survey, const ProgramView *view) {
                                      .peak = NAN};
   }
   for (int i = 0; i < placed->graphs.count; i++) {
-    survey->graphs[i] = (GraphFacts){
+    report->graphs[i] = (GraphFacts){
         .launches = NAN, .launch_microseconds = NAN, .npu_cycles = NAN, .npu_microseconds = NAN, .error = NAN};
   }
 }
 
-static Status survey_and_write(void *context, const ProgramView *view) {
+static Status gather_and_write(void *context, const ProgramView *view) {
   Reporter *reporter = context;
-  Survey *survey = &reporter->survey;
-  begin_survey(survey, view);
+  Report *report = &reporter->report;
+  begin_report(report, view);
   QnnLibraryInfo library = {0};
-  if (survey->plan->placed.graphs.count) TRY(qnn_library_probe(view->request.options->backend, &library));
+  if (report->plan->placed.graphs.count) TRY(qnn_library_probe(view->request.options->backend, &library));
   if (reporter->kind == REPORT_PROFILE) {
-    TRY(survey_times(survey));
-    if (survey->plan->ban_count != view->request.history->ban_count && --reporter->attempts_left) return OK;
-    if (library.chip) TRY(survey_npu_times(survey));
+    TRY(report_add_times(report));
+    if (report->plan->ban_count != view->request.history->ban_count && --reporter->attempts_left) return OK;
+    if (library.chip) TRY(report_add_npu_times(report));
   }
-  if (reporter->kind == REPORT_COMPARE) TRY(survey_errors(survey));
-  TRY(survey_costs(survey));
-  write_survey(reporter->json, NULL, survey, view->frozen, library.is_simulator);
+  if (reporter->kind == REPORT_COMPARE) TRY(report_add_errors(report));
+  TRY(report_add_costs(report));
+  write_report(reporter->json, NULL, report, view->frozen, library.is_simulator);
   reporter->is_written = true;
   return OK;
 }
 
 Status report_write(Text *json, Program *program, ReportKind kind, HostContext context, Blob *const *arguments) {
   Reporter reporter = {{json->arena, program, .context = context, .arguments = arguments}, kind, json, MOST_ATTEMPTS};
-  while (!reporter.is_written) TRY(program_visit(program, arguments, context.cancelled, survey_and_write, &reporter));
+  while (!reporter.is_written) TRY(program_visit(program, arguments, context.cancelled, gather_and_write, &reporter));
   return OK;
 }
 
@@ -220,10 +220,10 @@ Status report_write_export(Text *json, const FileGraph *graph, QnnCost cost) {
   int64_t *positions = NEW_ARRAY(arena, int64_t, plan.placed.ops.count);
   int count = 0;
   FOR_EACH (op, plan.placed.ops) positions[op_index] = placed_op_is_reported(op) ? count++ : -1;
-  Survey survey = {arena};
-  begin_survey(&survey, &(ProgramView){graph->request, &plan});
-  TRY(survey_costs(&survey));
-  write_survey(json, "report", &survey, graph->frozen, false);
+  Report report = {arena};
+  begin_report(&report, &(ProgramView){graph->request, &plan});
+  TRY(report_add_costs(&report));
+  write_report(json, "report", &report, graph->frozen, false);
   json_open(json, "node_layers", '[');
   FOR_EACH (node, settled.lowered.graph.nodes) json_int(json, NULL, node.origin < 0 ? -1 : positions[node.origin]);
   json_close(json, ']');

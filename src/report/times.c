@@ -1,9 +1,10 @@
+/* Measures the time of each host layer and each launch, and on a device that of each NPU layer. */
 #include <math.h>
 
 #include "base/map.h"
 #include "base/trace.h"
 #include "qnn/timing.h"
-#include "report/survey.h"
+#include "report/facts.h"
 #include "runtime/npu_graph.h"
 
 /* The first run may verify, so it is never the only one. */
@@ -54,24 +55,24 @@ static bool is_timed(PlacedOp layer) {
   return layer.graph == ON_HOST && placed_op_is_reported(layer);
 }
 
-static Status run_once(const Survey *s, Clocks *clocks) {
-  const Region *main = s->request.module->main;
-  Blob **lent = NEW_ARRAY(s->arena, Blob *, main->params.count);
-  Blob **results = NEW_ARRAY(s->arena, Blob *, main->results.count);
-  for (int i = 0; i < main->params.count; i++) lent[i] = blob_retain(s->arguments[i]);
+static Status run_once(const Report *report, Clocks *clocks) {
+  const Region *main = report->request.module->main;
+  Blob **lent = NEW_ARRAY(report->arena, Blob *, main->params.count);
+  Blob **results = NEW_ARRAY(report->arena, Blob *, main->results.count);
+  for (int i = 0; i < main->params.count; i++) lent[i] = blob_retain(report->arguments[i]);
   for (int i = 0; i < clocks->graph_count; i++) clocks->graphs[i].count = 0;
-  HostContext context = s->context;
+  HostContext context = report->context;
   context.after_step = count_step;
   context.observer = clocks;
-  TRY(program_run(s->program, &context, lent, results));
+  TRY(program_run(report->program, &context, lent, results));
   for (int i = 0; i < main->results.count; i++) blob_release(results[i]);
   FOR_EACH (clock, clocks->all) *clock = (Clock){0, MIN(clock->least, clock->now), clock->count};
   return OK;
 }
 
-Status survey_times(Survey *survey) {
-  Arena *arena = survey->arena;
-  const Placed *placed = &survey->plan->placed;
+Status report_add_times(Report *report) {
+  Arena *arena = report->arena;
+  const Placed *placed = &report->plan->placed;
   Clocks clocks = {.graph_count = placed->graphs.count};
   clocks.graphs = add_clocks(arena, &clocks, clocks.graph_count);
   clocks.host = add_clocks(arena, &clocks, 1);
@@ -83,16 +84,16 @@ Status survey_times(Survey *survey) {
   }
   int64_t start = trace_clock();
   for (int runs = 0; runs < FEWEST_RUNS || (runs < MOST_RUNS && trace_clock() - start < ENOUGH_NANOSECONDS); runs++) {
-    TRY(run_once(survey, &clocks));
+    TRY(run_once(report, &clocks));
   }
-  survey->host_microseconds = clocks.host->least;
+  report->host_microseconds = clocks.host->least;
   for (int i = 0; i < clocks.graph_count; i++) {
-    survey->graphs[i].launches = clocks.graphs[i].count;
-    survey->graphs[i].launch_microseconds = clocks.graphs[i].least;
+    report->graphs[i].launches = clocks.graphs[i].count;
+    report->graphs[i].launch_microseconds = clocks.graphs[i].least;
   }
   FOR_EACH (layer, placed->ops) {
     const Clock *clock = is_timed(layer) ? map_get(&clocks.by_source, source_key(layer.node->location)) : NULL;
-    if (clock && clock->least > 0) survey->layers[layer_index].microseconds = clock->least / clock->count;
+    if (clock && clock->least > 0) report->layers[layer_index].microseconds = clock->least / clock->count;
   }
   return OK;
 }
@@ -109,23 +110,23 @@ static Status launch(void *context) {
   return npu_graph_run(timed->arena, timed->graph, timed->inputs, NULL, &run);
 }
 
-static Status time_graph(Survey *survey, Arena *scratch, int index, Blob *const *inputs) {
-  const Candidate *planned = &survey->plan->graphs[index];
+static Status time_graph(Report *report, Arena *scratch, int index, Blob *const *inputs) {
+  const Candidate *planned = &report->plan->graphs[index];
   NpuGraph *graph = NULL;
   TRY(npu_graph_create(scratch, planned, &graph));
   int node_count = planned->lowered.graph.nodes.count;
   QnnTiming timing = {node_count, NEW_ARRAY(scratch, int64_t, node_count)};
-  TRY(qnn_time_launch(survey->request.options->backend, launch, &(TimedLaunch){scratch, graph, inputs}, &timing));
-  if (timing.cycles) survey->graphs[index].npu_cycles = (double)timing.cycles;
-  if (timing.microseconds) survey->graphs[index].npu_microseconds = (double)timing.microseconds;
+  TRY(qnn_time_launch(report->request.options->backend, launch, &(TimedLaunch){scratch, graph, inputs}, &timing));
+  if (timing.cycles) report->graphs[index].npu_cycles = (double)timing.cycles;
+  if (timing.microseconds) report->graphs[index].npu_microseconds = (double)timing.microseconds;
   FOR_EACH (node, planned->lowered.graph.nodes) {
-    double *cycles = &survey->layers[node.origin].npu_cycles;
+    double *cycles = &report->layers[node.origin].npu_cycles;
     if (timing.node_cycles[node_index])
       *cycles = (isnan(*cycles) ? 0 : *cycles) + (double)timing.node_cycles[node_index];
   }
   return OK;
 }
 
-Status survey_npu_times(Survey *survey) {
-  return visit_launches(survey, time_graph);
+Status report_add_npu_times(Report *report) {
+  return visit_launches(report, time_graph);
 }

@@ -1,4 +1,5 @@
-/* What the files of this folder find out about one plan. A double that is not known is NaN. */
+/* What the files of this folder find out about one plan. A layer is the report's name for one of the plan's placed ops.
+ * A double that is not known is NaN. */
 #pragma once
 
 #include "runtime/program.h"
@@ -35,29 +36,29 @@ typedef struct {
   HostContext context;
   Blob *const *arguments;
 
-  LayerFacts *layers; /* for each of the plan's */
+  LayerFacts *layers; /* for each of the plan's placed ops */
   GraphFacts *graphs;
   double host_microseconds;
-} Survey;
+} Report;
 
 /* ---- costs.c */
 
 /* The types, the weights and the estimates. */
-MUST_USE Status survey_costs(Survey *survey);
+MUST_USE Status report_add_costs(Report *report);
 
 /* ---- times.c */
 
 /* Runs the program a few times, and keeps the least that each step took. Meaningless if that made the plan stale. */
-MUST_USE Status survey_times(Survey *survey);
+MUST_USE Status report_add_times(Report *report);
 
 /* Has QNN measure each graph and its layers. Only a device gives figures that mean anything. */
-MUST_USE Status survey_npu_times(Survey *survey);
+MUST_USE Status report_add_npu_times(Report *report);
 
 /* ---- errors.c */
 
 /* Compares each graph, and each of its layers, with the host. */
-MUST_USE Status survey_errors(Survey *survey);
+MUST_USE Status report_add_errors(Report *report);
 
 /* Runs the program on the host alone, and calls `visit` at the first launch of each graph. */
-typedef Status (*LaunchVisitor)(Survey *survey, Arena *scratch, int graph, Blob *const *inputs);
-MUST_USE Status visit_launches(Survey *survey, LaunchVisitor visit);
+typedef Status (*LaunchVisitor)(Report *report, Arena *scratch, int graph, Blob *const *inputs);
+MUST_USE Status visit_launches(Report *report, LaunchVisitor visit);

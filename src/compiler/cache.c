@@ -27,19 +27,19 @@ typedef struct {
   char magic[8];
   uint64_t format, size;
   Digest name, checksum;
-} Header;
+} EntryHeader;
 
 typedef struct {
   Digest name;
   char path[LONGEST_PATH];
-} Location;
+} EntryPath;
 
 Cache cache_of_process(void) {
   return (Cache){options_cache_dir(), DEFAULT_LIMIT_BYTES};
 }
 
 /* The build is part of the name, so that two installations can share a folder. */
-static bool locate(Cache cache, Digest key, Location *location) {
+static bool locate(Cache cache, Digest key, EntryPath *location) {
   if (!cache.folder) return false;
   Hasher hasher = {0};
   hasher_add_string(&hasher, BUILD_ID);
@@ -50,8 +50,8 @@ static bool locate(Cache cache, Digest key, Location *location) {
   return (size_t)length < sizeof location->path;
 }
 
-static Header header_for(Digest name, const void *data, size_t size) {
-  return (Header){"JAXQNN", FORMAT_VERSION, size, name, digest_of(data, size)};
+static EntryHeader header_for(Digest name, const void *data, size_t size) {
+  return (EntryHeader){"JAXQNN", FORMAT_VERSION, size, name, digest_of(data, size)};
 }
 
 static int64_t size_on_disk(int64_t size) {
@@ -62,12 +62,12 @@ static int64_t size_on_disk(int64_t size) {
 
 /* NULL unless the file is whole. */
 static Blob *read_entry(FILE *file, int64_t size, Digest name) {
-  Header header;
+  EntryHeader header;
   if (fread(&header, sizeof header, 1, file) != 1 || header.size != (uint64_t)size - sizeof header) return NULL;
   Blob *blob = NULL;
   status_destroy(blob_create(header.size, &blob));
   if (blob && fread(blob->data, 1, blob->size, file) == blob->size) {
-    Header expected = header_for(name, blob->data, blob->size);
+    EntryHeader expected = header_for(name, blob->data, blob->size);
     if (!memcmp(&header, &expected, sizeof header)) return blob;
   }
   blob_release(blob);
@@ -75,7 +75,7 @@ static Blob *read_entry(FILE *file, int64_t size, Digest name) {
 }
 
 Blob *cache_get(Cache cache, Digest key) {
-  Location location;
+  EntryPath location;
   if (!locate(cache, key, &location)) return NULL;
   int64_t size = 0;
   FILE *file = file_open_own(location.path, &size);
@@ -91,7 +91,7 @@ Blob *cache_get(Cache cache, Digest key) {
 }
 
 void cache_remove(Cache cache, Digest key) {
-  Location location;
+  EntryPath location;
   if (locate(cache, key, &location)) file_remove(location.path);
 }
 
@@ -144,15 +144,15 @@ static void make_room(Cache cache, int64_t size) {
 /* ---- Writing ---- */
 
 /* Closes the file. */
-static bool write_entry(FILE *file, Header header, const void *data) {
+static bool write_entry(FILE *file, EntryHeader header, const void *data) {
   bool is_written =
       fwrite(&header, sizeof header, 1, file) == 1 && (!header.size || fwrite(data, header.size, 1, file));
   return !fclose(file) && is_written;
 }
 
 void cache_put(Cache cache, Digest key, const void *data, size_t size) {
-  Location location;
-  int64_t footprint = size_on_disk((int64_t)(sizeof(Header) + size));
+  EntryPath location;
+  int64_t footprint = size_on_disk((int64_t)(sizeof(EntryHeader) + size));
   if (!locate(cache, key, &location) || footprint > cache.limit_bytes) return;
   file_make_folders(location.path);
   make_room(cache, footprint);

@@ -74,13 +74,13 @@ static void find_obstacles(Arena *arena, const Region *region, const bool *is_pr
 typedef struct {
   Rewriter graph;
   const bool *is_prelude;
-} Placer;
+} StandalonePlacer;
 
-static bool is_prelude_value(const Placer *p, const Value *value) {
+static bool is_prelude_value(const StandalonePlacer *p, const Value *value) {
   return value->node && p->is_prelude[value->node->id];
 }
 
-static void copy_node(Placer *p, const Node *node) {
+static void copy_node(StandalonePlacer *p, const Node *node) {
   Node tagged = *node;
   tagged.location.origin = node->id;
   rewrite_keep(&p->graph, &tagged);
@@ -88,7 +88,7 @@ static void copy_node(Placer *p, const Node *node) {
 
 /* An OP_PRELUDE with all that `value` depends on as its body. Work that several share is merged again when it is
  * lowered. */
-static const Value *prelude_for(Placer *p, const Value *value) {
+static const Value *prelude_for(StandalonePlacer *p, const Value *value) {
   Builder *b = &p->graph.builder;
   Arena *scratch = arena_child(b->arena);
   const Region *whole = region_for(scratch, p->graph.source, VALUES(value));
@@ -109,7 +109,7 @@ static const Value *prelude_for(Placer *p, const Value *value) {
 }
 
 /* The views of a mask or of floats stay in the graph, so that they enter it before they are broadcast. */
-static void make_available(Placer *p, const Value *value) {
+static void make_available(StandalonePlacer *p, const Value *value) {
   if (!is_prelude_value(p, value) || rewritten(&p->graph, value)) return;
   if (op_is_view(value->node->op) && !dtype_is_integer(dtype_of(value))) {
     make_available(p, operand(value->node, 0));
@@ -120,7 +120,7 @@ static void make_available(Placer *p, const Value *value) {
 }
 
 static const Region *build_graph(Arena *arena, const Region *region, const bool *is_prelude) {
-  Placer p = {rewrite_begin_with_params(arena, region, NULL), is_prelude};
+  StandalonePlacer p = {rewrite_begin_with_params(arena, region, NULL), is_prelude};
   FOR_EACH (node, region->nodes) {
     if (is_prelude[node->id]) continue;
     FOR_EACH (value, node->operands) make_available(&p, value);

@@ -14,15 +14,15 @@ enum { AS_WEIGHT = 1, AS_DATA = 2, AS_UPDATED = 4 };
 typedef struct {
   Arena *arena;
   unsigned *origins, *roles; /* by value id */
-} Analysis;
+} RoleAnalysis;
 
 static const unsigned *find_roles(Arena *arena, const Region *region, const unsigned *param_origins);
 
-static bool is_activation(const Analysis *a, const Value *value) {
+static bool is_activation(const RoleAnalysis *a, const Value *value) {
   return a->origins[value->id] & FROM_ACTIVATION;
 }
 
-static void give_role(Analysis *a, const Value *value, unsigned role) {
+static void give_role(RoleAnalysis *a, const Value *value, unsigned role) {
   a->roles[value->id] |= role;
 }
 
@@ -36,7 +36,7 @@ static bool is_repeated(const Value *value) {
 
 /* Which operand of a product holds the weights: the one that is not computed from data, else the one in a pytree, else
  * the matrix, else the second. */
-static int weight_operand(const Analysis *a, const Node *node) {
+static int weight_operand(const RoleAnalysis *a, const Node *node) {
   for (int index = 0; index < 2; index++) {
     if (is_splat_of(operand(node, 1 - index), 0)) return index; /* a recurrence's first state */
   }
@@ -49,13 +49,13 @@ static int weight_operand(const Analysis *a, const Node *node) {
   return node->op == OP_DOT && first_is_weight ? 0 : 1;
 }
 
-static void mark_product(Analysis *a, const Node *node) {
+static void mark_product(RoleAnalysis *a, const Node *node) {
   int index = weight_operand(a, node);
   give_role(a, operand(node, index), node_ints(node, ATTR_LHS_BATCH).count ? AS_DATA : AS_WEIGHT);
   give_role(a, operand(node, 1 - index), AS_DATA);
 }
 
-static void mark_control(Analysis *a, const Node *node) {
+static void mark_control(RoleAnalysis *a, const Node *node) {
   Values operands = node->operands;
   int skipped = node->op == OP_CASE ? 1 : 0;
   unsigned *origins = NEW_ARRAY(a->arena, unsigned, operands.count);
@@ -71,7 +71,7 @@ static void mark_control(Analysis *a, const Node *node) {
 }
 
 /* Hands the roles of a node's result on to its operands. */
-static void mark_operands(Analysis *a, const Node *node) {
+static void mark_operands(RoleAnalysis *a, const Node *node) {
   const Value *made = result(node, 0);
   unsigned roles = a->roles[made->id];
   bool has_full_operand = false;
@@ -89,8 +89,8 @@ static void mark_operands(Analysis *a, const Node *node) {
 }
 
 static const unsigned *find_roles(Arena *arena, const Region *region, const unsigned *param_origins) {
-  Analysis a = {arena, NEW_ARRAY(arena, unsigned, region->value_count),
-                NEW_ARRAY(arena, unsigned, region->value_count)};
+  RoleAnalysis a = {arena, NEW_ARRAY(arena, unsigned, region->value_count),
+                    NEW_ARRAY(arena, unsigned, region->value_count)};
   FOR_EACH (param, region->params) a.origins[param->id] = param_origins[param->index];
   FOR_EACH (node, region->nodes) {
     bool activates = node->op == OP_GATHER || node->op == OP_WHILE;

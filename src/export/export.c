@@ -5,7 +5,7 @@
 #include "export/manifest.h"
 #include "qnn/targets.h"
 
-static Status compile_entry(Arena *arena, const ExportRequest *request, bool is_run_here, Entry *entry) {
+static Status compile_entry(Arena *arena, const ExportRequest *request, bool is_run_here, FileEntry *entry) {
   const ExportFunction *function = entry->function;
   Standalone standalone = {.name = function->name,
                            .result_names = {function->module->main->results.count, function->output_names},
@@ -90,7 +90,7 @@ Status export_run(const ExportRequest *request, Text *json, Blob **binary) {
   QnnLibraryInfo library;
   TRY(qnn_library_probe(BACKEND_HTP, &library));
   if (!request->dlc_path) TRY(qnn_check_export_chip(options->chip));
-  ExportedFile file = {request, NEW_ARRAY(arena, Entry, count), .qairt_version = library.version};
+  ExportedFile file = {request, NEW_ARRAY(arena, FileEntry, count), .qairt_version = library.version};
   bool is_run_here = can_verify(options, library);
   for (int i = 0; i < count; i++) {
     file.entries[i].function = &request->functions.at[i];

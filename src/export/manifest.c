@@ -3,12 +3,12 @@
 #include "base/json.h"
 #include "qnn/binary.h"
 
-static const QnnBinaryHeader *header_of(const Entry *entry) {
+static const QnnBinaryHeader *header_of(const FileEntry *entry) {
   return entry->binary->data;
 }
 
 /* The function's value is `factor` times the tensor's. */
-static void write_tensor(Text *json, const ExportedFile *file, const Entry *entry, int port, double factor) {
+static void write_tensor(Text *json, const ExportedFile *file, const FileEntry *entry, int port, double factor) {
   const Candidate *graph = entry->graph.settled.graph;
   const QnnTensor *tensor = &graph->lowered.graph.tensors.at[port];
   const QnnPort *ports = (const QnnPort *)(header_of(entry) + 1);
@@ -34,7 +34,7 @@ static void write_type(Text *json, const Value *value) {
   json_ints(json, "shape", shape_of(value));
 }
 
-static void write_inputs(Text *json, const ExportedFile *file, const Entry *entry) {
+static void write_inputs(Text *json, const ExportedFile *file, const FileEntry *entry) {
   const Settled *settled = &entry->graph.settled;
   const Candidate *graph = settled->graph;
   int closed_over = 0; /* they come first */
@@ -56,7 +56,7 @@ static void write_inputs(Text *json, const ExportedFile *file, const Entry *entr
   json_close(json, ']');
 }
 
-static void write_outputs(Text *json, const ExportedFile *file, const Entry *entry) {
+static void write_outputs(Text *json, const ExportedFile *file, const FileEntry *entry) {
   const Settled *settled = &entry->graph.settled;
   const Candidate *graph = settled->graph;
   int port = graph->lowered.input_params.count;
@@ -83,7 +83,7 @@ static void write_outputs(Text *json, const ExportedFile *file, const Entry *ent
   json_close(json, ']');
 }
 
-static Status write_function(Text *json, const ExportedFile *file, const Entry *entry) {
+static Status write_function(Text *json, const ExportedFile *file, const FileEntry *entry) {
   const Module *module = entry->function->module;
   json_open(json, NULL, '{');
   json_string(json, "name", entry->function->name);

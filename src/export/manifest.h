@@ -10,11 +10,11 @@ typedef struct {
   FileGraph graph;
   Blob *binary; /* has its ports. The last function's has the context too */
   QnnCost cost;
-} Entry;
+} FileEntry;
 
 typedef struct {
   const ExportRequest *request;
-  Entry *entries; /* one for each of its functions */
+  FileEntry *entries; /* one for each of its functions */
   QnnTarget target;
   const char *qairt_version;
   bool shares_weights;

@@ -110,16 +110,16 @@ typedef struct {
   int results, regions;
   uint8_t attrs[MOST_ATTRS]; /* each one more than its key */
   bool is_general;           /* it may pass tokens, and have no operands */
-} Rule;
+} OpSignature;
 
 #define A(key) (ATTR_##key + 1)
 #define INDEXING A(WINDOW_AXES), A(COLLAPSED_AXES), A(OPERAND_BATCH), A(INDEX_BATCH), A(INDEX_MAP), A(INDEX_VECTOR_AXIS)
 #define SLIDING A(STRIDES), A(LOW), A(HIGH)
 #define DILATION A(BASE_DILATION), A(WINDOW_DILATION)
 
-static const Rule ELEMENTWISE = {verify_elementwise, 1, 0};
-static const Rule RAISED = {verify_wrapper, ANY, 1};
-static const Rule RULES[OP_COUNT] = {
+static const OpSignature ELEMENTWISE = {verify_elementwise, 1, 0};
+static const OpSignature RAISED = {verify_wrapper, ANY, 1};
+static const OpSignature RULES[OP_COUNT] = {
     [OP_REDUCE_PRECISION] = {verify_elementwise, 1, 0, {A(EXPONENT_BITS), A(MANTISSA_BITS)}},
     [OP_COMPARE] = {verify_elementwise, 1, 0, {A(DIRECTION), A(TOTAL_ORDER)}},
     [OP_CONSTANT] = {verify_constant, 1, 0, {A(VALUE)}},
@@ -159,12 +159,12 @@ static const Rule RULES[OP_COUNT] = {
     [OP_LAUNCH] = {verify_wrapper, ANY, 1, {A(INDEX)}, .is_general = true},
 };
 
-static const Rule *rule_of(Op op) {
+static const OpSignature *rule_of(Op op) {
   if (op_is(op, OP_RAISED)) return &RAISED;
   return RULES[op].verify || RULES[op].is_general ? &RULES[op] : &ELEMENTWISE;
 }
 
-static Complaint verify_attrs(const Node *node, const Rule *rule) {
+static Complaint verify_attrs(const Node *node, const OpSignature *rule) {
   for (int i = 0; i < MOST_ATTRS && rule->attrs[i]; i++) {
     REQUIRE(attrs_find(node->attrs, (AttrKey)(rule->attrs[i] - 1)), "all its attributes");
   }
@@ -185,7 +185,7 @@ static bool has_token(Values values) {
 }
 
 static Complaint verify_node(const Node *node) {
-  const Rule *rule = rule_of(node->op);
+  const OpSignature *rule = rule_of(node->op);
   int operands = op_operand_count(node->op);
   bool has_operands = rule->is_general || node->operands.count;
   REQUIRE(operands == ANY_OPERAND_COUNT ? has_operands : node->operands.count == operands,
@@ -230,10 +230,10 @@ typedef struct {
   Arena arena;
   const Node *node;
   Complaint complaint;
-} Fault;
+} Violation;
 
 static Status describe_fault(void *context) {
-  Fault *fault = context;
+  Violation *fault = context;
   Text text = {&fault->arena};
   text_printf(&text, "%s(", op_name(fault->node->op));
   print_types(&text, fault->node->operands);
@@ -247,7 +247,7 @@ static Status verify_in_place(const Region *region, const Node *node, int positi
     return status_error(STATUS_INTERNAL, "%s uses a value that its region has not defined", op_name(node->op));
   }
   TRY(verify_types(node->results));
-  Fault fault = {.node = node, .complaint = verify_node(node)};
+  Violation fault = {.node = node, .complaint = verify_node(node)};
   if (!fault.complaint) return OK;
   Status status = arena_guard(describe_fault, &fault);
   arena_clear(&fault.arena);

@@ -6,10 +6,10 @@ enum { WIDE_CHANNELS = 8 };
 /* The axes of a broadcasting op's tensors. An axis's kind has a bit for each operand that repeats along it. */
 typedef struct {
   Dims sizes, kinds;
-} Axes;
+} BroadcastAxes;
 
-static Axes stored_axes(const Layout *operands, int count, Ints extent, Ints order) {
-  Axes axes = {0};
+static BroadcastAxes stored_axes(const Layout *operands, int count, Ints extent, Ints order) {
+  BroadcastAxes axes = {0};
   FOR_EACH (axis, order) {
     if (extent.at[axis] == 1) continue;
     uint64_t kind = 0;
@@ -23,8 +23,8 @@ static Axes stored_axes(const Layout *operands, int count, Ints extent, Ints ord
 }
 
 /* Merges neighbours of one kind, outermost first, while there are more than `rank` axes. */
-static Axes merged_down_to(const Axes *axes, int rank) {
-  Axes merged = {0};
+static BroadcastAxes merged_down_to(const BroadcastAxes *axes, int rank) {
+  BroadcastAxes merged = {0};
   for (int i = 0, left = axes->sizes.count; i < axes->sizes.count; i++) {
     if (left > rank && i > 0 && axes->kinds.at[i] == axes->kinds.at[i - 1]) {
       merged.sizes.at[merged.sizes.count - 1] *= axes->sizes.at[i];
@@ -38,9 +38,9 @@ static Axes merged_down_to(const Axes *axes, int rank) {
 }
 
 /* Splits the axes anew as `shape`, if none of its axes would mix kinds. */
-static bool adopt_shape(Axes *axes, Ints shape) {
-  Axes runs = merged_down_to(axes, 0);
-  Axes adopted = {dims_from(shape)};
+static bool adopt_shape(BroadcastAxes *axes, Ints shape) {
+  BroadcastAxes runs = merged_down_to(axes, 0);
+  BroadcastAxes adopted = {dims_from(shape)};
   int run = 0;
   FOR_EACH (size, shape) {
     if (size != 1 && (run == runs.sizes.count || runs.sizes.at[run] % size)) return false;
@@ -55,9 +55,9 @@ static bool adopt_shape(Axes *axes, Ints shape) {
 }
 
 /* On a matrix some ops cost up to ten times more, and so does any op with a number for each row. */
-static void prefer_images(Lowering *l, QnnOp op, Axes *axes) {
+static void prefer_images(Lowering *l, QnnOp op, BroadcastAxes *axes) {
   if (!axes->sizes.count) return;
-  Axes runs = merged_down_to(axes, 0);
+  BroadcastAxes runs = merged_down_to(axes, 0);
   bool is_by_row = runs.sizes.count == 2 && (uint64_t)runs.kinds.at[1] & ~(uint64_t)runs.kinds.at[0];
   if (!is_by_row && !qnn_op_is(op, QOP_PREFERS_IMAGES)) return;
   Dims shape =
@@ -66,7 +66,7 @@ static void prefer_images(Lowering *l, QnnOp op, Axes *axes) {
 }
 
 /* [batch, 1, length, channels] times [batch, 1, 1, channels]  ->  the same with the batch as the rows of one image */
-static void stack_narrow_sequences(QnnOp op, Axes *axes) {
+static void stack_narrow_sequences(QnnOp op, BroadcastAxes *axes) {
   const int64_t *sizes = axes->sizes.at;
   if (op != QOP_MULTIPLY || axes->sizes.count != NPU_RANK) return;
   if (sizes[1] == 1 && sizes[3] < WIDE_CHANNELS && axes->kinds.at[2] && !axes->kinds.at[0] && !axes->kinds.at[3])
@@ -85,8 +85,8 @@ static Layout leading_operand(const Layout *operands, int count) {
 
 /* If `x` has a number for each group of the leader's channels, as for each head, gives it one for each channel. */
 static Layout spread_over_groups(Lowering *l, Layout x, Layout leader) {
-  Axes axes = stored_axes(&x, 1, leader.extent, leader.order);
-  Axes runs = merged_down_to(&axes, 0);
+  BroadcastAxes axes = stored_axes(&x, 1, leader.extent, leader.order);
+  BroadcastAxes runs = merged_down_to(&axes, 0);
   bool is_float = x.stored ? dtype_is_float(dtype_of(x.stored)) && !x.stored->is_constant
                            : tensor_type(&l->emitter, x.tensor) == QNN_FLOAT16;
   for (int axis = 0; axis < x.extent.count; axis++) is_float &= x.extent.at[axis] <= leader.extent.at[axis];
@@ -106,7 +106,7 @@ Layout combine(Lowering *l, QnnOp op, const Layout *given, int count, QnnType ty
   for (int i = 0; i < count; i++) {
     for (int axis = 0; axis < extent.count; axis++) extent.at[axis] = MAX(extent.at[axis], operands[i].extent.at[axis]);
   }
-  Axes axes = stored_axes(operands, count, VIEW(extent), leader.order);
+  BroadcastAxes axes = stored_axes(operands, count, VIEW(extent), leader.order);
   if (leader.stored || !adopt_shape(&axes, tensor_shape(&l->emitter, leader.tensor))) {
     axes = merged_down_to(&axes, NPU_RANK);
   }

@@ -34,20 +34,20 @@ QnnParam scalar_param(const char *name, QnnType type, double value) {
 }
 
 /* A memo's key, as it is built. */
-typedef LIST(int64_t) Key;
+typedef LIST(int64_t) MemoKey;
 
-static void key_add_ints(Emitter *e, Key *key, Ints ints) {
+static void key_add_ints(Emitter *e, MemoKey *key, Ints ints) {
   PUSH(e->arena, *key, ints.count);
   FOR_EACH (number, ints) PUSH(e->arena, *key, number);
 }
 
-static void key_add_real(Emitter *e, Key *key, double number) {
+static void key_add_real(Emitter *e, MemoKey *key, double number) {
   int64_t bits = 0;
   memcpy(&bits, &number, sizeof bits);
   PUSH(e->arena, *key, bits);
 }
 
-static void key_add_string(Emitter *e, Key *key, const char *string) {
+static void key_add_string(Emitter *e, MemoKey *key, const char *string) {
   size_t length = strlen(string);
   for (size_t done = 0; done <= length; done += sizeof(int64_t)) {
     int64_t word = 0;
@@ -57,7 +57,7 @@ static void key_add_string(Emitter *e, Key *key, const char *string) {
 }
 
 static QnnParam tensor_param(Emitter *e, const char *name, QnnType type, Ints values, Ints shape) {
-  Key key = {0};
+  MemoKey key = {0};
   key_add_ints(e, &key, INTS(MEMO_PARAMETER, type));
   key_add_ints(e, &key, shape);
   key_add_ints(e, &key, values);
@@ -99,7 +99,7 @@ void emit_node(Emitter *e, QnnOp op, Ids inputs, Params params, Ids outputs) {
 }
 
 QnnTensorId emit_making(Emitter *e, QnnOp op, Ids inputs, Params params, QnnTensor output) {
-  Key key = {0};
+  MemoKey key = {0};
   key_add_ints(e, &key, INTS(MEMO_NODE, op, output.type, output.encoding.offset, inputs.count));
   key_add_ints(e, &key, output.shape);
   key_add_real(e, &key, output.encoding.count ? output.encoding.scales[0] : 0);

@@ -137,9 +137,9 @@ typedef struct {
   QnnTensorId tensor;
   int axis;
   int64_t step;
-} Span;
-Span find_span(Lowering *l, QnnTensorId x, int64_t outer, int64_t size, bool must_be_exact);
-QnnTensorId slice_span(Emitter *e, Span span, int64_t start, int64_t count, int64_t stride);
+} AxisSpan;
+AxisSpan find_span(Lowering *l, QnnTensorId x, int64_t outer, int64_t size, bool must_be_exact);
+QnnTensorId slice_span(Emitter *e, AxisSpan span, int64_t start, int64_t count, int64_t stride);
 void lower_slice(Lowering *l, const Node *node);
 void lower_concatenate(Lowering *l, const Node *node);
 void lower_pad(Lowering *l, const Node *node);

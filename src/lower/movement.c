@@ -4,20 +4,20 @@
 #include "lower/lowering.h"
 #include "passes/match.h"
 
-Span find_span(Lowering *l, QnnTensorId x, int64_t outer, int64_t size, bool must_be_exact) {
+AxisSpan find_span(Lowering *l, QnnTensorId x, int64_t outer, int64_t size, bool must_be_exact) {
   Ints shape = tensor_shape(&l->emitter, x);
   int64_t before = 1;
   for (int axis = 0; axis < shape.count; before *= shape.at[axis++]) {
     int64_t found = shape.at[axis];
     bool fits = must_be_exact ? found == size : found % size == 0 && (found > 1 || axis == shape.count - 1);
-    if (before == outer && fits) return (Span){x, axis, found / size};
+    if (before == outer && fits) return (AxisSpan){x, axis, found / size};
   }
   int64_t inner = before / outer / size;
-  if (inner == 1) return (Span){emit_reshape(&l->emitter, x, INTS(outer, size)), 1, 1};
-  return (Span){emit_reshape(&l->emitter, x, INTS(outer, size, inner)), 1, 1};
+  if (inner == 1) return (AxisSpan){emit_reshape(&l->emitter, x, INTS(outer, size)), 1, 1};
+  return (AxisSpan){emit_reshape(&l->emitter, x, INTS(outer, size, inner)), 1, 1};
 }
 
-QnnTensorId slice_span(Emitter *e, Span span, int64_t start, int64_t count, int64_t stride) {
+QnnTensorId slice_span(Emitter *e, AxisSpan span, int64_t start, int64_t count, int64_t stride) {
   Dims shape = dims_from(tensor_shape(e, span.tensor));
   Dims ranges = {0};
   for (int axis = 0; axis < shape.count; axis++) {
@@ -32,7 +32,7 @@ QnnTensorId slice_span(Emitter *e, Span span, int64_t start, int64_t count, int6
 
 /* A StridedSlice that skips rows or columns of an image costs many times what a convolution does. Its kernel spans the
  * stride, to avoid FAULT_LONG_STRIDE. */
-static QnnTensorId subsample(Lowering *l, Span span, int64_t start, int64_t count, int64_t stride) {
+static QnnTensorId subsample(Lowering *l, AxisSpan span, int64_t start, int64_t count, int64_t stride) {
   Emitter *e = &l->emitter;
   Builder *b = &l->prelude;
   Dims shape = dims_from(tensor_shape(e, span.tensor));
@@ -62,7 +62,7 @@ void lower_slice(Lowering *l, const Node *node) {
     int64_t count = shape_of(result(node, 0)).at[axis];
     if (count < extent.at[axis]) {
       int64_t stride = count > 1 ? node_ints(node, ATTR_STRIDES).at[axis] : 1;
-      Span span = find_span(l, x, outer, extent.at[axis], stride > 1);
+      AxisSpan span = find_span(l, x, outer, extent.at[axis], stride > 1);
       int64_t start = node_ints(node, ATTR_STARTS).at[axis];
       bool skips_pixels =
           stride > 1 && tensor_shape(&l->emitter, span.tensor).count == NPU_RANK && (span.axis == 1 || span.axis == 2);
@@ -87,7 +87,7 @@ void lower_concatenate(Lowering *l, const Node *node) {
   }
   Ints order = layout_of(l, leader).order;
   int64_t outer = size_of_axes(leader, ints_range(order, 0, ints_find(order, axis)));
-  Span span = find_span(l, arrange(l, leader, order, NO_INTS), outer, shape_of(leader).at[axis], false);
+  AxisSpan span = find_span(l, arrange(l, leader, order, NO_INTS), outer, shape_of(leader).at[axis], false);
   Dims shape = dims_from(tensor_shape(e, span.tensor));
   LIST(QnnTensorId) parts = {0};
   FOR_EACH (part, node->operands) {

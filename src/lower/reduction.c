@@ -27,12 +27,12 @@ static QnnTensorId reduce_groups(Lowering *l, Op op, QnnTensorId x, int64_t oute
   Emitter *e = &l->emitter;
   if (outer * size == ints_product(tensor_shape(e, x)))
     return op == OP_ADD && channel_groups(l, x, size) ? sum_runs_of_channels(l, x, size) : NO_TENSOR;
-  Span span = find_span(l, x, outer, size, false);
+  AxisSpan span = find_span(l, x, outer, size, false);
   /* In fixed point, each step would round to a range that was never calibrated. */
   if (!is_for_htp(l->target) || l->numbers != IN_FLOATS || size > MOST_GROUPS || span.step == 1) return NO_TENSOR;
   if (span.axis == tensor_shape(e, x).count - 1) {
     Dims image = shape_for_rows(l, tensor_shape(e, x), size * span.step);
-    span = (Span){emit_reshape(e, x, VIEW(image)), image.count - 1, span.step};
+    span = (AxisSpan){emit_reshape(e, x, VIEW(image)), image.count - 1, span.step};
   }
   double share = op == OP_MEAN ? 1 / (double)size : 1;
   QnnOp joiner = op == OP_MAX ? QOP_MAXIMUM : QOP_MINIMUM;
@@ -61,7 +61,7 @@ static QnnTensorId reduce_middle(Lowering *l, Op op, QnnTensorId x, int64_t oute
   }
   Dims spanned = dims_pick(VIEW(shape), VIEW(axes));
   if (ints_product(VIEW(spanned)) != size || ints_product(ints_range(VIEW(shape), 0, (int)axes.at[0])) != outer) {
-    Span span = find_span(l, x, outer, size, true);
+    AxisSpan span = find_span(l, x, outer, size, true);
     x = span.tensor;
     shape = dims_from(tensor_shape(e, x));
     axes = dims_from(INTS(span.axis));

@@ -12,7 +12,7 @@ typedef struct {
   Arena *arena;
   const Region *region;
   Bounds *known; /* by value id */
-} Analysis;
+} BoundsAnalysis;
 
 static Bounds between(double low, double high) {
   return (Bounds){true, low, high};
@@ -52,7 +52,7 @@ Bounds bounds_of_constant(Arena *arena, const Value *constant) {
   return bounds;
 }
 
-static Bounds of_operand(const Analysis *a, const Node *node, int index) {
+static Bounds of_operand(const BoundsAnalysis *a, const Node *node, int index) {
   const Value *value = operand(node, index);
   return value->is_constant ? bounds_of_constant(a->arena, value) : a->known[value->id];
 }
@@ -92,7 +92,7 @@ static Bounds combined(Op op, DType dtype, Bounds x, Bounds y) {
   }
 }
 
-static Bounds reduced(const Analysis *a, const Node *node, int64_t count) {
+static Bounds reduced(const BoundsAnalysis *a, const Node *node, int64_t count) {
   Op op = OP_COUNT;
   if (node->operands.count != 2 || !region_is_binary_op(node->regions.at[0], &op)) return (Bounds){0};
   Bounds x = of_operand(a, node, 0);
@@ -102,7 +102,7 @@ static Bounds reduced(const Analysis *a, const Node *node, int64_t count) {
   return combined(op, dtype_of(result(node, 0)), x, of_operand(a, node, 1));
 }
 
-static Bounds moved(const Analysis *a, const Node *node) {
+static Bounds moved(const BoundsAnalysis *a, const Node *node) {
   int count = node->op == OP_CONCATENATE ? node->operands.count : 1;
   if (node->op == OP_PAD || node->op == OP_DYNAMIC_UPDATE_SLICE) count = 2;
   Bounds bounds = of_operand(a, node, 0);
@@ -111,7 +111,7 @@ static Bounds moved(const Analysis *a, const Node *node) {
 }
 
 /* As if the result's type had no limits. */
-static Bounds of_node(const Analysis *a, const Node *node) {
+static Bounds of_node(const BoundsAnalysis *a, const Node *node) {
   DType dtype = dtype_of(result(node, 0));
   if (op_is(node->op, OP_MOVES)) return moved(a, node);
   if (node->op == OP_REDUCE)
@@ -131,8 +131,8 @@ static Bounds of_node(const Analysis *a, const Node *node) {
   }
 }
 
-static Analysis analyse(Arena *arena, const Region *region, const Bounds *of_params) {
-  Analysis a = {arena, region, NEW_ARRAY(arena, Bounds, region->value_count)};
+static BoundsAnalysis analyse(Arena *arena, const Region *region, const Bounds *of_params) {
+  BoundsAnalysis a = {arena, region, NEW_ARRAY(arena, Bounds, region->value_count)};
   FOR_EACH (param, region->params)
     a.known[param->id] = of_params ? of_params[param->index] : bounds_of_type(dtype_of(param));
   FOR_EACH (node, region->nodes) {
@@ -155,7 +155,7 @@ const Bounds *find_bounds(Arena *arena, const Region *region, const Bounds *of_p
 }
 
 /* The operand that the result always equals, or -1. */
-static int deciding_operand(const Analysis *a, const Node *node) {
+static int deciding_operand(const BoundsAnalysis *a, const Node *node) {
   if (node->op == OP_SELECT) {
     Bounds condition = of_operand(a, node, 0);
     if (condition.low != condition.high) return -1;
@@ -175,7 +175,7 @@ static int deciding_operand(const Analysis *a, const Node *node) {
 }
 
 static bool fold_rule(Rewriter *rewriter, const Node *node) {
-  const Analysis *a = rewriter->context;
+  const BoundsAnalysis *a = rewriter->context;
   if (rewriter->source != a->region || node->results.count != 1 || node->has_effects) return false;
   const Value *value = result(node, 0);
   if (value->is_constant) return false;
@@ -188,6 +188,6 @@ static bool fold_rule(Rewriter *rewriter, const Node *node) {
 }
 
 const Region *fold_bounds(Arena *arena, const Region *region, const Bounds *of_params) {
-  Analysis a = analyse(arena, region, of_params);
+  BoundsAnalysis a = analyse(arena, region, of_params);
   return simplify(arena, rewrite_region(arena, region, fold_rule, &a));
 }

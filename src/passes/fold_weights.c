@@ -12,14 +12,14 @@ typedef struct {
   Op op;
   bool is_reversed; /* constant - x */
   View constant;
-} Step;
+} AffineStep;
 
 typedef struct {
   View product;
   int weights;                   /* which operand */
   Dims weight_axes, result_axes; /* where the channels are */
   int count;
-  Step steps[MAX_STEPS]; /* in the order they apply */
+  AffineStep steps[MAX_STEPS]; /* in the order they apply */
 } Chain;
 
 static bool start_chain(const View *product, Chain *chain) {
@@ -41,7 +41,7 @@ static bool start_chain(const View *product, Chain *chain) {
   return true;
 }
 
-static bool is_scaling(Step step) {
+static bool is_scaling(AffineStep step) {
   return step.op == OP_MULTIPLY || step.op == OP_DIVIDE || step.is_reversed;
 }
 
@@ -63,7 +63,7 @@ static bool match_chain(const View *view, int depth, Chain *chain) {
   int side = operand(node, 0)->is_constant ? 0 : 1;
   if (!operand(node, side)->is_constant || (side == 0 && node->op == OP_DIVIDE)) return false;
   View inner = view_operand(view, 1 - side);
-  Step step = {node->op, side == 0 && node->op == OP_SUBTRACT, view_operand(view, side)};
+  AffineStep step = {node->op, side == 0 && node->op == OP_SUBTRACT, view_operand(view, side)};
   if (!match_chain(&inner, depth + 1, chain) ||
       !narrow_to_axes(&step.constant, &chain->product, VIEW(chain->result_axes)) ||
       (is_scaling(step) && has_shared_weights(chain))) {
@@ -78,10 +78,10 @@ typedef struct {
   const Value *scale, *bias;
 } Affine;
 
-static Affine apply_step(Builder *b, Affine affine, Step step, const Value *constant) {
+static Affine apply_step(Builder *b, Affine affine, AffineStep step, const Value *constant) {
   if (step.is_reversed) {
-    affine = apply_step(b, affine, (Step){OP_MULTIPLY}, build_splat(b, constant->type, -1));
-    step = (Step){OP_ADD};
+    affine = apply_step(b, affine, (AffineStep){OP_MULTIPLY}, build_splat(b, constant->type, -1));
+    step = (AffineStep){OP_ADD};
   }
   if (is_scaling(step)) {
     affine.scale = build_binary(b, step.op, affine.scale ? affine.scale : build_splat(b, constant->type, 1), constant);

@@ -17,7 +17,7 @@ typedef struct {
 typedef struct {
   bool is_used;
   Portion portion;
-} Demand;
+} UsedPortion;
 
 /* ---- How an axis of a result maps to each operand, as an AxisMap says it */
 
@@ -69,15 +69,15 @@ static Portion portion_of_slice(const Node *node) {
   return (Portion){WHOLE};
 }
 
-static void add_demand(Demand *demand, Portion portion) {
+static void add_demand(UsedPortion *demand, Portion portion) {
   Portion earlier = demand->portion;
   bool agrees = earlier.axis == portion.axis && earlier.start == portion.start && earlier.limit == portion.limit;
-  *demand = (Demand){true, !demand->is_used || agrees ? portion : (Portion){WHOLE}};
+  *demand = (UsedPortion){true, !demand->is_used || agrees ? portion : (Portion){WHOLE}};
 }
 
 /* By value id: the portion that its op will compute. */
-static Demand *find_demands(Arena *arena, const Region *region) {
-  Demand *demands = NEW_ARRAY(arena, Demand, region->value_count);
+static UsedPortion *find_demands(Arena *arena, const Region *region) {
+  UsedPortion *demands = NEW_ARRAY(arena, UsedPortion, region->value_count);
   FOR_EACH (value, region->results) add_demand(&demands[value->id], (Portion){WHOLE});
   for (int i = region->nodes.count - 1; i >= 0; i--) {
     const Node *node = region->nodes.at[i];
@@ -99,7 +99,7 @@ static Demand *find_demands(Arena *arena, const Region *region) {
 /* ---- Forward */
 
 static Portion computed(const Rewriter *rewriter, const Value *value) {
-  return ((const Demand *)rewriter->context)[value->id].portion;
+  return ((const UsedPortion *)rewriter->context)[value->id].portion;
 }
 
 /* A slice of a value that has been narrowed, or one that is narrowed itself, to `portion`. */

@@ -34,9 +34,9 @@ static const Region *specialise(Arena *arena, const Region *region, Values argum
   return simplify_loop_region(arena, build_end(&b, results));
 }
 
-typedef LIST(int64_t) Positions;
+typedef LIST(int64_t) OperandIndices;
 
-static Values pick(Arena *arena, Values values, Positions positions) {
+static Values pick(Arena *arena, Values values, OperandIndices positions) {
   Values picked = {positions.count, NEW_ARRAY(arena, const Value *, positions.count)};
   for (int i = 0; i < picked.count; i++) picked.at[i] = values.at[positions.at[i]];
   return picked;
@@ -46,8 +46,8 @@ static bool prepare_case(Rewriter *rewriter, const Node *node) {
   Arena *arena = rewriter->builder.arena;
   Values operands = rewritten_all(rewriter, node->operands);
   Values arguments = {operands.count - 1, operands.at + 1};
-  Positions kept = {0};
-  Positions returned = {0};
+  OperandIndices kept = {0};
+  OperandIndices returned = {0};
   Values remaining = {0};
   PUSH(arena, remaining, operands.at[0]);
   for (int i = 0; i < arguments.count; i++) {
@@ -212,8 +212,8 @@ static bool prepare_loop(Rewriter *rewriter, const Node *node) {
   Arena *arena = rewriter->builder.arena;
   const Region *body = node->regions.at[1];
   Values operands = rewritten_all(rewriter, node->operands);
-  Positions carried = {0};
-  Positions kept = {0};
+  OperandIndices carried = {0};
+  OperandIndices kept = {0};
   for (int i = 0; i < body->results.count; i++) {
     rewrite_replace(rewriter, result(node, i), operands.at[i]);
     if (body->results.at[i] == body->params.at[i]) continue;

@@ -22,7 +22,7 @@ typedef struct {
   Buffer **inputs, **outputs;
   Blob **arguments, **results;
   void *storage[];
-} Run;
+} Execution;
 
 typedef struct {
   Header header;
@@ -44,10 +44,10 @@ typedef struct {
   Device *device;
 } ExecuteArgs;
 
-static Status run_create(Executable *executable, Run **run) {
+static Status run_create(Executable *executable, Execution **run) {
   size_t output_count = executable->results.count;
   size_t input_count = executable->parameters.count;
-  Run *created = calloc(1, sizeof *created + 2 * (input_count + output_count) * sizeof(void *));
+  Execution *created = calloc(1, sizeof *created + 2 * (input_count + output_count) * sizeof(void *));
   if (!created) return status_out_of_memory();
   created->executable = executable_retain(executable);
   created->input_count = input_count;
@@ -61,7 +61,7 @@ static Status run_create(Executable *executable, Run **run) {
 }
 
 /* Leaves the task's event to its owner. */
-static void run_destroy(Run *run) {
+static void run_destroy(Execution *run) {
   for (size_t i = 0; i < run->input_count; i++) buffer_release(run->inputs[i]);
   for (size_t i = 0; i < run->output_count; i++) buffer_release(run->outputs[i]);
   executable_release(run->executable);
@@ -69,7 +69,7 @@ static void run_destroy(Run *run) {
 }
 
 /* A failed input fails the run, and so everything that depends on it. */
-static Status take_arguments(Run *run, const atomic_bool *cancelled) {
+static Status take_arguments(Execution *run, const atomic_bool *cancelled) {
   if (cancelled && *cancelled) return status_error(STATUS_CANCELLED, "the process is exiting");
   for (size_t i = 0; i < run->input_count; i++) TRY(event_await_unless(run->inputs[i]->ready, cancelled));
   for (size_t i = 0; i < run->input_count; i++) {
@@ -85,7 +85,7 @@ static void trace_step(void *unused, const Node *node, int64_t start) {
 }
 
 static Status run_program(Task *task, const atomic_bool *cancelled) {
-  Run *run = (Run *)task;
+  Execution *run = (Execution *)task;
   int64_t start = trace_begin();
   HostContext context = {.callback = callback_run,
                          .cancelled = cancelled,
@@ -99,7 +99,7 @@ static Status run_program(Task *task, const atomic_bool *cancelled) {
   return status;
 }
 
-static Status acquire_inputs(Run *run, Array *const *arrays) {
+static Status acquire_inputs(Execution *run, Array *const *arrays) {
   Values params = program_module(run->executable->program)->main->params;
   for (size_t i = 0; i < run->input_count; i++) {
     Type type = params.at[i]->type;
@@ -112,7 +112,7 @@ static Status acquire_inputs(Run *run, Array *const *arrays) {
 }
 
 /* A callback runs on the caller's thread, as on JAX's CPU backend: it may then call JAX and wait for the worker. */
-static bool belongs_on_this_thread(const Run *run) {
+static bool belongs_on_this_thread(const Execution *run) {
   const Workload *workload = &run->executable->workload;
   if (workload->has_callbacks) return true;
   if (workload->has_loops || workload->flops > SMALL_FLOPS || workload->bytes_accessed > SMALL_BYTES) return false;
@@ -126,7 +126,7 @@ static void destroy_arrays(Array **arrays, size_t count) {
   for (size_t i = 0; i < count; i++) array_destroy(arrays[i]);
 }
 
-static Status create_outputs(Run *run, Array **arrays) {
+static Status create_outputs(Execution *run, Array **arrays) {
   Executable *executable = run->executable;
   Values results = program_module(executable->program)->main->results;
   for (size_t i = 0; i < run->output_count; i++) {
@@ -151,7 +151,7 @@ static void donate_inputs(const ExecuteArgs *args) {
 }
 
 /* Only a run with callbacks is here for long. */
-static Status run_here(Run *run) {
+static Status run_here(Execution *run) {
   if (!run->executable->workload.has_callbacks) return run_program(&run->task, NULL);
   InterruptWatch watch;
   interrupt_begin(&watch);
@@ -161,7 +161,7 @@ static Status run_here(Run *run) {
 }
 
 /* Consumes `run`. */
-static Status start_program(Run *run, const ExecuteArgs *args) {
+static Status start_program(Execution *run, const ExecuteArgs *args) {
   bool runs_here = belongs_on_this_thread(run);
   Event *done = event_done();
   Status status = runs_here ? OK : event_create(&done);
@@ -192,7 +192,7 @@ ENTRY(loaded_executable_execute, ExecuteArgs, 80) {
                         executable->parameters.count, args->input_count, args->device_count);
   }
   if (capture_is_wanted()) return capture_call(executable, args->inputs[0]);
-  Run *run = NULL;
+  Execution *run = NULL;
   TRY(run_create(executable, &run));
   Status status = acquire_inputs(run, args->inputs[0]);
   if (status) {

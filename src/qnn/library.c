@@ -43,16 +43,16 @@ static const char *const WHAT_IT_NEEDS[COUNT_OF(FILE_NAMES)] = {
         "backend=gpu needs a Snapdragon's Adreno GPU and its OpenCL driver, and has no simulator. Use "
         "backend=htp on this machine."};
 
-typedef struct Device {
-  struct Device *next;
+typedef struct OpenDevice {
+  struct OpenDevice *next;
   int soc;
   AbiHandle handle;
-} Device;
+} OpenDevice;
 
 static pthread_mutex_t call_lock = PTHREAD_MUTEX_INITIALIZER;
 static QnnLibrary libraries[COUNT_OF(FILE_NAMES)];
 static atomic_bool is_open[COUNT_OF(FILE_NAMES)];
-static Device *htp_devices;
+static OpenDevice *htp_devices;
 static int latest_soc; /* of the device that was created last */
 static bool is_closed;
 
@@ -280,12 +280,12 @@ static Status create_device(const QnnLibrary *library, const Chip *chip, AbiHand
 Status qnn_library_device(const QnnLibrary *library, const Chip *chip, AbiHandle *device) {
   *device = NULL;
   if (library->kind != BACKEND_HTP) return OK;
-  Device *known = htp_devices;
+  OpenDevice *known = htp_devices;
   while (known && known->soc != chip->id) known = known->next;
   if (!known) {
     known = malloc(sizeof *known);
     if (!known) return status_out_of_memory();
-    *known = (Device){htp_devices, chip->id};
+    *known = (OpenDevice){htp_devices, chip->id};
     Status status = create_device(library, chip, &known->handle);
     if (status) {
       free(known);
@@ -307,7 +307,7 @@ Status qnn_library_validate_for(const QnnLibrary *library, const Chip *chip) {
 
 void qnn_libraries_close(void) {
   is_closed = true;
-  for (Device *device = htp_devices; device; device = htp_devices) {
+  for (OpenDevice *device = htp_devices; device; device = htp_devices) {
     libraries[BACKEND_HTP].api->device_free(device->handle);
     htp_devices = device->next;
     free(device);

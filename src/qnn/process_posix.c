@@ -26,10 +26,10 @@ typedef struct {
   const char *name;
   char path[PATH_MAX];
   Arena arena;
-} Search;
+} ProgramSearch;
 
 static Status find_beside_us(void *context) {
-  Search *search = context;
+  ProgramSearch *search = context;
   const char *folder = path_of_own_folder(&search->arena);
   if (!folder) return status_error(STATUS_NOT_FOUND, "the plugin's own path is not known");
   (void)snprintf(search->path, sizeof search->path, "%s/%s", folder, search->name);
@@ -72,7 +72,7 @@ static int spawn(char *path, int channel, int printing, pid_t *pid) {
 }
 
 Status peer_start(const char *name, Peer *child) {
-  Search search = {name};
+  ProgramSearch search = {name};
   Status missing = arena_guard(find_beside_us, &search);
   arena_clear(&search.arena);
   TRY(missing);

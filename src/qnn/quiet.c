@@ -12,23 +12,23 @@ typedef struct {
   FILE **variable;
   FILE *filter;
   _Atomic(FILE *) real;
-} Stream;
+} FilteredStream;
 
 /* QAIRT 2.51 prints its banner to the first, and 2.47 to the second. */
-static Stream streams[] = {{&stdout}, {&stderr}};
+static FilteredStream streams[] = {{&stdout}, {&stderr}};
 static _Thread_local bool is_quiet;
 
 /* A filter has no buffer, so this runs on the thread that printed. */
 static ssize_t route(void *context, const char *text, size_t size) {
   if (is_quiet && !log_is_on(LOG_DEBUG)) return (ssize_t)size;
-  FILE *real = is_quiet ? streams[1].real : ((Stream *)context)->real;
+  FILE *real = is_quiet ? streams[1].real : ((FilteredStream *)context)->real;
   size_t written = fwrite(text, 1, size, real);
   return fflush(real) ? 0 : (ssize_t)written;
 }
 
 void quiet_begin(void) {
   is_quiet = true;
-  for (Stream *stream = streams; stream < streams + COUNT_OF(streams); stream++) {
+  for (FilteredStream *stream = streams; stream < streams + COUNT_OF(streams); stream++) {
     if (!stream->filter || *stream->variable != stream->filter) stream->real = *stream->variable;
     if (!stream->filter) {
       stream->filter = fopencookie(stream, "w", (cookie_io_functions_t){.write = route});
@@ -39,7 +39,7 @@ void quiet_begin(void) {
 }
 
 void quiet_end(void) {
-  for (Stream *stream = streams; stream < streams + COUNT_OF(streams); stream++) {
+  for (FilteredStream *stream = streams; stream < streams + COUNT_OF(streams); stream++) {
     if (*stream->variable == stream->filter) *stream->variable = stream->real;
   }
   is_quiet = false;

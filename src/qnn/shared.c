@@ -16,23 +16,23 @@ enum {
   MOST_IDLE_BYTES = 1 << 28,
 };
 
-typedef struct Binding {
-  struct Binding *next;
+typedef struct Registration {
+  struct Registration *next;
   AbiHandle context, handle;
-} Binding;
+} Registration;
 
 typedef struct {
   void *data; /* NULL in a free slot */
   size_t size;
   int descriptor;
-  uint64_t idle_since; /* 0 while a blob holds it */
-  Binding *bindings;   /* changed only inside qnn_enter() */
-} Block;
+  uint64_t idle_since;    /* 0 while a blob holds it */
+  Registration *bindings; /* changed only inside qnn_enter() */
+} SharedBlock;
 
 typedef struct {
   size_t size;
   int tensors;
-} Demand;
+} SizeDemand;
 
 /* The lock is taken inside qnn_enter() and outside it, so its holder may only try to enter. */
 static struct {
@@ -40,27 +40,27 @@ static struct {
   const AbiFunctions *api;
   Transport transport;
   atomic_bool is_on;
-  Block blocks[MOST_BLOCKS];
+  SharedBlock blocks[MOST_BLOCKS];
   int slots_used;
-  Demand demands[MOST_SIZES];
+  SizeDemand demands[MOST_SIZES];
   int demand_count;
   int idle_blocks;
   size_t idle_bytes;
   uint64_t ticks;
 } pool = {PTHREAD_MUTEX_INITIALIZER};
 
-#define FOR_EACH_BLOCK(block) for (Block *block = pool.blocks; block < pool.blocks + pool.slots_used; block++)
+#define FOR_EACH_BLOCK(block) for (SharedBlock *block = pool.blocks; block < pool.blocks + pool.slots_used; block++)
 
-static Demand *demand_for(size_t size) {
-  for (Demand *demand = pool.demands; demand < pool.demands + pool.demand_count; demand++) {
+static SizeDemand *demand_for(size_t size) {
+  for (SizeDemand *demand = pool.demands; demand < pool.demands + pool.demand_count; demand++) {
     if (demand->size == size) return demand;
   }
   return NULL;
 }
 
 /* NULL stands for every context. After a restart QNN fails to withdraw a handle, which is gone all the same. */
-static void unbind(Block *block, AbiHandle context) {
-  for (Binding **link = &block->bindings, *binding = NULL; (binding = *link);) {
+static void unbind(SharedBlock *block, AbiHandle context) {
+  for (Registration **link = &block->bindings, *binding = NULL; (binding = *link);) {
     if (context && binding->context != context) {
       link = &binding->next;
       continue;
@@ -71,21 +71,21 @@ static void unbind(Block *block, AbiHandle context) {
   }
 }
 
-static void end_idleness(Block *block) {
+static void end_idleness(SharedBlock *block) {
   block->idle_since = 0;
   pool.idle_blocks--;
   pool.idle_bytes -= block->size;
 }
 
-static void free_idle(Block *block) {
+static void free_idle(SharedBlock *block) {
   unbind(block, NULL);
   end_idleness(block);
   pool.transport.release(block->data);
-  *block = (Block){0};
+  *block = (SharedBlock){0};
 }
 
-static Block *longest_idle(bool may_be_bound) {
-  Block *found = NULL;
+static SharedBlock *longest_idle(bool may_be_bound) {
+  SharedBlock *found = NULL;
   FOR_EACH_BLOCK(block) {
     bool is_eligible = block->idle_since && (may_be_bound || !block->bindings);
     if (is_eligible && (!found || block->idle_since < found->idle_since)) found = block;
@@ -99,12 +99,12 @@ static bool has_too_much_idle(void) {
 }
 
 static void trim(bool has_entered) {
-  for (Block *block = NULL; has_too_much_idle() && (block = longest_idle(has_entered));) free_idle(block);
+  for (SharedBlock *block = NULL; has_too_much_idle() && (block = longest_idle(has_entered));) free_idle(block);
 }
 
 /* Prefers one that has handles, and then the most recently used. */
-static Block *reuse(size_t size) {
-  Block *best = NULL;
+static SharedBlock *reuse(size_t size) {
+  SharedBlock *best = NULL;
   FOR_EACH_BLOCK(block) {
     if (!block->idle_since || block->size != size) continue;
     int gain = best ? (block->bindings != NULL) - (best->bindings != NULL) : 1;
@@ -114,8 +114,8 @@ static Block *reuse(size_t size) {
   return best;
 }
 
-static Block *allocate(size_t size) {
-  Block *block = pool.blocks;
+static SharedBlock *allocate(size_t size) {
+  SharedBlock *block = pool.blocks;
   while (block < pool.blocks + MOST_BLOCKS && block->data) block++;
   if (block == pool.blocks + MOST_BLOCKS) return NULL;
   void *data = pool.transport.allocate(TRANSPORT_SYSTEM_HEAP, TRANSPORT_CACHED, (int)size);
@@ -125,7 +125,7 @@ static Block *allocate(size_t size) {
     pool.transport.release(data);
     return NULL;
   }
-  *block = (Block){data, size, descriptor};
+  *block = (SharedBlock){data, size, descriptor};
   pool.slots_used = MAX(pool.slots_used, (int)(block - pool.blocks) + 1);
   return block;
 }
@@ -140,7 +140,7 @@ static bool wants(size_t size) {
 
 static void *take(size_t size, void **owner) {
   pthread_mutex_lock(&pool.lock);
-  Block *block = reuse(size);
+  SharedBlock *block = reuse(size);
   if (!block) block = allocate(size);
   pthread_mutex_unlock(&pool.lock);
   *owner = block;
@@ -148,7 +148,7 @@ static void *take(size_t size, void **owner) {
 }
 
 static void give(void *owner) {
-  Block *block = owner;
+  SharedBlock *block = owner;
   pthread_mutex_lock(&pool.lock);
   block->idle_since = ++pool.ticks;
   pool.idle_blocks++;
@@ -190,10 +190,10 @@ bool shared_takes_port(const QnnPort *port) {
 void shared_expect(size_t size, int change) {
   if (!is_served(size)) return;
   pthread_mutex_lock(&pool.lock);
-  Demand *demand = demand_for(size);
+  SizeDemand *demand = demand_for(size);
   if (!demand && change > 0 && pool.demand_count < MOST_SIZES) {
     demand = &pool.demands[pool.demand_count++];
-    *demand = (Demand){size};
+    *demand = (SizeDemand){size};
   }
   if (demand && (demand->tensors += change) == 0) {
     *demand = pool.demands[--pool.demand_count];
@@ -205,17 +205,17 @@ void shared_expect(size_t size, int change) {
 }
 
 /* One handle serves every tensor of the context that fits in the block, whatever its shape. */
-static AbiResult add_binding(Block *block, AbiHandle context, const AbiTensor *tensor, AbiHandle *handle) {
+static AbiResult add_binding(SharedBlock *block, AbiHandle context, const AbiTensor *tensor, AbiHandle *handle) {
   AbiHtpMemory place = {ABI_HTP_SHARED_BUFFER, block->size, block->descriptor};
   AbiMemory memory = {tensor->rank, tensor->shape, NULL, tensor->type, ABI_MEMORY_OF_BACKEND, &place};
-  Binding *binding = malloc(sizeof *binding);
+  Registration *binding = malloc(sizeof *binding);
   AbiResult result = binding ? pool.api->mem_register(context, &memory, 1, handle) : ABI_ERROR_MEMORY;
   if (result) {
     free(binding);
     return result;
   }
   pthread_mutex_lock(&pool.lock);
-  *binding = (Binding){block->bindings, context, *handle};
+  *binding = (Registration){block->bindings, context, *handle};
   block->bindings = binding;
   pthread_mutex_unlock(&pool.lock);
   return 0;
@@ -223,7 +223,7 @@ static AbiResult add_binding(Block *block, AbiHandle context, const AbiTensor *t
 
 AbiResult shared_bind(AbiHandle context, AbiTensor *tensor) {
   if (!pool.is_on || tensor->size < SMALLEST_BLOCK) return 0;
-  Block *found = NULL;
+  SharedBlock *found = NULL;
   pthread_mutex_lock(&pool.lock);
   trim(/*has_entered=*/true);
   FOR_EACH_BLOCK(block) {
@@ -231,7 +231,7 @@ AbiResult shared_bind(AbiHandle context, AbiTensor *tensor) {
   }
   pthread_mutex_unlock(&pool.lock);
   if (!found) return 0;
-  const Binding *binding = found->bindings;
+  const Registration *binding = found->bindings;
   while (binding && binding->context != context) binding = binding->next;
   AbiHandle handle = binding ? binding->handle : NULL;
   AbiResult result = binding ? 0 : add_binding(found, context, tensor, &handle);

@@ -41,10 +41,10 @@ typedef struct {
   const char *folder;
   Transport *transport;
   Arena arena;
-} Search;
+} TransportSearch;
 
 static Status open_first(void *context) {
-  Search *search = context;
+  TransportSearch *search = context;
   Arena *arena = &search->arena;
   const char *const paths[] = {arena_printf(arena, "%s/" FILE_NAME, search->folder), system_path(arena), FILE_NAME};
   DynamicLibrary *module = NULL;
@@ -66,7 +66,7 @@ static Status open_first(void *context) {
 }
 
 Status transport_open(const char *folder, Transport *transport) {
-  Search search = {folder, transport};
+  TransportSearch search = {folder, transport};
   Status status = arena_guard(open_first, &search);
   arena_clear(&search.arena);
   return status;

@@ -54,10 +54,10 @@ static void write_graph(Text *json, const Candidate *graph, const GraphFacts *fa
   json_close(json, '}');
 }
 
-typedef LIST(int) Positions;
+typedef LIST(int) LayerIndices;
 
 /* Adds the reported layers that make `value`, looking through those that are not. `positions` is by node. */
-static void find_makers(Arena *arena, const Map *positions, const Value *value, Positions *makers) {
+static void find_makers(Arena *arena, const Map *positions, const Value *value, LayerIndices *makers) {
   if (!value->node || value->is_constant) return;
   const int *position = map_get(positions, (uintptr_t)value->node);
   if (!position) {
@@ -83,7 +83,7 @@ static void write_layer(Text *json, PlacedOp layer, const LayerFacts *facts, con
   }
   if (layer.graph != ON_HOST) json_int(json, "graph", layer.graph);
   json_string(json, "reason", layer.reason);
-  Positions makers = {0};
+  LayerIndices makers = {0};
   FOR_EACH (value, node->operands) find_makers(json->arena, positions, value, &makers);
   json_open(json, "inputs", '[');
   FOR_EACH (maker, makers) json_int(json, NULL, maker);

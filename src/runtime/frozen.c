@@ -6,11 +6,11 @@
 
 enum { FIRST_PATIENCE = 4, PATIENCE_GROWTH = 4, MOST_PATIENCE = 4096 };
 
-typedef struct Slot {
+typedef struct ArgumentState {
   bool is_weight;
   Blob *latest; /* the last call's argument. Holding it means that an equal pointer is equal bytes */
   int steady_calls, patience;
-} Slot;
+} ArgumentState;
 
 void frozen_clear(Frozen *frozen) {
   for (int i = 0; i < frozen->count; i++) {
@@ -38,7 +38,7 @@ static void choose_weights(Frozen *frozen, const PlanRequest *request, Blob *con
     arena_clear(scratch);
   }
   frozen->blobs = NEW_ARRAY(&frozen->arena, Blob *, count);
-  frozen->slots = NEW_ARRAY(&frozen->arena, Slot, count);
+  frozen->slots = NEW_ARRAY(&frozen->arena, ArgumentState, count);
   frozen->count = count;
   for (int i = 0; i < count; i++) frozen->slots[i].is_weight = is_weight[i] && !module->arguments[i].is_donated;
 }
@@ -67,7 +67,7 @@ Status frozen_update(Frozen *frozen, const PlanRequest *request, Blob *const *ar
     int count, first;
   } thawed = {0}, refrozen = {0};
   for (int i = frozen->count - 1; i >= 0; i--) {
-    Slot *slot = &frozen->slots[i];
+    ArgumentState *slot = &frozen->slots[i];
     Blob **blob = &frozen->blobs[i];
     if (!slot->is_weight) continue;
     bool is_same = arguments[i] == slot->latest || have_equal_bytes(*blob ? *blob : slot->latest, arguments[i]);

@@ -8,9 +8,9 @@
 typedef struct {
   Arena arena;
   int count;
-  struct Slot *slots; /* NULL before the first call */
-  Blob **blobs;       /* for each argument, its frozen bytes or NULL */
-  int generation;     /* grows whenever `blobs` changes */
+  struct ArgumentState *slots; /* NULL before the first call */
+  Blob **blobs;                /* for each argument, its frozen bytes or NULL */
+  int generation;              /* grows whenever `blobs` changes */
 } Frozen;
 
 void frozen_clear(Frozen *frozen);

@@ -47,10 +47,10 @@ typedef struct {
   const bool *is_fixed;
   const Target *target;
   Scheduler *scheduler;
-} Job;
+} LegalizeContext;
 
 static bool legalize_rule(Rewriter *rewriter, const Node *node) {
-  const Job *job = rewriter->context;
+  const LegalizeContext *job = rewriter->context;
   if (rewriter->source != job->region || !has_legalizer(node->op) || result(node, 0)->is_constant) return false;
   Builder *b = &rewriter->builder;
   Values operands = rewritten_all(rewriter, node->operands);
@@ -65,6 +65,6 @@ static bool legalize_rule(Rewriter *rewriter, const Node *node) {
 }
 
 const Region *legalize(Arena *arena, const Region *region, const Target *target, Scheduler *scheduler) {
-  Job job = {region, find_fixed_point_values(arena, region), target, scheduler};
+  LegalizeContext job = {region, find_fixed_point_values(arena, region), target, scheduler};
   return simplify(arena, rewrite_region(arena, region, legalize_rule, &job));
 }

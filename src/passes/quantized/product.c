@@ -17,7 +17,7 @@ typedef struct {
   View bias; /* with no value, unless an integer constant is added before the scales */
   int count;
   Scale scales[MOST_SCALES];
-} Chain;
+} ScaledProduct;
 
 /* The axes of a product's result along which a scale can move to one operand, and where that operand has them. */
 typedef struct {
@@ -64,8 +64,8 @@ static bool is_quantized_product(const Node *node) {
   return dtype == DT_I32 && holds_small_integers(data) && (weights->is_constant || holds_small_integers(weights));
 }
 
-static bool match_sum(View view, Chain *chain) {
-  *chain = (Chain){0};
+static bool match_sum(View view, ScaledProduct *chain) {
+  *chain = (ScaledProduct){0};
   if (made_by(view.value, OP_CONVERT)) view = view_operand(&view, 0);
   const Node *add = dtype_of(view.value) == DT_I32 ? made_by(view.value, OP_ADD) : NULL;
   if (add) {
@@ -81,7 +81,7 @@ static bool match_sum(View view, Chain *chain) {
 }
 
 /* A scale of one number goes to the weights, which is also where it costs nothing. */
-static bool add_scale(Chain *chain, View view, bool divides) {
+static bool add_scale(ScaledProduct *chain, View view, bool divides) {
   const Node *product = chain->product.value->node;
   int weights = weights_side(product);
   for (int i = 0; i < 2 && chain->count < MOST_SCALES; i++) {
@@ -97,8 +97,8 @@ static bool add_scale(Chain *chain, View view, bool divides) {
 }
 
 /* A scale may itself be the product of one for each operand. */
-static bool add_scales(Chain *chain, View view, bool divides) {
-  Chain before = *chain;
+static bool add_scales(ScaledProduct *chain, View view, bool divides) {
+  ScaledProduct before = *chain;
   View x;
   View y;
   if (!view.value->is_constant && match_binary(&view, OP_MULTIPLY, &x, &y) && add_scales(chain, x, divides) &&
@@ -109,7 +109,7 @@ static bool add_scales(Chain *chain, View view, bool divides) {
   return add_scale(chain, view, divides);
 }
 
-static bool match_chain(const View *view, int depth, Chain *chain) {
+static bool match_chain(const View *view, int depth, ScaledProduct *chain) {
   const Node *node = view->value->node;
   if (!node || view->value->is_constant || (depth && view->is_shared)) return false;
   if (node->op != OP_MULTIPLY && node->op != OP_DIVIDE) return depth && match_sum(*view, chain);
@@ -125,7 +125,7 @@ static bool match_chain(const View *view, int depth, Chain *chain) {
 
 typedef struct {
   Rewriter *rewriter;
-  Chain *chain;
+  ScaledProduct *chain;
   int side;
   double unit; /* what the floats built so far must be multiplied by, to equal the integers */
 } Operand;
@@ -178,7 +178,8 @@ static const Value *as_floats(Operand *o, const Value *value, bool is_moved) {
 }
 
 /* `x` times the scales of one side. `axes` are where `x` has that side's own axes. */
-static const Value *scaled(Rewriter *rewriter, const Chain *chain, int side, const Value *x, Ints axes, double unit) {
+static const Value *scaled(Rewriter *rewriter, const ScaledProduct *chain, int side, const Value *x, Ints axes,
+                           double unit) {
   Builder *b = &rewriter->builder;
   Dims sizes = dims_pick(shape_of(x), axes);
   Type type = {DT_F32, VIEW(sizes)};
@@ -191,7 +192,7 @@ static const Value *scaled(Rewriter *rewriter, const Chain *chain, int side, con
   return build_binary(b, OP_MULTIPLY, x, build_broadcast(b, factor, axes, shape_of(x)));
 }
 
-static const Value *build_chain(Rewriter *rewriter, Chain *chain) {
+static const Value *build_chain(Rewriter *rewriter, ScaledProduct *chain) {
   Builder *b = &rewriter->builder;
   const Node *product = chain->product.value->node;
   int weights = weights_side(product);
@@ -223,7 +224,7 @@ bool raise_integer_product(Rewriter *rewriter, const Node *node) {
   if (node->op != OP_MULTIPLY && node->op != OP_DIVIDE) return false;
   const Value *root = result(node, 0);
   View view = view_root(rewriter, root);
-  Chain chain;
+  ScaledProduct chain;
   if (!match_chain(&view, 0, &chain)) return false;
   const Value *y = build_chain(rewriter, &chain);
   return replace_root(rewriter, root, build_access(&rewriter->builder, y, &chain.product.access, shape_of(root)));

@@ -14,7 +14,7 @@
 typedef struct {
   const bool *is_inside; /* by node id */
   bool has_raised;
-} Search;
+} RankingSearch;
 
 bool counts_along(Arena *arena, const Value *constant, int axis) {
   if (!constant->is_constant || !is_number_type(dtype_of(constant))) return false;
@@ -85,7 +85,7 @@ static bool raise_argmax(Rewriter *rewriter, const Node *node) {
 }
 
 static bool raise_choice(Rewriter *rewriter, const Node *node) {
-  Search *search = rewriter->context;
+  RankingSearch *search = rewriter->context;
   if (node->op == OP_WHILE || node->op == OP_CASE) return rewrite_each_region(rewriter, node, raise_rankings);
   bool raises = search->is_inside[node->id] && ((node->op == OP_TOP_K && raise_top_k(rewriter, node)) ||
                                                 (node->op == OP_REDUCE && raise_argmax(rewriter, node)));
@@ -94,7 +94,7 @@ static bool raise_choice(Rewriter *rewriter, const Node *node) {
 }
 
 const Region *raise_rankings(Arena *arena, const Region *region) {
-  Search search = {find_inside(arena, region)};
+  RankingSearch search = {find_inside(arena, region)};
   region = rewrite_region(arena, region, raise_choice, &search);
   return search.has_raised ? keep_positions_in_floats(arena, fold_bounds(arena, region, NULL)) : region;
 }

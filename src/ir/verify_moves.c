@@ -21,7 +21,8 @@ Complaint verify_bitcast(const Node *node) {
   Type narrow = dtype_bits(from.dtype) >= dtype_bits(to.dtype) ? to : from;
   int parts = dtype_bits(wide.dtype) / dtype_bits(narrow.dtype);
   REQUIRE(parts * dtype_bits(narrow.dtype) == dtype_bits(wide.dtype), "one width to divide the other");
-  REQUIRE(narrow.shape.count == wide.shape.count + (parts > 1), RESULT_SHAPE);
+  int added_axes = parts > 1 ? 1 : 0;
+  REQUIRE(narrow.shape.count == wide.shape.count + added_axes, RESULT_SHAPE);
   REQUIRE(ints_equal(ints_range(narrow.shape, 0, wide.shape.count), wide.shape), RESULT_SHAPE);
   REQUIRE(parts == 1 || narrow.shape.at[wide.shape.count] == parts, RESULT_SHAPE);
   return NULL;

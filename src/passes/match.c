@@ -71,12 +71,12 @@ bool is_product(const Node *node) {
 }
 
 DotSide dot_side(const Node *dot, int index) {
-  DotSide side = {operand(dot, index), node_ints(dot, index ? ATTR_RHS_BATCH : ATTR_LHS_BATCH),
-                  node_ints(dot, index ? ATTR_RHS_CONTRACTING : ATTR_LHS_CONTRACTING)};
+  DotSide side = {operand(dot, index), node_ints(dot, index == 1 ? ATTR_RHS_BATCH : ATTR_LHS_BATCH),
+                  node_ints(dot, index == 1 ? ATTR_RHS_CONTRACTING : ATTR_LHS_CONTRACTING)};
   for (int axis = 0; axis < rank_of(side.value); axis++) {
     if (!ints_contain(side.batch, axis) && !ints_contain(side.contracting, axis)) dims_push(&side.free, axis);
   }
-  side.first_free = index ? rank_of(result(dot, 0)) - side.free.count : side.batch.count;
+  side.first_free = index == 1 ? rank_of(result(dot, 0)) - side.free.count : side.batch.count;
   return side;
 }
 

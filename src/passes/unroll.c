@@ -119,8 +119,8 @@ typedef struct {
 static void take_census(const Region *region, Census *census) {
   FOR_EACH (node, region->nodes) {
     census->nodes++;
-    census->products += is_product(node);
-    census->loops += node->op == OP_WHILE;
+    if (is_product(node)) census->products++;
+    if (node->op == OP_WHILE) census->loops++;
     if (node->op != OP_CASE) continue;
     FOR_EACH (branch, node->regions) take_census(branch, census);
   }
@@ -153,8 +153,8 @@ static bool is_updated_from_itself(Arena *arena, const Region *body, const Value
 }
 
 static Ints summed_axes(const Node *product, int side) {
-  if (product->op == OP_CONVOLUTION) return node_ints(product, side ? ATTR_KERNEL_LAYOUT : ATTR_INPUT_LAYOUT);
-  return node_ints(product, side ? ATTR_RHS_CONTRACTING : ATTR_LHS_CONTRACTING);
+  if (product->op == OP_CONVOLUTION) return node_ints(product, side == 1 ? ATTR_KERNEL_LAYOUT : ATTR_INPUT_LAYOUT);
+  return node_ints(product, side == 1 ? ATTR_RHS_CONTRACTING : ATTR_LHS_CONTRACTING);
 }
 
 /* Whether the body has the gradient of `forward` by its operand `side`: a product of that size, which sums the other

@@ -80,8 +80,8 @@ static Status mark_tokens_unfrozen(const Module *module, Options *options) {
   if (!options->frozen) return OK;
   size_t expected = 0, tokens = 0, given = strlen(options->frozen);
   for (int i = 0; i < module->main->params.count; i++) {
-    expected += !module->arguments[i].is_const;
-    tokens += dtype_of(module->main->params.at[i]) == DT_TOKEN;
+    if (!module->arguments[i].is_const) expected++;
+    if (dtype_of(module->main->params.at[i]) == DT_TOKEN) tokens++;
   }
   if (given > expected || given + tokens < expected) {
     return status_error(STATUS_INVALID, "frozen_argnums covers %zu arrays, but the function takes %zu", given,

@@ -39,13 +39,19 @@ static Chars bytes_of(const Message *m) {
   return (Chars){m->bytes.at, (size_t)m->bytes.count};
 }
 
+/* How many bytes follow `lead` in a character of UTF-8. */
+static size_t continuation_bytes(unsigned char lead) {
+  if (lead >= 0xF0) return 3;
+  return lead >= 0xE0 ? 2 : 1;
+}
+
 /* A string that is not UTF-8, such as a path in another encoding or one cut short, would spoil the whole space. */
 static Chars as_utf8(Arena *arena, const char *string) {
   size_t size = strlen(string);
   unsigned char *text = arena_copy(arena, string, size + 1, 1);
   for (size_t i = 0; i < size; i++) {
     if (text[i] < 0x80) continue;
-    size_t wanted = 1U + (text[i] >= 0xE0) + (text[i] >= 0xF0);
+    size_t wanted = continuation_bytes(text[i]);
     size_t found = 0;
     while (found < wanted && (text[i + found + 1] & 0xC0U) == 0x80) found++;
     if (text[i] >= 0xC2 && text[i] <= 0xF4 && found == wanted) {

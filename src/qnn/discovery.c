@@ -23,8 +23,9 @@ enum { SOC_OF_SIMULATOR = 30 };
 static const int LAPTOP_SOCS[] = {37, 60, 88};
 
 int qnn_release_of(const char *version) {
+  if (*version == 'v') version++;
   char *end = NULL;
-  long major = strtol(version + (*version == 'v'), &end, 10);
+  long major = strtol(version, &end, 10);
   return major == RELEASE_MAJOR && *end == '.' ? (int)strtol(end + 1, NULL, 10) : 0;
 }
 

@@ -100,7 +100,9 @@ Status worker_summon(Peer *worker, const char *folder, Backend backend, const at
 
 static int count_ports(const QnnGraph *graph) {
   int count = 0;
-  FOR_EACH (tensor, graph->tensors) count += tensor.role == QNN_INPUT || tensor.role == QNN_OUTPUT;
+  FOR_EACH (tensor, graph->tensors) {
+    if (tensor.role == QNN_INPUT || tensor.role == QNN_OUTPUT) count++;
+  }
   return count;
 }
 

@@ -85,7 +85,7 @@ Status frozen_update(Frozen *frozen, const PlanRequest *request, Blob *const *ar
     } else if (!*blob && slot->steady_calls >= slot->patience) {
       TRY(freeze_blob(arguments[i], blob));
       frozen->generation++;
-      refrozen.count += slot->patience > 0;
+      if (slot->patience > 0) refrozen.count++;
       refrozen.first = i;
     }
   }

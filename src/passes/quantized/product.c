@@ -32,7 +32,7 @@ static OwnAxes own_axes(const Node *product, int side) {
   OwnAxes axes = {0};
   if (side == 0 && node_int(product, ATTR_BATCH_GROUPS) > 1) return axes;
   dims_push(&axes.in_result, node_ints(product, ATTR_OUTPUT_LAYOUT).at[side]);
-  dims_push(&axes.in_operand, node_ints(product, side ? ATTR_KERNEL_LAYOUT : ATTR_INPUT_LAYOUT).at[0]);
+  dims_push(&axes.in_operand, node_ints(product, side == 1 ? ATTR_KERNEL_LAYOUT : ATTR_INPUT_LAYOUT).at[0]);
   return axes;
 }
 

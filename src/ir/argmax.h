@@ -1,4 +1,4 @@
-/* JAX spells argmax and argmin as a reduce of values and their positions. */
+/* JAX writes argmax and argmin as a reduce of values and their positions. */
 #pragma once
 
 #include "ir/graph.h"

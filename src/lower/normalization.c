@@ -7,7 +7,7 @@
 
 /* A hidden logit becomes about -HUGE_LOGIT. That leaves room to subtract the row's maximum. */
 static const double HUGE_LOGIT = 30000;
-/* Past this, a float32 bias swallows the digits of the logits, which the NPU could not imitate. */
+/* Past this, a float32 bias rounds the logits away, which the NPU could not imitate. */
 static const double LARGEST_ROW_BIAS = 1e5;
 
 static Dims order_ending_in(const Lowering *l, const Value *value, Ints axes) {

@@ -108,7 +108,7 @@ static void build_launch(Placer *p, Rewriter *host, Nodes nodes) {
       PUSH(p->arena, copied_outputs, result(copy, value->index));
     }
     if (p->demands[node->id].by_host) continue;
-    /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): place_region() has made a layer for each node */
+    /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): place_region() has made a PlacedOp for each node */
     p->placed->ops.at[tagged.location.origin] = (PlacedOp){node, p->placed->graphs.count};
   }
   const Region *graph = build_end(&body, copied_outputs);

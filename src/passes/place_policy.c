@@ -148,7 +148,7 @@ static void look_ahead(Policy *p, Arena *arena) {
   }
 }
 
-/* After the last product, the NPU keeps only what cannot overflow or lose digits that the host would have kept. */
+/* After the last product, the NPU keeps only what cannot overflow or lose precision that the host would have kept. */
 static bool is_safe_to_end_with(const Policy *p, const Node *node) {
   if (raised_info(node->op)) return raised_info(node->op)->ending == NPU_MAY_END;
   Op combiner = OP_ADD;
@@ -202,7 +202,8 @@ static bool can_be_copied(const Policy *p, const Node *node) {
   if (raised_op_has(node->op, JUMPS) || raised_op_has(node->op, ONLY_COPIES)) return false;
   if (p->is_ill_conditioned && p->is_ill_conditioned[node->id]) return false;
   if (node->op == OP_CONVERT) return dtype_of(operand(node, 0)) == DT_F16 && dtype_is_float(dtype_of(result(node, 0)));
-  if (node->op == OP_PAD) return made_by(operand(node, 0), OP_QUANTIZE) != NULL; /* or the graph would get plain floats */
+  if (node->op == OP_PAD)
+    return made_by(operand(node, 0), OP_QUANTIZE) != NULL; /* or the graph would get plain floats */
   return op_is_view(node->op) || op_is(node->op, OP_RAISED) || node->op == OP_TANH || node->op == OP_LOGISTIC;
 }
 

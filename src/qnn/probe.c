@@ -28,7 +28,7 @@ static QnnGraph relu_graph(Arena *arena, QnnType type) {
   return graph;
 }
 
-/* Leaves the verdict on the graph in `job`. */
+/* `job` then says whether QNN took the graph. */
 static Status compile_relu(Probe *probe, bool uses_floats, QnnJob *job) {
   Chip assumed = {probe->chip->name, .id = probe->chip->id, .hvx_threads = MORE_HVX_THREADS_THAN_ANY_CHIP,
                   .has_floats = uses_floats};

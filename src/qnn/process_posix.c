@@ -1,3 +1,4 @@
+/* Child processes, on every system but Windows. */
 #include "qnn/process.h"
 
 #ifndef _WIN32

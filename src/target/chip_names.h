@@ -11,7 +11,7 @@ typedef struct {
 /* NULL gives an empty key. A name that is too long for any chip is cut short. */
 ChipKey chip_key(const char *name);
 
-/* The id that a key such as "57" or "SOC57" spells, or -1. */
+/* The id that a key such as "57" or "SOC57" stands for, or -1. */
 int chip_key_id(ChipKey key);
 
 /* How many letters must be added, removed or replaced to turn one into the other. */

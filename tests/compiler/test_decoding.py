@@ -1,4 +1,4 @@
-"""However a decode step spells its cache and its rotary embedding, it is one launch."""
+"""However a decode step writes its cache and its rotary embedding, it is one launch."""
 
 import jax
 import jax.numpy as jnp

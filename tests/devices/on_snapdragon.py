@@ -279,7 +279,7 @@ def test_what_cannot_fit_is_resource_exhausted_and_the_client_lives_on(device, w
 def test_the_clock_has_the_last_word_in_tuning(device, model_is_right):
     """The first graph that is timed is the cost model's choice. The device marks it, and delays it or the others."""
     layer = Layer(width=32, tune="full")
-    x = normal(0, 4 + 4 * model_is_right, 32)  # the verdict on a shape is cached
+    x = normal(0, 4 + 4 * model_is_right, 32)  # the schedule for a shape is cached
     device.marked_binary, loads = 0, device.loads
     device.delay_us, device.marked_delay_us = (30_000, 0) if model_is_right else (0, 30_000)
     assert_close(np.asarray(layer(x)), on_cpu(layer.plain, x))

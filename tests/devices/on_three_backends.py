@@ -64,7 +64,7 @@ def test_one_function_on_all_three():
         lambda x: jnp.where(jnp.concatenate([x > 0, x > 1]).T, 1.0, 2.0),
     ],
 )
-def test_forms_that_the_gpu_lacks_are_reworded(f):
+def test_forms_that_the_gpu_lacks_are_rewritten(f):
     assert distance_on("gpu", f, normal(0, 2, 3, 4, 5)) < FLOAT32_TOLERANCE
 
 

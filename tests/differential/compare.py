@@ -57,7 +57,7 @@ def rounding_alone_explains(program, arguments, want, tolerance, least_scale):
     return False
 
 
-def verdict(meter, program):
+def outcome_of(meter, program):
     """Benign programs run with verification off, which then cannot hide a fault of the lowering. Hostile ones get
     benign arguments first, so that the guards of a later call are tested too."""
     is_hostile = program.is_hostile
@@ -82,8 +82,8 @@ def verdict(meter, program):
 
 
 def fuzz(meter, count, is_hostile, run_seed, announce=lambda replay: None):
-    """Counts the verdicts. A wrong result's verdict is its own message."""
-    verdicts = collections.Counter()
+    """Counts the outcomes. A wrong result's outcome is its own message."""
+    outcomes = collections.Counter()
 
     @seed(run_seed)
     @settings(
@@ -99,12 +99,12 @@ def fuzz(meter, count, is_hostile, run_seed, announce=lambda replay: None):
         replay = f"{' '.join(program.names)}: Program.replayed({program.choices}, {is_hostile})"
         announce(replay)
         try:
-            verdicts[verdict(meter, program)] += 1
+            outcomes[outcome_of(meter, program)] += 1
         except (AssertionError, jax.errors.JaxRuntimeError) as failure:
-            verdicts[f"WRONG: {failure}: {replay}"] += 1
+            outcomes[f"WRONG: {failure}: {replay}"] += 1
 
     run()
-    return verdicts
+    return outcomes
 
 
 def main():

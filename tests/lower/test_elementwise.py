@@ -62,7 +62,7 @@ def test_select_by_a_mask_and_by_comparisons(npu, shapes):
     check_strict(npu, f, np.asarray(normal(0, *shapes[0]) > 0), eighths(1, shapes[1]), eighths(2, shapes[2]))
 
 
-def test_a_respelled_bfloat16_op_keeps_its_constants_exact(npu):
+def test_a_legalized_bfloat16_op_keeps_its_constants_exact(npu):
     check_strict(npu, lax.exp2, np.asarray([3, 14], jnp.bfloat16), tolerance=1e-2)
 
 

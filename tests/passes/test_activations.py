@@ -1,4 +1,4 @@
-"""Activations are found whatever their spelling, and nothing that only resembles one is."""
+"""Activations are found however they are written, and nothing that only resembles one is."""
 
 import jax
 import jax.numpy as jnp
@@ -16,7 +16,7 @@ def tanh_gelu(x, cubic=0.044715, scale=0.7978845608):
     return 0.5 * x * (1 + jnp.tanh(scale * x * (1 + cubic * x * x)))
 
 
-SPELLINGS = {
+FORMULAS = {
     "gelu": (nn.gelu, "gelu"),
     "gelu factored": (tanh_gelu, "gelu"),
     "gelu by power": (lambda x: (jnp.tanh((x + x**3.0 * 0.044715) * (2 / np.pi) ** 0.5) + 1) * x / 2, "gelu"),
@@ -33,9 +33,9 @@ SPELLINGS = {
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
-@pytest.mark.parametrize("name", SPELLINGS)
-def test_a_spelling_becomes_one_op(name, dtype):
-    f, op = SPELLINGS[name]
+@pytest.mark.parametrize("name", FORMULAS)
+def test_a_formula_becomes_one_op(name, dtype):
+    f, op = FORMULAS[name]
     outcome = run_passes(f, POINTS.astype(dtype))
     assert outcome.work == {op: 1}
     if op == "gelu":

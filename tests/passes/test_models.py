@@ -4,7 +4,7 @@ import pytest
 
 from support.passes import run_passes
 
-SPELLED_OUT = {"exponential", "rsqrt", "sqrt", "erf", "reduce", "while"}
+UNRAISED = {"exponential", "rsqrt", "sqrt", "erf", "reduce", "while"}
 
 
 @pytest.mark.slow
@@ -28,7 +28,7 @@ def test_a_workload(name, raised):
     work = WORKLOADS[name]()
     outcome = run_passes(work.fn, work.params, *work.inputs, frozen=1)
     assert {op: outcome.ops[op] for op in raised} == raised
-    assert not outcome.ops.keys() & SPELLED_OUT
+    assert not outcome.ops.keys() & UNRAISED
     outcome.assert_close()
 
 
@@ -50,5 +50,5 @@ def test_a_model_from_a_library(name, raised):
     model = MODELS[name]()
     outcome = run_passes(model.fn, model.params, *model.inputs, frozen=1)
     assert {op: outcome.ops[op] for op in raised} == raised
-    assert not outcome.ops.keys() & SPELLED_OUT
+    assert not outcome.ops.keys() & UNRAISED
     outcome.assert_close()

@@ -1,4 +1,4 @@
-"""Norms and means are found whatever their spelling, with their axes, scales and biases."""
+"""Norms and means are found however they are written, with their axes, scales and biases."""
 
 import jax
 import jax.numpy as jnp

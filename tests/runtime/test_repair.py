@@ -37,7 +37,7 @@ def test_only_verify_always_checks_steady_calls(npu):
         assert bool(warned) == is_caught == np.allclose(got, 2 * X @ W, atol=0.05)
 
 
-def test_a_verdict_outlives_its_executable_until_a_call_disproves_it(npu):
+def test_verified_ranges_outlive_their_executable_until_a_call_disproves_them(npu):
     def is_caught(x, verify="first"):
         with npu.fault("corrupt"):
             return bool(call(npu, jitted(verify), x, W)[2])

@@ -36,7 +36,7 @@ def _speed_advice(layer: Layer) -> str:
     if layer.op in _PRODUCTS and is_float:
         return 'Quantize it with jax_qnn.quantize, as "w8a8" or "w8a16".'
     if layer.op in _PRODUCTS:
-        return 'Use 8-bit activations if it has 16, or a smaller layer; tune="full" may find a cheaper spelling.'
+        return 'Use 8-bit activations if it has 16, or a smaller layer; tune="full" may find a cheaper schedule.'
     if layer.op == "attention":
         return 'Its cost grows with queries times keys: shorten the context, or try tune="full".'
     if "Transpose" in layer.qnn_ops:
@@ -127,7 +127,7 @@ def _surprises(layer: Layer) -> Iterator[tuple[str, str]]:
         bits = max(0, -math.log2(layer.own_error or 1))
         yield (
             f"its own error is {layer.own_error:.1e}, so the NPU's kernel keeps about {bits:.0f} bits of float16's 11",
-            'If the results suffer, spell the op another way, or run this part with placement="host".',
+            'If the results suffer, write the op another way, or run this part with placement="host".',
         )
 
 

@@ -16,7 +16,10 @@ def _microseconds(cycles: int | None) -> float | None:
 
 @dataclasses.dataclass(frozen=True)
 class Graph:
-    """One NPU graph. Up to `spelling`, the figures are estimates of Qualcomm's compiler for one launch."""
+    """One NPU graph. Up to `spelling`, the figures are estimates of Qualcomm's compiler for one launch.
+
+    `spelling` is its schedule: the answer that the tuner chose for each question.
+    """
 
     cycles: int | None = None
     cycles_low: int | None = None

@@ -1,3 +1,4 @@
+/* Finds the levels and scales of a constant, through the ops that have been applied to it. See passes/encoding.h. */
 #include "passes/encoding.h"
 
 #include "ir/rewrite.h"

@@ -124,7 +124,7 @@ static bool gather_by_positions(Rewriter *rewriter, const Node *node, const Posi
   if (!match_lookup(rewriter, node, y, known, &lookup)) return false;
   Grouping rows = group_axes(operand(node, 0), VIEW(lookup.table_batch), INTS(lookup.axis));
   Grouping windows = group_windows(node, y, &lookup);
-  if (rows.sizes.at[0] > 1 && windows.sizes.at[1] > MOST_CHOICES) return false;
+  if (rows.sizes.at[0] > 1 && windows.sizes.at[1] > MOST_RANKED) return false;
   const Value *table = grouped(b, rewritten(rewriter, operand(node, 0)), &rows);
   return rewrite_replace(rewriter, y,
                          ungrouped(b, build_pick(b, table, grouped_positions(b, &lookup)), &windows, shape_of(y)));
@@ -159,7 +159,7 @@ static bool scatter_by_positions(Rewriter *rewriter, const Node *node, const Pos
     return false;
   Grouping rows = group_axes(operand(node, 0), VIEW(lookup.table_batch), INTS(lookup.axis));
   Grouping windows = group_windows(node, operand(node, 2), &lookup);
-  if (windows.sizes.at[1] > MOST_CHOICES) return false;
+  if (windows.sizes.at[1] > MOST_RANKED) return false;
   Ints shape = VIEW(rows.sizes);
   const Value *x = grouped(b, rewritten(rewriter, operand(node, 0)), &rows);
   const Value *updates = grouped(b, rewritten(rewriter, operand(node, 2)), &windows);

@@ -1,4 +1,4 @@
-/* Finds the choices that lie between two products, and makes rankings of them. */
+/* Finds each argmax, argmin and top-k that lies between two products, and makes a ranking of it. */
 #include "passes/rankings/rankings.h"
 
 #include <math.h>
@@ -52,7 +52,7 @@ static bool can_rank(const Value *x, int axis) {
   return is_model_float(dtype_of(x)) && elements_of(x) > 0 && shape_of(x).at[axis] <= MOST_POSITIONS;
 }
 
-static bool replace_choice(Rewriter *rewriter, const Node *node, const Value *x, Op extreme) {
+static bool replace_with_ranking(Rewriter *rewriter, const Node *node, const Value *x, Op extreme) {
   Builder *b = &rewriter->builder;
   const Value *positions = build_ranking(b, x, node, extreme);
   Ints shape = shape_of(result(node, 0));
@@ -64,8 +64,8 @@ static bool replace_choice(Rewriter *rewriter, const Node *node, const Value *x,
 static bool raise_top_k(Rewriter *rewriter, const Node *node) {
   const Value *x = operand(node, 0);
   int64_t count = last_size(result(node, 0));
-  return can_rank(x, rank_of(x) - 1) && count > 0 && count <= MOST_CHOICES &&
-         replace_choice(rewriter, node, rewritten(rewriter, x), OP_MAX);
+  return can_rank(x, rank_of(x) - 1) && count > 0 && count <= MOST_RANKED &&
+         replace_with_ranking(rewriter, node, rewritten(rewriter, x), OP_MAX);
 }
 
 static bool raise_argmax(Rewriter *rewriter, const Node *node) {
@@ -80,11 +80,11 @@ static bool raise_argmax(Rewriter *rewriter, const Node *node) {
   }
   Dims order = dims_other_axes(rank_of(x), axes);
   dims_append(&order, axes);
-  return replace_choice(rewriter, node, build_transpose(&rewriter->builder, rewritten(rewriter, x), VIEW(order)),
-                        extreme);
+  return replace_with_ranking(rewriter, node, build_transpose(&rewriter->builder, rewritten(rewriter, x), VIEW(order)),
+                              extreme);
 }
 
-static bool raise_choice(Rewriter *rewriter, const Node *node) {
+static bool raise_ranking(Rewriter *rewriter, const Node *node) {
   RankingSearch *search = rewriter->context;
   if (node->op == OP_WHILE || node->op == OP_CASE) return rewrite_each_region(rewriter, node, raise_rankings);
   bool raises = search->is_inside[node->id] && ((node->op == OP_TOP_K && raise_top_k(rewriter, node)) ||
@@ -95,6 +95,6 @@ static bool raise_choice(Rewriter *rewriter, const Node *node) {
 
 const Region *raise_rankings(Arena *arena, const Region *region) {
   RankingSearch search = {find_inside(arena, region)};
-  region = rewrite_region(arena, region, raise_choice, &search);
+  region = rewrite_region(arena, region, raise_ranking, &search);
   return search.has_raised ? keep_positions_in_floats(arena, fold_bounds(arena, region, NULL)) : region;
 }

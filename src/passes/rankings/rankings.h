@@ -6,8 +6,8 @@
 
 /* Every whole number up to this is a float16. */
 enum { MOST_POSITIONS = 2048 };
-/* Each further choice from one row costs a round of ops. */
-enum { MOST_CHOICES = 8 };
+/* The largest k of a top-k. Each further entry from one row costs a round of ops. */
+enum { MOST_RANKED = 8 };
 
 /* What is known of a value of the source region. */
 typedef struct {

@@ -31,7 +31,7 @@ def gates(spread, k=2):
     return lambda x: spread(x, *lax.top_k(x, k))
 
 
-CHOICES = {
+RANKINGS = {
     "one-hot of an argmax": lambda x: nn.one_hot(x.argmax(-1), EXPERTS),
     "rows at an argmin": lambda x: jnp.asarray(TABLE)[x.argmin(-1)],
     "take": lambda x: jnp.take(TABLE, x.argmax(-1), axis=0),
@@ -54,9 +54,9 @@ CHOICES = {
 }
 
 
-@pytest.mark.parametrize("name", CHOICES)
-def test_a_choice_is_part_of_the_graph(npu, name):
-    check_on_npu(npu, between_products(CHOICES[name]), scores(), placement="strict")
+@pytest.mark.parametrize("name", RANKINGS)
+def test_a_ranking_is_part_of_the_graph(npu, name):
+    check_on_npu(npu, between_products(RANKINGS[name]), scores(), placement="strict")
 
 
 def test_every_position_of_the_longest_row_is_exact(npu):
@@ -81,7 +81,7 @@ def test_the_lowest_numbers_are_ranked_once_each(npu):
     ("length", "choose"),
     [(2049, lambda x: x.argmax(-1, keepdims=True) + x[:, :4]), (16, gates(lambda x, p, i: p + i, 9))],
 )
-def test_a_larger_choice_is_the_hosts(npu, length, choose):
+def test_a_larger_ranking_is_the_hosts(npu, length, choose):
     check_on_npu(npu, between_products(choose), scores(2, length), placement="all", launches=2)
 
 
@@ -112,7 +112,7 @@ def test_a_router_in_float32_routes_as_the_cpu_does(npu):
 
 
 def test_a_nan_is_ranked_by_the_host(npu):
-    f, x = between_products(CHOICES["rows at an argmin"]), scores()
+    f, x = between_products(RANKINGS["rows at an argmin"]), scores()
     x[3, 5] = np.nan
     got, _, warned = call(npu, jax_qnn.jit(f, placement="all", tune="off"), x)
     assert len(warned) == 1

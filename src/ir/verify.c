@@ -232,14 +232,14 @@ typedef struct {
   Complaint complaint;
 } Violation;
 
-static Status describe_fault(void *context) {
-  Violation *fault = context;
-  Text text = {&fault->arena};
-  text_printf(&text, "%s(", op_name(fault->node->op));
-  print_types(&text, fault->node->operands);
+static Status describe_violation(void *context) {
+  Violation *violation = context;
+  Text text = {&violation->arena};
+  text_printf(&text, "%s(", op_name(violation->node->op));
+  print_types(&text, violation->node->operands);
   text_printf(&text, ") -> (");
-  print_types(&text, fault->node->results);
-  return status_error(STATUS_INVALID, "%s) needs %s", text_string(&text), fault->complaint);
+  print_types(&text, violation->node->results);
+  return status_error(STATUS_INVALID, "%s) needs %s", text_string(&text), violation->complaint);
 }
 
 static Status verify_in_place(const Region *region, const Node *node, int position) {
@@ -247,10 +247,10 @@ static Status verify_in_place(const Region *region, const Node *node, int positi
     return status_error(STATUS_INTERNAL, "%s uses a value that its region has not defined", op_name(node->op));
   }
   TRY(verify_types(node->results));
-  Violation fault = {.node = node, .complaint = verify_node(node)};
-  if (!fault.complaint) return OK;
-  Status status = arena_guard(describe_fault, &fault);
-  arena_clear(&fault.arena);
+  Violation violation = {.node = node, .complaint = verify_node(node)};
+  if (!violation.complaint) return OK;
+  Status status = arena_guard(describe_violation, &violation);
+  arena_clear(&violation.arena);
   return status;
 }
 

@@ -72,7 +72,7 @@ def _rows(name: str, backends: dict[str, bool]) -> Iterator[list[str]]:
         want, first, steady = _timed(jax.jit(layer), *jax.device_put(arrays, jax.devices("cpu")[0]))
     yield ["XLA:CPU", f"{steady:.3f}", f"{first:.1f}", "", "", ""]
     for backend, is_simulator in backends.items():
-        label = f"QNN {backend}" + " simulator" * is_simulator
+        label = f"QNN {backend} simulator" if is_simulator else f"QNN {backend}"
         try:
             with spinner(f"{name} on {label}"):
                 f = jax_qnn.jit(layer, backend=backend, placement="all", frozen_argnums=0)

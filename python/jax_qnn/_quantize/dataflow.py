@@ -100,6 +100,18 @@ class Dataflow:
         """How many elements `var` has, not counting those that a broadcast repeats."""
         return int(self.before_views(var).aval.size)
 
+    def is_made_of_indices(self, var: Var) -> bool:
+        """Whether a constant is computed from iotas and single numbers alone, so that nothing in it was learned."""
+        eqns, pending = set(), [var]
+        while pending:
+            eqn = self.maker(var := pending.pop())
+            if eqn is None and var.aval.size > 1:
+                return False
+            if eqn and eqn not in eqns:
+                eqns.add(eqn)
+                pending += eqn.invars
+        return any(kind(eqn) == "iota" for eqn in eqns)
+
     def evaluate(self, var: Var) -> np.ndarray[Any, Any]:
         """The value of a constant."""
         eqn = self.maker(var)

@@ -41,6 +41,7 @@ class Changes:
     activation: Callable[[Point, Any], Any] = lambda _, x: x
     weights: Callable[[Layer, Any], Any] = lambda _, w: w
     product: Callable[[Layer, Any], Any] = lambda _, y: y
+    precision: Callable[[Layer, Any], Any] = lambda _, precision: precision
 
 
 @jax.custom_jvp
@@ -79,7 +80,11 @@ class Model:
 
     def _keeps_grid(self, eqn: Eqn) -> bool:
         layer = self._layer_of.get(eqn)
-        return not layer.outputs if layer else is_view(eqn) or kind(eqn) in _SELECTIONS
+        if layer:
+            return not layer.outputs
+        if kind(eqn) == "pad":  # every grid holds 0
+            return self.flow.is_constant(eqn.invars[1]) and not self.flow.evaluate(eqn.invars[1])
+        return is_view(eqn) or kind(eqn) in _SELECTIONS
 
     def _name_tensors(self) -> None:
         def name(point: Point, suffix: str) -> None:
@@ -160,9 +165,15 @@ class Model:
             raise ValueError(f"the calibration was made for another function: {layer.name} has other sizes")
         return features
 
+    def _has_exact_weights(self, layer: Layer) -> bool:
+        """As in jax.image.resize, which the compiler would no longer recognise by a rounded matrix."""
+        eqn = layer.eqns[0]
+        is_precise = layer.kind == "dense" and eqn.params["precision"] == (lax.Precision.HIGHEST,) * 2
+        return is_precise and layer.weights is not None and self.flow.is_made_of_indices(eqn.invars[layer.weights])
+
     def rounded_weights(self, layer: Layer, scheme_name: str, calibration: Calibration) -> RoundedWeights | None:
         scheme = SCHEMES[scheme_name]
-        if layer.weights is None or not scheme.weight_bits:
+        if layer.weights is None or not scheme.weight_bits or self._has_exact_weights(layer):
             return None
         eqn = layer.eqns[0]
         var = eqn.invars[layer.weights]
@@ -190,10 +201,16 @@ class Model:
             rounded = weights[point.layer]
             return rounded.adapted_input(point.layer, x) if rounded and not point.is_output else x
 
+        def precision(layer: Layer, asked: Any) -> Any:
+            """A product of rounded numbers has no use for the high precision that would keep it on the host."""
+            rounds_activations = layer.weights is None and SCHEMES[schemes[layer.name]].activation_bits
+            return None if weights[layer] or rounds_activations else asked
+
         return Changes(
             activation,
             lambda layer, w: rounded.traced(w.dtype) if (rounded := weights[layer]) else w,
             lambda layer, y: y if (lost := corrections[layer]) is None else y + lost.astype(y.dtype),
+            precision,
         )
 
     # ---- Running
@@ -223,11 +240,14 @@ class Model:
             layer = self._layer_of.get(eqn)
             with at_source_of(eqn):
                 operands = [read(var, layer) for var in eqn.invars]
+                params = {}
+                if layer and kind(eqn) in PRODUCTS:
+                    params["precision"] = changes.precision(layer, eqn.params["precision"])
                 if layer and layer.weights is not None and eqn is layer.eqns[0]:
                     operands[layer.weights] = changes.weights(layer, operands[layer.weights])
-                    results = [changes.product(layer, *apply(eqn, operands))]
+                    results = [changes.product(layer, *apply(eqn, operands, **params))]
                 else:
-                    results = apply(eqn, operands)
+                    results = apply(eqn, operands, **params)
                 for var, y in zip(eqn.outvars, results, strict=True):
                     values[var] = (
                         changes.activation(Point(layer, var, True), y) if layer and var in layer.outputs else y

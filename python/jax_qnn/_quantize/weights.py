@@ -4,6 +4,7 @@ import dataclasses
 import math
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
@@ -13,6 +14,7 @@ from jax_qnn._quantize.layers import Layer, channel_axes
 from jax_qnn._quantize.schemes import Scheme
 
 Floats = np.ndarray[Any, np.dtype[np.float32]]
+Bytes = np.ndarray[Any, np.dtype[np.int8]]
 
 # At 4 bits it pays to clip the largest weights, for finer steps among the rest.
 _CHANNEL_CLIPS = np.linspace(1, 0.4, 13, dtype=np.float32)
@@ -27,8 +29,39 @@ _CHUNK = 1 << 17  # weights at a time, to stay in the cache
 
 
 @dataclasses.dataclass(frozen=True)
+class Levels:
+    """Small integers, as a program holds them: one in a byte, or two if they have 4 bits."""
+
+    stored: Bytes
+    shape: tuple[int, ...]
+    is_packed: bool
+
+    @staticmethod
+    def of(levels: Bytes, bits: int) -> "Levels":
+        if bits > 4:
+            return Levels(levels.reshape(-1), levels.shape, is_packed=False)
+        low, high = np.pad(levels.reshape(-1), (0, levels.size % 2)).reshape(2, -1)
+        return Levels(low & 15 | high << 4, levels.shape, is_packed=True)
+
+    def _unpacked(self, stored: Any, xp: Any) -> Any:
+        """Shifts, since XLA:CPU's bitcast to int4 is wrong in JAX 0.10.2."""
+        if self.is_packed:
+            stored = xp.concatenate([stored << 4 >> 4, stored >> 4])[: math.prod(self.shape)]
+        return stored.reshape(self.shape)
+
+    def values(self) -> Bytes:
+        values: Bytes = self._unpacked(self.stored, np)
+        return values
+
+    def traced(self) -> Array:
+        stored = lax.reshape(self.stored[None], self.stored.shape)  # JAX would convert an array at once
+        traced: Array = self._unpacked(stored, jnp)
+        return traced
+
+
+@dataclasses.dataclass(frozen=True)
 class RoundedWeights:
-    levels: np.ndarray[Any, np.dtype[np.int8]]
+    levels: Levels
     """With an axis split in two, if there are blocks along it."""
     scales: Floats
     """These broadcast against `levels`."""
@@ -38,14 +71,13 @@ class RoundedWeights:
 
     def values(self) -> Floats:
         """The weights that the layer as a whole applies."""
-        floats: Floats = (self.levels * self.scales).reshape(self.shape)
+        floats: Floats = (self.levels.values() * self.scales).reshape(self.shape)
         return floats if self.gains is None else floats / self.gains
 
     def traced(self, dtype: Any) -> Array:
         """Levels times scales as JAX operations, so that the program holds the integers."""
-        scales = lax.broadcast_in_dim(self.scales, self.levels.shape, tuple(range(self.levels.ndim)))
-        levels = lax.reshape(self.levels[None], self.levels.shape)  # JAX would convert an array at once
-        floats = lax.convert_element_type(levels, np.float32) * scales
+        scales = lax.broadcast_in_dim(self.scales, self.levels.shape, tuple(range(self.scales.ndim)))
+        floats = lax.convert_element_type(self.levels.traced(), np.float32) * scales
         return lax.convert_element_type(floats.reshape(self.shape), dtype)
 
     def adapted_input(self, layer: Layer, x: Array) -> Array:
@@ -127,7 +159,7 @@ def round_weights(layer: Layer, weights: Floats, scheme: Scheme, features: Featu
     if axis is not None and scales.size // scales.shape[axis] >= _WIDE_LAYER:
         scales = _stepped(scales * np.any(np.abs(weights) > 1e-30, axis + 1, keepdims=True), axis)
     levels = np.clip(np.rint(weights / scales), lowest, highest).astype(np.int8, order="C")
-    return RoundedWeights(levels, scales, shape, gains)
+    return RoundedWeights(Levels.of(levels, bits), scales, shape, gains)
 
 
 def feature_axes(layer: Layer) -> list[int] | None:

@@ -98,7 +98,7 @@ Status confirm_by_clock(Arena *arena, Toolchain toolchain, const Region *region,
   if (list->count < 2 || !can_measure(toolchain.target)) return OK;
   LIST(Schedule) entrants = {0};
   PUSH(arena, entrants, *best);
-  if (best->count) PUSH(arena, entrants, (Schedule){0});
+  if (best->count) PUSH(arena, entrants, (Schedule){.has_public_ports = best->has_public_ports});
   FOR_EACH (entry, *list) {
     if (entry.schedule.count && entry.schedule.at != best->at) PUSH(arena, entrants, entry.schedule);
   }

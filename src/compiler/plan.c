@@ -82,9 +82,14 @@ bool placed_op_is_reported(PlacedOp op) {
   return op.graph != ON_HOST || node->op != OP_RESHAPE;
 }
 
+static bool is_host_work(PlacedOp op) {
+  bool is_constant = op.node->results.count && result(op.node, 0)->is_constant;
+  return op.graph == ON_HOST && placed_op_is_reported(op) && !is_constant;
+}
+
 static Status require_all_on_npu(const Placed *placed) {
   FOR_EACH (op, placed->ops) {
-    if (op.graph != ON_HOST || !placed_op_is_reported(op) || result(op.node, 0)->is_constant) continue;
+    if (!is_host_work(op)) continue;
     return status_at(op.node, status_error(STATUS_INVALID,
                                            "%s cannot run on the NPU (%s), and placement=strict forbids the host.\n"
                                            "Use placement=auto, or jax_qnn.explain(f, *args) to list every such op.",
@@ -97,7 +102,7 @@ static Status is_refused(void *planner, const Region *part, const Region *rest, 
   (void)rest;
   Planner *p = planner;
   Arena *scratch = arena_child(p->arena);
-  Candidate candidate = {part, .standalone = p->standalone};
+  Candidate candidate = {part, {.has_public_ports = p->standalone != NULL}, p->standalone};
   TRY(candidate_compile(scratch, toolchain_for(p->request), &candidate));
   *fails = candidate.refusal != NULL;
   arena_clear(scratch);
@@ -185,6 +190,14 @@ static Status place_program(Planner *p, Arena *arena, Placed *placed) {
   return rules.is_strict ? require_all_on_npu(placed) : OK;
 }
 
+/* Whether one graph does all the work, as it would in a file. */
+static bool is_one_graph(const Placed *placed) {
+  FOR_EACH (op, placed->ops) {
+    if (is_host_work(op)) return false;
+  }
+  return placed->graphs.count == 1;
+}
+
 /* Places the program and compiles its graphs. Where one is refused, it bans an op and leaves `is_done` false. */
 static Status attempt(Planner *p, Arena *arena, bool is_last_resort, Plan *plan, bool *is_done) {
   *plan = (Plan){.ban_count = p->request->history->ban_count};
@@ -196,6 +209,7 @@ static Status attempt(Planner *p, Arena *arena, bool is_last_resort, Plan *plan,
   for (int i = 0; i < plan->placed.graphs.count; i++) {
     Candidate *graph = &plan->graphs[i];
     *graph = (Candidate){plan->placed.graphs.at[i], .standalone = p->standalone, .dump = p->dump};
+    graph->schedule.has_public_ports = is_one_graph(&plan->placed);
     if (p->dump) p->dump->part = arena_printf(p->arena, "graph%d-", i);
     TRY(compile_graph(p, arena, plan->placed.graphs.count, graph));
     if (!graph->refusal) continue;

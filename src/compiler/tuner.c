@@ -162,10 +162,11 @@ static Status search(Search *s) {
   const Region *whole = s->region;
   if (estimate_work(whole) > s->budget / 16) s->region = repeated_layer(s->arena, whole);
   if (s->region != whole && is_bound_by_its_weights(whole)) return OK;
+  s->best.has_public_ports &= s->region == whole;
   s->work_per_candidate = estimate_work(s->region);
   s->most_nodes = (int)((int64_t)MOST_NODES * s->region->nodes.count / whole->nodes.count);
   if (s->budget < 2 * s->work_per_candidate) return OK;
-  TRY(try_schedules(s, &(Candidate){s->region}, 1));
+  TRY(try_schedules(s, &(Candidate){s->region, s->best}, 1));
   for (int pass = 0; pass < MOST_PASSES; pass++) {
     double before = s->score;
     TRY(descend(s));
@@ -180,6 +181,7 @@ static Status key_of(const Search *s, Digest *key) {
   TRY(hash_qnn_target(&hasher, s->toolchain.target));
   hasher_add_int(&hasher, can_measure(s->toolchain.target));
   hasher_add_int(&hasher, (int64_t)s->toolchain.skipped_workarounds);
+  hasher_add_int(&hasher, s->best.has_public_ports);
   hasher_add_string(&hasher, s->is_quick ? "quick search" : "full search");
   FOR_EACH (node, s->region->nodes) {
     uint64_t hash = signature(node);
@@ -196,26 +198,24 @@ static Status key_of(const Search *s, Digest *key) {
 }
 
 Status tune(Arena *arena, Toolchain toolchain, Tune effort, int graph_count, const Region *region, Schedule *best) {
-  *best = (Schedule){0};
   bool is_quick = effort == TUNE_QUICK;
   if (effort == TUNE_OFF || toolchain.target.backend != BACKEND_HTP) return OK;
   if (is_quick && region_multiply_adds(region, 1) < LAUNCH_MULTIPLY_ADDS) return OK;
-  Search s = {arena,
-              toolchain,
-              region,
-              is_quick,
-              (is_quick ? QUICK_BUDGET : FULL_BUDGET) / sqrt(graph_count),
-              .score = INFINITY};
+  Search s = {
+      arena,         toolchain,        region, is_quick, (is_quick ? QUICK_BUDGET : FULL_BUDGET) / sqrt(graph_count),
+      .best = *best, .score = INFINITY};
   Digest key;
   TRY(key_of(&s, &key));
   Blob *stored = cache_get(cache_of_process(), key);
   if (stored) {
-    *best = (Schedule){(int)(stored->size / sizeof(Decision)), blob_give_to_arena(arena, stored)->data};
+    best->count = (int)(stored->size / sizeof(Decision));
+    best->at = blob_give_to_arena(arena, stored)->data;
     return OK;
   }
   TRY(search(&s));
   TRY(confirm_by_clock(arena, toolchain, s.region, &s.shortlist, &s.best));
-  *best = s.best;
+  best->count = s.best.count;
+  best->at = s.best.at;
   cache_put(cache_of_process(), key, best->count ? (const void *)best->at : "", (size_t)best->count * sizeof(Decision));
   return OK;
 }

@@ -54,10 +54,15 @@ typedef void LowerFunction(Lowering *l, const Node *node);
   LowerFunction lower;
 #include "ir/raised.def"
 
-/* Each replaces `l->lowered->graph`. They are in fixed/types.c, fixed/ports.c, graph_faults.c, backends.c and
- * prelude/absorb.c. */
+/* Each replaces `l->lowered->graph`. They are in fixed/types.c, fixed/ports.c, graph_faults.c, backends.c,
+ * port_shapes.c and prelude/absorb.c. */
 #define GRAPH_PASS(name) void name(Lowering *l);
 #include "passes/passes.def"
+
+/* ---- port_shapes.c */
+
+/* JAX's own, as far as the NPU is quick with it. */
+Dims port_shape_in_jax(const Value *value);
 
 /* ---- layout.c */
 

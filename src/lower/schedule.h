@@ -17,6 +17,8 @@ typedef struct {
   int other_answer; /* for the questions with no decision, modulo their count of answers. Tests set it */
   /* Whether to pay for masks that may hide a whole row of a softmax. The data decides that, and not the tuner. */
   bool has_exact_masks;
+  /* Whether the graph is a whole program, whose ports a file would show. The planner decides that. */
+  bool has_public_ports;
 } Schedule;
 
 typedef struct {

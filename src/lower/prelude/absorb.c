@@ -1,5 +1,5 @@
 /* For a graph that will have no host beside it: makes its prelude a part of it, and gives it a port for each parameter
- * that it reads and for each result. */
+ * that it reads and for each result. A call of a whole program gets the same for its masks, and so the same graph. */
 #include "ir/rewrite.h"
 #include "lower/lowering.h"
 #include "lower/prelude/integers.h"
@@ -18,19 +18,6 @@ static QnnType port_type(DType dtype) {
   return dtype == DT_BOOL ? QNN_BOOL : QNN_INT32;
 }
 
-/* JAX's own, as far as the NPU is quick with it. */
-static Dims port_shape(const Value *value) {
-  bool fits = rank_of(value) >= 1 && rank_of(value) <= NPU_RANK;
-  return fits ? dims_from(shape_of(value)) : shape_within_rank(shape_of(value), NPU_RANK);
-}
-
-/* A chip without floats cannot reshape them. Elsewhere a reshape at a float16 port of rank 4 is not free: QAIRT 2.51
- * lays the array out anew, which adds 18% to a large dense layer. */
-static bool keeps_its_shape(const Absorber *a, const QnnTensor *port) {
-  if (port->encoding.count) return false;
-  return !a->l->target->has_floats || (port->type == QNN_FLOAT16 && port->shape.count == NPU_RANK);
-}
-
 /* The graph's input that `param` is, with no other use; or NULL. */
 static const QnnTensor *input_made_of(const Absorber *a, const Value *param) {
   FOR_EACH (input, a->old_inputs) {
@@ -41,15 +28,15 @@ static const QnnTensor *input_made_of(const Absorber *a, const Value *param) {
   return NULL;
 }
 
-/* A port keeps the type that the tuner or the quantization gave it: converting can cost more than a layer. */
+/* A port keeps the type and the shape that it has been given: converting can cost more than a layer. */
 static void add_input(Absorber *a, const Value *param) {
-  Dims shape = port_shape(param);
+  Dims shape = port_shape_in_jax(param);
   QnnTensor port = {QNN_INPUT, port_type(dtype_of(param)), VIEW(shape)};
-  const QnnTensor *taken = dtype_is_float(dtype_of(param)) ? input_made_of(a, param) : NULL;
-  if (taken) {
+  const QnnTensor *taken = dtype_is_integer(dtype_of(param)) ? NULL : input_made_of(a, param);
+  if (taken) port.shape = taken->shape;
+  if (taken && dtype_is_float(dtype_of(param))) {
     port.type = taken->type;
     port.encoding = taken->encoding;
-    if (keeps_its_shape(a, taken)) port.shape = taken->shape;
   }
   a->prelude.tensors[param->id] = emit_tensor(&a->rewriter.emitter, port);
 }
@@ -60,11 +47,12 @@ static QnnTensorId feed(Emitter *e, QnnTensorId x, QnnTensor input) {
   return emit_making(e, QOP_QUANTIZE, IDS(emit_as(e, x, QNN_FLOAT32, input.shape)), NO_PARAMS, input);
 }
 
-static QnnTensorId as_output(Absorber *a, QnnTensorId x, const Value *value) {
+static QnnTensorId output_from_prelude(Absorber *a, const Value *in_prelude, const Value *value) {
   Emitter *e = &a->rewriter.emitter;
+  QnnTensorId x = prelude_tensor(&a->prelude, in_prelude);
   if (!dtype_is_float(dtype_of(value))) x = emit_as(e, x, port_type(dtype_of(value)), tensor_shape(e, x));
-  Dims shape = port_shape(value);
-  return keeps_its_shape(a, &e->graph.tensors.at[x]) ? x : emit_reshape(e, x, VIEW(shape));
+  Dims shape = port_shape_in_jax(value);
+  return a->l->target->has_floats ? emit_reshape(e, x, VIEW(shape)) : x;
 }
 
 /* The results, the graph's own checks, then those of the prelude that can fail. */
@@ -76,9 +64,9 @@ static Ids make_outputs(Absorber *a) {
   int next_of_graph = 0;
   LIST(QnnTensorId) outputs = {0};
   FOR_EACH (value, a->l->region->results) {
-    QnnTensorId x = comes_from_prelude(a->l, value) ? prelude_tensor(&a->prelude, *next_of_prelude++)
+    QnnTensorId x = comes_from_prelude(a->l, value) ? output_from_prelude(a, *next_of_prelude++, value)
                                                     : a->old_outputs.at[next_of_graph++];
-    PUSH(e->arena, outputs, as_output(a, x, value));
+    PUSH(e->arena, outputs, x);
   }
   while (next_of_graph < a->old_outputs.count) PUSH(e->arena, outputs, a->old_outputs.at[next_of_graph++]);
   FOR_EACH (check, lowered->prelude_checks) {
@@ -114,12 +102,9 @@ static void begin_plain_prelude(Lowering *l) {
   }
 }
 
-void absorb_prelude(Lowering *l) {
-  const Bounds *ranges = l->target->input_ranges;
-  if (!ranges) return;
+static void absorb(Lowering *l, const Region *work, const Bounds *ranges) {
   Arena *arena = l->emitter.arena;
   Lowered *lowered = l->lowered;
-  const Region *work = region_prune(arena, build_end(&l->prelude, l->prelude_results));
   Absorber a = {.l = l,
                 .rewriter = graph_rewrite_begin(arena, &lowered->graph, NULL),
                 .old_inputs = qnn_tensors_in_role(arena, &lowered->graph, QNN_INPUT),
@@ -148,5 +133,43 @@ void absorb_prelude(Lowering *l) {
     PUSH(arena, lowered->input_params, param->index);
   }
   lowered->graph = emit_finish(e, IDS_OF(inputs), outputs);
-  begin_plain_prelude(l);
+}
+
+/* Whether there is work to do, and all of it is on boolean parameters. The NPU does that as well as the host, whereas
+ * integers would need their ranges, and a bias of -1e9 needs float32. */
+static bool only_prepares_masks(Arena *arena, const Region *work) {
+  bool *is_from_mask = NEW_ARRAY(arena, bool, work->value_count);
+  FOR_EACH (param, work->params) {
+    if (dtype_is_integer(dtype_of(param))) return false;
+    is_from_mask[param->id] = dtype_of(param) == DT_BOOL;
+  }
+  bool has_work = false;
+  FOR_EACH (node, work->nodes) {
+    bool is_on_masks = true;
+    FOR_EACH (value, node->operands) is_on_masks &= value->is_constant || is_from_mask[value->id];
+    is_from_mask[result(node, 0)->id] = is_on_masks;
+    if (result(node, 0)->is_constant || node->op == OP_RESHAPE || node->op == OP_CONVERT) continue;
+    if (!is_on_masks) return false;
+    has_work = true;
+  }
+  return has_work;
+}
+
+void absorb_prelude(Lowering *l) {
+  if (!l->scheduler.schedule.has_public_ports) return;
+  Arena *arena = l->emitter.arena;
+  const Region *work = region_prune(arena, build_end(&l->prelude, l->prelude_results));
+  if (l->target->input_ranges) {
+    absorb(l, work, l->target->input_ranges);
+    begin_plain_prelude(l);
+    return;
+  }
+  if (!is_for_htp(l->target) || !l->target->has_floats || !only_prepares_masks(arena, work)) return;
+  Lowered with_prelude = *l->lowered;
+  absorb(l, work, NULL);
+  if (l->lowered->obstacles.lines.count) {
+    *l->lowered = with_prelude;
+  } else {
+    begin_plain_prelude(l);
+  }
 }

@@ -123,6 +123,7 @@ float common_unit(const float *values, int64_t count, int highest);
 typedef struct {
   int channel_axis;
   bool has_float_activations; /* then blocks will do, and the weights must have an encoding */
+  bool needs_whole_words;     /* then a matrix may come back with more columns, of zeros */
   const float *least_scales;  /* for each channel; may be NULL */
 } WeightRules;
 

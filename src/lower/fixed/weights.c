@@ -1,6 +1,7 @@
 /* Makes static tensors in fixed point of the weights of products. */
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "lower/fixed/conversion.h"
 #include "passes/encoding.h"
@@ -82,6 +83,18 @@ static QnnTensorId add_weights(Conversion *c, const WeightLevels *weights, int64
   return emit_tensor(c->e, tensor);
 }
 
+/* Adds zeros to each channel, up to a whole number of 32-bit words. There is one scale for a channel. */
+static void pad_to_words(Arena *arena, WeightLevels *weights, int bits) {
+  int64_t per_word = 32 / bits;
+  int64_t depth = (weights->depth + per_word - 1) / per_word * per_word;
+  if (depth == weights->depth) return;
+  int8_t *levels = NEW_ARRAY(arena, int8_t, weights->channels * depth);
+  for (int64_t channel = 0; channel < weights->channels; channel++)
+    memcpy(levels + channel * depth, weights->levels + channel * weights->depth, (size_t)weights->depth);
+  weights->levels = levels;
+  weights->depth = weights->block = depth;
+}
+
 static bool find_levels(Conversion *c, Arena *arena, QnnTensorId id, WeightRules rules, WeightLevels *weights) {
   bool is_encoded = has_encoding(tensor_at(c, id).source);
   if (!is_encoded && rules.has_float_activations) return false;
@@ -105,9 +118,14 @@ QnnTensorId weights_as_fixed(Conversion *c, QnnTensorId id, WeightRules rules) {
                             .scales = scales,
                             .axis = is_per_tensor ? -1 : rules.channel_axis,
                             .block = weights.block < weights.depth ? (int)weights.block : 0};
-    Ints shape = tensor_at(c, id).shape;
-    made = add_weights(c, &weights, ints_product(ints_range(shape, 0, rules.channel_axis)),
-                       (QnnTensor){QNN_STATIC, is_narrow ? QNN_SFIXED4 : QNN_SFIXED8, shape, .encoding = encoding});
+    Dims shape = dims_from(tensor_at(c, id).shape);
+    if (rules.needs_whole_words) {
+      pad_to_words(scratch, &weights, is_narrow ? 4 : 8);
+      shape.at[1] = weights.depth;
+    }
+    made =
+        add_weights(c, &weights, ints_product(ints_range(VIEW(shape), 0, rules.channel_axis)),
+                    (QnnTensor){QNN_STATIC, is_narrow ? QNN_SFIXED4 : QNN_SFIXED8, VIEW(shape), .encoding = encoding});
   }
   arena_clear(scratch);
   return made;

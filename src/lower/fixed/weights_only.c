@@ -7,6 +7,8 @@
 /* Pieces cost more than they gain in a narrower layer, whose result has to be joined before the next one. */
 enum { FEW_ROWS = 16, WIDE_LAYER = 6000, WIDEST_PIECE = 1024 };
 
+enum { MOST_UNALIGNED_CHANNELS = 32 }; /* see FAULT_UNALIGNED_WEIGHTS */
+
 /* Beside float activations, the HTP takes integer weights only if they are one matrix. */
 static bool is_dense(const Conversion *c, const QnnNode *node) {
   if (!node_is(node, QOP_CONV)) return node_is(node, QOP_FULLY_CONNECTED);
@@ -53,13 +55,33 @@ bool is_wide_with_few_rows(const Conversion *c, const QnnNode *node) {
          is_static(c, node->inputs.at[1]) && (node->inputs.count < 3 || is_static(c, node->inputs.at[2]));
 }
 
+static bool needs_whole_words(const Conversion *c, const QnnNode *node) {
+  return node_is(node, QOP_FULLY_CONNECTED) && tensor_at(c, node->inputs.at[1]).shape.at[0] > MOST_UNALIGNED_CHANNELS &&
+         must_avoid(c->l->target, FAULT_UNALIGNED_WEIGHTS, IN_FLOATS);
+}
+
+/* `rows` with zeros at the end of each, up to `depth`. */
+static QnnTensorId lengthened(Conversion *c, QnnTensorId rows, int64_t depth) {
+  Ints shape = tensor_at(c, rows).shape;
+  if (shape.at[1] == depth) return rows;
+  QnnTensor tail = {QNN_STATIC, QNN_FLOAT16, INTS(shape.at[0], depth - shape.at[1])};
+  Blob *data = blob_in_arena(c->l->weights, qnn_tensor_bytes(&tail));
+  memset(data->data, 0, data->size);
+  tail.data = data;
+  QnnTensorId zeros = emit_tensor(c->e, tail);
+  return emit(c->e, QOP_CONCAT, IDS(rows, zeros), PARAMS(scalar_param("axis", QNN_UINT32, 1)), QNN_FLOAT16,
+              INTS(shape.at[0], depth));
+}
+
 bool convert_weights_only(Conversion *c, const QnnNode *node) {
   if (!is_dense(c, node) || !is_static(c, node->inputs.at[1])) return false;
   WeightRules rules = weight_rules(c, node);
   rules.has_float_activations = true;
+  rules.needs_whole_words = needs_whole_words(c, node);
   QnnTensorId inputs[] = {NO_TENSOR, weights_as_fixed(c, node->inputs.at[1], rules), NO_TENSOR};
   if (inputs[1] == NO_TENSOR) return false;
   for (int i = 0; i < node->inputs.count; i += 2) inputs[i] = as_floats(c, node->inputs.at[i]);
+  if (rules.needs_whole_words) inputs[0] = lengthened(c, inputs[0], tensor_at(c, inputs[1]).shape.at[1]);
   c->l->prefers_small_vtcm |= has_few_rows(c, node);
   if (is_wide_with_few_rows(c, node)) {
     add_in_pieces(c, node, (Ids){node->inputs.count, inputs});

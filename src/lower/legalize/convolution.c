@@ -164,13 +164,14 @@ static void add_window_axis(Builder *b, Convolution *c, int i) {
 static const Value *build_convolution(Builder *b, const Convolution *c) {
   Window h = c->window[0];
   Window w = c->window[1];
-  Attrs attrs =
-      ATTRS(INTS_ATTR(INPUT_LAYOUT, INTS(0, 3, 1, 2)), INTS_ATTR(KERNEL_LAYOUT, INTS(3, 2, 0, 1)),
-            INTS_ATTR(OUTPUT_LAYOUT, INTS(0, 3, 1, 2)), INTS_ATTR(STRIDES, INTS(h.stride, w.stride)),
-            INTS_ATTR(LOW, INTS(h.low, w.low)), INTS_ATTR(HIGH, INTS(h.high, w.high)),
-            INTS_ATTR(BASE_DILATION, INTS(h.base_dilation, w.base_dilation)),
-            INTS_ATTR(WINDOW_DILATION, INTS(h.window_dilation, w.window_dilation)), INTS_ATTR(REVERSAL, INTS(0, 0)),
-            INT_ATTR(FEATURE_GROUPS, c->groups), INT_ATTR(BATCH_GROUPS, 1), INT_ATTR(PRECISION, PRECISION_DEFAULT));
+  bool is_reversed = h.base_dilation > 1 || w.base_dilation > 1; /* by build_transposed() */
+  Attrs attrs = ATTRS(INTS_ATTR(INPUT_LAYOUT, INTS(0, 3, 1, 2)), INTS_ATTR(KERNEL_LAYOUT, INTS(3, 2, 0, 1)),
+                      INTS_ATTR(OUTPUT_LAYOUT, INTS(0, 3, 1, 2)), INTS_ATTR(STRIDES, INTS(h.stride, w.stride)),
+                      INTS_ATTR(LOW, INTS(h.low, w.low)), INTS_ATTR(HIGH, INTS(h.high, w.high)),
+                      INTS_ATTR(BASE_DILATION, INTS(h.base_dilation, w.base_dilation)),
+                      INTS_ATTR(WINDOW_DILATION, INTS(h.window_dilation, w.window_dilation)),
+                      INTS_ATTR(REVERSAL, INTS(is_reversed, is_reversed)), INT_ATTR(FEATURE_GROUPS, c->groups),
+                      INT_ATTR(BATCH_GROUPS, 1), INT_ATTR(PRECISION, PRECISION_DEFAULT));
   Ints shape = INTS(shape_of(c->input).at[0], output_size(c, 0), output_size(c, 1), shape_of(c->kernel).at[3]);
   return build_op(b, OP_CONVOLUTION, VALUES(c->input, c->kernel), attrs, (Type){c->dtype, shape});
 }

@@ -19,8 +19,8 @@ static QnnTensorId one_longer(Emitter *e, QnnTensorId coefficients, double facto
   return emit_tensor(e, (QnnTensor){QNN_STATIC, QNN_FLOAT32, INTS(width + 1), data});
 }
 
-/* QAIRT 2.47's QnnCpu does not add RmsNorm's epsilon under the root, and the GPU may not either. So each row gets one
- * more element, whose square adds it to the mean. */
+/* QAIRT 2.47's QnnCpu does not add an RMS norm's epsilon under the root, and the GPU may not either. So each row gets
+ * one more element, whose square adds it to the mean. */
 static QnnTensorId epsilon_as_a_column(Emitter *e, const QnnNode *node) {
   int64_t width = tensor_shape(e, node->inputs.at[1]).at[0];
   int64_t rows = ints_product(output_shape(e, node)) / width;

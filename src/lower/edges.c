@@ -87,7 +87,7 @@ void check_at_most(Lowering *l, const Node *node, QnnTensorId x, double high) {
   PUSH(e->arena, l->lowered->checks, (Check){CHECK_DOMAIN, node->location.origin, -INFINITY, high});
 }
 
-/* The cost model gives ReduceMin half a million cycles in some layouts, so this checks the maximum of -x. */
+/* The cost model gives QOP_REDUCE_MIN half a million cycles in some layouts, so this checks the maximum of -x. */
 void check_at_least(Lowering *l, const Node *node, QnnTensorId x, double low) {
   check_at_most(l, node, times(l, x, -1), -low);
 }

@@ -30,7 +30,7 @@ QnnTensorId slice_span(Emitter *e, AxisSpan span, int64_t start, int64_t count, 
               QNN_FLOAT16, VIEW(shape));
 }
 
-/* A StridedSlice that skips rows or columns of an image costs many times what a convolution does. Its kernel spans the
+/* A slice that skips rows or columns of an image costs many times what a convolution does. Its kernel spans the
  * stride, to avoid FAULT_LONG_STRIDE. */
 static QnnTensorId subsample(Lowering *l, AxisSpan span, int64_t start, int64_t count, int64_t stride) {
   Emitter *e = &l->emitter;

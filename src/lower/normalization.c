@@ -138,7 +138,8 @@ static QnnTensorId coefficients(Lowering *l, const Value *value, Ints order, int
   return value ? arrange(l, value, order, INTS(width)) : float_constant(l, otherwise, INTS(width));
 }
 
-/* A norm over the pixels of an image and some neighbouring channels, which as a LayerNorm would need two transposes. */
+/* A norm over the pixels of an image and some neighbouring channels, which as a layer norm would need two transposes.
+ */
 static bool lower_as_group_norm(Lowering *l, const Node *node) {
   enum { BATCH, PIXELS, GROUPS, CHANNELS_OF_A_GROUP, PARTS };
   Emitter *e = &l->emitter;

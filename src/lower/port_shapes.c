@@ -45,6 +45,13 @@ static QnnTensorId shape_input(Lowering *l, GraphRewriter *r, QnnTensorId input,
   return reshaped;
 }
 
+/* A port's new reshape may undo the one beside it. */
+static bool merge_reshapes(GraphRewriter *r, const QnnNode *node) {
+  if (node->op != QOP_RESHAPE) return false;
+  QnnTensorId y = node->outputs.at[0];
+  return graph_replace(r, y, emit_reshape(&r->emitter, node->inputs.at[0], r->source.tensors.at[y].shape));
+}
+
 void shape_ports(Lowering *l) {
   if (!l->scheduler.schedule.has_public_ports) return;
   Arena *arena = l->emitter.arena;
@@ -55,16 +62,18 @@ void shape_ports(Lowering *l) {
   e->origin = -1;
   Ids old_inputs = qnn_tensors_in_role(arena, &r.source, QNN_INPUT);
   FOR_EACH (input, old_inputs) PUSH(arena, inputs, shape_input(l, &r, input, l->prelude_results.at[input_index]));
-  graph_rewrite_nodes(&r, NULL);
+  graph_rewrite_nodes(&r, merge_reshapes);
   e->origin = -1;
   Ids old_outputs = qnn_tensors_in_role(arena, &r.source, QNN_OUTPUT);
   FOR_EACH (value, l->region->results) {
     if (comes_from_prelude(l, value)) continue;
-    QnnTensorId x = old_outputs.at[outputs.count];
+    QnnTensorId old = old_outputs.at[outputs.count];
+    QnnTensorId x = r.replacements[old];
     Dims shape = port_shape_in_jax(value);
-    bool keeps = keeps_its_shape(l, "output shape", r.source.tensors.at[x], value);
+    bool keeps = keeps_its_shape(l, "output shape", r.source.tensors.at[old], value);
     PUSH(arena, outputs, keeps ? x : emit_reshape(e, x, VIEW(shape)));
   }
-  for (int i = outputs.count; i < old_outputs.count; i++) PUSH(arena, outputs, old_outputs.at[i]); /* the checks */
+  for (int i = outputs.count; i < old_outputs.count; i++)
+    PUSH(arena, outputs, r.replacements[old_outputs.at[i]]); /* the checks */
   l->lowered->graph = emit_finish(e, IDS_OF(inputs), IDS_OF(outputs));
 }

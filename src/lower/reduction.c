@@ -67,7 +67,7 @@ static QnnTensorId reduce_middle(Lowering *l, Op op, QnnTensorId x, int64_t oute
     axes = dims_from(INTS(span.axis));
   }
   FOR_EACH (axis, axes) shape.at[axis] = 1;
-  /* The cost model gives ReduceMin half a million cycles, unless it is along one row, or an image's channels. */
+  /* The cost model gives QOP_REDUCE_MIN half a million cycles, unless it is along one row, or an image's channels. */
   bool is_quick = axes.at[0] == shape.count - 1 && (shape.count == NPU_RANK || outer == 1);
   bool negates = op == OP_MIN && is_for_htp(l->target) && !is_quick;
   Params params = PARAMS(list_param(e, "axes", VIEW(axes)), scalar_param("keep_dims", QNN_BOOL, true));

@@ -53,7 +53,18 @@ static Status json_strings_are_escaped(void *arena) {
   return OK;
 }
 
+static Status small_pairs_hash_apart(void *arena) {
+  Map seen = {0};
+  for (uint64_t i = 0; i < 4096; i++) {
+    const void **slot = map_slot(arena, &seen, hash_mix(i / 64, i % 64));
+    CHECK(!*slot);
+    *slot = arena;
+  }
+  return OK;
+}
+
 int main(void) {
   return RUN_TESTS(TEST(a_failed_allocation_unwinds_to_the_guard), TEST(a_list_keeps_its_items_as_it_grows),
-                   TEST(a_map_finds_what_was_put), TEST(a_shared_blob_is_not_writable), TEST(json_strings_are_escaped));
+                   TEST(a_map_finds_what_was_put), TEST(a_shared_blob_is_not_writable), TEST(json_strings_are_escaped),
+                   TEST(small_pairs_hash_apart));
 }

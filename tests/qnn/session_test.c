@@ -45,6 +45,24 @@ static Status ports_follow_the_ids_and_may_be_unused(void *arena) {
   return OK;
 }
 
+static Status a_node_may_have_two_outputs(void *arena) {
+  QnnGraph graph = {0};
+  QnnTensorId x = add_tensor(arena, &graph, QNN_INPUT, INTS(1, 5));
+  QnnTensorId values = add_tensor(arena, &graph, QNN_OUTPUT, INTS(1, 2));
+  QnnTensorId positions = add_tensor(arena, &graph, QNN_OUTPUT, INTS(1, 2));
+  graph.tensors.at[positions].type = QNN_INT32;
+  add_node(arena, &graph, QOP_TOP_K, x, -1, values);
+  PUSH(arena, graph.nodes.at[0].outputs, positions);
+  PUSH(arena, graph.nodes.at[0].params, (QnnParam){"k", QNN_UINT32, 2, -1});
+  QnnSession *session = NULL;
+  TRY(compile_and_load(arena, target_called("SA8255"), &graph, &session));
+  float largest[2];
+  int32_t at[2];
+  TRY(qnn_session_execute(session, (const void *[]){(float[]){1, 7, -2, 9, 3}}, (void *[]){largest, at}));
+  CHECK(fabsf(largest[0] - 9) < 0.01F && fabsf(largest[1] - 7) < 0.01F && at[0] == 3 && at[1] == 1);
+  return OK;
+}
+
 static Status scalar_and_tensor_parameters_arrive(void *arena) {
   QnnGraph graph = {0};
   QnnTensorId x = add_tensor(arena, &graph, QNN_INPUT, INTS(2, 2));
@@ -109,6 +127,6 @@ static Status threads_share_a_session(void *arena) {
 int main(void) {
   return RUN_TESTS(TEST(probe_names_the_release), TEST(weights_reach_the_graph_on_each_chip),
                    TEST(float32_is_computed_in_half_precision), TEST(ports_follow_the_ids_and_may_be_unused),
-                   TEST(scalar_and_tensor_parameters_arrive), TEST(damaged_binaries_are_refused),
-                   TEST(threads_share_a_session));
+                   TEST(a_node_may_have_two_outputs), TEST(scalar_and_tensor_parameters_arrive),
+                   TEST(damaged_binaries_are_refused), TEST(threads_share_a_session));
 }

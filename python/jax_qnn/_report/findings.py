@@ -39,9 +39,10 @@ def _speed_advice(layer: Layer) -> str:
         return 'Use 8-bit activations if it has 16, or a smaller layer; tune="full" may find a cheaper schedule.'
     if layer.op == "attention":
         return 'Its cost grows with queries times keys: shorten the context, or try tune="full".'
-    if "Transpose" in layer.qnn_ops:
-        return "It needs a transpose. Keep channels last, and reduce over the last axis."
-    return "It mostly moves data, and costs less inside the graph than alone. Smaller or quantized arrays help."
+    return (
+        "It mostly moves data, and costs less inside the graph than alone. Smaller or quantized arrays help. "
+        "To spare transposes, keep channels last, and reduce over the last axis."
+    )
 
 
 def costliest(layers: Sequence[Layer]) -> list[Finding]:

@@ -27,7 +27,7 @@ QuantParams params_covering(Interval interval, int bits) {
   return (QuantParams){bits, (float)scale, (int)fmax(floor(low / scale), -top_level(bits))};
 }
 
-/* A signed grid keeps its zero in the middle, which the second operand of a MatMul needs. */
+/* A signed grid keeps its zero in the middle, which the second operand of QOP_MATMUL needs. */
 QuantParams params_of_grid(Grid grid) {
   int bits = grid.highest - grid.lowest <= UINT8_MAX ? 8 : 16;
   int half = top_level(bits) / 2 + 1;

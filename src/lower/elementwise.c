@@ -179,8 +179,12 @@ void lower_hard_swish(Lowering *l, const Node *node) {
   lower_activation(l, node, QOP_HARD_SWISH);
 }
 
+/* Legalization leaves one only where FAULT_SOFTPLUS need not be avoided. */
 void lower_softplus(Lowering *l, const Node *node) {
-  lower_activation(l, node, QOP_SOFTPLUS);
+  enum { NEURON_SOFTPLUS = 7 };
+  Layout x = layout_of(l, operand(node, 0));
+  Params which = PARAMS(scalar_param("operation", QNN_UINT32, NEURON_SOFTPLUS));
+  l->layouts[result(node, 0)->id] = with_tensor(l, x, emit_like(&l->emitter, QOP_NEURON, IDS(as_stored(l, x)), which));
 }
 
 void lower_elu(Lowering *l, const Node *node) {

@@ -101,6 +101,15 @@ static void repeat_the_ends(Builder *b, Pooling *p, int axis) {
   p->low.at[axis] = p->high.at[axis] = 0;
 }
 
+/* The only window stops at `end`, short of the axis's. Without a slice, it takes the stride to rule out a second one. */
+static void leave_out_the_rest(const Legalizer *z, Pooling *p, int axis, int64_t end) {
+  if (node_ints(p->node, ATTR_WINDOW).at[axis] == 1 || must_avoid(z->target, FAULT_PARTIAL_WINDOW, z->numbers)) {
+    p->x = build_slice(z->builder, p->x, axis, 0, end);
+  } else {
+    p->strides.at[axis] = node_ints(p->node, ATTR_STRIDES).at[axis];
+  }
+}
+
 /* A window of 1 becomes a slice. */
 const Value *legalize_pool(Legalizer *z, const Node *node, Values operands) {
   Builder *b = z->builder;
@@ -123,8 +132,7 @@ const Value *legalize_pool(Legalizer *z, const Node *node, Values operands) {
     }
     int64_t end = (count - 1) * stride + window.at[axis] - p.low.at[axis];
     p.high.at[axis] = MAX(end - shape_of(p.x).at[axis], 0);
-    if (count == 1 && end < shape_of(p.x).at[axis] && must_avoid(z->target, FAULT_PARTIAL_WINDOW, z->numbers))
-      p.x = build_slice(b, p.x, axis, 0, end);
+    if (count == 1 && end < shape_of(p.x).at[axis]) leave_out_the_rest(z, &p, axis, end);
     if (window.at[axis] > 1) dims_push(&axes, axis);
     if (window.at[axis] == 1 && stride > 1) p.x = build_strided_slice(b, p.x, axis, 0, count, stride);
     if (is_max && window.at[axis] <= stride && p.low.at[axis] &&

@@ -234,17 +234,20 @@ static void avoid_few_channels(Builder *b, Convolution *c, int i) {
   c->kernel = pad_axis(b, c->kernel, zero_like(b, c->kernel), 2, 0, ENOUGH_CHANNELS - channels, 0);
 }
 
+static bool is_image_sized(const Convolution *c) {
+  return ints_equal(ints_range(shape_of(c->input), 1, 3), ints_range(shape_of(c->kernel), 0, 2));
+}
+
 static void avoid_window_faults(Builder *b, Convolution *c) {
   for (int i = 0; i < c->rank; i++) {
     if (avoids(c, FAULT_FEW_CHANNELS)) avoid_few_channels(b, c, i);
     if (avoids(c, FAULT_LONG_PADDING)) avoid_long_padding(b, c, i);
     if (avoids(c, FAULT_LONG_STRIDE)) avoid_long_strides(b, c, i);
   }
-  bool is_image_sized = avoids(c, FAULT_IMAGE_SIZED_KERNEL) &&
-                        ints_equal(ints_range(shape_of(c->input), 1, 3), ints_range(shape_of(c->kernel), 0, 2));
+  bool must_pad = is_image_sized(c) && avoids(c, FAULT_IMAGE_SIZED_KERNEL);
   for (int i = 0; i < c->rank; i++) {
     Window w = c->window[i];
-    if (is_image_sized || w.base_dilation > 1 || MIN(w.low, w.high) < 0 || MAX(w.low, w.high) >= reach(c, i))
+    if (must_pad || w.base_dilation > 1 || MIN(w.low, w.high) < 0 || MAX(w.low, w.high) >= reach(c, i))
       pad_explicitly(b, c, i);
   }
 }
@@ -264,8 +267,9 @@ static void ungroup(Builder *b, Convolution *c) {
 
 /* A depthwise kernel that is too long becomes the sum of its halves. */
 static const Value *build_safely(Builder *b, Convolution c) {
+  bool trims = !is_image_sized(&c) || avoids(&c, FAULT_IMAGE_SIZED_KERNEL); /* trimming alone mostly avoids it */
   for (int i = 0; i < c.rank; i++) {
-    trim_kernel(b, &c, i);
+    if (trims) trim_kernel(b, &c, i);
     int64_t size = shape_of(c.kernel).at[i];
     bool is_dense =
         c.window[0].stride * c.window[1].stride * c.window[0].window_dilation * c.window[1].window_dilation == 1;

@@ -1,4 +1,4 @@
-.PHONY: fuzz fuzz-layers
+.PHONY: fuzz fuzz-layers faults-table
 
 # The differential fuzzer: 5,000 random programs, or ARGS='--count 200 --seed 7'.
 fuzz: build $(call needs,test)
@@ -7,3 +7,7 @@ fuzz: build $(call needs,test)
 # Chains of real layers: 3,000 of them, or ARGS='--mode gradient --first 500 --count 100'.
 fuzz-layers: build $(call needs,test)
 	PYTHONPATH="$(CURDIR)/python:$(CURDIR)/tests" "$(VENV)/bin/python" -m differential.chains $(ARGS)
+
+# Rewrites docs/faults.md. The faults that are fixed by now are priced on an older release.
+faults-table: build $(call needs,test) build/qnn-2.5.0/onnxruntime_qnn
+	PYTHONPATH="$(CURDIR)/python:$(CURDIR)/tests" "$(VENV)/bin/python" -m faults.table build/qnn-2.5.0

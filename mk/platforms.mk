@@ -57,11 +57,14 @@ test-qemu: wheel-linux-aarch64
 build/qnn-%/onnxruntime_qnn: | $(call needs,test)
 	$(RUN) -m pip install -q --disable-pip-version-check --no-deps --target $(@D) onnxruntime-qnn==$*
 pytest_with = PYTHONPATH="$(CURDIR)/build/qnn-$(1):$(CURDIR)/python:$(CURDIR)/tests" "$(VENV)/bin/python" -m pytest -q
+FIXED_FAULTS := -m slow tests/faults -k 'signed_zeros or wide_clamp'
 
 test-releases: build build/qnn-2.3.0/onnxruntime_qnn build/qnn-2.5.0/onnxruntime_qnn
 	$(call pytest_with,2.3.0) tests/lower $(ARGS)
 	$(call pytest_with,2.5.0) tests/lower $(ARGS)
 	$(RUN) -m pytest -q tests/lower $(ARGS)
+	$(call pytest_with,2.3.0) $(FIXED_FAULTS)
+	$(call pytest_with,2.5.0) $(FIXED_FAULTS)
 
 test-backends: build $(call needs,bench) build/qnn-2.3.0/onnxruntime_qnn
 	$(call pytest_with,2.3.0) -s tests/devices/on_three_backends.py

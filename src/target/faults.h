@@ -12,7 +12,13 @@ typedef enum {
 } Fault;
 
 /* The numbers that an op computes with. IN_ANY also stands for numbers that are not chosen yet. */
-typedef enum { IN_FLOATS = 1, IN_FIXED_POINT = 2, IN_ANY = 3 } Numbers;
+typedef enum {
+  IN_FLOATS = 1,
+  IN_FIXED_POINT = 2,
+  IN_ANY = 3,
+  /* For a fault that was seen only in floats, in an op that may end up in them though its operands are fixed-point. */
+  IN_FLOATS_AT_LEAST = IN_ANY,
+} Numbers;
 
 enum { NOT_FIXED = INT32_MAX };
 

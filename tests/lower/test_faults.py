@@ -1,4 +1,4 @@
-"""Chains of layers that QAIRT 2.51 gets wrong when they are lowered in the plain way. docs/numerics.md lists them."""
+"""Chains of layers that QAIRT 2.51 gets wrong when they are lowered in the plain way. docs/faults.md lists them."""
 
 from functools import partial
 

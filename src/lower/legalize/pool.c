@@ -101,7 +101,7 @@ static void repeat_the_ends(Builder *b, Pooling *p, int axis) {
   p->low.at[axis] = p->high.at[axis] = 0;
 }
 
-/* The only window stops at `end`, short of the axis's. Without a slice, it takes the stride to rule out a second one. */
+/* The only window stops early, at `end`. Without a slice, the stride is what rules out a second one. */
 static void leave_out_the_rest(const Legalizer *z, Pooling *p, int axis, int64_t end) {
   if (node_ints(p->node, ATTR_WINDOW).at[axis] == 1 || must_avoid(z->target, FAULT_PARTIAL_WINDOW, z->numbers)) {
     p->x = build_slice(z->builder, p->x, axis, 0, end);

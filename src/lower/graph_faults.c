@@ -1,4 +1,6 @@
 /* The workarounds that depend on the numbers that an op really computes with, and so wait until those are chosen. */
+#include <string.h>
+
 #include "base/half.h"
 #include "lower/lowering.h"
 
@@ -39,6 +41,46 @@ static QnnTensorId tanh_kept_apart(Emitter *e, const Target *target, const QnnNo
   return emit_making(e, QOP_TANH, IDS(x), NO_PARAMS, e->graph.tensors.at[tanh->outputs.at[0]]);
 }
 
+/* Whether `x` was converted from 16 bits to another encoding of 16 bits. */
+static bool is_requantized(const Emitter *e, QnnTensorId x) {
+  const QnnNode *maker = tensor_maker(e, x);
+  if (node_is(maker, QOP_RESHAPE)) return is_requantized(e, maker->inputs.at[0]);
+  return node_is(maker, QOP_CONVERT) && tensor_type(e, x) == QNN_UFIXED16 &&
+         tensor_type(e, maker->inputs.at[0]) == QNN_UFIXED16;
+}
+
+static QnnTensorId product_kept_apart(Emitter *e, const Target *target, const QnnNode *product) {
+  const QnnTensorId *inputs = product->inputs.at;
+  if (product->inputs.count < 3 || !is_requantized(e, inputs[0]) ||
+      !must_avoid(target, FAULT_REQUANTIZED_INPUT, IN_FIXED_POINT))
+    return NO_TENSOR;
+  QnnTensorId copy = emit_copy(e, inputs[0]);
+  return emit_making(e, product->op, IDS(copy, inputs[1], inputs[2]), PARAMS_OF(product),
+                     e->graph.tensors.at[product->outputs.at[0]]);
+}
+
+static QnnTensorId gather_with_a_spare_row(Emitter *e, const Target *target, const QnnNode *gather) {
+  enum { LONGEST_ROW_BYTES = 32 };
+  QnnTensor table = e->graph.tensors.at[gather->inputs.at[0]];
+  if (table.encoding.count != 1 || param_named(gather, "axis").scalar != 0 ||
+      !must_avoid(target, FAULT_GATHER_LAST_ROW, IN_FIXED_POINT))
+    return NO_TENSOR;
+  Dims shape = dims_from(table.shape);
+  shape.at[0] = 1;
+  QnnTensor row = {QNN_STATIC, table.type, VIEW(shape), .encoding = table.encoding};
+  if (qnn_tensor_bytes(&row) > LONGEST_ROW_BYTES) return NO_TENSOR;
+  Blob *zeros = blob_in_arena(e->arena, qnn_tensor_bytes(&row));
+  memset(zeros->data, 0, zeros->size);
+  row.data = zeros;
+  QnnTensorId spare = emit_tensor(e, row);
+  shape.at[0] += table.shape.at[0];
+  QnnTensorId longer =
+      emit_making(e, QOP_CONCAT, IDS(gather->inputs.at[0], spare), PARAMS(scalar_param("axis", QNN_UINT32, 0)),
+                  (QnnTensor){QNN_INTERNAL, table.type, VIEW(shape), .encoding = table.encoding});
+  return emit_making(e, QOP_GATHER, IDS(longer, gather->inputs.at[1]), PARAMS_OF(gather),
+                     e->graph.tensors.at[gather->outputs.at[0]]);
+}
+
 /* Qualcomm's compiler would turn not(a < b) back into a >= b, so this goes by way of both strict comparisons. */
 static QnnTensorId by_strict_comparisons(Emitter *e, const QnnNode *node) {
   if (!qnn_type_is_float(tensor_type(e, node->inputs.at[0]))) return NO_TENSOR;
@@ -63,6 +105,9 @@ static QnnTensorId copy_as_maximum(Emitter *e, const QnnNode *node) {
 static QnnTensorId worked_around(Emitter *e, const Target *target, const QnnNode *node) {
   switch (node->op) {
     case QOP_TANH: return tanh_kept_apart(e, target, node);
+    case QOP_CONV:
+    case QOP_FULLY_CONNECTED: return product_kept_apart(e, target, node);
+    case QOP_GATHER: return gather_with_a_spare_row(e, target, node);
     case QOP_EQUAL:
     case QOP_NOT_EQUAL:
     case QOP_GREATER_EQUAL:

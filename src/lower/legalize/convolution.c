@@ -244,6 +244,8 @@ static void avoid_window_faults(Builder *b, Convolution *c) {
     if (avoids(c, FAULT_LONG_PADDING)) avoid_long_padding(b, c, i);
     if (avoids(c, FAULT_LONG_STRIDE)) avoid_long_strides(b, c, i);
   }
+  bool has_one_tap = ints_all_are(ints_range(shape_of(c->kernel), 0, 2), 1);
+  if (has_one_tap && is_depthwise(c) && avoids(c, FAULT_SINGLE_TAP)) add_zero_taps(b, c, 1, 1);
   bool must_pad = is_image_sized(c) && avoids(c, FAULT_IMAGE_SIZED_KERNEL);
   for (int i = 0; i < c->rank; i++) {
     Window w = c->window[i];

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax, nn
 
-from differential.layers import conv, dense, pad, plain, pool
+from differential.layers import conv, dense, pad, plain, pool, resize
 from support.on_npu import normal, weights
 
 
@@ -53,11 +53,13 @@ PROGRAMS = [
     Program("matmul_rank_5", "float", jnp.matmul, (normal(0, 8, 8, 8, 4, 8), normal(1, 8, 8, 8, 8, 4)), tune="full"),
     *on((2, 3, 2, 4, 8), "matmul_rank_5", "w8a8", lambda x: x @ weights(1, 2, 3, 2, 8, 4)),
     *on((16, 8), "single_channel_bias", "w8a8", lambda x: dense(x, 1) + 2),
+    *on((1, 28, 7, 8), "requantized_input", "w8a16", lambda x: conv(resize(conv(x, (3, 3)), 2, "linear"), (3, 3))),
     *on((2, 3, 3, 8), "image_sized_kernel", "float", lambda x: conv(x, (3, 3), 8, 2, padding=((1, 0), (1, 0)))),
     *on((1, 16, 32), "long_padding", "float", lambda x: conv(x, (7,))),
     *on((1, 64, 32), "padded_sequence", "float", lambda x: conv(conv(x, (4,)), (3,))),
     *on((1, 16, 4, 3), "few_channels", "float", lambda x: conv(x, (9, 1))),
     *on((1, 7, 13, 3), "few_depthwise_channels", "w8a8", lambda x: conv(x, (2, 2), stride=2, groups=0)),
+    *on((1, 1, 1, 64), "single_tap", "w8a16", lambda x: conv(x, (15, 15), stride=4, groups=0)),
     *on((1, 50, 64), "long_stride", "float", lambda x: conv(x, (1,), stride=2, padding="VALID", groups=0)),
     *on((1, 20, 8), "long_depthwise_window", "float", lambda x: conv(x, (9,), dilation=2, groups=0)),
     *on((1, 8, 16, 40), "input_read_in_place", "float", lambda x: conv(x[:, :, 1:-1], (3, 1))),
@@ -71,6 +73,7 @@ PROGRAMS = [
     *on((1, 12, 12, 32), "max_pool_padding", "float", lambda x: pool(x, 2, 2, "both", averages=False)),
     *on((1, 8, 16), "partial_window", "float w8a8", lambda x: pool(x, 5, 8, "VALID", averages=False)),
     Program("gather_axis", "float", picked, (normal(0, 2, 5, 32), np.int32([3, 0, 4]))),
+    *on((32, 16), "gather_last_row", "w8a16", lambda x: dense(dense(x, 16)[::-1], 16)),
     *on((1, 8, 8, 8), "pad_value", "float", lambda x: conv(padded_with(1.5, x), (3, 3))),
     *on((1, 16, 8, 8), "constant_concat", "float", lambda x: pad(pad(x, 1), 4)),
     *on((1, 8, 4, 40), "constant_concat", "w8a16", lambda x: dense(pad(pad(dense(x, 8), 1), 4), 8)),

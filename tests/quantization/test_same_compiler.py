@@ -7,6 +7,7 @@ import pytest
 from jax import lax
 
 import jax_qnn
+from faults.programs import PROGRAMS
 from support.on_npu import normal, weights
 from support.quantized import NPU_ERROR, assert_only_integers, conv, run_on_npu, samples
 
@@ -87,6 +88,13 @@ def test_four_bit_weights_are_held_two_to_a_byte(npu):
 def test_weights_that_fill_no_whole_words(npu, rows, depth, channels, scheme):
     w, x = weights(1, depth, channels), normal(0, rows, depth)
     run_on_npu(npu, jax_qnn.quantize(lambda x: x @ w + 0.1, [x], scheme), x, limit=NPU_ERROR[None])
+
+
+@pytest.mark.parametrize("fault", ["requantized_input", "single_tap", "gather_last_row"])
+def test_a_fault_of_16_bit_kernels_is_avoided(npu, fault):
+    [program] = [program for program in PROGRAMS if program.fault == fault]
+    g = jax_qnn.quantize(program.f, [program.args], program.scheme)
+    assert_only_integers(run_on_npu(npu, g, *program.args, limit=NPU_ERROR[16]))
 
 
 # ---- Encodings that the program spells itself

@@ -1,3 +1,4 @@
+/* Arenas: memory that is handed out from blocks and freed at once, and the guards that catch a failed allocation. */
 #include "base/arena.h"
 
 #include <limits.h>

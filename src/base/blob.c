@@ -1,3 +1,4 @@
+/* Reference-counted bytes, and the count of how many are alive. */
 #include "base/blob.h"
 
 #include <stdlib.h>
@@ -15,7 +16,8 @@ static void count_bytes(int64_t change) {
   }
 }
 
-/* How much unused memory may be kept while `size` more bytes are taken: as much as leaves the total near the peak. */
+/* How many freed bytes the recycler may keep while `size` more are allocated. Live and kept bytes together stay within
+ * an eighth, and 8 MB, of the peak of live bytes. */
 static int64_t spare_bytes(size_t size) {
   enum { ALWAYS_SPARE = 1 << 23 };
   BlobUsage usage = blob_usage();

@@ -31,8 +31,9 @@ MUST_USE Status blob_borrow(const void *data, size_t size, void (*give_back)(voi
 Blob *blob_retain(Blob *blob);
 void blob_release(Blob *blob);
 
-/* Whether the caller holds the only reference to bytes of our own, and so may overwrite them. It says no to
- * bytes that predate the pool's wish for them, so that an array which is updated in place moves into the pool once. */
+/* Whether the caller holds the only reference to bytes of our own, and so may overwrite them. It is false for a
+ * blob that belongs in the pool but was made before the pool would take it. The first update in place then copies such
+ * an array into the pool, where it stays. */
 bool blob_is_writable(const Blob *blob);
 
 /* Hands the caller's reference to `arena`, and returns `blob`. */

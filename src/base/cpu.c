@@ -1,3 +1,4 @@
+/* The floating-point control register and the spin hint of each processor, and the count of processors. */
 #include "base/cpu.h"
 
 #include "base/macros.h"

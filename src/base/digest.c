@@ -1,3 +1,4 @@
+/* Digests of streams of bytes, by XXH3-128. */
 #include "base/digest.h"
 
 #include <string.h>

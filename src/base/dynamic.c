@@ -1,3 +1,4 @@
+/* Opens shared libraries and finds their symbols, on Linux and Windows. */
 #include "base/dynamic.h"
 
 #ifdef _WIN32

@@ -1,3 +1,4 @@
+/* base/files.h, on POSIX systems. */
 #include "base/files.h"
 
 #ifndef _WIN32

@@ -1,3 +1,4 @@
+/* base/files.h, on Windows. */
 #include "base/files.h"
 
 #ifdef _WIN32

@@ -1,3 +1,4 @@
+/* Converts arrays between float32 and float16, and finds their largest magnitudes. */
 #include "base/half.h"
 
 #include "base/cpu.h"
@@ -9,7 +10,7 @@
 #include <arm_neon.h>
 #endif
 
-/* Elements that are still in the first-level cache when the scan follows the conversion. */
+/* Elements are converted so many at a time, so that the search for their peak finds them in the first-level cache. */
 enum { CHUNK = 2048 };
 
 static Half half_from_float(float value) {
@@ -18,7 +19,7 @@ static Half half_from_float(float value) {
   if (magnitude > 0x7F800000U) return (Half)(sign | 0x7E00U | ((magnitude >> 13U) & 0x3FFU));
   if (magnitude >= float_bits(65536.0F)) return (Half)(sign | 0x7C00U);
   if (magnitude < float_bits(0x1p-14F)) {
-    /* The last bit of 0.5 weighs what a denormal half's does, so the addition rounds for us. */
+    /* The ulp of 0.5F is 2^-24, as is that of a denormal half, so adding 0.5F rounds to the nearest one. */
     return (Half)(sign | (float_bits(float_from_bits(magnitude) + 0.5F) - float_bits(0.5F)));
   }
   uint32_t rounded = magnitude + 0xFFFU + ((magnitude >> 13U) & 1U);

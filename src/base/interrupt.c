@@ -1,3 +1,4 @@
+/* Polls for Ctrl+C through the application's hooks. */
 #include "base/interrupt.h"
 
 #include <math.h>

@@ -1,3 +1,4 @@
+/* Short lists of integers, such as shapes and axes. */
 #include "base/ints.h"
 
 Ints ints_copy(Arena *arena, Ints ints) {

@@ -1,3 +1,4 @@
+/* Writes JSON. */
 #include "base/json.h"
 
 #include <inttypes.h>

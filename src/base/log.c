@@ -1,3 +1,4 @@
+/* The log, and the warnings that wait to be delivered. */
 #include "base/log.h"
 
 #include <stdarg.h>

@@ -1,3 +1,4 @@
+/* A hash table with open addressing. */
 #include "base/map.h"
 
 #include <stdbool.h>
@@ -33,7 +34,7 @@ static void grow(Arena *arena, Map *map) {
 const void **map_slot(Arena *arena, Map *map, uint64_t key) {
   if (2 * map->count >= map->capacity) grow(arena, map);
   MapEntry *entry = probe(map, key);
-  map->count += !entry->is_used;
+  if (!entry->is_used) map->count++;
   entry->is_used = true;
   entry->key = key;
   return &entry->pointer;

@@ -1,3 +1,4 @@
+/* The environment, clocks and other services of the operating system, on Linux and Windows. */
 #include "base/os.h"
 
 #include <errno.h>

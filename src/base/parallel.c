@@ -1,3 +1,4 @@
+/* The thread pool behind parallel_for(). */
 #include "base/parallel.h"
 
 #include <pthread.h>
@@ -100,8 +101,10 @@ static void post(Job *job) {
 
 static void withdraw(void) {
   atomic_store(&pool.job, NULL);
-  for (int spin = 0; atomic_load(&pool.visitors) > 0; spin += spin < SPINS) {
-    if (spin < SPINS) {
+  int spins = 0;
+  while (atomic_load(&pool.visitors) > 0) {
+    if (spins < SPINS) {
+      spins++;
       cpu_relax();
     } else {
       sched_yield();

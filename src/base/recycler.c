@@ -1,3 +1,4 @@
+/* A cache of large freed blocks of memory. */
 #include "base/recycler.h"
 
 #include <pthread.h>

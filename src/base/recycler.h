@@ -12,7 +12,8 @@ void *recycler_take(size_t size, int64_t spare);
 /* As free, for a block from recycler_take(). */
 void recycler_give(void *block);
 
-/* Each program says when it comes and goes. What is kept may fit only the one that goes, so it is all freed, and once
- * the last has gone nothing is kept until there is another. `held_much` asks that the heap shrink in any case. */
+/* A program adds itself when it is created, and removes itself when it is destroyed. That frees every kept block, since
+ * their sizes may suit no other program. After the last removal nothing is kept until the next addition. `held_much`
+ * asks that the heap shrink in any case. */
 void recycler_add_user(void);
 void recycler_remove_user(bool held_much);

@@ -1,3 +1,4 @@
+/* Makes, copies and frees failures. */
 #include "base/status.h"
 
 #include <stdarg.h>

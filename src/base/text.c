@@ -1,3 +1,4 @@
+/* Growing strings, and letter case in ASCII. */
 #include "base/text.h"
 
 #include <inttypes.h>

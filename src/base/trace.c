@@ -1,3 +1,4 @@
+/* Records timed spans for the profiler. */
 #include "base/trace.h"
 
 #include <pthread.h>
@@ -39,7 +40,7 @@ void trace_end(int64_t start, const char *name, const char *detail) {
   Trace *trace = current;
   if (trace) {
     Status status = trace->spans.count < MOST_SPANS ? arena_guard(append, &span) : status_out_of_memory();
-    trace->dropped += status != OK;
+    if (status) trace->dropped++;
     status_destroy(status);
   }
   pthread_mutex_unlock(&lock);

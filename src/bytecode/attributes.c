@@ -1,3 +1,4 @@
+/* Decodes the attributes of the builtin and VHLO dialects. */
 #include "bytecode/attributes.h"
 
 #include "bytecode/limits.h"

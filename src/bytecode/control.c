@@ -86,7 +86,7 @@ Values import_tuple_element(Import *import) {
   return count ? (Values){count, import->operands.at + first} : NO_VALUES;
 }
 
-/* Alone in its group, a device gets back what it gave. An operand past the results only names the root. */
+/* On one device a collective, such as all_reduce, returns its operands. An extra operand only names the root device. */
 Values import_collective(Import *import) {
   Types types = result_types(import);
   Values results = {MIN(types.count, import->operands.count), import->operands.at};
@@ -100,7 +100,7 @@ Values import_collective(Import *import) {
   return results;
 }
 
-/* A device that nobody sends to gets zeros. */
+/* collective_permute on one device: the operand if the device sends to itself, and otherwise zeros. */
 Values import_permute(Import *import) {
   enum { SOURCE_TARGET_PAIRS = 1 };
   bool is_sent = tensor_ints(import->file, import->properties[SOURCE_TARGET_PAIRS]).count > 0;

@@ -1,3 +1,4 @@
+/* Reads varints, counts and blobs, with their bounds checked. */
 #include "bytecode/cursor.h"
 
 #include <limits.h>

@@ -1,3 +1,4 @@
+/* Reads the sections and tables of an MLIR bytecode file. */
 #include "bytecode/file.h"
 
 #include <inttypes.h>
@@ -76,7 +77,7 @@ static void read_strings(File *file, Bytes section) {
   for (int i = 0; i < file->strings.count; i++) {
     Bytes *string = &file->strings.at[i];
     *string = cursor_bytes(&cursor, string->size);
-    string->size -= string->size > 0;
+    if (string->size > 0) string->size--;
   }
 }
 

@@ -1,3 +1,4 @@
+/* Decodes an MLIR location into a source line and a name scope. */
 #include "bytecode/locations.h"
 
 #include <limits.h>

@@ -181,7 +181,7 @@ Values import_without_shape(Import *import) {
   return import_plain(import);
 }
 
-/* The new axes lead. */
+/* stablehlo.broadcast puts its new axes first: sizes [2] take a [3] array to [2, 3]. */
 Values import_broadcast(Import *import) {
   Type type;
   if (!expect_one_result(import, &type) || !expect_operands(import, 1)) return NO_VALUES;
@@ -211,10 +211,14 @@ static void add_per_axis(Import *import, AttrKey key, int property, int rank, in
 static void add_padding(Import *import, int property, int rank) {
   Ints pairs = ints_at(import, property);
   if (!expect(import, !pairs.count || pairs.count == 2 * rank, "padding")) return;
-  Dims sides[2] = {dims_filled(rank, 0), dims_filled(rank, 0)};
-  FOR_EACH (amount, pairs) sides[amount_index % 2].at[amount_index / 2] = amount;
-  add_dims(import, ATTR_LOW, sides[0]);
-  add_dims(import, ATTR_HIGH, sides[1]);
+  Dims low = dims_filled(rank, 0);
+  Dims high = dims_filled(rank, 0);
+  for (int i = 0; i < pairs.count; i += 2) {
+    low.at[i / 2] = pairs.at[i];
+    high.at[i / 2] = pairs.at[i + 1];
+  }
+  add_dims(import, ATTR_LOW, low);
+  add_dims(import, ATTR_HIGH, high);
 }
 
 static int rank_of_input(const Import *import) {

@@ -1,3 +1,4 @@
+/* The reader's entry: finds main, imports it, and describes its arguments and results. */
 #include "bytecode/read.h"
 
 #include <stdlib.h>

@@ -7,7 +7,7 @@
     __VA_ARGS__                                 \
   }
 
-/* An op that differs from ours only in spelling, with no properties that we need, or with those listed. */
+/* An op that differs from ours only in name, with no properties that we need, or with those listed. */
 #define SAME(name, op) \
   { name, import_plain, OP_##op }
 #define WITH(name, op, ...) \
@@ -127,7 +127,7 @@ static const OpRule VHLO_RULES[] = {
     {"tuple_v1", import_identity},
     {"while_v1", import_while},
 
-    /* There is one device. */
+    /* Collectives, which are trivial on our one device. */
     {"all_gather_v1", import_collective},
     {"all_gather_v2", import_collective},
     {"all_reduce_v1", import_collective},
@@ -164,7 +164,7 @@ static const OpRule SDY_RULES[] = {
     {"sharding_group", import_nothing},
 };
 
-/* It joins the types of sdy's ops to VHLO's. */
+/* This cast stands between Shardy's ops (sdy), which have builtin types, and VHLO's. It changes no value. */
 static const OpRule BUILTIN_RULES[] = {{"unrealized_conversion_cast", import_identity}};
 // clang-format on
 

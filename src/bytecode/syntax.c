@@ -1,3 +1,4 @@
+/* Parses the IR section of a file into a tree of ops and regions. */
 #include "bytecode/syntax.h"
 
 #include "bytecode/limits.h"

@@ -1,3 +1,4 @@
+/* Imports tensor attributes, as constants or as lists of integers. */
 #include "bytecode/tensors.h"
 
 #include <string.h>
@@ -76,8 +77,8 @@ Ints tensor_ints(File *file, int index) {
   if (dtype == DT_I64 && !is_splat) return (Ints){(int)count, stored.blob->data};
   int64_t *ints = NEW_ARRAY(file->scratch, int64_t, count);
   for (int i = 0; i < count; i++) {
-    ints[i] =
-        dtype == DT_I64 ? *(const int64_t *)stored.blob->data : ((const uint8_t *)stored.blob->data)[is_splat ? 0 : i];
+    int from = is_splat ? 0 : i;
+    ints[i] = dtype == DT_I64 ? ((const int64_t *)stored.blob->data)[from] : ((const uint8_t *)stored.blob->data)[from];
   }
   return (Ints){(int)count, ints};
 }

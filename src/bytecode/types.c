@@ -1,3 +1,4 @@
+/* Decodes VHLO types. */
 #include "bytecode/types.h"
 
 #include "bytecode/limits.h"

@@ -1,3 +1,4 @@
+/* Opens OpenBLAS and SciPy's LAPACK, and finds their routines. */
 #include "host/blas.h"
 
 #include <pthread.h>

@@ -1,3 +1,4 @@
+/* Applies a scalar region to rows of elements: as a formula if it fits one, and otherwise as a routine. */
 #include "host/body.h"
 
 #include "host/elementwise/fuse.h"

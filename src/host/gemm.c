@@ -1,3 +1,4 @@
+/* Matrix products, by OpenBLAS or by plain loops. */
 #include "host/gemm.h"
 
 #include <limits.h>

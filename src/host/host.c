@@ -1,3 +1,4 @@
+/* The host executor's entry: compiles a region, runs it, and evaluates constants. */
 #include "host/host.h"
 
 #include <stdlib.h>

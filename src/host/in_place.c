@@ -1,3 +1,4 @@
+/* Rewrites and reorders a region, so that its updates can happen in place. */
 #include "host/in_place.h"
 
 #include "ir/rewrite.h"
@@ -50,11 +51,11 @@ static bool is_sparse_within(const Value *value, int *budget) {
 }
 
 /* Which operand of `node` is better added in place to the other, or -1. */
-static int sparse_side(const Node *node) {
+static int sparse_operand(const Node *node) {
   if (node->op != OP_ADD || elements_of(result(node, 0)) < SMALLEST_WORTHWHILE) return -1;
   if (dtype_of(result(node, 0)) == DT_F8E8M0FNU) return -1; /* it has no zero */
-  for (int side = 1; side >= 0; side--) {
-    if (is_sparse_within(operand(node, side), &(int){2 * MOST_TERMS})) return side;
+  for (int i = 1; i >= 0; i--) {
+    if (is_sparse_within(operand(node, i), &(int){2 * MOST_TERMS})) return i;
   }
   return -1;
 }
@@ -84,15 +85,15 @@ static const Value *add_sparse(Rewriter *rewriter, const Value *total, const Val
 }
 
 static bool accumulate(Rewriter *rewriter, const Node *node) {
-  int side = sparse_side(node);
-  if (side < 0) return false;
-  const Value *total = rewritten(rewriter, operand(node, 1 - side));
-  return rewrite_replace(rewriter, result(node, 0), add_sparse(rewriter, total, operand(node, side)));
+  int sparse = sparse_operand(node);
+  if (sparse < 0) return false;
+  const Value *total = rewritten(rewriter, operand(node, 1 - sparse));
+  return rewrite_replace(rewriter, result(node, 0), add_sparse(rewriter, total, operand(node, sparse)));
 }
 
 const Region *accumulate_in_place(Arena *arena, const Region *region) {
   FOR_EACH (node, region->nodes) {
-    if (sparse_side(node) >= 0) return rewrite_region(arena, region, accumulate, NULL);
+    if (sparse_operand(node) >= 0) return rewrite_region(arena, region, accumulate, NULL);
   }
   return region;
 }

@@ -1,3 +1,4 @@
+/* Compiles a region into a routine, node by node. */
 #include "host/planner.h"
 
 #include "host/elementwise/fuse.h"

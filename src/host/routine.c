@@ -1,3 +1,4 @@
+/* Runs a routine's steps over a frame of slots. */
 #include "host/routine.h"
 
 #include <stdlib.h>

@@ -1,3 +1,4 @@
+/* Strided reads and copies. */
 #include "host/walk.h"
 
 #include <stdalign.h>

@@ -13,7 +13,7 @@ Complaint verify_iota(const Node *node) {
   return NULL;
 }
 
-/* The side with the narrower elements has one more axis, which holds the parts of a wide one. */
+/* The type with the narrower elements has one more axis, for the parts of a wide element: f32[3] becomes u8[3, 4]. */
 Complaint verify_bitcast(const Node *node) {
   Type from = operand(node, 0)->type;
   Type to = result(node, 0)->type;
@@ -21,8 +21,8 @@ Complaint verify_bitcast(const Node *node) {
   Type narrow = dtype_bits(from.dtype) >= dtype_bits(to.dtype) ? to : from;
   int parts = dtype_bits(wide.dtype) / dtype_bits(narrow.dtype);
   REQUIRE(parts * dtype_bits(narrow.dtype) == dtype_bits(wide.dtype), "one width to divide the other");
-  int added_axes = parts > 1 ? 1 : 0;
-  REQUIRE(narrow.shape.count == wide.shape.count + added_axes, RESULT_SHAPE);
+  int narrow_rank = parts > 1 ? wide.shape.count + 1 : wide.shape.count;
+  REQUIRE(narrow.shape.count == narrow_rank, RESULT_SHAPE);
   REQUIRE(ints_equal(ints_range(narrow.shape, 0, wide.shape.count), wide.shape), RESULT_SHAPE);
   REQUIRE(parts == 1 || narrow.shape.at[wide.shape.count] == parts, RESULT_SHAPE);
   return NULL;

@@ -1,7 +1,8 @@
+/* Composes and inverts index maps, and builds the ops that apply one. */
 #include "passes/access.h"
 
 Access access_in_order(int64_t points) {
-  return (Access){points > 1, {{points, 1}}};
+  return (Access){.count = points > 1 ? 1 : 0, .at = {{points, 1}}};
 }
 
 bool access_is_in_order(const Access *access) {
@@ -164,7 +165,8 @@ static bool cut_at_axes(const Access *access, Ints shape, Axes *axes) {
   if (shape.count + access->count > MAX_RANK) return false;
   Dims places = dims_strides(shape);
   for (int axis = 0; axis < shape.count; axis++) {
-    Access part = {shape.at[axis] == 1, {{1, 0}}};
+    Access part = {0};
+    if (shape.at[axis] == 1) part = (Access){.count = 1, .at = {{1, 0}}};
     if (!access_push_through(&part, (StridedDim){shape.at[axis], places.at[axis]}, access)) return false;
     add_axes(axes, &part);
   }

@@ -4,6 +4,7 @@
 #include "passes/match.h"
 #include "passes/passes.h"
 
+/* Whether `node` is a dot with no batch axes, of which only operand `weights` is constant. */
 static bool is_dense(const Node *node, int weights) {
   return node->op == OP_DOT && operand(node, weights)->is_constant && !operand(node, 1 - weights)->is_constant &&
          node_ints(node, ATTR_LHS_BATCH).count == 0;
@@ -15,17 +16,17 @@ static const Value *build_dense(Builder *b, const Node *model, const Value *x, I
                    node_int(model, ATTR_PRECISION), dtype_of(result(model, 0)));
 }
 
-static DotSide rewritten_side(const Rewriter *rewriter, const Node *dot, int index) {
-  DotSide side = dot_side(dot, index);
-  side.value = rewritten(rewriter, side.value);
-  return side;
+static DotSide rewritten_operand(const Rewriter *rewriter, const Node *dot, int index) {
+  DotSide found = dot_side(dot, index);
+  found.value = rewritten(rewriter, found.value);
+  return found;
 }
 
 /* w . x  ->  transpose(x . w). A vmap of `w @ x` ends in the opposite transpose, and the two cancel. */
 static bool put_weights_last(Rewriter *rewriter, const Node *node) {
   if (!is_dense(node, 0)) return false;
-  DotSide weights = rewritten_side(rewriter, node, 0);
-  DotSide x = rewritten_side(rewriter, node, 1);
+  DotSide weights = rewritten_operand(rewriter, node, 0);
+  DotSide x = rewritten_operand(rewriter, node, 1);
   const Value *y = build_dense(&rewriter->builder, node, x.value, x.contracting, weights);
   Dims permutation = {0};
   for (int axis = 0; axis < rank_of(y); axis++) dims_push(&permutation, (axis + x.free.count) % rank_of(y));
@@ -47,7 +48,7 @@ static const Node *match_step(const Node *node) {
   return is_step ? slice : NULL;
 }
 
-/* How many steps of the node's sequence meet its weights. */
+/* The count of the steps of the node's sequence that are multiplied by the node's weights. */
 static int64_t *steps_taken(Arena *arena, Map *counts, const Node *node, const Node *slice) {
   const void **slot =
       map_slot(arena, counts, hash_mix((uintptr_t)operand(node, 1), hash_mix(0, (uintptr_t)operand(slice, 0))));
@@ -71,7 +72,7 @@ static bool join_steps(Rewriter *rewriter, const Node *node) {
   if (!slice || *steps_taken(b->arena, rewriter->context, node, slice) < shape_of(operand(slice, 0)).at[0])
     return false;
   const Value *sequence = rewritten(rewriter, operand(slice, 0));
-  const Value *all = build_dense(b, node, sequence, INTS(rank_of(sequence) - 1), rewritten_side(rewriter, node, 1));
+  const Value *all = build_dense(b, node, sequence, INTS(rank_of(sequence) - 1), rewritten_operand(rewriter, node, 1));
   int64_t step = node_ints(slice, ATTR_STARTS).at[0];
   const Value *y = result(node, 0);
   return rewrite_replace(rewriter, y, build_reshape(b, build_slice(b, all, 0, step, step + 1), shape_of(y)));

@@ -1,3 +1,4 @@
+/* Converts between slices and boxes. */
 #include "passes/box.h"
 
 Box box_of_whole(Ints shape) {

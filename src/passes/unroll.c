@@ -96,18 +96,20 @@ static bool is_countable(double number, DType dtype) {
 static bool count_steps(const Loop *loop, int *steps) {
   const Node *test = made_by(loop->condition->results.at[0], OP_COMPARE);
   if (!test) return false;
-  int side = is_carried(loop, operand(test, 0)) ? 0 : 1;
-  int index = operand(test, side)->index;
-  double ends[2] = {0};
+  int counter = is_carried(loop, operand(test, 0)) ? 0 : 1; /* among the operands of the test */
+  int limit = 1 - counter;
+  int index = operand(test, counter)->index;
+  double compared[2] = {0};
   double step = 0;
-  if (!is_carried(loop, operand(test, side)) || !match_splat(operand(test, 1 - side), &ends[1 - side]) ||
-      !match_splat(loop->operands.at[index], &ends[side]) ||
+  if (!is_carried(loop, operand(test, counter)) || !match_splat(operand(test, limit), &compared[limit]) ||
+      !match_splat(loop->operands.at[index], &compared[counter]) ||
       !match_step(loop->body->results.at[index], loop->body->params.at[index], &step)) {
     return false;
   }
-  for (*steps = 0; *steps <= MOST_STACKED_STEPS && is_countable(ends[side], dtype_of(operand(test, 0))); ++*steps) {
-    if (!compare_holds((Direction)node_int(test, ATTR_DIRECTION), ends[0], ends[1])) return true;
-    ends[side] += step;
+  for (*steps = 0; *steps <= MOST_STACKED_STEPS && is_countable(compared[counter], dtype_of(operand(test, 0)));
+       ++*steps) {
+    if (!compare_holds((Direction)node_int(test, ATTR_DIRECTION), compared[0], compared[1])) return true;
+    compared[counter] += step;
   }
   return false;
 }
@@ -152,19 +154,20 @@ static bool is_updated_from_itself(Arena *arena, const Region *body, const Value
   return follows[body->results.at[param->index]->id];
 }
 
-static Ints summed_axes(const Node *product, int side) {
-  if (product->op == OP_CONVOLUTION) return node_ints(product, side == 1 ? ATTR_KERNEL_LAYOUT : ATTR_INPUT_LAYOUT);
-  return node_ints(product, side == 1 ? ATTR_RHS_CONTRACTING : ATTR_LHS_CONTRACTING);
+static Ints summed_axes(const Node *product, int index) {
+  if (product->op == OP_CONVOLUTION) return node_ints(product, index == 0 ? ATTR_INPUT_LAYOUT : ATTR_KERNEL_LAYOUT);
+  return node_ints(product, index == 0 ? ATTR_LHS_CONTRACTING : ATTR_RHS_CONTRACTING);
 }
 
-/* Whether the body has the gradient of `forward` by its operand `side`: a product of that size, which sums the other
- * operand another way. That tells weights from a residual stream, which is also multiplied and added to. */
-static bool has_gradient(const Region *body, const Node *forward, int side) {
-  const Value *data = operand(forward, 1 - side);
+/* Whether the body has the gradient of `forward` by its operand `index`: a product of that size, which contracts the
+ * other operand over other axes, as x.T @ dy does for x @ w. That tells weights from a residual stream, which is also
+ * multiplied and added to. */
+static bool has_gradient(const Region *body, const Node *forward, int index) {
+  const Value *data = operand(forward, 1 - index);
   FOR_EACH (node, body->nodes) {
-    if (!is_product(node) || elements_of(result(node, 0)) != elements_of(operand(forward, side))) continue;
+    if (!is_product(node) || elements_of(result(node, 0)) != elements_of(operand(forward, index))) continue;
     for (int i = 0; i < 2; i++) {
-      bool is_alike = operand(node, i) == data && ints_equal(summed_axes(node, i), summed_axes(forward, 1 - side));
+      bool is_alike = operand(node, i) == data && ints_equal(summed_axes(node, i), summed_axes(forward, 1 - index));
       if (!is_alike && strip_moves(operand(node, i)) == strip_moves(data)) return true;
     }
   }
@@ -173,9 +176,9 @@ static bool has_gradient(const Region *body, const Node *forward, int side) {
 
 static bool trains(Arena *arena, const Loop *loop) {
   FOR_EACH (node, loop->body->nodes) {
-    for (int side = 0; side < 2 && is_product(node); side++) {
-      const Value *weights = strip_moves(operand(node, side));
-      if (is_carried(loop, weights) && has_gradient(loop->body, node, side) &&
+    for (int index = 0; index < 2 && is_product(node); index++) {
+      const Value *weights = strip_moves(operand(node, index));
+      if (is_carried(loop, weights) && has_gradient(loop->body, node, index) &&
           is_updated_from_itself(arena, loop->body, weights)) {
         return true;
       }

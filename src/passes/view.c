@@ -1,3 +1,4 @@
+/* Matches ops, reductions and products through the moves between them, and builds what a view sees. */
 #include "passes/view.h"
 
 #include <math.h>
@@ -127,11 +128,12 @@ bool match_reduction(const View *view, Op op, View *terms, Access *within) {
   Access access = {0};
   *within = (Access){0};
   FOR_EACH (dim, view->access) {
-    if (!dim.stride) place /= dim.size;
-    StridedDim position = {dim.size, dim.stride ? 0 : place};
-    if (!access_push(within, position) ||
-        !access_push_through(&access, dim.stride ? dim : position, dim.stride ? &kept : &reduced)) {
-      return false;
+    if (dim.stride != 0) {
+      if (!access_push(within, (StridedDim){dim.size, 0}) || !access_push_through(&access, dim, &kept)) return false;
+    } else {
+      place /= dim.size;
+      StridedDim position = {dim.size, place};
+      if (!access_push(within, position) || !access_push_through(&access, position, &reduced)) return false;
     }
   }
   *terms = view_through(view, x, &access);
@@ -177,8 +179,9 @@ static bool add_factors(const View *view, bool divides, const View *atom, int de
   if (!is_atom && (is_quotient || made_by(view->value, OP_MULTIPLY))) {
     View left = view_operand(view, 0);
     View right = view_operand(view, 1);
+    bool right_divides = is_quotient ? !divides : divides;
     return add_factors(&left, divides, atom, depth + 1, product) &&
-           add_factors(&right, divides != is_quotient, atom, depth + 1, product);
+           add_factors(&right, right_divides, atom, depth + 1, product);
   }
   View base;
   if (!is_atom && match_with_number(view, OP_POWER, &base, &number) && number == -1) {

@@ -1,5 +1,5 @@
 /* Values as a pattern sees them: through the reshapes, transposes, broadcasts and float converts around them, which is
- * where spellings differ most. All views of one match share an index space, usually that of the pattern's root. */
+ * where programs differ most. All views of one match share an index space, usually that of the pattern's root. */
 #pragma once
 
 #include "ir/rewrite.h"

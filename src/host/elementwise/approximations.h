@@ -121,7 +121,7 @@ ALWAYS_INLINE float tanh_f32(float x) {
 
 ALWAYS_INLINE float expm1_f32(float x) {
   float power = exp_f32(x);
-  /* Halving the smallest numbers would flush them to zero. */
+  /* e^x - 1 = tanh(x / 2) (e^x + 1), except for the smallest x, whose half would be denormal and count as zero. */
   float near_zero = fabsf(x) < 0x1p-100F ? x : tanh_f32(x * 0.5F) * (power + 1);
   return fabsf(x) > 0.5F ? power - 1 : near_zero;
 }

@@ -1,3 +1,4 @@
+/* Compiles elementwise ops into a formula's instructions. */
 #include "host/elementwise/formula.h"
 
 #include <stdlib.h>
@@ -104,7 +105,8 @@ int formula_convert(Formula *f, int x, DType dtype) {
 
 static int order_key(Formula *f, int x) {
   DType dtype = dtype_in(f, x);
-  return dtype_is_float(dtype) ? unary(f, lane_table(dtype)->order_key, x, dtype == DT_F32 ? DT_I32 : DT_I64, 0) : x;
+  if (!dtype_is_float(dtype)) return x;
+  return unary(f, lane_table(dtype)->order_key, x, dtype == DT_F32 ? DT_I32 : DT_I64, 0);
 }
 
 static int compare(Formula *f, const Node *node, int x, int y) {
@@ -180,9 +182,9 @@ int formula_apply_mapped(Formula *f, const Node *node, const int *registers) {
   return formula_apply(f, node, operands);
 }
 
-int formula_contract(Formula *f, const Node *sum, int side, const int *operands) {
+int formula_contract(Formula *f, const Node *sum, int product_index, const int *operands) {
   const LaneTable *table = lane_table(dtype_in(f, operands[0]));
-  LaneKernel subtraction = side == 0 ? table->product_minus : table->minus_product;
+  LaneKernel subtraction = product_index == 0 ? table->product_minus : table->minus_product;
   Instruction fused = {sum->op == OP_ADD ? table->ops[OP_FMA] : subtraction,
                        .in = {operands[0], operands[1], operands[2]}};
   return emit(f, fused, dtype_in(f, operands[0]));

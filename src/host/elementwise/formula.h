@@ -43,9 +43,9 @@ int formula_apply(Formula *f, const Node *node, const int *operands);
 /* The same, with the operands' registers looked up by value id. */
 int formula_apply_mapped(Formula *f, const Node *node, const int *registers);
 
-/* `sum` adds or subtracts native floats, and its operand on `side` is a product. The operands are the two factors, and
- * the other term. It rounds once. */
-int formula_contract(Formula *f, const Node *sum, int side, const int *operands);
+/* `sum` adds or subtracts native floats, and its operand `product_index` is a product. The operands are the two
+ * factors, and the other term. It rounds once. */
+int formula_contract(Formula *f, const Node *sum, int product_index, const int *operands);
 
 void formula_output(Formula *f, int reg);
 

@@ -1,3 +1,4 @@
+/* Groups elementwise ops into fusions. */
 #include "host/elementwise/fuse.h"
 
 #include "host/elementwise/fusion.h"
@@ -45,7 +46,7 @@ static int add_input(Group *group, Array array) {
 
 /* XLA:CPU rounds a multiply and an add once, if nothing else uses the product. jax.random's floats depend on that, to
  * the bit. Returns which operand of `node` is such a product, or -1. */
-static int contracted_side(const Planner *p, const Node *node) {
+static int contracted_operand(const Planner *p, const Node *node) {
   DType dtype = dtype_of(result(node, 0));
   if ((node->op != OP_ADD && node->op != OP_SUBTRACT) || (dtype != DT_F32 && dtype != DT_F64)) return -1;
   FOR_EACH (value, node->operands) {
@@ -58,16 +59,17 @@ static int contracted_side(const Planner *p, const Node *node) {
 static int add_value(Group *group, const Value *value);
 
 static int add_node(Group *group, const Node *node) {
-  int side = contracted_side(group->p, node);
-  const Node *product = side < 0 ? NULL : operand(node, side)->node;
-  Values inputs = product ? VALUES(operand(product, 0), operand(product, 1), operand(node, 1 - side)) : node->operands;
+  int product_index = contracted_operand(group->p, node);
+  const Node *product = product_index < 0 ? NULL : operand(node, product_index)->node;
+  Values inputs =
+      product ? VALUES(operand(product, 0), operand(product, 1), operand(node, 1 - product_index)) : node->operands;
   int operands[3] = {0};
   FOR_EACH (input, inputs) {
     operands[input_index] = add_value(group, input);
     group->p->values[input->id].uses--;
   }
   Formula *f = &group->fusion->formula;
-  return product ? formula_contract(f, node, side, operands) : formula_apply(f, node, operands);
+  return product ? formula_contract(f, node, product_index, operands) : formula_apply(f, node, operands);
 }
 
 static int add_value(Group *group, const Value *value) {

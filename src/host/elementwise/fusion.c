@@ -1,3 +1,4 @@
+/* Runs a fusion over whole arrays, a block at a time. */
 #include "host/elementwise/fusion.h"
 
 #include "base/parallel.h"

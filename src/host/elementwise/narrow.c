@@ -80,7 +80,8 @@ static uint32_t encode(float value, Format format) {
 
 /* float8_e8m0fnu is a bare exponent. */
 static float decode_exponent(uint32_t code) {
-  return code == 0xFF ? NAN : float_from_bits(code ? code << FLOAT_MANTISSA : 1U << (FLOAT_MANTISSA - 1));
+  if (code == 0xFF) return NAN;
+  return float_from_bits(code ? code << FLOAT_MANTISSA : 1U << (FLOAT_MANTISSA - 1));
 }
 
 static uint32_t encode_exponent(float value) {
@@ -97,7 +98,8 @@ ALWAYS_INLINE uint32_t encode_bfloat(uint32_t bits) {
 static float round_to_odd(double value) {
   float nearest = (float)value;
   if (nearest == value || isnan(value)) return nearest;
-  return float_from_bits((float_bits(nearest) - (fabsf(nearest) > fabs(value))) | 1U);
+  uint32_t truncated = fabsf(nearest) > fabs(value) ? float_bits(nearest) - 1 : float_bits(nearest);
+  return float_from_bits(truncated | 1U);
 }
 
 static uint8_t sign_extend(uint8_t bits, int width) {

@@ -1,3 +1,4 @@
+/* Plans and runs the FFT op, one axis after another. */
 #include "host/linalg/fft.h"
 
 #include <stdlib.h>

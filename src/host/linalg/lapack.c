@@ -1,3 +1,4 @@
+/* Checks a node against a LAPACK routine's signature, and calls the routine for each matrix of a batch. */
 #include "host/linalg/lapack.h"
 
 #include <ctype.h>
@@ -31,7 +32,9 @@ typedef struct {
 } Plan;
 
 char lapack_letter(DType dtype) {
-  return "sdcz"[2 * (dtype_kind(dtype) == KIND_COMPLEX) + (dtype_real_part(dtype) == DT_F64)];
+  bool is_double = dtype_real_part(dtype) == DT_F64;
+  if (dtype_kind(dtype) == KIND_COMPLEX) return is_double ? 'z' : 'c';
+  return is_double ? 'd' : 's';
 }
 
 void fortran_call(BlasFunction function, void *const arguments[MOST_FORTRAN_ARGUMENTS]) {
@@ -39,7 +42,7 @@ void fortran_call(BlasFunction function, void *const arguments[MOST_FORTRAN_ARGU
   typedef void (*Fortran)(W, W, W, W, W, W, W, W, W, W, W, W, W, W, W, W, W, W, W, W);
   W a[MOST_FORTRAN_ARGUMENTS];
   for (int i = 0; i < MOST_FORTRAN_ARGUMENTS; i++) a[i] = arguments[i] ? (W)arguments[i] : 1;
-  /* In every ABI that we run on, the caller removes the arguments, so a routine may ignore the last ones. */
+  /* In every calling convention that we run on, the caller pops the arguments, so passing too many is harmless. */
   ((Fortran)function)(a[0], a[1], a[2], a[3], a[4], a[5], a[6], a[7], a[8], a[9], a[10], a[11], a[12], a[13], a[14],
                       a[15], a[16], a[17], 1, 1);
 }
@@ -207,10 +210,15 @@ static bool match_array(Problem *problem, const char *word, Ints batch, Type typ
   return ints_equal(ints_range(type.shape, 0, batch.count), batch);
 }
 
+static const char *next_word(const char *word) {
+  const char *end = word + 1 + rank_in(word);
+  return *end == ' ' ? end + 1 : end;
+}
+
 static bool match_signature(Arena *arena, const Node *node, Plan *plan) {
   const char *words[MOST_ARRAYS] = {0};
   int count = 0;
-  for (const char *word = plan->routine->signature; *word; word += 1 + rank_in(word), word += *word == ' ') {
+  for (const char *word = plan->routine->signature; *word; word = next_word(word)) {
     if (*word == '>') {
       plan->operand_count = count;
     } else {
@@ -267,7 +275,8 @@ static Status silence_lapack(void) {
 }
 
 static Status find_functions(const LapackRoutine *routine, Problem *problem) {
-  const char *names[MOST_FUNCTIONS] = {routine->names[problem->is_complex], routine->second_name};
+  const char *names[MOST_FUNCTIONS] = {routine->names[problem->is_complex ? COMPLEX_NAME : REAL_NAME],
+                                       routine->second_name};
   for (int i = 0; i < MOST_FUNCTIONS && names[i]; i++) {
     char symbol[16];
     (void)snprintf(symbol, sizeof symbol, "%c%s_", lapack_letter(problem->dtype), names[i]);

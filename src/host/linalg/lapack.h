@@ -31,6 +31,8 @@ typedef struct {
   const char *name, *letters;
 } Flag;
 
+enum { REAL_NAME, COMPLEX_NAME }; /* positions in LapackRoutine.names */
+
 typedef struct {
   /* For real and for complex elements, without the letter of the type; NULL if it does not apply. */
   const char *names[2];

@@ -1,3 +1,4 @@
+/* Picks the library routine for an op or a custom call. */
 #include "host/linalg/linalg.h"
 
 #include "host/linalg/fft.h"

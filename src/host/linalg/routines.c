@@ -19,7 +19,7 @@ enum { NOT_FINITE = -4 }; /* LAPACK's status for such a matrix, where it checks 
 /* ---- Elements. A complex number is two parts, and a real one is one. */
 
 static size_t parts_in(const Problem *x, size_t elements) {
-  return elements << (unsigned)x->is_complex;
+  return x->is_complex ? 2 * elements : elements;
 }
 
 static bool is_single(const Problem *x) {
@@ -208,7 +208,7 @@ static void unpack_eigenvectors(const Problem *x, const void *packed, void *vect
       set_part(x, vectors, 2 * (i + n), part(x, packed, i));
       set_part(x, vectors, 2 * (i + n) + 1, -part(x, packed, i + n));
     }
-    column += is_pair;
+    if (is_pair) column++;
   }
 }
 
@@ -255,7 +255,9 @@ static bool prepare_svd(Problem *x) {
   double reals = p * (mode == 'N' ? 7 : fmax(5 * p + 7, 2 * longer + 2 * p + 1));
   x->is_unused[1] = true;
   x->is_unused[3] = x->is_unused[4] = mode == 'N';
-  if (mode != 'N' && (x->k != (mode == 'A' ? x->m : x->p) || x->l != (mode == 'A' ? x->n : x->p))) return false;
+  int u_columns = mode == 'A' ? x->m : x->p;
+  int vt_rows = mode == 'A' ? x->n : x->p;
+  if (mode != 'N' && (x->k != u_columns || x->l != vt_rows)) return false;
   return need_work(x, x->is_complex ? reals : 0, 8 * p);
 }
 
@@ -332,7 +334,7 @@ const LapackRoutine *lapack_find(const Node *node) {
   if (strcmp(target, "tridiagonal_solve_perturbed_ffi") == 0) return &PERTURBED_SOLVE;
   DType dtype = dtype_of(operand(node, 0));
   for (int i = 0; i < COUNT_OF(FFI_ROUTINES); i++) {
-    const char *name = FFI_ROUTINES[i]->names[dtype_kind(dtype) == KIND_COMPLEX];
+    const char *name = FFI_ROUTINES[i]->names[dtype_kind(dtype) == KIND_COMPLEX ? COMPLEX_NAME : REAL_NAME];
     char expected[32];
     (void)snprintf(expected, sizeof expected, "lapack_%c%s_ffi", lapack_letter(dtype), name ? name : "");
     if (name && strcmp(target, expected) == 0) return FFI_ROUTINES[i];

@@ -61,7 +61,11 @@ static int32_t first_position(const SearchRun *run, const char *row, const char 
   for (int64_t start = 0; start < search->length; start += BLOCK) {
     int64_t n = MIN(search->length - start, BLOCK);
     const char *block = row + start * search->size;
-    (is_nan ? search->lanes->unequal : search->lanes->equal)(n, matches, block, is_nan ? block : wanted, NULL, 0);
+    if (is_nan) {
+      search->lanes->unequal(n, matches, block, block, NULL, 0);
+    } else {
+      search->lanes->equal(n, matches, block, wanted, NULL, 0);
+    }
     const uint8_t *found = memchr(matches, 1, (size_t)n);
     if (found) return (int32_t)(start + (found - matches));
   }

@@ -1,3 +1,4 @@
+/* Matches a sort's comparator with a lexicographic comparison of keys. */
 #include "host/ops/comparator.h"
 
 #include "host/elementwise/fuse.h"
@@ -44,11 +45,11 @@ static bool is_tie_of(const Value *value, const Node *strict) {
 /* strict || (tie && the remaining keys), until only a strict comparison is left. */
 static bool match_keys(Matcher *m, const Value *value) {
   for (const Node *either = NULL; (either = made_by(value, OP_OR));) {
-    int rest = made_by(operand(either, 1), OP_AND) != NULL;
+    int rest = made_by(operand(either, 1), OP_AND) ? 1 : 0;
     const Node *both = made_by(operand(either, rest), OP_AND);
     const Value *strict = operand(either, 1 - rest);
     if (!both || !match_strict(m, strict)) return false;
-    int tie = is_tie_of(operand(both, 1), strict->node);
+    int tie = is_tie_of(operand(both, 1), strict->node) ? 1 : 0;
     if (!is_tie_of(operand(both, tie), strict->node)) return false;
     value = operand(both, 1 - tie);
   }

@@ -1,3 +1,4 @@
+/* Cumulative reductions, such as cumsum, as scans along one axis. */
 #include "host/ops/cumulative.h"
 
 #include "base/parallel.h"
@@ -108,8 +109,9 @@ int cumulative_axis(const Node *node) {
   }
   bool is_reversed = found >= 0 && node_ints(node, ATTR_LOW).at[found] == 0;
   Op op = OP_COUNT;
-  /* Going backwards swaps the body's arguments. */
-  return !is_reversed || (region_is_binary_op(node->regions.at[0], &op) && op_is(op, OP_COMMUTES)) ? found : -1;
+  if (!is_reversed) return found;
+  /* A reversed scan gives the body its arguments in the other order, so the body must commute. */
+  return region_is_binary_op(node->regions.at[0], &op) && op_is(op, OP_COMMUTES) ? found : -1;
 }
 
 Status plan_cumulation(Planner *p, const Node *node, int axis) {

@@ -1,4 +1,4 @@
-/* Cumulative reductions, which JAX spells as a reduce_window whose window is as long as its axis. */
+/* Cumulative reductions, which JAX lowers to a reduce_window whose window is as long as its axis. */
 #pragma once
 
 #include "host/planner.h"

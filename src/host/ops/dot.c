@@ -80,7 +80,7 @@ static Matrices as_matrices(Planner *p, Array array, Ints batch, Ints contractin
        gemm_takes(m.free_size, m.depth, m.strides))) {
     return m;
   }
-  /* Whichever axes were last stay last, which makes the copy quick. */
+  /* The copy keeps the operand's innermost axis innermost, so that it reads memory in order. */
   bool is_depth_last = ints_contain(contracting, array.type.shape.count - 1);
   order = dims_from(batch);
   dims_append(&order, is_depth_last ? VIEW(free_axes) : contracting);

@@ -1,3 +1,4 @@
+/* Pairwise reductions by one commutative op. */
 #include "host/ops/fold.h"
 
 #include "base/parallel.h"
@@ -136,8 +137,11 @@ static void fold_items(const FoldRun *run, Folder *f, int64_t first_item, int64_
       fold_rows(f, out, start, fold->length, fold->inner, width);
     }
     done += width;
-    column = column + width < fold->inner ? column + width : 0;
-    outer += column == 0;
+    column += width;
+    if (column >= fold->inner) {
+      column = 0;
+      outer++;
+    }
   }
   if (fold->has_initial) apply_initial(fold, f, run->inputs[fold->x.inputs.count], first, done);
 }

@@ -45,7 +45,7 @@ static Windows plan_windows(Planner *p, Array x, Ints other, DType index_dtype, 
   to = dims_pick(VIEW(other_strides), VIEW(batch_axes));
   from = dims_filled(shape.count, 0);
   FOR_EACH (axis, node_ints(node, ATTR_INDEX_BATCH)) {
-    int64_t position = axis - (axis > node_int(node, ATTR_INDEX_VECTOR_AXIS));
+    int64_t position = axis > node_int(node, ATTR_INDEX_VECTOR_AXIS) ? axis - 1 : axis;
     from.at[position] = x.strides.at[node_ints(node, ATTR_OPERAND_BATCH).at[axis_index]];
   }
   windows.batch = walk_plan(p->arena, VIEW(shape), VIEW(from), VIEW(to), size);

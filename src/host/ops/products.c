@@ -1,3 +1,4 @@
+/* Chooses the type in which a dot or a convolution is computed. */
 #include "host/ops/products.h"
 
 #include <float.h>

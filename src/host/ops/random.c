@@ -73,7 +73,8 @@ static Status philox_blocks(const void *context, int64_t start, int64_t stop) {
   const Bits *bits = run->bits;
   for (int64_t block = start; block < stop; block++) {
     uint64_t low = run->counter_low + (uint64_t)block;
-    Words words = philox(run->key, low, run->counter_high + (low < run->counter_low));
+    uint64_t carry = low < run->counter_low ? 1 : 0;
+    Words words = philox(run->key, low, run->counter_high + carry);
     if (bits->size == sizeof(uint64_t)) {
       memcpy(run->out + block * (int64_t)sizeof words, &words, (size_t)(MIN(bits->count - 2 * block, 2) * bits->size));
       continue;
@@ -108,7 +109,7 @@ static Status run_bits(const void *plan, void *const *inputs, void *const *outpu
   memcpy(state, inputs[0], state_bytes);
   BitsRun run = {bits, state[0], state[1], state[bits->state_words == 3 ? 2 : 0], outputs[1]};
   state[1] += (uint64_t)bits->blocks;
-  state[2] += state[1] < run.counter_low;
+  if (state[1] < run.counter_low) state[2]++; /* the carry */
   memcpy(outputs[0], state, state_bytes);
   return parallel_for(bits->blocks, 15000, bits->is_threefry ? threefry_blocks : philox_blocks, &run);
 }

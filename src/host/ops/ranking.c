@@ -1,3 +1,4 @@
+/* Stable merge sort, radix sort and top-k of one row. */
 #include "host/ops/ranking.h"
 
 enum { SHORT_RUN = 8, FEWEST_FOR_RADIX = 128, DIGITS = 256 };
@@ -43,7 +44,7 @@ ALWAYS_INLINE void merge_sort(Ranked *items, int64_t n, Less less, void *context
       for (int64_t i = start, left = start, right = middle; i < end; i++) {
         bool takes_right = left == middle || (right < end && precedes(from[right], from[left], less, context));
         to[i] = from[takes_right ? right : left];
-        right += takes_right;
+        right += takes_right; /* no branch, which random keys would mispredict half of the time */
         left += !takes_right;
       }
     }
@@ -85,7 +86,8 @@ void rank_by_keys(Ranked *items, int64_t n) {
   if (from != items) memcpy(items, from, (size_t)n * sizeof *items);
 }
 
-/* Keeps the best so far at the front. Each time their number doubles, a sort halves it and raises the bar. */
+/* Top-k by a threshold. Candidates collect in a buffer of about 2k. When it fills, a sort keeps the best k, and from
+ * then on only an item that beats the kth gets in. */
 void rank_first_by_keys(Ranked *items, int64_t n, int64_t k) {
   Ranked *kept = items + n;
   int64_t capacity = MAX(2 * k, 32);
@@ -94,14 +96,14 @@ void rank_first_by_keys(Ranked *items, int64_t n, int64_t k) {
     return;
   }
   int64_t count = 0;
-  bool has_bar = false;
+  bool has_threshold = false;
   for (int64_t i = 0; i < n; i++) {
-    if (has_bar && items[i].key >= kept[k - 1].key) continue;
+    if (has_threshold && items[i].key >= kept[k - 1].key) continue;
     kept[count++] = items[i];
     if (count < capacity) continue;
     rank_by_keys(kept, count);
     count = k;
-    has_bar = true;
+    has_threshold = true;
   }
   rank_by_keys(kept, count);
   memcpy(items, kept, (size_t)k * sizeof *items);

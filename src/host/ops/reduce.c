@@ -1,4 +1,5 @@
-/* reduce: folded if its body allows, searched if it is an argmax, and otherwise swept. */
+/* reduce: pairwise if its body is one commutative op (fold.h), by a search if it is an argmax (argmax.h), and otherwise
+ * element by element (sweep.h). */
 #include "host/ops/argmax.h"
 #include "host/ops/fold.h"
 #include "host/ops/ops.h"

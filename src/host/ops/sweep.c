@@ -1,3 +1,4 @@
+/* Reductions by any body, in the order of their elements. */
 #include "host/ops/sweep.h"
 
 #include "base/parallel.h"
@@ -96,7 +97,8 @@ Status plan_sweep(Planner *p, const Node *node, const Array *inputs, const Array
   Array *initials = NEW_ARRAY(p->arena, Array, sweep->count);
   for (int i = 0; i < sweep->count; i++) initials[i] = reduction_initial(p, node, i);
   Step *step = step_add(p, run_sweep, sweep);
-  for (int i = 0; i < sweep->count + (mask != NULL); i++) {
+  int array_count = mask ? sweep->count + 1 : sweep->count;
+  for (int i = 0; i < array_count; i++) {
     Array array = i < sweep->count ? inputs[i] : *mask;
     PUSH(p->arena, sweep->arrays, swept_plan(p, array, rank_of(result(node, 0))));
     step_read(p, step, array);

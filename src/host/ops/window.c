@@ -35,7 +35,8 @@ static bool has_padding(const Node *node) {
          !ints_all_are(node_ints(node, ATTR_BASE_DILATION), 1);
 }
 
-/* XLA skips the padding. Filling it with the initial value is the same if taking that in again changes nothing. */
+/* XLA skips the padding. Filling it with the initial value is the same if the op is idempotent, as max is, or if it
+ * adds 0. */
 static bool padding_is_harmless(const Planner *p, const Node *node) {
   Op op = OP_COUNT;
   if (!region_is_binary_op(node->regions.at[0], &op)) return false;

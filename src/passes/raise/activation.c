@@ -1,4 +1,4 @@
-/* Finds activations by their values. Their spellings are endless, and exact GELU alone arrives as a different
+/* Finds activations by their values. Programs write them in endless ways, and exact GELU alone arrives as a different
  * 60-op polynomial from each JAX release, so a curve is compared with each known function: on a fine grid, at every
  * magnitude, at the infinities and NaN, and around each number in the curve, since that is where it can branch. */
 #include <float.h>
@@ -71,7 +71,7 @@ static double parameter_of(const Activation *activation, const Curve *curve) {
 static const Value *build_raised(Builder *b, const Activation *self, const Curve *curve, const Value *x) {
   Attr form = self->op == OP_ELU ? FLOAT_ATTR(SCALE, parameter_of(self, curve))
                                  : INT_ATTR(IS_APPROXIMATE, self->parameter != 0);
-  Attrs attrs = {self->op == OP_GELU || self->op == OP_ELU, &form};
+  Attrs attrs = self->op == OP_GELU || self->op == OP_ELU ? (Attrs){1, &form} : NO_ATTRS;
   return result(build_node(b, self->op, VALUES(x), attrs, REGIONS(curve_region(b->arena, curve)), TYPES(x->type)), 0);
 }
 
@@ -101,39 +101,44 @@ static const Activation ACTIVATIONS[] = {
 
 /* ---- Comparing */
 
+/* That `curve` is `activation`, within a relative error of `slack`. */
 typedef struct {
   const Curve *curve;
   const Activation *activation;
   double parameter, slack;
-} Trial;
+} Hypothesis;
 
-/* Spellings of a raised op cancel in its negative tail, which leaves an error in proportion to x. The others replace
- * the curve on the host too, so they must agree to the last bits even where they are tiny. */
-static bool agrees_at(const Trial *trial, float x) {
-  double expected = trial->activation->at(x, trial->parameter);
-  double found = curve_at(trial->curve, x);
+/* The formulas for a raised op suffer cancellation at negative x, as x * (1 + erf(x / sqrt(2))) does at -5, which
+ * leaves an error in proportion to x. An activation with no raised op replaces the curve on the host too, so it must
+ * agree to the last bits even where it is tiny. */
+static bool agrees_at(const Hypothesis *hypothesis, float x) {
+  double expected = hypothesis->activation->at(x, hypothesis->parameter);
+  double found = curve_at(hypothesis->curve, x);
   if (!isfinite((float)expected) || isnan(found)) return isnan(expected) ? isnan(found) : (float)expected == found;
   double size = fabs(expected);
-  if (trial->activation->op != OP_COUNT && fabsf(x) <= GRID_REACH) size = fmax(size, fmin(fabsf(x), 1) / 2);
-  return fabs(found - expected) <= trial->slack * size + FLT_MIN;
+  if (hypothesis->activation->op != OP_COUNT && fabsf(x) <= GRID_REACH) size = fmax(size, fmin(fabsf(x), 1) / 2);
+  return fabs(found - expected) <= hypothesis->slack * size + FLT_MIN;
 }
 
-static bool agrees_either_side(const Trial *trial, float x) {
-  return agrees_at(trial, x) && agrees_at(trial, -x);
+static bool agrees_at_both_signs(const Hypothesis *hypothesis, float x) {
+  return agrees_at(hypothesis, x) && agrees_at(hypothesis, -x);
 }
 
-static bool agrees(const Trial *trial) {
-  if (!agrees_either_side(trial, 2) || !agrees_either_side(trial, INFINITY) || !agrees_at(trial, NAN)) return false;
+static bool agrees(const Hypothesis *hypothesis) {
+  if (!agrees_at_both_signs(hypothesis, 2) || !agrees_at_both_signs(hypothesis, INFINITY) ||
+      !agrees_at(hypothesis, NAN))
+    return false;
   for (int i = 0; i <= GRID_REACH * GRID_STEPS; i++) {
-    if (!agrees_either_side(trial, (float)i / GRID_STEPS)) return false;
+    if (!agrees_at_both_signs(hypothesis, (float)i / GRID_STEPS)) return false;
   }
   for (int exponent = -100; exponent <= 120; exponent++) {
-    if (!agrees_either_side(trial, ldexpf(1, exponent))) return false;
+    if (!agrees_at_both_signs(hypothesis, ldexpf(1, exponent))) return false;
   }
-  FOR_EACH (step, *trial->curve) {
+  FOR_EACH (step, *hypothesis->curve) {
     if (step.is_number && fabsf(step.number) < 0x1p120F &&
-        !(agrees_either_side(trial, step.number) && agrees_either_side(trial, nextafterf(step.number, 0)) &&
-          agrees_either_side(trial, nextafterf(step.number, 2 * step.number)))) {
+        !(agrees_at_both_signs(hypothesis, step.number) &&
+          agrees_at_both_signs(hypothesis, nextafterf(step.number, 0)) &&
+          agrees_at_both_signs(hypothesis, nextafterf(step.number, 2 * step.number)))) {
       return false;
     }
   }
@@ -148,9 +153,9 @@ static const Activation *identify(const Curve *curve) {
   for (int i = 0; i < COUNT_OF(ACTIVATIONS); i++) {
     const Activation *activation = &ACTIVATIONS[i];
     if (activation->telltale != OP_COUNT && !curve_has(curve, activation->telltale)) continue;
-    Trial trial = {curve, activation, parameter_of(activation, curve), rounding_slack(DT_F32)};
-    if (activation->op != OP_COUNT) trial.slack = fmax(trial.slack, slack);
-    if (agrees(&trial)) return activation;
+    Hypothesis hypothesis = {curve, activation, parameter_of(activation, curve), rounding_slack(DT_F32)};
+    if (activation->op != OP_COUNT) hypothesis.slack = fmax(hypothesis.slack, slack);
+    if (agrees(&hypothesis)) return activation;
   }
   return NULL;
 }

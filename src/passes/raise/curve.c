@@ -1,3 +1,4 @@
+/* Grows a curve backwards from its output, evaluates it, and copies it into a region. */
 #include "passes/raise/curve.h"
 
 #include <math.h>
@@ -17,7 +18,7 @@ static float smaller(float x, float y) {
   return x < y || isnan(x) ? x : y;
 }
 
-/* False for an op that no activation is spelled with. */
+/* False for an op that no activation is written with. */
 static bool compute(const Node *node, const float x[3], float *y) {
   switch (node->op) {
     case OP_ABS: *y = fabsf(x[0]); return true;

@@ -26,7 +26,7 @@ static bool interpolates(Matrix m) {
       float weight = m.at[row * m.to + column];
       if (!(weight > -0.5F && weight < 1.5F)) return false;
       total += weight;
-      taps += weight != 0;
+      if (weight != 0) taps++;
     }
     if (fabs(total - 1) > WEIGHT_SLACK || taps > WIDEST_KERNEL * (m.from / m.to + 1)) return false;
     blends |= taps > 1;
@@ -70,9 +70,9 @@ static const Value *build_resample(Builder *outer, const Value *x, int64_t axis,
 
 bool raise_resample(Rewriter *rewriter, const Node *node) {
   if (node->op != OP_DOT || node_int(node, ATTR_PRECISION) != PRECISION_HIGHEST) return false;
-  int side = operand(node, 1)->is_constant;
-  DotSide weights = dot_side(node, side);
-  DotSide image = dot_side(node, 1 - side);
+  int weights_index = operand(node, 1)->is_constant ? 1 : 0;
+  DotSide weights = dot_side(node, weights_index);
+  DotSide image = dot_side(node, 1 - weights_index);
   if (!weights.value->is_constant || image.value->is_constant || !is_model_float(dtype_of(image.value)) ||
       weights.batch.count || weights.contracting.count != 1 || weights.free.count != 1 ||
       elements_of(weights.value) > LARGEST_MATRIX) {
@@ -89,6 +89,6 @@ bool raise_resample(Rewriter *rewriter, const Node *node) {
   if (!interpolates(m)) return false;
   int64_t axis = image.contracting.at[0];
   const Value *y = build_resample(b, rewritten(rewriter, image.value), axis, blob, m, dtype_of(result(node, 0)));
-  Dims order = moved_to_end(rank_of(y), axis, /*to_front=*/side == 0);
+  Dims order = moved_to_end(rank_of(y), axis, /*to_front=*/weights_index == 0);
   return rewrite_replace(rewriter, result(node, 0), build_transpose(b, y, VIEW(order)));
 }

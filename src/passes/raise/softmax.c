@@ -11,13 +11,16 @@ enum { MAX_TERMS = 4, FARTHEST_SCORES = 6 };
 /* A fill this low gets no weight beside any ordinary logit. */
 static const double HIGHEST_FILL = -1e4;
 
-/* Biases, each with its factor, or masks, each with 1 if it keeps where it is true and 0 if where it is false. */
+typedef struct {
+  View view;
+  double factor;    /* of a bias */
+  bool is_inverted; /* a mask that keeps the logits where it is false */
+} Term;
+
+/* Biases, or masks. */
 typedef struct {
   int count;
-  struct {
-    View view;
-    double factor;
-  } at[MAX_TERMS];
+  Term at[MAX_TERMS];
 } Terms;
 
 typedef struct {
@@ -71,14 +74,12 @@ static bool match_sum_of_exp(const View *total, const View *shifted, Access *wit
 static bool match_softmax(const View *root, Softmax *found) {
   if (!made_by(root->value, OP_DIVIDE) && !made_by(root->value, OP_MULTIPLY)) return false;
   Product product;
-  if (!match_product(root, NULL, &product) || product.count != 2 || product.coefficient != 1 ||
-      product.at[0].divides == product.at[1].divides) {
-    return false;
-  }
-  int total = product.at[0].divides ? 0 : 1;
+  if (!match_product(root, NULL, &product) || product.count != 2 || product.coefficient != 1) return false;
+  const Factor *weights = &product.at[product.at[0].divides ? 1 : 0];
+  const Factor *total = &product.at[product.at[0].divides ? 0 : 1];
+  if (weights->divides || !total->divides) return false;
   View shifted;
-  if (!match_unary(&product.at[1 - total].view, OP_EXP, &shifted) ||
-      !match_sum_of_exp(&product.at[total].view, &shifted, &found->within)) {
+  if (!match_unary(&weights->view, OP_EXP, &shifted) || !match_sum_of_exp(&total->view, &shifted, &found->within)) {
     return false;
   }
   found->logits.skips_max = !match_shift(&shifted, &found->within, &found->input);
@@ -113,10 +114,9 @@ static bool leads_to_scores(const View *x, int depth) {
   return false;
 }
 
-static bool add_term(Terms *terms, View view, double factor) {
+static bool add_term(Terms *terms, Term term) {
   if (terms->count == MAX_TERMS) return false;
-  terms->at[terms->count].view = view;
-  terms->at[terms->count++].factor = factor;
+  terms->at[terms->count++] = term;
   return true;
 }
 
@@ -144,7 +144,8 @@ static bool peel_bias(Softmax *s) {
   if (!match_binary(&s->input, subtracts ? OP_SUBTRACT : OP_ADD, &left, &right)) return false;
   bool is_right = is_bias_of(&right, &left);
   if (!is_right && (subtracts || !is_bias_of(&left, &right))) return false;
-  if (!add_term(&s->biases, is_right ? right : left, subtracts ? -s->logits.scale : s->logits.scale)) return false;
+  double factor = subtracts ? -s->logits.scale : s->logits.scale;
+  if (!add_term(&s->biases, (Term){is_right ? right : left, factor})) return false;
   s->input = is_right ? left : right;
   return true;
 }
@@ -165,7 +166,7 @@ static bool peel_mask(Softmax *s) {
   fill = (float)(fill * s->logits.scale);
   if (fill <= overflow_point(s->input.dtype)) fill = -INFINITY;
   if (!(fill <= HIGHEST_FILL) || (s->masks.count && fill != s->logits.fill)) return false;
-  if (!add_term(&s->masks, view_operand(&s->input, 0), keeps_if_true)) return false;
+  if (!add_term(&s->masks, (Term){view_operand(&s->input, 0), .is_inverted = !keeps_if_true})) return false;
   s->logits.fill = fill;
   s->input = view_operand(&s->input, keeps_if_true ? 1 : 2);
   return true;
@@ -209,7 +210,7 @@ static void build_terms(Rewriter *rewriter, Softmax *s, Type type) {
   }
   FOR_EACH (term, s->masks) {
     const Value *mask = build_compact_view(rewriter, &term.view, (Type){DT_BOOL, type.shape});
-    s->logits.mask = combine(b, OP_AND, s->logits.mask, term.factor != 0 ? mask : build_unary(b, OP_NOT, mask));
+    s->logits.mask = combine(b, OP_AND, s->logits.mask, term.is_inverted ? build_unary(b, OP_NOT, mask) : mask);
   }
 }
 

@@ -111,7 +111,7 @@ static const Value *stride_rows(Builder *b, const Node *node, int64_t axis, Box 
   return build_box(b, operand(node, 0), box);
 }
 
-/* Either of those, with the axis moved to where the indices' go */
+/* repeat_rows() or stride_rows(), with `axis` then moved to where the gather's result has the axes of its indices */
 static const Value *gather_rows(Builder *b, const Node *node, int64_t axis, Box *box) {
   const Value *rows = repeat_rows(b, node, axis);
   if (!rows) rows = stride_rows(b, node, axis, box);

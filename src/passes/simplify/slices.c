@@ -21,7 +21,8 @@ static const Value *slice_of_broadcast(Builder *b, const Node *broadcast, const 
   return build_broadcast(b, build_box(b, x, &inner), axes, VIEW(box->sizes));
 }
 
-/* Applies when the slice leaves out a part, or cuts only along the joined axis. Otherwise it would only multiply. */
+/* slice(concatenate(a, b))  ->  concatenate(slice(a), slice(b)), if the slice leaves out a part, or cuts only along the
+ * joined axis. Otherwise it would only turn one slice into several. */
 static const Value *slice_of_concatenate(Builder *b, const Node *concatenate, const Box *box) {
   int axis = (int)node_int(concatenate, ATTR_AXIS);
   int64_t start = box->starts.at[axis];
@@ -79,7 +80,8 @@ static const Value *slice_of_reshape(Builder *b, const Node *reshape, const Box 
   return build_reshape(b, build_slice(b, x, 0, first / row, (first + count) / row), VIEW(box->sizes));
 }
 
-/* A constant is computed anew for each use, so one layer's slice of converted or transposed weights is cut first. */
+/* slice(op(constant))  ->  op(slice(constant)). A constant is evaluated anew for each use, so transpose(w)[i] would
+ * otherwise transpose all of a stack of weights for each layer. */
 static const Value *slice_of_computed_constant(Builder *b, const Node *maker, const Box *box) {
   if (maker->op == OP_RESHAPE) return slice_of_reshape(b, maker, box);
   if (maker->op == OP_TRANSPOSE) {

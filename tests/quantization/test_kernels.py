@@ -7,6 +7,7 @@ import pytest
 from jax import lax
 
 import jax_qnn
+from differential.layers import pool
 from support.on_npu import call, check_on_npu, normal, weights
 from support.quantized import NPU_ERROR, assert_only_integers, conv, error, mlp, run_on_npu, samples
 
@@ -85,6 +86,14 @@ def test_images_that_are_cut_from_a_tall_one(npu, scheme):
 
     g = jax_qnn.quantize(f, samples(1, 15, 6, 8), scheme)
     run_on_npu(npu, g, normal(0, 1, 15, 6, 8), limit=NPU_ERROR[bits_of(scheme)])
+
+
+@pytest.mark.parametrize("scheme", ["w8a8", "w8a16"])
+@pytest.mark.parametrize(("shape", "size", "stride"), [((1, 24, 24, 32), 4, 4), ((1, 64, 32), 4, 3)])
+def test_an_average_with_a_long_stride_is_quick(npu, scheme, shape, size, stride):
+    g = jax_qnn.quantize(lambda x: pool(x, size, stride), samples(*shape), scheme)
+    seen = run_on_npu(npu, g, normal(0, *shape), limit=NPU_ERROR[bits_of(scheme)])
+    assert seen.cycles < 30_000 and seen.uncosted == 0  # over a million as an 8-bit depthwise convolution
 
 
 def test_an_op_without_an_integer_kernel_stays_in_floats_within_the_graph(npu):

@@ -267,6 +267,18 @@ static void ungroup(Builder *b, Convolution *c) {
   c->groups = 1;
 }
 
+/* A depthwise convolution with a long stride costs up to hundreds of times what a plain one does in 8 bits. In 16 bits
+ * it gets a kernel that the cost model does not know. */
+static bool is_better_ungrouped(const Convolution *c) {
+  enum { MOST_CHANNELS = 256 }; /* the plain kernel grows with their square */
+  const Legalizer *z = c->legalizer;
+  if (c->groups <= FEW_CHANNELS && must_avoid(z->target, FAULT_FEW_DEPTHWISE_CHANNELS, IN_ANY)) return true;
+  Window h = c->window[0];
+  Window w = c->window[1];
+  bool has_quick_stride = MAX(h.stride, w.stride) <= 2 || (h.stride == 3 && w.stride == 3);
+  return z->numbers == IN_FIXED_POINT && c->groups <= MOST_CHANNELS && !has_quick_stride;
+}
+
 /* A depthwise kernel that is too long becomes the sum of its halves. */
 static const Value *build_safely(Builder *b, Convolution c) {
   bool trims = !is_image_sized(&c) || avoids(&c, FAULT_IMAGE_SIZED_KERNEL); /* trimming alone mostly avoids it */
@@ -307,9 +319,7 @@ const Value *legalize_convolution(Legalizer *z, const Node *node, Values operand
   if (c.rank == 3) fold_depth(b, &c);
   if (c.rank == 0) add_window_axis(b, &c, 0);
   if (c.rank == 1) add_window_axis(b, &c, choose(z->scheduler, "sequence axis", NO_INTS, 2));
-  if (is_depthwise(&c) && c.groups <= FEW_CHANNELS && c.kernel->is_constant &&
-      must_avoid(z->target, FAULT_FEW_DEPTHWISE_CHANNELS, IN_ANY))
-    ungroup(b, &c);
+  if (is_depthwise(&c) && c.kernel->is_constant && is_better_ungrouped(&c)) ungroup(b, &c);
   const Value *y = is_transposed(&c) ? build_transposed(b, c) : build_safely(b, c);
   Dims order = features_last(node_ints(node, ATTR_OUTPUT_LAYOUT));
   Dims shape = dims_pick(shape_of(result(node, 0)), VIEW(order));

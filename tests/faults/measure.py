@@ -20,7 +20,7 @@ from support.meter import Meter
 from support.on_npu import FLOAT16_TOLERANCE, call, on_cpu
 from support.quantized import NPU_ERROR, error
 
-TOLERANCES = {"float": FLOAT16_TOLERANCE, "w8a8": NPU_ERROR[8], "w8a16": NPU_ERROR[16]}
+TOLERANCES = {"float": FLOAT16_TOLERANCE, "w8": NPU_ERROR[None], "w8a8": NPU_ERROR[8], "w8a16": NPU_ERROR[16]}
 CLEARLY_WRONG = 3  # times the tolerance
 CRASHES = signal.SIGSEGV, signal.SIGBUS, signal.SIGABRT, signal.SIGFPE
 
@@ -66,7 +66,7 @@ def record(meter, f, program, name, skipped):
     release = int(re.search(r"v2\.(\d+)", jax.devices("qnn")[0].client.platform_version)[1])
     compiled = jax_qnn.jit(f, placement="all", verify="off", tune=program.tune, skip_workarounds=skipped, dump=name)
     report = jax_qnn.explain(compiled, *program.args)
-    graph = min(Path(name).glob("*/*-adapt_to_backend.qnn")).read_text()
+    graph = max(Path(name).glob("*-0/*-graph0-*.qnn")).read_text()  # after the last pass
     run = Run(release, graph, report.cycles, sum(each.uncosted_kernels for each in report.graph_details))
     file = Path(f"{name}.json")
     file.write_text(json.dumps(vars(run)))

@@ -23,6 +23,11 @@ class Program:
     def name(self):
         return f"{self.fault}-{self.scheme}"
 
+    @property
+    def is_in_floats(self):
+        """With integer weights alone, the arithmetic is."""
+        return self.scheme in ("float", "w8")
+
 
 def on(shape, fault, schemes, f):
     return [Program(fault, scheme, f, (normal(0, *shape),)) for scheme in schemes.split()]
@@ -41,7 +46,7 @@ def padded_with(value, x):
 
 
 def picked(x, indices):
-    return dense(jnp.take(dense(x, 32), indices, 1, mode="clip"), 8)
+    return dense(jnp.take(dense(x, 32), indices, 1, mode="clip"), 8).reshape(-1, 8)
 
 
 def times_its_mean(x):
@@ -54,6 +59,7 @@ PROGRAMS = [
     *on((2, 3, 2, 4, 8), "matmul_rank_5", "w8a8", lambda x: x @ weights(1, 2, 3, 2, 8, 4)),
     *on((16, 8), "single_channel_bias", "w8a8", lambda x: dense(x, 1) + 2),
     *on((1, 28, 7, 8), "requantized_input", "w8a16", lambda x: conv(resize(conv(x, (3, 3)), 2, "linear"), (3, 3))),
+    *on((3, 30), "unaligned_weights", "w8", lambda x: dense(x, 33)),
     *on((2, 3, 3, 8), "image_sized_kernel", "float", lambda x: conv(x, (3, 3), 8, 2, padding=((1, 0), (1, 0)))),
     *on((1, 16, 32), "long_padding", "float", lambda x: conv(x, (7,))),
     *on((1, 64, 32), "padded_sequence", "float", lambda x: conv(conv(x, (4,)), (3,))),

@@ -23,7 +23,7 @@ PRECISIONS = {
 def test_a_program_is_right_only_with_its_workaround(program):
     avoided, exposed = measure(program)
     assert avoided.outcome == "right"
-    assert ("float16" in exposed.graph) == (program.scheme == "float")
+    assert ("float16" in exposed.graph) == program.is_in_floats
     if FAULTS[program.fault].is_fixed_in(avoided.release):
         assert (exposed.graph, exposed.outcome) == (avoided.graph, "right")
     else:
@@ -34,7 +34,7 @@ def test_a_program_is_right_only_with_its_workaround(program):
 def test_each_fault_has_a_program_in_each_of_its_precisions():
     found = {}
     for program in PROGRAMS:
-        found.setdefault(program.fault, set()).add("float" if program.scheme == "float" else "fixed point")
+        found.setdefault(program.fault, set()).add("float" if program.is_in_floats else "fixed point")
     assert found == {fault.id: PRECISIONS[fault.numbers] for fault in FAULTS.values()}
 
 

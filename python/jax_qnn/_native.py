@@ -14,7 +14,7 @@ PLUGIN_PATH = Path(__file__).parent / "lib" / f"jax_qnn_plugin.{'dll' if sys.pla
 
 BACKENDS = ("htp", "gpu", "cpu")
 
-_EXTENSION_VERSION = 7
+_EXTENSION_VERSION = 8
 _POLL_MILLISECONDS = 100
 _Status = c_void_p
 

@@ -168,7 +168,8 @@ class _Finder:
         if kind(eqn) not in PRODUCTS or not all(map(is_float, eqn.invars)) or not eqn.outvars[0].aval.size:
             return
         is_dot, y = kind(eqn) == "dot_general", eqn.outvars[0]
-        weights = next((i for i in (1, 0)[: 1 + is_dot] if self.flow.is_constant(eqn.invars[i])), None)
+        positions = (1, 0) if is_dot else (1,)
+        weights = next((i for i in positions if self.flow.is_constant(eqn.invars[i])), None)
         if weights is None:
             self._add(Layer("matmul" if is_dot else "conv", [eqn], self.flow.varying(eqn), [y]))
             return

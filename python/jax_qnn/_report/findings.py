@@ -164,6 +164,6 @@ def misfits(graphs: Sequence[Graph]) -> Iterator[Finding]:
             )
         if graph.weight_bytes > MOST_MAPPED_BYTES:
             yield Finding(
-                f"graph {number} has {size(graph.weight_bytes)} of weights, more than one process can map on the NPU",
+                f"graph {number} has {size(graph.weight_bytes)} of weights, more than one session of the NPU can map",
                 'Quantize the weights, with "w4" for instance.',
             )

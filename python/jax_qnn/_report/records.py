@@ -7,7 +7,7 @@ CYCLES_PER_MICROSECOND = 1500
 """The clock that Qualcomm's cost model assumes."""
 
 MOST_MAPPED_BYTES = 3_500_000_000
-"""What one process can map on the NPU."""
+"""Of weights. A session of the NPU maps 3.75 GB, and needs some of that for its arrays."""
 
 
 def _microseconds(cycles: int | None) -> float | None:

@@ -56,7 +56,7 @@ static bool may_overwrite_operands(Op op) {
   return op == OP_DYNAMIC_UPDATE_SLICE || op == OP_SCATTER || op == OP_WHILE || op == OP_CASE;
 }
 
-static void survey_uses(Planner *p, const Region *region) {
+static void find_uses(Planner *p, const Region *region) {
   FOR_EACH (node, region->nodes) {
     FOR_EACH (value, node->operands) {
       ValueInfo *info = &p->values[value->id];
@@ -97,7 +97,7 @@ Status routine_compile(Arena *arena, const Region *region, const Routine **routi
   while (has_raised(region)) region = rewrite_region(arena, region, inline_raised, NULL);
   region = accumulate_in_place(arena, region_prune(arena, region));
   Planner p = {arena, NEW(arena, Routine), .values = NEW_ARRAY(arena, ValueInfo, region->value_count)};
-  survey_uses(&p, region);
+  find_uses(&p, region);
   FOR_EACH (param, region->params) define(&p, param, new_array(&p, param->type));
   NodeOrder order = order_updates_last(arena, region);
   FOR_EACH (node, order) TRY(plan_node(&p, node));

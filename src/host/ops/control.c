@@ -49,9 +49,9 @@ static Status run_body(const Step *step, Slot *slots, Frame *body) {
 static Status run_condition(const Step *step, const Slot *slots, Frame *condition, bool *holds) {
   FOR_EACH (state, step->outputs) slot_borrow(&condition->slots[state_index], &slots[state.slot]);
   TRY(frame_run(condition));
-  Input verdict = condition->routine->results.at[0];
-  *holds = *frame_data(condition, verdict);
-  slot_release(&condition->slots[verdict.slot]);
+  Input flag = condition->routine->results.at[0];
+  *holds = *frame_data(condition, flag);
+  slot_release(&condition->slots[flag.slot]);
   return OK;
 }
 

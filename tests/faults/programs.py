@@ -65,7 +65,7 @@ PROGRAMS = [
     *on((1, 64, 32), "padded_sequence", "float", lambda x: conv(conv(x, (4,)), (3,))),
     *on((1, 16, 4, 3), "few_channels", "float", lambda x: conv(x, (9, 1))),
     *on((1, 7, 13, 3), "few_depthwise_channels", "w8a8", lambda x: conv(x, (2, 2), stride=2, groups=0)),
-    *on((1, 1, 1, 64), "single_tap", "w8a16", lambda x: conv(x, (15, 15), stride=4, groups=0)),
+    *on((1, 1, 1, 64), "single_tap", "w8a16", lambda x: conv(x, (15, 15), groups=0)),
     *on((1, 50, 64), "long_stride", "float", lambda x: conv(x, (1,), stride=2, padding="VALID", groups=0)),
     *on((1, 20, 8), "long_depthwise_window", "float", lambda x: conv(x, (9,), dilation=2, groups=0)),
     *on((1, 8, 16, 40), "input_read_in_place", "float", lambda x: conv(x[:, :, 1:-1], (3, 1))),

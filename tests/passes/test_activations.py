@@ -100,3 +100,17 @@ def test_an_activation_is_raised_beside_its_gradient():
     outcome = run_passes(jax.value_and_grad(lambda x: (nn.gelu(x) * nn.silu(x)).sum()), POINTS[:101])
     assert (outcome.ops["gelu"], outcome.ops["silu"]) == (1, 1)
     outcome.assert_close()
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda x: jnp.where(jnp.abs(x - 90) < 5, 90.0, x),
+        lambda x: jnp.where(jnp.square(0.5 * x + 150) < 1, -300.0, jax.nn.leaky_relu(x) / 1),
+        lambda x: jnp.where(x > 0, x + jnp.maximum(0, 1 - jnp.abs(x / 7 - 100)), 0.1 * x),
+        lambda x: jnp.where(x > 0, x + 1e-2 * (x - 50) * jnp.exp(-jnp.square(x - 50)), 0.1 * x),
+    ],
+    ids=["a band", "a band by its square", "a peak", "a smooth bump"],
+)
+def test_what_differs_from_an_activation_in_one_place_is_kept(f):
+    run_passes(f, np.arange(-800, 800, 0.25, dtype=np.float32)).assert_exact()

@@ -1,6 +1,6 @@
 /* Finds activations by their values. Programs write them in endless ways, and exact GELU alone arrives as a different
  * 60-op polynomial from each JAX release, so a curve is compared with each known function: on a fine grid, at every
- * magnitude, at the infinities and NaN, and around each number in the curve, since that is where it can branch. */
+ * magnitude, at the infinities and NaN, around each number in the curve, and wherever one of its steps turns. */
 #include <float.h>
 #include <math.h>
 
@@ -11,7 +11,7 @@
 /* How many times a curve is extended: 1 / (1 + exp(-x)) takes 4, and a convert one more. */
 enum { MOST_EXTENSIONS = 5 };
 
-enum { GRID_REACH = 12, GRID_STEPS = 128 };
+enum { GRID_REACH = 12, GRID_STEPS = 128, MOST_HALVINGS = 20 };
 
 typedef struct Activation {
   double (*at)(double x, double parameter);
@@ -124,6 +124,21 @@ static bool agrees_at_both_signs(const Hypothesis *hypothesis, float x) {
   return agrees_at(hypothesis, x) && agrees_at(hypothesis, -x);
 }
 
+/* A band or a bump lies where some step turns, as x - 90 does in where(abs(x - 90) < 5, 90, x). Halving closes in on
+ * each such place, and so passes through the band. */
+static bool agrees_between(const Hypothesis *hypothesis, float x, float y, int halvings) {
+  if (!halvings || !curve_turns_between(hypothesis->curve, x, y)) return true;
+  float middle = (x + y) / 2;
+  return agrees_at(hypothesis, middle) && agrees_between(hypothesis, x, middle, halvings - 1) &&
+         agrees_between(hypothesis, middle, y, halvings - 1);
+}
+
+/* From x to 2 * x, and from -x to -2 * x. */
+static bool agrees_in_octave(const Hypothesis *hypothesis, float x) {
+  return agrees_at_both_signs(hypothesis, x) && agrees_between(hypothesis, x, 2 * x, MOST_HALVINGS) &&
+         agrees_between(hypothesis, -x, -2 * x, MOST_HALVINGS);
+}
+
 static bool agrees(const Hypothesis *hypothesis) {
   if (!agrees_at_both_signs(hypothesis, 2) || !agrees_at_both_signs(hypothesis, INFINITY) ||
       !agrees_at(hypothesis, NAN))
@@ -132,7 +147,7 @@ static bool agrees(const Hypothesis *hypothesis) {
     if (!agrees_at_both_signs(hypothesis, (float)i / GRID_STEPS)) return false;
   }
   for (int exponent = -100; exponent <= 120; exponent++) {
-    if (!agrees_at_both_signs(hypothesis, ldexpf(1, exponent))) return false;
+    if (!agrees_in_octave(hypothesis, ldexpf(1, exponent))) return false;
   }
   FOR_EACH (step, *hypothesis->curve) {
     if (step.is_number && fabsf(step.number) < 0x1p120F &&

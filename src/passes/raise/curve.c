@@ -118,8 +118,7 @@ bool curve_has(const Curve *curve, Op op) {
   return false;
 }
 
-float curve_at(const Curve *curve, float x) {
-  float values[MAX_CURVE_STEPS + 1];
+static void compute_steps(const Curve *curve, float x, float values[MAX_CURVE_STEPS + 1]) {
   values[curve->count] = x;
   for (int i = curve->count - 1; i >= 0; i--) {
     const Step *step = &curve->at[i];
@@ -129,7 +128,26 @@ float curve_at(const Curve *curve, float x) {
     for (int j = 0; j < step->value->node->operands.count; j++) operands[j] = values[step->operands[j]];
     compute(step->value->node, operands, &values[i]);
   }
+}
+
+float curve_at(const Curve *curve, float x) {
+  float values[MAX_CURVE_STEPS + 1];
+  compute_steps(curve, x, values);
   return values[0];
+}
+
+bool curve_turns_between(const Curve *curve, float x, float y) {
+  float at_x[MAX_CURVE_STEPS + 1];
+  float at_y[MAX_CURVE_STEPS + 1];
+  compute_steps(curve, x, at_x);
+  compute_steps(curve, y, at_y);
+  FOR_EACH (step, *curve) {
+    if ((at_x[step_index] > 0) != (at_y[step_index] > 0)) return true;
+    bool picks = !step.is_number && (step.value->node->op == OP_MAX || step.value->node->op == OP_MIN);
+    int first = step.operands[0];
+    if (picks && (at_x[step_index] == at_x[first]) != (at_y[step_index] == at_y[first])) return true;
+  }
+  return false;
 }
 
 const Region *curve_region(Arena *arena, const Curve *curve) {

@@ -31,5 +31,8 @@ bool curve_has(const Curve *curve, Op op);
 /* Computes in float32, whatever the ops' types. */
 float curve_at(const Curve *curve, float x);
 
+/* Whether some step has another sign at `y` than at `x`, or takes another branch. */
+bool curve_turns_between(const Curve *curve, float x, float y);
+
 /* The same ops, as a region with one parameter. */
 const Region *curve_region(Arena *arena, const Curve *curve);

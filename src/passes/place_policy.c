@@ -11,6 +11,8 @@
 /* A constant factor of at most this marks the step of an optimizer or a solver. */
 static const double LARGEST_SMALL_STEP = 0.1;
 
+static const double SMALLEST_NORMAL_HALF = 0x1p-14;
+
 enum { MOST_JOINED_RESULTS = 4 };
 
 static const char NEAR_A_POLE[] = "a logarithm or a division needs the digits of its result near 0 or 1";
@@ -148,9 +150,19 @@ static void look_ahead(Policy *p, Arena *arena) {
   }
 }
 
+/* As in x + 1e-8 or max(x, 1e-10), which guard a logarithm or a division. Float16 would make that 0, or nearly. */
+static bool has_tiny_number(const Node *node) {
+  double number = 0;
+  FOR_EACH (value, node->operands) {
+    if (match_splat(value, &number) && number != 0 && fabs(number) < SMALLEST_NORMAL_HALF) return true;
+  }
+  return false;
+}
+
 /* After the last product, the NPU keeps only what cannot overflow or lose precision that the host would have kept. */
 static bool is_safe_to_end_with(const Policy *p, const Node *node) {
   if (raised_info(node->op)) return raised_info(node->op)->ending == NPU_MAY_END;
+  if (op_is(node->op, OP_ELEMENTWISE) && has_tiny_number(node)) return false;
   Op combiner = OP_ADD;
   switch (node->op) {
     case OP_ADD:

@@ -173,3 +173,11 @@ def test_a_logarithm_of_a_tiny_probability(npu, placement, loss):
         got, seen, _ = call(npu, jitted, x, EYE)
         assert seen.launches
         assert_close(got, on_cpu(f, x, EYE))
+
+
+@pytest.mark.parametrize("guard", [lambda h: jax.nn.relu(h) + 1e-8, lambda h: jnp.maximum(h, 1e-10)])
+def test_an_epsilon_before_the_last_logarithm_keeps_float32(npu, guard):
+    x, w = normal(0, 64, 256), weights(1, 256, 256)
+    got, seen, warned = call(npu, jax_qnn.jit(lambda x: jnp.log(guard(x @ w)), tune="off"), x)
+    assert (seen.launches, warned) == (1, [])
+    np.testing.assert_allclose(got[x @ w < -0.01], np.log(guard(np.float32(-1))), rtol=1e-6)

@@ -49,13 +49,32 @@ static bool is_requantized(const Emitter *e, QnnTensorId x) {
          tensor_type(e, maker->inputs.at[0]) == QNN_UFIXED16;
 }
 
-static QnnTensorId product_kept_apart(Emitter *e, const Target *target, const QnnNode *product) {
-  const QnnTensorId *inputs = product->inputs.at;
-  if (product->inputs.count < 3 || !is_requantized(e, inputs[0]) ||
-      !must_avoid(target, FAULT_REQUANTIZED_INPUT, IN_FIXED_POINT))
-    return NO_TENSOR;
-  QnnTensorId copy = emit_copy(e, inputs[0]);
-  return emit_making(e, product->op, IDS(copy, inputs[1], inputs[2]), PARAMS_OF(product),
+/* `bias` without the entries that are nearer to 0 than to what the HTP would make of them. */
+static QnnTensorId without_tiny_entries(Emitter *e, QnnTensorId bias) {
+  enum { SIGN_BIT = 0x8000, SMALLEST_KEPT = 341 }; /* as bits: a third of the smallest normal float16 */
+  QnnTensor tensor = e->graph.tensors.at[bias];
+  if (tensor.type != QNN_FLOAT16 || !tensor.data) return bias;
+  Blob *flushed = blob_in_arena(e->arena, tensor.data->size);
+  const uint16_t *from = tensor.data->data;
+  uint16_t *to = flushed->data;
+  bool has_changed = false;
+  for (int64_t i = 0; i < ints_product(tensor.shape); i++) {
+    unsigned magnitude = from[i] & ~(unsigned)SIGN_BIT;
+    to[i] = magnitude < SMALLEST_KEPT ? 0 : from[i];
+    has_changed |= magnitude != 0 && magnitude < SMALLEST_KEPT;
+  }
+  tensor.data = flushed;
+  return has_changed ? emit_tensor(e, tensor) : bias;
+}
+
+static QnnTensorId product_with_a_sound_bias(Emitter *e, const Target *target, const QnnNode *product) {
+  if (product->inputs.count < 3) return NO_TENSOR;
+  QnnTensorId x = product->inputs.at[0];
+  QnnTensorId bias = product->inputs.at[2];
+  if (is_requantized(e, x) && must_avoid(target, FAULT_REQUANTIZED_INPUT, IN_FIXED_POINT)) x = emit_copy(e, x);
+  if (must_avoid(target, FAULT_TINY_BIAS, IN_FLOATS)) bias = without_tiny_entries(e, bias);
+  if (x == product->inputs.at[0] && bias == product->inputs.at[2]) return NO_TENSOR;
+  return emit_making(e, product->op, IDS(x, product->inputs.at[1], bias), PARAMS_OF(product),
                      e->graph.tensors.at[product->outputs.at[0]]);
 }
 
@@ -79,6 +98,43 @@ static QnnTensorId gather_with_a_spare_row(Emitter *e, const Target *target, con
                   (QnnTensor){QNN_INTERNAL, table.type, VIEW(shape), .encoding = table.encoding});
   return emit_making(e, QOP_GATHER, IDS(longer, gather->inputs.at[1]), PARAMS_OF(gather),
                      e->graph.tensors.at[gather->outputs.at[0]]);
+}
+
+static QnnTensorId clamp_kept_apart(Emitter *e, const Target *target, const QnnNode *clamp) {
+  QnnTensorId x = clamp->inputs.at[0];
+  if (qnn_type_is_float(tensor_type(e, x)) || !follows_product(e, x) ||
+      !must_avoid(target, FAULT_CLAMP_AFTER_PRODUCT, IN_FIXED_POINT))
+    return NO_TENSOR;
+  QnnTensorId copy = emit_copy(e, x);
+  return emit_making(e, QOP_CLAMP, IDS(copy), PARAMS_OF(clamp), e->graph.tensors.at[clamp->outputs.at[0]]);
+}
+
+static Dims without_ones(Ints shape) {
+  Dims sizes = {0};
+  FOR_EACH (size, shape) {
+    if (size != 1) dims_push(&sizes, size);
+  }
+  return sizes;
+}
+
+/* [16, 64, 1] times [16, 1, 64]  ->  the second is repeated to [16, 64, 64] first */
+static QnnTensorId outer_product_with_a_full_operand(Emitter *e, const Target *target, const QnnNode *multiply) {
+  QnnTensorId inputs[] = {multiply->inputs.at[0], multiply->inputs.at[1]};
+  QnnTensor output = e->graph.tensors.at[multiply->outputs.at[0]];
+  Dims first = without_ones(tensor_shape(e, inputs[0]));
+  Dims second = without_ones(tensor_shape(e, inputs[1]));
+  Numbers numbers = qnn_type_is_float(output.type) ? IN_FLOATS : IN_FIXED_POINT;
+  if (!ints_equal(VIEW(first), VIEW(second)) || ints_product(VIEW(first)) == ints_product(output.shape) ||
+      !must_avoid(target, FAULT_SQUARE_OUTER_PRODUCT, numbers))
+    return NO_TENSOR;
+  int repeated = tensor_shape(e, inputs[1]).at[output.shape.count - 1] == 1 ? 0 : 1; /* whole rows copy fastest */
+  QnnTensor full = e->graph.tensors.at[inputs[repeated]];
+  Dims multiples = {0};
+  FOR_EACH (size, full.shape) dims_push(&multiples, output.shape.at[size_index] / size);
+  full = (QnnTensor){QNN_INTERNAL, full.type, output.shape, .encoding = full.encoding};
+  inputs[repeated] =
+      emit_making(e, QOP_TILE, IDS(inputs[repeated]), PARAMS(list_param(e, "multiples", VIEW(multiples))), full);
+  return emit_making(e, QOP_MULTIPLY, IDS(inputs[0], inputs[1]), NO_PARAMS, output);
 }
 
 /* Qualcomm's compiler would turn not(a < b) back into a >= b, so this goes by way of both strict comparisons. */
@@ -106,16 +162,18 @@ static QnnTensorId worked_around(Emitter *e, const Target *target, const QnnNode
   switch (node->op) {
     case QOP_TANH: return tanh_kept_apart(e, target, node);
     case QOP_CONV:
-    case QOP_FULLY_CONNECTED: return product_kept_apart(e, target, node);
+    case QOP_FULLY_CONNECTED: return product_with_a_sound_bias(e, target, node);
     case QOP_GATHER: return gather_with_a_spare_row(e, target, node);
+    case QOP_MULTIPLY: return outer_product_with_a_full_operand(e, target, node);
+    case QOP_CLAMP:
+      if (!is_float_copy(node)) return clamp_kept_apart(e, target, node);
+      return must_avoid(target, FAULT_WIDE_CLAMP, IN_FLOATS) ? copy_as_maximum(e, node) : NO_TENSOR;
     case QOP_EQUAL:
     case QOP_NOT_EQUAL:
     case QOP_GREATER_EQUAL:
     case QOP_LESS_EQUAL:
       return must_avoid(target, FAULT_SIGNED_ZEROS, IN_FLOATS) ? by_strict_comparisons(e, node) : NO_TENSOR;
-    default:
-      return is_float_copy(node) && must_avoid(target, FAULT_WIDE_CLAMP, IN_FLOATS) ? copy_as_maximum(e, node)
-                                                                                    : NO_TENSOR;
+    default: return NO_TENSOR;
   }
 }
 

@@ -82,7 +82,7 @@ def record(meter, f, program, name, skipped):
 def main():
     [program] = [program for program in PROGRAMS if program.name == sys.argv[1]]
     meter, f = Meter(), program.f
-    if program.scheme != "float":
+    if program.scheme != "float" and not program.is_quantized:
         f = jax_qnn.quantize(f, [program.args], program.scheme, progress=False)
     record(meter, f, program, "with", skipped="")
     record(meter, f, program, "without", skipped=program.fault)

@@ -18,6 +18,7 @@ class Program:
     f: Callable
     args: tuple
     tune: str = "off"
+    is_quantized: bool = False  # `f` has the roundings of its scheme already
 
     @property
     def name(self):
@@ -49,6 +50,17 @@ def picked(x, indices):
     return dense(jnp.take(dense(x, 32), indices, 1, mode="clip"), 8).reshape(-1, 8)
 
 
+def rounded(x, largest):
+    scale = largest / 32768
+    return jnp.clip(jnp.round(x / scale), -32768, 32767) * scale
+
+
+def relu6_with_headroom(x):
+    """As a model that was quantized elsewhere may have it. `jax_qnn.quantize` ends the grid at 6."""
+    levels = jnp.asarray(np.round(40 * normal(1, 32, 32)).clip(-127, 127).astype(np.int8))
+    return rounded(nn.relu6(rounded(x, 5) @ (levels * 0.02)), 9)
+
+
 def times_its_mean(x):
     return x * x.mean(1, keepdims=True)
 
@@ -60,6 +72,7 @@ PROGRAMS = [
     *on((16, 8), "single_channel_bias", "w8a8", lambda x: dense(x, 1) + 2),
     *on((1, 28, 7, 8), "requantized_input", "w8a16", lambda x: conv(resize(conv(x, (3, 3)), 2, "linear"), (3, 3))),
     *on((3, 30), "unaligned_weights", "w8", lambda x: dense(x, 33)),
+    *on((64, 64), "tiny_bias", "float", lambda x: x @ (weights(1, 64, 64) / 4000) + 1e-7 * normal(2, 64)),
     *on((2, 3, 3, 8), "image_sized_kernel", "float", lambda x: conv(x, (3, 3), 8, 2, padding=((1, 0), (1, 0)))),
     *on((1, 16, 32), "long_padding", "float", lambda x: conv(x, (7,))),
     *on((1, 64, 32), "padded_sequence", "float", lambda x: conv(conv(x, (4,)), (3,))),
@@ -87,6 +100,8 @@ PROGRAMS = [
     *on((8, 32), "softplus", "float", lambda x: nn.softplus(x - 6)),
     *on((64, 64), "tanh_after_product", "float", lambda x: jnp.tanh(dense(x, 128) / 20)),
     *on((16, 32), "tanh_after_dense", "w8a16", lambda x: jnp.tanh(dense(x, 16))),
+    Program("clamp_after_product", "w8a16", relu6_with_headroom, (normal(0, 64, 32),), is_quantized=True),
+    *on((4, 32), "square_outer_product", "float", lambda x: jnp.tanh(x)[:, :, None] * jnp.abs(x)[:, None, :]),
     *on((2, 14, 2), "narrow_sequences", "float", lambda x: times_its_mean(pool(x, 3, 1, "VALID", averages=False))),
     *on((2, 64, 16), "narrow_rms_norm", "float w8a8", lambda x: plain(x, "rms norm")),
     *on((8, 32), "signed_zeros", "float", lambda x: jnp.where(-nn.relu(x) == 0, x, -x)),

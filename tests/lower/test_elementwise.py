@@ -89,3 +89,10 @@ def test_softplus_keeps_its_digits_in_the_tail(npu):
     got, seen, warned = call(npu, jax_qnn.jit(jax.nn.softplus, placement="strict", verify="off"), x)
     assert (seen.launches, warned) == (1, [])
     np.testing.assert_allclose(got, np.logaddexp(x, 0), rtol=5e-3, atol=1e-7)
+
+
+@pytest.mark.parametrize(
+    "shapes", [((4, 33, 1), (4, 1, 33)), ((16, 1, 64), (16, 64, 1)), ((2, 16, 1, 8), (2, 1, 16, 8))], ids=str
+)
+def test_an_outer_product_of_equal_sizes(npu, shapes):
+    check_strict(npu, lambda x, y: jnp.tanh(x) * jnp.tanh(y), normal(0, *shapes[0]), normal(1, *shapes[1]))

@@ -8,7 +8,7 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 from jax import lax
 
-from support.on_npu import ON_HTP, check_strict, drawn, normal, weights
+from support.on_npu import ON_HTP, check_on_npu, check_strict, drawn, normal, weights
 
 SIZES = st.integers(1, 5)
 
@@ -170,3 +170,8 @@ def test_a_convolution_of_padded_features(npu):
 
     kernel = normal(1, 4, 1, 3)
     check_strict(npu, f, normal(0, 1))
+
+
+def test_a_tiny_bias_stays_tiny(npu):
+    w, bias = weights(1, 64, 64) / 4000, 1e-7 * normal(2, 64)
+    check_on_npu(npu, lambda x: x @ w + bias, normal(0, 64, 64), placement="all")

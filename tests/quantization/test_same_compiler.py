@@ -90,11 +90,16 @@ def test_weights_that_fill_no_whole_words(npu, rows, depth, channels, scheme):
     run_on_npu(npu, jax_qnn.quantize(lambda x: x @ w + 0.1, [x], scheme), x, limit=NPU_ERROR[None])
 
 
-@pytest.mark.parametrize("fault", ["requantized_input", "single_tap", "gather_last_row"])
+@pytest.mark.parametrize("fault", ["requantized_input", "single_tap", "gather_last_row", "clamp_after_product"])
 def test_a_fault_of_16_bit_kernels_is_avoided(npu, fault):
     [program] = [program for program in PROGRAMS if program.fault == fault]
-    g = jax_qnn.quantize(program.f, [program.args], program.scheme)
+    g = program.f if program.is_quantized else jax_qnn.quantize(program.f, [program.args], program.scheme)
     assert_only_integers(run_on_npu(npu, g, *program.args, limit=NPU_ERROR[16]))
+
+
+def test_the_grid_after_a_relu6_ends_at_6_and_so_needs_no_clamp(npu):
+    g = jax_qnn.quantize(lambda x: jax.nn.relu6(3 * layer(x, 1)), samples(*IMAGE), "w8a16")
+    assert run_on_npu(npu, g, 2 * normal(0, *IMAGE), limit=NPU_ERROR[16]).ops == {"Conv2d": 1}
 
 
 # ---- Encodings that the program spells itself

@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -99,6 +100,20 @@ class Dataflow:
     def distinct_elements(self, var: Var) -> int:
         """How many elements `var` has, not counting those that a broadcast repeats."""
         return int(self.before_views(var).aval.size)
+
+    def limits(self, var: Var) -> tuple[float, float]:
+        """What the clamps that make `var` confine it to, such as 0 and 6 after a ReLU6."""
+        eqn = self.maker(self.before_views(var))
+        if eqn is None or kind(eqn) not in ("max", "min", "clamp") or len(operands := self.varying(eqn)) != 1:
+            return -math.inf, math.inf
+        low, high = self.limits(operands[0])
+        constants = [(i, self.evaluate(each)) for i, each in enumerate(eqn.invars) if self.is_constant(each)]
+        for position, bound in constants:
+            if kind(eqn) == "max" or (kind(eqn) == "clamp" and position == 0):
+                low, high = max(low, float(bound.min())), max(high, float(bound.max()))
+            elif kind(eqn) == "min" or position == 2:
+                low, high = min(low, float(bound.min())), min(high, float(bound.max()))
+        return low, high
 
     def is_made_of_indices(self, var: Var) -> bool:
         """Whether a constant is computed from iotas and single numbers alone, so that nothing in it was learned."""

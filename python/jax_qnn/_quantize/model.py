@@ -130,7 +130,8 @@ class Model:
         point = self.tensors[tensor]
         if bits == 16 and point.is_output and kind(self.flow.maker(point.var)) in _FIXED_GRIDS:
             return _FIXED_GRIDS[kind(self.flow.maker(point.var))]
-        return grid_covering(*calibration.range_of(tensor, bits), bits)
+        (low, high), (least, most) = calibration.range_of(tensor, bits), self.flow.limits(point.var)
+        return grid_covering(max(low, least), min(high, most), bits)  # then the encoding itself clamps
 
     def grids(self, schemes: Mapping[str, str], calibration: Calibration, float_bits: int = 16) -> dict[Point, Grid]:
         """A tensor is rounded once, to the bits of the finest layer that makes or reads it.

@@ -117,7 +117,8 @@ static bool agrees_at(const Hypothesis *hypothesis, float x) {
   if (!isfinite((float)expected) || isnan(found)) return isnan(expected) ? isnan(found) : (float)expected == found;
   double size = fabs(expected);
   if (hypothesis->activation->op != OP_COUNT && fabsf(x) <= GRID_REACH) size = fmax(size, fmin(fabsf(x), 1) / 2);
-  return fabs(found - expected) <= hypothesis->slack * size + FLT_MIN;
+  double underflow = FLT_MIN * fmax(fmin(fabsf(x), FLT_MAX_EXP), 1); /* x / (1 + exp(-x)) is 0 from -88.7 on */
+  return fabs(found - expected) <= hypothesis->slack * size + underflow;
 }
 
 static bool agrees_at_both_signs(const Hypothesis *hypothesis, float x) {

@@ -12,6 +12,7 @@ ORDER = [
     "ir",
     "bytecode",
     "host",
+    "npu",
     "passes",
     "lower",
     "compiler",

@@ -2,7 +2,7 @@
 if(JAX_QNN_TESTS AND NOT WIN32)
   file(GLOB fuzzers CONFIGURE_DEPENDS tests/fuzz/*_fuzzer.c)
   set(options_parser src/pjrt/compile_options.c)
-  set(manifest_parser tools/run/manifest.c tools/run/json_reader.c tools/run/whole_file.c)
+  set(manifest_parser tools/run/manifest.c tools/run/whole_file.c)
   set(npy_parser ${manifest_parser} tools/run/arrays.c)
   foreach(source ${fuzzers})
     get_filename_component(target ${source} NAME_WE)

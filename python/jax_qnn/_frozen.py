@@ -40,6 +40,10 @@ class FrozenArguments:
         pairs = [pair for pair in enumerate(self._names) if pair[0] in keys or pair[1] in keys]
         return {*keys, *(number for number, _ in pairs), *(name for _, name in pairs)}
 
+    def dynamic(self, args: Sequence[Any]) -> list[int]:
+        """The positions of the arguments that are not static."""
+        return [i for i in range(len(args)) if not {i, i - len(args)} & self._static]
+
     def marks(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> str:
         """A 1 or a 0 for each array among the arguments, in the order in which JAX flattens them."""
         for number in self._argnums:

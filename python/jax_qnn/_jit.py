@@ -78,6 +78,13 @@ class QnnFunction:
             self._by_frozen_marks[marks] = self._jit(self._options | {"frozen": marks}, keep_unused=True)
         return self._by_frozen_marks[marks]
 
+    def dynamic_argnums(self, args: Sequence[Any]) -> list[int]:
+        return FrozenArguments(self._fun, (), self._jax_keywords).dynamic(args)
+
+    @property
+    def guesses_weights(self) -> bool:
+        return self._frozen is None
+
     def with_keywords(self, keywords: Mapping[str, Any]) -> "QnnFunction":
         merged = {"frozen_argnums": self._frozen_argnums, **self._jax_keywords, **self._options, **keywords}
         return QnnFunction(self._fun, merged.pop("frozen_argnums"), merged)

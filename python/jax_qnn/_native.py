@@ -14,7 +14,7 @@ PLUGIN_PATH = Path(__file__).parent / "lib" / f"jax_qnn_plugin.{'dll' if sys.pla
 
 BACKENDS = ("htp", "gpu", "cpu")
 
-_EXTENSION_VERSION = 8
+_EXTENSION_VERSION = 9
 _POLL_MILLISECONDS = 100
 _Status = c_void_p
 
@@ -51,24 +51,14 @@ class Chip(ctypes.Structure):
     )
 
 
-class GivenRange(ctypes.Structure):
-    _fields_ = (("input", c_char_p), ("low", c_int64), ("high", c_int64), ("is_used", c_bool))
-
-
 class ExportOrder(ctypes.Structure):
     """See src/pjrt/inspection.h."""
 
     _fields_ = (
         ("count", c_int),
         ("calls", POINTER(c_void_p)),
-        ("names", POINTER(c_char_p)),
-        ("output_names", POINTER(c_char_p)),
-        ("output_count", c_int),
-        ("range_count", c_int),
-        ("ranges", POINTER(GivenRange)),
-        ("dlc_path", c_char_p),
-        ("shares_weights", c_bool),
-        ("wants_reports", c_bool),
+        ("json", c_char_p),
+        ("path", c_char_p),
     )
 
 

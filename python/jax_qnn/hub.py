@@ -130,7 +130,7 @@ def profile(
         timeout: How many seconds to wait for the job.
         client: A `qai_hub.Client`; by default one with the account that `qai-hub configure` set up.
     """
-    _export.check_format(format)
+    _export.check_format(format, list(_SUFFIXES))
     package = _client_package()
     device = package.Device(device) if isinstance(device, str) else device
     functions = _export.functions_of(f, args)
@@ -143,7 +143,7 @@ def profile(
         path = Path(folder, next(iter(functions)) + _SUFFIXES[format])
         with spinner("Exporting for AI Hub"):
             path.touch()
-            description = _export.compile_to(path, functions, format, ranges or {}, options, with_reports=True)
+            description = _export.compile_to(path, functions, format, ranges or {}, options, reports=True)
         device = _hub_target.choose_device(device, devices, description, format)
         hub_options = _hub_target.with_qairt_version(hub_options, frameworks, description["qairt_version"], format)
         (function,) = description["functions"]

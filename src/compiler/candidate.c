@@ -32,6 +32,7 @@ static Status lower_into(Arena *arena, Arena *weights, Toolchain toolchain, cons
                                      .input_ranges = candidate->standalone ? candidate->standalone->ranges : NULL},
                           .schedule = candidate->schedule,
                           .dump = dump};
+  if (candidate->standalone) request.target.ports = candidate->standalone->ports;
   TRY(lower(arena, weights, &request, lowered));
   if (candidate->standalone && candidate->standalone->shares_its_file) lowered->vtcm_mb = 0;
   return OK;

@@ -14,15 +14,18 @@ typedef struct {
 /* What is particular to a graph that goes into a file, and so will run with no host beside it. */
 typedef struct {
   const char *name;
-  const char *const *param_names;
+  const char *const *param_names; /* JAX's */
+  const char *const *input_names; /* of each parameter's port */
   struct {
     int count;
     const char *const *at;
   } result_names;
   const Bounds *ranges; /* of each parameter */
-  const char *dlc_path; /* "" unless the file is a DLC */
-  bool shares_its_file; /* with other graphs, which all get the same VTCM */
-  bool is_run_here;     /* to verify it */
+  PortRules ports;
+  bool has_placeholders; /* some arguments stand in for values that were not given */
+  const char *dlc_path;  /* "" unless the file is a DLC */
+  bool shares_its_file;  /* with other graphs, which all get the same VTCM */
+  bool is_run_here;      /* to verify it */
 } Standalone;
 
 typedef struct {

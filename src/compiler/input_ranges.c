@@ -52,7 +52,7 @@ static Bounds range_for(const Value *param, Use use, const Blob *example) {
   if (!dtype_is_integer(dtype_of(param))) return most;
   Bounds seen = bounds_of_array(param->type, example);
   bool is_mask = seen.low >= 0 && seen.high == 1 && elements_of(param) > 2;
-  if (isinf(use.last) && use.needs_table && dtype_bits(dtype_of(param)) > 8)
+  if (isinf(use.last) && use.needs_table && dtype_bits(dtype_of(param)) > 16)
     use.last = is_mask ? 1 : DEFAULT_LAST_POSITION;
   Bounds range = {true, INT32_MIN, INT32_MAX};
   if (!isinf(use.last))
@@ -77,14 +77,16 @@ static Bounds *assume_ranges(Arena *arena, const Region *region, Blob *const *ar
   return ranges;
 }
 
-const Bounds *choose_ranges(Arena *arena, const Region *region, const char *const *names, Blob *const *arguments,
+const Bounds *choose_ranges(Arena *arena, const Region *region, const Standalone *graph, Blob *const *arguments,
                             GivenRanges given) {
   Bounds *ranges = assume_ranges(arena, region, arguments);
   FOR_EACH (param, region->params) {
-    const char *name = names[param->index];
+    const char *name = graph->param_names[param->index];
     if (!dtype_is_integer(dtype_of(param))) continue;
     FOR_EACH (range, given) {
-      if (strcmp(range.input, name) != 0 && strcmp(range.input, port_name(arena, name)) != 0) continue;
+      bool is_named = !strcmp(range.input, name) || !strcmp(range.input, port_name(arena, name)) ||
+                      !strcmp(range.input, graph->input_names[param->index]);
+      if (!is_named) continue;
       ranges[param->index] = (Bounds){true, (double)range.low, (double)range.high};
       given.at[range_index].is_used = true;
     }

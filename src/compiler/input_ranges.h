@@ -2,7 +2,7 @@
  */
 #pragma once
 
-#include "passes/bounds.h"
+#include "compiler/candidate.h"
 
 /* A range that the user gives for an integer input, in place of the one that would be assumed. */
 typedef struct {
@@ -15,5 +15,5 @@ typedef LIST(GivenRange) GivenRanges;
 
 /* One for each parameter. Unless it is given, it is the range of the table or cache that the parameter indexes, and
  * always holds the example in `arguments`. Where nothing needs a range, it is the type's. */
-const Bounds *choose_ranges(Arena *arena, const Region *region, const char *const *names, Blob *const *arguments,
+const Bounds *choose_ranges(Arena *arena, const Region *region, const Standalone *graph, Blob *const *arguments,
                             GivenRanges given);

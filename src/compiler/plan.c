@@ -240,7 +240,8 @@ static Status begin_standalone(Planner *p, const Region **prepared) {
   const char **names = NEW_ARRAY(p->arena, const char *, (*prepared)->params.count);
   for (int i = 0; i < (*prepared)->params.count; i++) names[i] = argument_name(p->arena, request->module, i);
   standalone->param_names = names;
-  standalone->ranges = choose_ranges(p->arena, *prepared, names, request->file->arguments, request->file->ranges);
+  standalone->ranges = choose_ranges(p->arena, *prepared, standalone, request->file->arguments, request->file->ranges);
+  standalone->ports.updated_params = find_updated_params(p->arena, *prepared, standalone->ports.updated_params);
   p->standalone = standalone;
   *prepared = fold_bounds(p->arena, *prepared, standalone->ranges);
   if (chip->has_floats || has_quantized_activations(*prepared) || !region_multiply_adds(*prepared, 1)) return OK;

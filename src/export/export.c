@@ -5,15 +5,20 @@
 #include "export/manifest.h"
 #include "qnn/targets.h"
 
-static Status compile_entry(Arena *arena, const ExportRequest *request, bool is_run_here, FileEntry *entry) {
-  const ExportFunction *function = entry->function;
-  Standalone standalone = {.name = function->name,
-                           .result_names = {function->module->main->results.count, function->output_names},
+static Status compile_entry(Arena *arena, const ExportRequest *request, const ExportFunction *function, bool can_run,
+                            FileEntry *entry) {
+  const Signature *signature = &entry->signature;
+  TRY(signature_make(arena, function, &entry->signature));
+  Standalone standalone = {.name = signature->name,
+                           .input_names = signature->input_names,
+                           .result_names = {signature->result_names.count, signature->result_names.at},
+                           .ports = {request->has_exact_ports, signature_updated_params(arena, signature)},
+                           .has_placeholders = signature->has_placeholders,
                            .dlc_path = request->dlc_path ? request->dlc_path : "",
                            .shares_its_file = request->functions.count > 1,
-                           .is_run_here = is_run_here};
+                           .is_run_here = can_run && signature->options->verify != VERIFY_OFF};
   entry->request = (FileRequest){standalone, function->arguments, request->ranges};
-  PlanRequest plan = {function->module, function->options, .cancelled = request->cancelled, .file = &entry->request};
+  PlanRequest plan = {signature->module, signature->options, .cancelled = request->cancelled, .file = &entry->request};
   TRY(compile_for_file(arena, plan, &entry->graph));
   entry->binary = entry->graph.settled.graph->binary;
   entry->cost = entry->graph.settled.graph->cost;
@@ -93,9 +98,9 @@ Status export_run(const ExportRequest *request, Text *json, Blob **binary) {
   ExportedFile file = {request, NEW_ARRAY(arena, FileEntry, count), .qairt_version = library.version};
   bool is_run_here = can_verify(options, library);
   for (int i = 0; i < count; i++) {
-    file.entries[i].function = &request->functions.at[i];
-    TRY(status_context(compile_entry(arena, request, is_run_here, &file.entries[i]), "cannot export %s",
-                       request->functions.at[i].name));
+    const ExportFunction *function = &request->functions.at[i];
+    TRY(status_context(compile_entry(arena, request, function, is_run_here, &file.entries[i]), "cannot export %s",
+                       json_member(function->order, "name")->string));
   }
   FOR_EACH (range, request->ranges) {
     if (!range.is_used)

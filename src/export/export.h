@@ -1,22 +1,30 @@
-/* Puts the graphs of whole programs into one file for a device, and describes it for the manifest. */
+/* Puts whole programs into one file for a device, and describes it for the manifest. */
 #pragma once
 
+#include "base/json_reader.h"
 #include "base/text.h"
 #include "runtime/for_file.h"
 
+/* One captured call, and what the user says of its function. */
 typedef struct {
-  const char *name;
-  const char *const *output_names; /* one for each result */
   const Module *module;
-  const Options *options; /* the first function's say which chip */
+  const Options *options;
   Blob *const *arguments;
+  /* Written by python/jax_qnn/_export/order.py. An argument is a position among those that are not jax.const.
+   *   name          of the function
+   *   outputs       JAX's name for each result
+   *   input_names   null, a list with a name for each input, or an object from old names to new ones
+   *   output_names  the same for the outputs
+   *   state         a list of [argument, the result that updates it]
+   *   placeholders  the arguments whose values are made up */
+  const Json *order;
 } ExportFunction;
 
 typedef struct {
-  LIST(ExportFunction) functions;
+  LIST(ExportFunction) functions; /* the first one's options say which chip a context binary is for */
   GivenRanges ranges;
   const char *dlc_path; /* where to write a DLC; NULL to make a context binary */
-  bool shares_weights;
+  bool shares_weights, has_exact_ports;
   const atomic_bool *cancelled;
   /* Adds members to the description of a function. May be NULL. */
   Status (*describe_more)(Text *json, const FileGraph *graph, QnnCost cost);

@@ -39,7 +39,7 @@ static void write_inputs(Text *json, const ExportedFile *file, const FileEntry *
   const Candidate *graph = settled->graph;
   int closed_over = 0; /* they come first */
   FOR_EACH (param, graph->region->params) {
-    if (entry->function->module->arguments[param->index].is_const) closed_over++;
+    if (entry->signature.module->arguments[param->index].is_const) closed_over++;
   }
   json_open(json, "inputs", '[');
   FOR_EACH (index, graph->lowered.input_params) {
@@ -84,17 +84,12 @@ static void write_outputs(Text *json, const ExportedFile *file, const FileEntry 
 }
 
 static Status write_function(Text *json, const ExportedFile *file, const FileEntry *entry) {
-  const Module *module = entry->function->module;
+  const Candidate *graph = entry->graph.settled.graph;
   json_open(json, NULL, '{');
-  json_string(json, "name", entry->function->name);
+  json_string(json, "name", entry->signature.name);
   write_inputs(json, file, entry);
   write_outputs(json, file, entry);
-  json_open(json, "frozen", '[');
-  for (int i = 0; i < module->main->params.count; i++) {
-    if (entry->graph.frozen[i] && !module->arguments[i].is_const)
-      json_string(json, NULL, entry->graph.settled.graph->standalone->param_names[i]);
-  }
-  json_close(json, ']');
+  signature_describe(json, &entry->signature, graph->port_names + graph->lowered.input_params.count);
   json_real(json, "verified_error", entry->graph.settled.error);
   if (entry->cost.cycles) json_int(json, "estimated_cycles", entry->cost.cycles);
   if (file->request->describe_more) TRY(file->request->describe_more(json, &entry->graph, entry->cost));

@@ -1,11 +1,11 @@
 /* The part of a manifest that describes a file's chip and functions. docs/export.md has the format. */
 #pragma once
 
-#include "export/export.h"
+#include "export/signature.h"
 
 /* One function of the file. */
 typedef struct {
-  const ExportFunction *function;
+  Signature signature;
   FileRequest request;
   FileGraph graph;
   Blob *binary; /* has its ports. The last function's has the context too */

@@ -5,11 +5,8 @@
 #include "lower/obstacles.h"
 #include "lower/schedule.h"
 #include "lower/target.h"
+#include "npu/check.h"
 #include "qnn/graph.h"
-
-/* The NPU's floats: the largest, and the smallest that keeps all 11 bits. */
-#define NPU_LARGEST 65504.0
-#define NPU_SMALLEST_NORMAL 6.103515625e-5
 
 /* Why the NPU cannot take `node`, or NULL if it can. */
 const char *lower_refusal(const Node *node);
@@ -21,20 +18,6 @@ bool lower_takes_only_some_forms(Op op);
 static inline bool is_known_before_launch(const Value *value) {
   return !value->node || value->is_constant || value->node->op == OP_PRELUDE;
 }
-
-typedef enum {
-  CHECK_DOMAIN,       /* the NPU gets the op wrong outside a domain, as it does log(x) below 6e-5 */
-  CHECK_VISIBLE_ROWS, /* no mask or bias of the softmax hides a whole row */
-} CheckKind;
-
-/* A number that each run computes, and that must stay between `low` and `high` for the results to count. */
-typedef struct {
-  CheckKind kind;
-  int origin; /* the Location.origin of the op */
-  double low, high;
-} Check;
-
-typedef LIST(Check) Checks;
 
 typedef struct {
   QnnGraph graph; /* the origin of a node is its Location.origin, or -1 if it does a prelude's work */

@@ -64,6 +64,14 @@ typedef void LowerFunction(Lowering *l, const Node *node);
 /* JAX's own, as far as the NPU is quick with it. */
 Dims port_shape_in_jax(const Value *value);
 
+/* ---- port_types.c */
+
+/* Applies the target's PortRules to a graph that has absorbed its prelude. */
+void apply_port_rules(Lowering *l);
+
+/* The type of the port that holds an integer type exactly, or QNN_TYPE_COUNT. */
+QnnType exact_integer_port(DType dtype);
+
 /* ---- layout.c */
 
 Layout layout_of(const Lowering *l, const Value *value);

@@ -5,6 +5,14 @@
 #include "target/faults.h"
 #include "target/options.h"
 
+/* What the ports of a file must be. Zero-initialised, each has the form that is quickest. */
+typedef struct {
+  bool are_exact; /* each has JAX's type and shape */
+  /* For each result: the parameter that it is the next value of, or has new rows for; else -1. The two ports get one
+   * type, so that a client can feed the one into the other. */
+  Ints updated_params;
+} PortRules;
+
 typedef struct {
   Backend backend;
   int release; /* of QAIRT: 51 for 2.51 */
@@ -14,6 +22,7 @@ typedef struct {
   /* Set for a graph that will run with no host beside it: the range of each parameter. Its prelude is then lowered too.
    */
   const Bounds *input_ranges;
+  PortRules ports; /* of such a graph */
 } Target;
 
 /* The other backends have no fixed-point kernels, and fewer ops. */

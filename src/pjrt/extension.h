@@ -9,7 +9,7 @@
 #include "target/options.h"
 
 /* Changes whenever the struct below does. */
-enum { JAX_QNN_EXTENSION_VERSION = 8 };
+enum { JAX_QNN_EXTENSION_VERSION = 9 };
 
 typedef struct {
   Extension base;

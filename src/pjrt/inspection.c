@@ -89,28 +89,23 @@ static Status copy_order(void *context) {
   Inspection *inspection = context;
   Arena *arena = &inspection->arena;
   const ExportOrder *order = inspection->order;
-  const char **output_names = NEW_ARRAY(arena, const char *, order->output_count);
-  for (int i = 0; i < order->output_count; i++) output_names[i] = arena_printf(arena, "%s", order->output_names[i]);
-  int named = 0;
-  for (int i = 0; i < order->count; i++) {
-    const Captured *call = order->calls[i];
-    const Module *module = program_module(call->executable->program);
-    const char **names = NEW_ARRAY(arena, const char *, module->main->results.count);
-    FOR_EACH (value, module->main->results) {
-      names[value_index] =
-          dtype_of(value) != DT_TOKEN && named < order->output_count ? output_names[named++] : "output";
-    }
-    PUSH(arena, inspection->export.functions,
-         (ExportFunction){arena_printf(arena, "%s", order->names[i]), names, module,
-                          program_options(call->executable->program), call->arguments});
+  ExportRequest *request = &inspection->export;
+  const Json *json = NULL;
+  TRY(json_read(arena, order->json, &json));
+  FOR_EACH (function, json_member(json, "functions")->items) {
+    const Captured *call = order->calls[function_index];
+    const Program *program = call->executable->program;
+    PUSH(arena, request->functions,
+         (ExportFunction){program_module(program), program_options(program), call->arguments, function});
   }
-  for (const GivenRange *range = order->ranges; range && range < order->ranges + order->range_count; range++) {
-    PUSH(arena, inspection->export.ranges,
-         (GivenRange){arena_printf(arena, "%s", range->input), range->low, range->high});
+  FOR_EACH (range, json_member(json, "ranges")->items) {
+    PUSH(arena, request->ranges,
+         (GivenRange){range->key, (int64_t)range->items.at[0]->number, (int64_t)range->items.at[1]->number});
   }
-  inspection->export.shares_weights = order->shares_weights;
-  if (order->wants_reports) inspection->export.describe_more = report_write_export;
-  if (order->dlc_path) inspection->export.dlc_path = arena_printf(arena, "%s", order->dlc_path);
+  request->shares_weights = json_member(json, "shares_weights")->number != 0;
+  request->has_exact_ports = json_member(json, "exact_ports")->number != 0;
+  if (json_member(json, "reports")->number != 0) request->describe_more = report_write_export;
+  if (order->path) request->dlc_path = arena_printf(arena, "%s", order->path);
   return OK;
 }
 

@@ -12,13 +12,10 @@ MUST_USE Status inspection_report(Captured *call, ReportKind kind, Buffer **json
 typedef struct {
   int count;
   Captured *const *calls;
-  const char *const *names;        /* of each function */
-  const char *const *output_names; /* of all their results, one function after another */
-  int output_count;
-  int range_count;
-  const GivenRange *ranges;
-  const char *dlc_path; /* may be NULL */
-  bool shares_weights, wants_reports;
+  /* An object, with "functions", which has an ExportFunction.order for each call, and "ranges", "shares_weights",
+   * "exact_ports" and "reports". */
+  const char *json;
+  const char *path; /* of the file, where the plugin writes that itself; otherwise NULL */
 } ExportOrder;
 
 /* `binary` is ready together with `json`. */

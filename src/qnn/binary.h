@@ -28,6 +28,31 @@ static inline size_t qnn_context_offset(const QnnBinaryHeader *header) {
   return (end + BLOB_ALIGNMENT - 1) / BLOB_ALIGNMENT * BLOB_ALIGNMENT;
 }
 
+/* One graph of a context binary. */
+typedef struct {
+  const char *name;
+  uint32_t input_count, output_count;
+  const QnnPort *ports; /* the inputs, then the outputs */
+} QnnEntry;
+
+/* A context binary wherever it lies, such as in a mapped file, and the graphs of it that are to run. */
+typedef struct {
+  const Blob *storage; /* holds `bytes` */
+  const void *bytes;
+  uint64_t size;
+  int count;
+  const QnnEntry *entries;
+} QnnContext;
+
+/* Both point into `binary`, which has the form above. Returns false if it is damaged. */
+bool qnn_binary_read(const Blob *binary, QnnEntry *entry, QnnContext *context);
+
+/* `tensor` is an input or an output, which has `id` in its context. */
+QnnPort qnn_port_of(const QnnTensor *tensor, uint32_t id);
+
+/* QNN's number for a type. */
+uint32_t qnn_abi_type(QnnType type);
+
 /* The result points into `port`, and has no name or data yet. */
 static inline AbiTensor qnn_port_tensor(const QnnPort *port) {
   return (AbiTensor){.version = 1,

@@ -15,11 +15,6 @@
 
 enum { BEST_OPTIMIZATION = 3 };
 
-static const uint32_t ABI_TYPES[QNN_TYPE_COUNT] = {[QNN_FLOAT32] = ABI_FLOAT32,
-                                                   [QNN_FLOAT16] = ABI_FLOAT16,
-                                                   [QNN_INT32] = ABI_INT32,
-                                                   [QNN_UINT32] = ABI_UINT32,
-                                                   [QNN_BOOL] = ABI_BOOL};
 static const uint32_t ABI_ROLES[] = {[QNN_INTERNAL] = ABI_TENSOR_INTERNAL,
                                      [QNN_INPUT] = ABI_TENSOR_INPUT,
                                      [QNN_OUTPUT] = ABI_TENSOR_OUTPUT,
@@ -133,14 +128,13 @@ static Status add_tensor(Build *build, QnnTensorId id) {
   const QnnTensor *tensor = &build->job->graph->tensors.at[id];
   QnnPort *port = &build->ports[id];
   *port = (QnnPort){.role = ABI_ROLES[tensor->role],
-                    .type = ABI_TYPES[tensor->type],
+                    .type = qnn_abi_type(tensor->type),
                     .size = (uint32_t)((size_t)ints_product(tensor->shape) * qnn_type_size(tensor->type)),
                     .rank = (uint32_t)tensor->shape.count};
   FOR_EACH (extent, tensor->shape) port->shape[extent_index] = (uint32_t)extent;
   AbiTensor *made = &build->tensors[id];
   *made = qnn_port_tensor(port);
   qnn_describe_fixed_point(&build->arena, tensor, made);
-  port->type = made->type;
   made->name = build->names[id];
   if (build->target.has_shared_ports && shared_takes_port(port)) made->memory_kind = ABI_TENSOR_BY_HANDLE;
   Arena *scratch = arena_child(&build->arena);
@@ -162,7 +156,7 @@ static Status add_tensor(Build *build, QnnTensorId id) {
 static AbiParam abi_param(const Build *build, QnnParam param) {
   if (param.tensor >= 0) return (AbiParam){ABI_PARAM_TENSOR, param.name, .tensor = build->tensors[param.tensor]};
   AbiParam made = {ABI_PARAM_SCALAR, param.name};
-  made.scalar.type = ABI_TYPES[param.type == QNN_FLOAT16 ? QNN_FLOAT32 : param.type];
+  made.scalar.type = qnn_abi_type(param.type == QNN_FLOAT16 ? QNN_FLOAT32 : param.type);
   switch (param.type) {
     case QNN_INT32: made.scalar.integer = (int32_t)param.scalar; break;
     case QNN_UINT32: made.scalar.natural = (uint32_t)(int64_t)param.scalar; break;

@@ -2,7 +2,6 @@
 
 #include <string.h>
 
-enum { ABI_SFIXED8 = 0x308, ABI_SFIXED32 = 0x332, ABI_UFIXED8 = 0x408, ABI_UFIXED16 = 0x416 };
 enum { ABI_DEFINED = 1 };
 enum {
   ABI_PER_TENSOR = 0,
@@ -49,17 +48,6 @@ typedef union {
 } AbiEncoding;
 _Static_assert(sizeof(AbiEncoding) == 32 && offsetof(AbiEncoding, narrow_per_channel.scales) == 16, "ABI");
 
-/* Four bits are a width within an 8-bit type. */
-static uint32_t abi_type(const QnnTensor *tensor) {
-  switch (tensor->type) {
-    case QNN_UFIXED8: return ABI_UFIXED8;
-    case QNN_UFIXED16: return ABI_UFIXED16;
-    case QNN_SFIXED4:
-    case QNN_SFIXED8: return ABI_SFIXED8;
-    default: return ABI_SFIXED32;
-  }
-}
-
 static const AbiScale *abi_scales(Arena *arena, const QnnEncoding *encoding) {
   AbiScale *scales = NEW_ARRAY(arena, AbiScale, encoding->count);
   for (int i = 0; i < encoding->count; i++) scales[i] = (AbiScale){encoding->scales[i], encoding->offset};
@@ -75,7 +63,10 @@ static const uint32_t *block_shape(Arena *arena, const QnnTensor *tensor) {
 }
 
 void qnn_describe_fixed_point(Arena *arena, const QnnTensor *tensor, AbiTensor *made) {
-  const QnnEncoding *encoding = &tensor->encoding;
+  static const float ONE = 1;
+  static const QnnEncoding WHOLE_NUMBERS = {.count = 1, .scales = &ONE, .axis = -1};
+  bool passes_as_levels = tensor->type == QNN_INT8 || tensor->type == QNN_INT16 || tensor->type == QNN_UINT16;
+  const QnnEncoding *encoding = passes_as_levels ? &WHOLE_NUMBERS : &tensor->encoding;
   if (!encoding->count) return;
   AbiEncoding abi = {0};
   uint32_t kind = ABI_PER_TENSOR;
@@ -104,7 +95,6 @@ void qnn_describe_fixed_point(Arena *arena, const QnnTensor *tensor, AbiTensor *
     abi.per_channel.count = (uint32_t)encoding->count;
     abi.per_channel.scales = abi_scales(arena, encoding);
   }
-  made->type = abi_type(tensor);
   made->quantization = (AbiQuantization){ABI_DEFINED, kind};
   memcpy(made->quantization.parameters, &abi, sizeof abi);
 }

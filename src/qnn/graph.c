@@ -7,18 +7,24 @@ const char *qnn_type_name(QnnType type) {
   static const char *const NAMES[QNN_TYPE_COUNT] = {
       [QNN_FLOAT32] = "float32", [QNN_FLOAT16] = "float16", [QNN_INT32] = "int32",     [QNN_UINT32] = "uint32",
       [QNN_BOOL] = "bool",       [QNN_UFIXED8] = "uint8",   [QNN_UFIXED16] = "uint16", [QNN_SFIXED4] = "int4",
-      [QNN_SFIXED8] = "int8",    [QNN_SFIXED32] = "int32"};
+      [QNN_SFIXED8] = "int8",    [QNN_SFIXED32] = "int32",  [QNN_INT8] = "int8",       [QNN_UINT8] = "uint8",
+      [QNN_INT16] = "int16",     [QNN_UINT16] = "uint16",   [QNN_INT64] = "int64"};
   return NAMES[type];
 }
 
 size_t qnn_type_size(QnnType type) {
   switch (type) {
     case QNN_BOOL:
+    case QNN_INT8:
+    case QNN_UINT8:
     case QNN_UFIXED8:
     case QNN_SFIXED4:
     case QNN_SFIXED8: return sizeof(uint8_t);
+    case QNN_INT16:
+    case QNN_UINT16:
     case QNN_UFIXED16:
     case QNN_FLOAT16: return sizeof(uint16_t);
+    case QNN_INT64: return sizeof(int64_t);
     default: return sizeof(uint32_t);
   }
 }

@@ -17,6 +17,13 @@ typedef enum {
   QNN_SFIXED4, /* two in a byte, the first in its low bits */
   QNN_SFIXED8,
   QNN_SFIXED32,
+  /* Only for the ports of a file. The HTP has no int8, int16 or uint16, so it is told that they are levels of scale 1
+   */
+  QNN_INT8,
+  QNN_UINT8,
+  QNN_INT16,
+  QNN_UINT16,
+  QNN_INT64,
   QNN_TYPE_COUNT
 } QnnType;
 typedef enum { QNN_INTERNAL, QNN_INPUT, QNN_OUTPUT, QNN_STATIC } QnnRole;

@@ -5,7 +5,6 @@
 #include "base/dynamic.h"
 #include "base/os.h"
 #include "qnn/abi_system.h"
-#include "qnn/binary.h"
 
 enum { MEGABYTE = 1 << 20 };
 
@@ -41,28 +40,30 @@ static Status take_facts(const AbiBinaryInfo *info, const char *graph_name, QnnM
     is_known = graph->version == ABI_INFO_VERSION && graph->htp && graph->htp->version == ABI_HTP_INFO_VERSION;
     if (!is_known || strcmp(graph->name, graph_name) != 0) continue;
     uint32_t vtcm = graph->htp->vtcm;
-    *metadata = (QnnMetadata){(int)info->soc, (int)info->htp->arch, (int)(vtcm >= MEGABYTE ? vtcm / MEGABYTE : vtcm),
-                              (int)graph->htp->hvx_threads, graph->htp->spill_bytes};
+    metadata->soc = (int)info->soc;
+    metadata->arch = (int)info->htp->arch;
+    metadata->vtcm_mb = MAX(metadata->vtcm_mb, (int)(vtcm >= MEGABYTE ? vtcm / MEGABYTE : vtcm));
+    metadata->hvx_threads = MAX(metadata->hvx_threads, (int)graph->htp->hvx_threads);
+    metadata->spill_bytes = MAX(metadata->spill_bytes, graph->htp->spill_bytes);
     return OK;
   }
   if (is_known) return status_error(STATUS_NOT_FOUND, "the binary has no graph %s", graph_name);
   return status_error(STATUS_UNAVAILABLE, "QnnSystem describes the binary in a layout that jax_qnn does not know");
 }
 
-Status qnn_read_metadata(const QnnLibrary *library, const Blob *binary, QnnMetadata *metadata) {
+Status qnn_read_metadata(const QnnLibrary *library, const QnnContext *context, QnnMetadata *metadata) {
   if (!system_api) {
     Loading loading = {library->folder};
     Status status = arena_guard(load_system, &loading);
     arena_clear(&loading.arena);
     TRY(status);
   }
-  const QnnBinaryHeader *header = binary->data;
-  const char *context = (const char *)binary->data + qnn_context_offset(header);
   AbiHandle reader = NULL;
   TRY(qnn_check(system_api->create(&reader), "start QnnSystem"));
   const AbiBinaryInfo *info = NULL;
-  Status status = qnn_check(system_api->describe(reader, context, header->context_size, &info), "describe the binary");
-  if (!status) status = take_facts(info, header->graph_name, metadata);
+  Status status = qnn_check(system_api->describe(reader, context->bytes, context->size, &info), "describe the binary");
+  *metadata = (QnnMetadata){0};
+  for (int i = 0; i < context->count && !status; i++) status = take_facts(info, context->entries[i].name, metadata);
   system_api->destroy(reader);
   return status;
 }

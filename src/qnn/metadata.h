@@ -1,6 +1,7 @@
 /* What a context binary for the HTP records about itself, read by Qualcomm's library QnnSystem. */
 #pragma once
 
+#include "qnn/binary.h"
 #include "qnn/library.h"
 
 typedef struct {
@@ -9,6 +10,6 @@ typedef struct {
   uint64_t spill_bytes;     /* of the buffer in DDR for the graph's tensors that do not fit in VTCM */
 } QnnMetadata;
 
-/* `binary` is as qnn/binary.h describes it. Fails with STATUS_UNAVAILABLE if there is no QnnSystem beside `library`,
- * which needs none to run. Call it inside qnn_enter(). */
-MUST_USE Status qnn_read_metadata(const QnnLibrary *library, const Blob *binary, QnnMetadata *metadata);
+/* Gives the most that any of the context's entries asks for. Fails with STATUS_UNAVAILABLE if there is no QnnSystem
+ * beside `library`, which needs none to run. Call it inside qnn_enter(). */
+MUST_USE Status qnn_read_metadata(const QnnLibrary *library, const QnnContext *context, QnnMetadata *metadata);

@@ -58,7 +58,11 @@ static Status run_probe(void *context) {
   }
   QnnMetadata metadata;
   qnn_enter();
-  Status status = qnn_read_metadata(library, job.binary, &metadata);
+  QnnEntry entry;
+  QnnContext compiled;
+  Status status = qnn_binary_read(job.binary, &entry, &compiled)
+                      ? qnn_read_metadata(library, &compiled, &metadata)
+                      : status_error(STATUS_DATA_LOSS, "the compiled graph is damaged");
   qnn_leave();
   TRY(status);
   if (metadata.arch < OLDEST_ARCH) {

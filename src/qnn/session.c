@@ -21,16 +21,17 @@
 struct QnnSession {
   const QnnLibrary *library;
   QnnTarget target;
-  QnnBinaryHeader header;
-  Blob *binary;             /* retained for the HTP, which may have to load it again; otherwise lent while it loads */
-  AbiHandle context, graph; /* NULL while unloaded */
-  QnnSession *next;         /* in `sessions` */
+  QnnContext source;
+  Blob *storage;     /* retained for the HTP, which may have to load it again */
+  void *own_entry;   /* the copy of the entry that qnn_session_load() made */
+  AbiHandle context; /* NULL while unloaded */
+  QnnSession *next;  /* in `sessions` */
   uint64_t last_use, load_number;
   uint64_t spill_bytes;          /* that the graph needs on a real NPU */
   const QnnSession *spill_owner; /* whose spill buffer the context uses: this session, another, or NULL for none */
   AbiResult failure;             /* of the latest call into QNN */
   AbiTensor *tensors;            /* room for the arguments of one launch */
-  QnnPort ports[];
+  AbiHandle graphs[];            /* one for each entry, while the context is loaded */
 };
 
 static QnnSession *sessions;
@@ -48,16 +49,8 @@ Status qnn_library_probe(Backend backend, QnnLibraryInfo *info) {
   return OK;
 }
 
-static bool read_header(const Blob *binary, QnnBinaryHeader *header) {
-  if (binary->size < sizeof *header) return false;
-  memcpy(header, binary->data, sizeof *header);
-  header->graph_name[QNN_NAME_SIZE - 1] = '\0';
-  size_t offset = qnn_context_offset(header);
-  return header->magic == QNN_BINARY_MAGIC && offset <= binary->size && header->context_size <= binary->size - offset;
-}
-
-static size_t port_count(const QnnBinaryHeader *header) {
-  return (size_t)header->input_count + header->output_count;
+static size_t port_count(const QnnEntry *entry) {
+  return (size_t)entry->input_count + entry->output_count;
 }
 
 static bool is_on_npu(const QnnSession *session) {
@@ -72,7 +65,7 @@ static Status check(QnnSession *session, AbiResult result, const char *action) {
 static void free_context(QnnSession *session) {
   if (is_on_npu(session)) shared_unbind(session->context);
   session->library->api->context_free(session->context, NULL);
-  session->context = session->graph = NULL;
+  session->context = NULL;
   session->spill_owner = NULL;
 }
 
@@ -96,8 +89,7 @@ static const QnnSession *choose_spill_owner(const QnnSession *session) {
 
 static Status load_context(QnnSession *session) {
   const QnnLibrary *library = session->library;
-  const QnnBinaryHeader *header = &session->header;
-  const char *bytes = (const char *)session->binary->data + qnn_context_offset(header);
+  const QnnContext *source = &session->source;
   AbiHandle device = NULL;
   AbiHandle context = NULL;
   TRY(qnn_library_device(library, library->chip ? library->chip : session->target.chip, &device));
@@ -106,13 +98,17 @@ static Status load_context(QnnSession *session) {
   if (owner) spill = (AbiHtpContextSetting){ABI_HTP_SPILL_GROUP, .group = {owner->context, owner->spill_bytes}};
   const AbiConfig *config[] = {&(AbiConfig){.setting = &spill}, NULL};
   TRY(check(session,
-            library->api->context_create_from_binary(library->backend, device, owner ? config : NULL, bytes,
-                                                     header->context_size, &context, NULL),
+            library->api->context_create_from_binary(library->backend, device, owner ? config : NULL, source->bytes,
+                                                     source->size, &context, NULL),
             "load the context binary"));
   session->context = context;
   session->spill_owner = owner;
   session->load_number = ++loads;
-  return check(session, library->api->graph_retrieve(context, header->graph_name, &session->graph), "find the graph");
+  for (int i = 0; i < source->count; i++) {
+    TRY(check(session, library->api->graph_retrieve(context, source->entries[i].name, &session->graphs[i]),
+              "find the graph"));
+  }
+  return OK;
 }
 
 static Status ensure_loaded(QnnSession *session) {
@@ -126,6 +122,7 @@ static Status ensure_loaded(QnnSession *session) {
 }
 
 typedef struct {
+  int position;
   const void *const *inputs, *const *outputs;
 } Arguments;
 
@@ -146,16 +143,17 @@ static Status bind(QnnSession *session, const QnnPort *ports, uint32_t count, co
 }
 
 static Status launch(QnnSession *session, const Arguments *arguments) {
-  const QnnBinaryHeader *header = &session->header;
+  const QnnEntry *entry = &session->source.entries[arguments->position];
+  AbiHandle graph = session->graphs[arguments->position];
   AbiTensor *in = session->tensors;
-  AbiTensor *out = in + header->input_count;
+  AbiTensor *out = in + entry->input_count;
   uint32_t in_count = 0;
   uint32_t out_count = 0;
-  TRY(bind(session, session->ports, header->input_count, arguments->inputs, in, &in_count));
-  TRY(bind(session, session->ports + header->input_count, header->output_count, arguments->outputs, out, &out_count));
+  TRY(bind(session, entry->ports, entry->input_count, arguments->inputs, in, &in_count));
+  TRY(bind(session, entry->ports + entry->input_count, entry->output_count, arguments->outputs, out, &out_count));
   int64_t start = trace_begin();
   AbiResult result =
-      session->library->api->graph_execute(session->graph, in, in_count, out, out_count, qnn_launch_profile(), NULL);
+      session->library->api->graph_execute(graph, in, in_count, out, out_count, qnn_launch_profile(), NULL);
   trace_end(start, "QNN execute", NULL);
   return check(session, result, "run the graph");
 }
@@ -176,7 +174,7 @@ static bool unload_least_used(const QnnSession *spared) {
       least = each;
   }
   if (!least) return false;
-  log_printf(LOG_INFO, "unloading an idle graph of %zu bytes, to make room on the NPU", least->binary->size);
+  log_printf(LOG_INFO, "unloading an idle graph of %zu bytes, to make room on the NPU", (size_t)least->source.size);
   unload(least);
   return true;
 }
@@ -189,7 +187,7 @@ static Status exhausted(const QnnSession *session, Status cause) {
                           "the NPU may have no room for this graph of %.1f MB and its arrays, even with every other "
                           "graph unloaded. %s QNN gives the same error when its skel does not load, or when a binary "
                           "is for another chip. %s",
-                          (double)session->header.context_size / 1e6, ADVICE, status_message(cause));
+                          (double)session->source.size / 1e6, ADVICE, status_message(cause));
   } else {
     status = status_error(STATUS_EXHAUSTED,
                           "the NPU has no room for this graph and its arrays, even with every other graph unloaded. "
@@ -230,28 +228,29 @@ static Status run_and_recover(QnnSession *session, const Arguments *arguments) {
 }
 
 static void expect_ports(const QnnSession *session, int change) {
-  for (size_t i = 0; i < port_count(&session->header); i++) shared_expect(session->ports[i].size, change);
+  const QnnContext *source = &session->source;
+  for (const QnnEntry *entry = source->entries; entry < source->entries + source->count; entry++) {
+    for (size_t i = 0; i < port_count(entry); i++) shared_expect(entry->ports[i].size, change);
+  }
 }
 
 /* 0 if it cannot be known, and then QNN gives the context a buffer of its own. */
 static uint64_t spill_bytes_of(const QnnSession *session) {
   QnnMetadata metadata = {0};
-  Status status = qnn_read_metadata(session->library, session->binary, &metadata);
+  Status status = qnn_read_metadata(session->library, &session->source, &metadata);
   if (status) log_printf(LOG_INFO, "the graph shares no spill buffer: %s", status_message(status));
   status_destroy(status);
   return metadata.spill_bytes;
 }
 
-Status qnn_session_load(QnnTarget target, const Blob *binary, QnnSession **session) {
+Status qnn_session_open(QnnTarget target, const QnnContext *context, QnnSession **session) {
   const QnnLibrary *library = NULL;
   TRY(qnn_library_open(options_library_dir(), target.backend, &library));
-  QnnBinaryHeader header;
-  if (!read_header(binary, &header)) return status_error(STATUS_DATA_LOSS, "the compiled graph is damaged");
-  size_t count = port_count(&header);
-  QnnSession *made = malloc(sizeof *made + (count * sizeof(QnnPort)));
+  size_t most_ports = 1;
+  for (int i = 0; i < context->count; i++) most_ports = MAX(most_ports, port_count(&context->entries[i]));
+  QnnSession *made = malloc(sizeof *made + ((size_t)context->count * sizeof(AbiHandle)));
   if (!made) return status_out_of_memory();
-  *made = (QnnSession){library, target, header, (Blob *)binary, .tensors = calloc(count + 1, sizeof(AbiTensor))};
-  memcpy(made->ports, (const char *)binary->data + sizeof header, count * sizeof(QnnPort));
+  *made = (QnnSession){library, target, *context, .tensors = calloc(most_ports, sizeof(AbiTensor))};
 
   qnn_enter();
   made->next = sessions;
@@ -261,13 +260,38 @@ Status qnn_session_load(QnnTarget target, const Blob *binary, QnnSession **sessi
     made->spill_bytes = spill_bytes_of(made);
   }
   Status status = made->tensors ? run_and_recover(made, NULL) : status_out_of_memory();
-  made->binary = library->kind == BACKEND_HTP ? blob_retain(made->binary) : NULL;
+  if (library->kind == BACKEND_HTP) made->storage = blob_retain((Blob *)context->storage);
   qnn_leave();
   if (status) {
     qnn_session_destroy(made);
     return status;
   }
   *session = made;
+  return OK;
+}
+
+/* The entry is copied, since only the HTP keeps the binary. */
+Status qnn_session_load(QnnTarget target, const Blob *binary, QnnSession **session) {
+  QnnEntry entry;
+  QnnContext context;
+  if (!qnn_binary_read(binary, &entry, &context))
+    return status_error(STATUS_DATA_LOSS, "the compiled graph is damaged");
+  size_t port_bytes = port_count(&entry) * sizeof(QnnPort);
+  struct {
+    QnnEntry entry;
+    char name[QNN_NAME_SIZE];
+    QnnPort ports[];
+  } *copy = malloc(sizeof *copy + port_bytes);
+  if (!copy) return status_out_of_memory();
+  copy->entry = (QnnEntry){memcpy(copy->name, entry.name, QNN_NAME_SIZE), entry.input_count, entry.output_count,
+                           memcpy(copy->ports, entry.ports, port_bytes)};
+  context.entries = &copy->entry;
+  Status status = qnn_session_open(target, &context, session);
+  if (status) {
+    free(copy);
+    return status;
+  }
+  (*session)->own_entry = copy;
   return OK;
 }
 
@@ -280,9 +304,14 @@ void qnn_session_destroy(QnnSession *session) {
   *link = session->next;
   if (is_on_npu(session)) expect_ports(session, -1);
   qnn_leave();
-  blob_release(session->binary);
+  blob_release(session->storage);
+  free(session->own_entry);
   free(session->tensors);
   free(session);
+}
+
+const QnnContext *qnn_session_context(const QnnSession *session) {
+  return &session->source;
 }
 
 Backend qnn_session_backend(const QnnSession *session) {
@@ -294,9 +323,13 @@ bool qnn_session_is_simulated(const QnnSession *session) {
 }
 
 Status qnn_session_execute(QnnSession *session, const void *const *inputs, void *const *outputs) {
+  return qnn_session_execute_at(session, 0, inputs, outputs);
+}
+
+Status qnn_session_execute_at(QnnSession *session, int position, const void *const *inputs, void *const *outputs) {
   qnn_enter();
   if (is_on_npu(session)) power_begin_launch(session->library, session->target.power);
-  Status status = run_and_recover(session, &(Arguments){inputs, (const void *const *)outputs});
+  Status status = run_and_recover(session, &(Arguments){position, inputs, (const void *const *)outputs});
   if (is_on_npu(session)) power_end_launch();
   qnn_leave();
   return status;

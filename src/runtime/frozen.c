@@ -34,7 +34,6 @@ static void choose_weights(Frozen *frozen, const PlanRequest *request, Blob *con
   } else {
     Arena *scratch = arena_child(&frozen->arena);
     guess_weights(scratch, module, arguments, is_weight);
-    if (request->file) add_neighbours_of_weights(scratch, module, is_weight);
     arena_clear(scratch);
   }
   frozen->blobs = NEW_ARRAY(&frozen->arena, Blob *, count);

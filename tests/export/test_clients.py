@@ -39,6 +39,19 @@ def test_onnx_runtime_runs_the_binary(tmp_path, npu, run_exported):
     assert_close(got[0].astype(np.float32), on_cpu(encode, PARAMS, IDS, MASK))
 
 
+def test_onnx_runtime_runs_the_onnx_model(tmp_path, npu):
+    def classify(frame):
+        return jax.nn.softmax((frame / 255) @ PARAMS["w"])
+
+    path, frame = tmp_path / "model.onnx", np.random.default_rng(0).integers(0, 256, (3, 32), np.uint8)
+    manifest = jax_qnn.export(classify, frame, path=path, input_names=["input.1"], output_names=["probabilities"])
+    assert manifest["functions"][0]["inputs"][0]["tensor"]["dtype"] == "uint8"
+    with npu.watch() as seen:
+        (got,) = run_in_onnx_runtime(path, manifest, [frame])
+    assert seen.launches == 1
+    assert_close(got, on_cpu(classify, frame))
+
+
 @pytest.mark.parametrize("compiler", ["cc", "musl-gcc"])
 def test_the_manuals_command_builds_the_runner_from_libc_alone(tmp_path, compiler):
     (line,) = [line for line in (ROOT / "docs/export.md").read_text().splitlines() if line.startswith("$CC ")]

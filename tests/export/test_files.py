@@ -127,9 +127,9 @@ def test_a_wrong_result_writes_nothing_and_leaves_the_old_files(tmp_path, npu):
     with npu.fault("corrupt"), pytest.raises(ValueError, match=r"% off the host's, so nothing was written"):
         export(model, PARAMS, X[:2], path=path)
     with npu.fault("crash compile"), pytest.raises(ValueError, match="the process of Qualcomm's compiler"):
-        export(model, PARAMS, X[:2], path=path)
+        export(model, PARAMS, X[:3], path=path)
     with npu.fault("refuse Relu"), pytest.raises(ValueError, match=r"test_files\.py:\d+.*Relu"):
-        export(model, PARAMS, X[:2], path=path)
+        export(model, PARAMS, X[:3], path=path)
     assert {file: file.read_bytes() for file in tmp_path.iterdir()} == before
 
 
@@ -147,7 +147,7 @@ def test_an_unwritable_path_fails_before_any_compile(tmp_path, npu, name, cause)
 @pytest.mark.parametrize(
     ("args", "options", "words"),
     [
-        ((model, PARAMS, X), {"format": "onnx"}, "the valid ones are context, dlc"),
+        ((model, PARAMS, X), {"format": "tflite"}, "the valid ones are context, dlc"),
         ((model, PARAMS, X), {"soc": ["8 Gen 3", "8 Elite"]}, "once for each soc"),
         ((model, PARAMS, X), {"soc": "QCM6490"}, r"takes no floats.*jax_qnn\.quantize"),
         ((model, PARAMS, X), {"frozen_argnums": (0, 1)}, "reads no input"),

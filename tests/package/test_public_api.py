@@ -11,7 +11,10 @@ from jax_qnn import _native
 SIGNATURES = {
     "compare": "(f, /, *args, **options)",
     "explain": "(f, /, *args, **options)",
-    "export": "(f, /, *args, path, format=None, ranges=None, share_weights=True, **options)",
+    "export": (
+        "(f, /, *args, path, format=None, ranges=None, share_weights=True, ports=None, state_argnums=None, "
+        "input_names=None, output_names=None, **options)"
+    ),
     "get_backend_name": "()",
     "get_qnn_sdk_root": "()",
     "get_target_device_info": "()",

@@ -4,8 +4,8 @@
 #include <math.h>
 #include <string.h>
 
+#include "base/json_reader.h"
 #include "base/text.h"
-#include "json_reader.h"
 #include "whole_file.h"
 
 enum { NEWEST_VERSION = 2 };

@@ -13,19 +13,10 @@
 #include "target/folders.h"
 #include "whole_file.h"
 
-static QnnPort *add_ports(Arena *arena, QnnPort *next, Ports ports, uint32_t role) {
-  static const uint32_t ABI_TYPES[] = {
-      [QNN_FLOAT32] = ABI_FLOAT32, [QNN_FLOAT16] = ABI_FLOAT16, [QNN_INT32] = ABI_INT32, [QNN_BOOL] = ABI_BOOL};
+static QnnPort *add_ports(QnnPort *next, Ports ports, QnnRole role) {
   FOR_EACH (port, ports) {
-    AbiTensor described = {.type = port.stored.encoding.count ? 0 : ABI_TYPES[port.stored.type]};
-    qnn_describe_fixed_point(arena, &port.stored, &described);
-    *next = (QnnPort){.id = port.id,
-                      .role = role,
-                      .type = described.type,
-                      .size = (uint32_t)qnn_tensor_bytes(&port.stored),
-                      .rank = (uint32_t)port.tensor.shape.count};
-    FOR_EACH (extent, port.tensor.shape) next->shape[extent_index] = (uint32_t)extent;
-    next++;
+    port.stored.role = role;
+    *next++ = qnn_port_of(&port.stored, port.id);
   }
   return next;
 }
@@ -52,9 +43,8 @@ Status model_read(Arena *arena, const char *path, const Manifest *manifest, cons
   (void)snprintf(header.graph_name, sizeof header.graph_name, "%s", function->name);
   memset(bytes, 0, offset);
   memcpy(bytes, &header, sizeof header);
-  QnnPort *outputs = add_ports(arena, (QnnPort *)(bytes + sizeof header), function->inputs, ABI_TENSOR_INPUT);
-  add_ports(arena, add_ports(arena, outputs, function->outputs, ABI_TENSOR_OUTPUT), function->checks,
-            ABI_TENSOR_OUTPUT);
+  QnnPort *outputs = add_ports((QnnPort *)(bytes + sizeof header), function->inputs, QNN_INPUT);
+  add_ports(add_ports(outputs, function->outputs, QNN_OUTPUT), function->checks, QNN_OUTPUT);
   return OK;
 }
 
@@ -82,7 +72,10 @@ Status model_check_origin(const Manifest *manifest, const Blob *binary) {
   TRY(qnn_library_open(options_library_dir(), BACKEND_HTP, &library));
   QnnMetadata metadata;
   qnn_enter();
-  Status status = qnn_read_metadata(library, binary, &metadata);
+  QnnEntry entry;
+  QnnContext context = {0};
+  (void)qnn_binary_read(binary, &entry, &context);
+  Status status = qnn_read_metadata(library, &context, &metadata);
   qnn_leave();
   if (status && status_code(status) == STATUS_UNAVAILABLE) {
     log_printf(LOG_INFO, "taking the manifest's word for the binary's chip: %s", status_message(status));

@@ -20,7 +20,7 @@ def _range(text: str) -> tuple[str, tuple[int, int]]:
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_program_arguments(parser, takes_several_chips=False)
     parser.add_argument("-o", "--output", type=user_path, required=True, metavar="FILE", help="the file to write")
-    parser.add_argument("--format", choices=FORMATS, help="by default dlc if the file ends in .dlc, else context")
+    parser.add_argument("--format", choices=FORMATS, help="by default as the file's suffix says, else context")
     parser.add_argument(
         "--range", type=_range, action="append", default=[], metavar="argN=LOW:HIGH", help="of an integer input"
     )

@@ -98,7 +98,9 @@ static void begin_plain_prelude(Lowering *l) {
         [QNN_FLOAT32] = DT_F32, [QNN_FLOAT16] = DT_F16, [QNN_INT32] = DT_I32, [QNN_BOOL] = DT_BOOL};
     /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): an input is one of the parameters */
     const Value *param = params.at[index];
-    PUSH(b->arena, l->prelude_results, build_convert(b, param, DTYPES[port_type(dtype_of(param))]));
+    bool keeps_type = l->target->ports.are_exact && exact_integer_port(dtype_of(param)) != QNN_TYPE_COUNT;
+    PUSH(b->arena, l->prelude_results,
+         keeps_type ? param : build_convert(b, param, DTYPES[port_type(dtype_of(param))]));
   }
 }
 
@@ -161,6 +163,7 @@ void absorb_prelude(Lowering *l) {
   const Region *work = region_prune(arena, build_end(&l->prelude, l->prelude_results));
   if (l->target->input_ranges) {
     absorb(l, work, l->target->input_ranges);
+    apply_port_rules(l);
     begin_plain_prelude(l);
     return;
   }

@@ -63,13 +63,12 @@ bool prelude_has_kernel(const Node *node) {
     case OP_REDUCE: return neutral_combiner(node) != OP_COUNT;
     case OP_REDUCE_WINDOW: return is_running_sum(node);
     case OP_SLICE: return ints_all_are(node_ints(node, ATTR_STRIDES), 1);
-    case OP_DYNAMIC_UPDATE_SLICE: /* of a vector, with one number */
-      return rank_of(result(node, 0)) == 1 && elements_of(strip_broadcasts(operand(node, 1))) == 1;
     case OP_ABS:
     case OP_CLAMP:
     case OP_COMPARE:
     case OP_CONCATENATE:
     case OP_DYNAMIC_SLICE:
+    case OP_DYNAMIC_UPDATE_SLICE:
     case OP_SELECT: return true;
     case OP_ADD:
     case OP_SUBTRACT:
@@ -241,12 +240,14 @@ static QnnTensorId counting(Emitter *e, int64_t count) {
   return numbers;
 }
 
-/* Clamped from 0 to `last`, as every dynamic slice and update does. */
-static QnnTensorId window_start(Prelude *p, const Value *start, int64_t last) {
-  Emitter *e = p->emitter;
-  QnnTensorId x = value_as(p, start, QNN_INT32, INTS(1));
+static QnnTensorId clamped(Emitter *e, QnnTensorId x, int64_t last) {
   x = emit_like(e, QOP_MAXIMUM, IDS(x, scalar(e, QNN_INT32, 1, 0)), NO_PARAMS);
   return emit_like(e, QOP_MINIMUM, IDS(x, scalar(e, QNN_INT32, 1, (double)last)), NO_PARAMS);
+}
+
+/* Clamped from 0 to `last`, as every dynamic slice and update does. */
+static QnnTensorId window_start(Prelude *p, const Value *start, int64_t last) {
+  return clamped(p->emitter, value_as(p, start, QNN_INT32, INTS(1)), last);
 }
 
 /* Which of `count` places are among the `length` from `start` on. */
@@ -259,15 +260,49 @@ static QnnTensorId window_mask(Emitter *e, int64_t count, QnnTensorId start, int
   return emit_like(e, QOP_AND, IDS(has_begun, goes_on), NO_PARAMS);
 }
 
-static QnnTensorId lower_vector_update(Prelude *p, const Node *node) {
+/* The update of a dynamic update, stretched to the whole array: inside the window each element is in its place, and
+ * outside it repeats the window's edge. One number stays one number, which QNN repeats. */
+static QnnTensorId stretch_update(Prelude *p, const Node *node, QnnType type) {
+  Emitter *e = p->emitter;
+  const Value *update = operand(node, 1);
+  if (elements_of(strip_broadcasts(update)) == 1) return value_as(p, strip_broadcasts(update), type, INTS(1));
+  Dims sizes = dims_from(shape_of(update));
+  QnnTensorId x = value_as(p, update, type, INTS(elements_of(update)));
+  FOR_EACH (size, shape_of(result(node, 0))) {
+    int64_t length = sizes.at[size_index];
+    if (length == size) continue;
+    QnnTensorId start = window_start(p, operand(node, 2 + size_index), size - length);
+    QnnTensorId rows = emit_like(e, QOP_SUBTRACT, IDS(counting(e, size), start), NO_PARAMS);
+    Dims from = around(VIEW(sizes), size_index);
+    sizes.at[size_index] = size;
+    Dims to = around(VIEW(sizes), size_index);
+    x = emit(e, QOP_GATHER, IDS(emit_reshape(e, x, VIEW(from)), clamped(e, rows, length - 1)),
+             PARAMS(scalar_param("axis", QNN_INT32, 1)), type, VIEW(to));
+  }
+  return x;
+}
+
+/* Along each axis in turn, puts the old elements back outside the window. */
+static QnnTensorId lower_update(Prelude *p, const Node *node) {
+  Emitter *e = p->emitter;
   Ints shape = shape_of(result(node, 0));
   QnnType type = number_type_of(result(node, 0));
-  int64_t length = elements_of(operand(node, 1));
-  QnnTensorId start = window_start(p, operand(node, 2), shape.at[0] - length);
-  QnnTensorId is_inside = window_mask(p->emitter, shape.at[0], start, length);
-  QnnTensorId fill = operand_as(p, operand(node, 1), type, INTS(1));
-  QnnTensorId old = value_as(p, operand(node, 0), type, shape);
-  return emit(p->emitter, QOP_SELECT, IDS(is_inside, fill, old), NO_PARAMS, type, shape);
+  QnnTensorId x = stretch_update(p, node, type);
+  FOR_EACH (length, shape_of(operand(node, 1))) {
+    int64_t size = shape.at[length_index];
+    if (length == size) continue;
+    Dims whole = size == ints_product(shape) ? dims_from(INTS(size)) : around(shape, length_index);
+    Dims ones = dims_filled(whole.count, 1);
+    Dims line = ones;
+    line.at[MIN(1, line.count - 1)] = size;
+    QnnTensorId start = window_start(p, operand(node, 2 + length_index), size - length);
+    QnnTensorId is_inside = emit_reshape(e, window_mask(e, size, start, length), VIEW(line));
+    x = emit_reshape(e, x, ints_product(tensor_shape(e, x)) == 1 ? VIEW(ones) : VIEW(whole));
+    x = emit(e, QOP_SELECT, IDS(is_inside, x, value_as(p, operand(node, 0), type, VIEW(whole))), NO_PARAMS, type,
+             VIEW(whole));
+  }
+  bool is_whole = ints_product(tensor_shape(e, x)) == ints_product(shape);
+  return is_whole ? x : prelude_tensor(p, operand(node, 1));
 }
 
 /* A broadcast, a slice or a reduction, one axis after another. */
@@ -330,7 +365,7 @@ static QnnTensorId lower_join(Prelude *p, const Node *node) {
 
 static QnnTensorId lower_with_kernel(Prelude *p, const Node *node) {
   if (node->op == OP_CONCATENATE) return lower_join(p, node);
-  if (node->op == OP_DYNAMIC_UPDATE_SLICE) return lower_vector_update(p, node);
+  if (node->op == OP_DYNAMIC_UPDATE_SLICE) return lower_update(p, node);
   if (node->op != OP_CONVERT && op_is(node->op, OP_ELEMENTWISE)) return lower_arithmetic(p, node);
   Emitter *e = p->emitter;
   const Value *made = result(node, 0);

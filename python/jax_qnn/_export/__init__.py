@@ -1,0 +1,145 @@
+"""jax_qnn.export."""
+
+import hashlib
+import json
+import os
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, Literal
+
+from jax_qnn._export.ep_context import onnx_package, wrap_in_onnx
+from jax_qnn._export.order import Function, Functions, Interface, Names, Ranges, compile_to, functions_of
+from jax_qnn._export.state import StateArgnums
+from jax_qnn._files import staged, user_path
+from jax_qnn._jit import as_qnn_function
+from jax_qnn._spinner import spinner
+from jax_qnn._warnings import warn
+
+__all__ = ["FORMATS", "Ranges", "check_format", "compile_to", "export", "functions_of", "manifest_path"]
+
+MANIFEST_VERSION = 2
+FORMATS = ("context", "dlc", "onnx")
+_FORMATS_BY_SUFFIX = {".dlc": "dlc", ".onnx": "onnx"}
+
+
+def manifest_path(path: Path) -> Path:
+    return path.with_name(f"{path.name}.json")
+
+
+def check_format(format: str, valid: Sequence[str] = FORMATS) -> None:
+    if format not in valid:
+        raise ValueError(f"unknown format {format!r}; the valid ones are {', '.join(valid)}")
+
+
+def _check_fits_format(format: str, functions: Functions, soc: Any) -> None:
+    if isinstance(soc, list | tuple):
+        raise ValueError("a file is for one chip; export once for each soc")
+    if any(len(shapes) > 1 for shapes in functions.values()):
+        raise ValueError("each graph of a file needs a name of its own; give each shape one")
+    if format == "onnx":
+        onnx_package()
+        if len(functions) > 1:
+            raise ValueError("an ONNX model holds one function; export each to a file of its own")
+
+
+def _manifest_version(description: Mapping[str, Any]) -> int:
+    """Only a file with factors gets version 2, which a reader that would ignore them refuses."""
+    ports = (port for function in description["functions"] for port in (*function["inputs"], *function["outputs"]))
+    return MANIFEST_VERSION if any("factor" in port["tensor"] for port in ports) else 1
+
+
+def _write_manifest(file: Path, beside: Path, format: str, description: Mapping[str, Any]) -> dict[str, Any]:
+    from jax_qnn import __version__
+
+    with file.open("rb") as stream:
+        checksum = hashlib.file_digest(stream, "sha256").hexdigest()
+    manifest = {
+        "version": _manifest_version(description),
+        "format": format,
+        "bytes": file.stat().st_size,
+        "sha256": checksum,
+        "jax_qnn_version": __version__,
+        **description,
+    }
+    text = json.dumps(manifest, indent=2, ensure_ascii=False)
+    short_lists = re.sub(r"\[\n[-\d,\s]+\]", lambda found: json.dumps(json.loads(found[0])), text)
+    beside.write_text(short_lists + "\n", encoding="utf-8")
+    return manifest
+
+
+def _tell_of_close_guesses(function: Mapping[str, Any]) -> None:
+    """A tree that is all weights is no close guess. A bare array is, and so is one with inputs in its tree."""
+
+    def argument_of(name: str) -> str:
+        return re.split(r"[\[.]", name)[0]
+
+    with_inputs = {argument_of(port["argument"]) for port in function["inputs"]}
+    close = [name for name in function["frozen"] if argument_of(name) in {name, *with_inputs}]
+    if close:
+        listed = ", ".join(close[:8]) + (f" and {len(close) - 8} more" if len(close) > 8 else "")
+        warn(
+            f"the export of {function['name']} took {listed} for weights, so their values are built into the file. "
+            "Name the weights with frozen_argnums to confirm or change that."
+        )
+
+
+def export(
+    f: Function | Mapping[str, Sequence[Any]],
+    /,
+    *args: Any,
+    path: str | os.PathLike[str],
+    format: Literal["context", "dlc", "onnx"] | None = None,
+    ranges: Ranges | None = None,
+    share_weights: bool = True,
+    ports: Literal["quick", "exact"] | None = None,
+    state_argnums: StateArgnums | Mapping[str, StateArgnums] | None = None,
+    input_names: Names | Mapping[str, Names] | None = None,
+    output_names: Names | Mapping[str, Names] | None = None,
+    **options: Any,
+) -> dict[str, Any]:
+    """Compiles all of `f(*args)` into one file for a device, checks it on `args`, and returns its manifest.
+
+    Args:
+        f: A plain or jitted function; or, for several that share their weights, a dict from each one's name to a tuple
+            of the function and its arguments.
+        *args: Real arguments. The weights among them go into the file, and the others become its inputs. An input may
+            be a `jax.ShapeDtypeStruct`, and then nothing is verified.
+        path: The file to write. Its manifest is written beside it, with ".json" added to the name.
+        format: "context" for a QNN context binary, which is for one chip; "onnx" for the same inside an ONNX model; or
+            "dlc". By default the suffix of `path` decides, and any other than ".onnx" and ".dlc" gives "context".
+        ranges: The lowest and highest value of integer inputs, by name, in place of those that are assumed.
+        share_weights: False gives each function a copy of its own, which the simulator needs to load the binary.
+        ports: "exact" gives each tensor JAX's type and shape, and is the default for "onnx". "quick", the default
+            otherwise, gives it those that take the fewest cycles.
+        state_argnums: The arguments that the function returns updated, such as a KV cache. Only what changed leaves
+            the graph. A dict also gives the position of each one's result.
+        input_names: A name for each input, or a dict from default names to new ones.
+        output_names: The same for the outputs. With several functions, this and the two before it may be a dict with
+            an entry for each.
+        **options: Those of `jax_qnn.jit`, such as `soc` and `frozen_argnums`.
+
+    Raises:
+        ValueError: The NPU cannot run the function, or gets it wrong. Nothing is written.
+    """
+    path = user_path(path)
+    chosen = _FORMATS_BY_SUFFIX.get(path.suffix.lower(), "context") if format is None else format
+    check_format(chosen)
+    if ports not in (None, "quick", "exact"):
+        raise ValueError(f"unknown ports {ports!r}; the valid ones are quick, exact")
+    functions = functions_of(f, args)
+    _check_fits_format(chosen, functions, options.get("soc"))
+    interface = Interface(
+        ports == "exact" or (not ports and chosen == "onnx"), state_argnums, input_names, output_names
+    )
+    with staged(path, manifest_path(path)) as (file, beside), spinner(f"Exporting {', '.join(functions)}"):
+        inner = "context" if chosen == "onnx" else chosen
+        description = compile_to(file, functions, inner, ranges or {}, options, interface, shares_weights=share_weights)
+        if chosen == "onnx":
+            wrap_in_onnx(file, description)
+        manifest = _write_manifest(file, beside, chosen, description)
+    if options.get("frozen_argnums") is None:
+        for function in manifest["functions"]:
+            if as_qnn_function(functions[function["name"]][0][0], {}).guesses_weights:
+                _tell_of_close_guesses(function)
+    return manifest

@@ -73,12 +73,14 @@ static void stack_narrow_sequences(QnnOp op, BroadcastAxes *axes) {
     adopt_shape(axes, INTS(1, sizes[0], sizes[2], sizes[3]));
 }
 
-/* The operand whose layout the others follow: the largest, and of those, one that is in the graph already. */
-static Layout leading_operand(const Layout *operands, int count) {
+/* The operand whose layout the others follow: the largest. Of those, one that is in the graph already, and then one
+ * that has the channels last. */
+static Layout leading_operand(const Lowering *l, const Layout *operands, int count) {
   Layout best = operands[0];
   for (int i = 1; i < count; i++) {
     int64_t gain = ints_product(operands[i].extent) - ints_product(best.extent);
-    if (gain > 0 || (gain == 0 && best.stored && !operands[i].stored)) best = operands[i];
+    bool suits_better = best.stored || (has_channels_last(l, operands[i]) && !has_channels_last(l, best));
+    if (gain > 0 || (gain == 0 && !operands[i].stored && suits_better)) best = operands[i];
   }
   return best;
 }
@@ -99,7 +101,7 @@ static Layout spread_over_groups(Lowering *l, Layout x, Layout leader) {
 }
 
 Layout combine(Lowering *l, QnnOp op, const Layout *given, int count, QnnType type) {
-  Layout leader = leading_operand(given, count);
+  Layout leader = leading_operand(l, given, count);
   Layout operands[MOST_OPERANDS];
   for (int i = 0; i < count; i++) operands[i] = spread_over_groups(l, given[i], leader);
   Dims extent = dims_from(leader.extent);

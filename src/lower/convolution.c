@@ -1,7 +1,9 @@
 /* Legalization has brought every convolution to two spatial axes, features last, with no negative padding. One that
  * still dilates its input is a transposed convolution, with its kernel reversed already. */
+#include "lower/images.h"
 #include "lower/legalize/legalize.h"
-#include "lower/lowering.h"
+#include "lower/tiling.h"
+#include "passes/match.h"
 
 enum { MOST_SPATIAL_AXES = 3, MOST_CHANNELS_IN_BLOCKS = 8 };
 
@@ -71,47 +73,132 @@ static int64_t choose_block(Lowering *l, const Node *node) {
   return blocks.at[choose(&l->scheduler, "pixel blocks", image, blocks.count)];
 }
 
-static void fold_blocks_into_features(Lowering *l, const Node *node, Convolution *c, int64_t block) {
-  Emitter *e = &l->emitter;
-  Builder *b = &l->prelude;
-  Ints image = tensor_shape(e, c->input);
-  c->input =
-      emit(e, QOP_SPACE_TO_DEPTH, IDS(c->input),
-           PARAMS(list_param(e, "block_size", INTS(block, block)), scalar_param("mode", QNN_UINT32, 0)), QNN_FLOAT16,
-           INTS(image.at[0], image.at[1] / block, image.at[2] / block, block * block * image.at[3]));
-  const Value *kernel = l->in_prelude[operand(node, 1)->id];
+/* x * scale + shift, for vectors with an entry for each channel. Either may be NULL. */
+typedef struct {
+  const Value *x, *scale, *shift;
+} Normalised;
+
+/* Takes `op` off `x`, if it applies a constant that varies only by channel, and returns that as a vector. */
+static const Value *peel_by_channel(Lowering *l, const Value **x, Op op) {
+  const Node *node = made_by(*x, op);
+  if (!node || !l->only_user[(*x)->id] || !operand(node, 1)->is_constant) return NULL;
+  if (!ints_all_are(ints_range(layout_of(l, operand(node, 1)).extent, 0, 3), 1)) return NULL;
+  const Value *vector = l->in_prelude[operand(node, 1)->id];
+  for (int axis = 0; axis < 3; axis++) vector = build_slice(&l->prelude, vector, axis, 0, 1);
+  *x = operand(node, 0);
+  return build_convert(&l->prelude, build_reshape(&l->prelude, vector, INTS(last_size(*x))), DT_F32);
+}
+
+/* An elementwise op on an image of three channels works on 32, and costs more than a small network. */
+static Normalised match_normalised(Lowering *l, const Value *images) {
+  Normalised n = {images};
+  if (last_size(images) > MOST_CHANNELS_IN_BLOCKS || !is_for_htp(l->target) || l->numbers != IN_FLOATS) return n;
+  if (MIN(shape_of(images).at[1], shape_of(images).at[2]) == 1) return n; /* see FAULT_FEW_CHANNELS */
+  n.shift = peel_by_channel(l, &n.x, OP_ADD);
+  n.scale = peel_by_channel(l, &n.x, OP_MULTIPLY);
+  return n;
+}
+
+/* How the pixels of a block lie among the features: each channel's together, or each pixel's channels. */
+typedef struct {
+  int64_t side;
+  bool is_by_plane;
+} Blocks;
+
+static QnnTensorId arrange_in_blocks(Lowering *l, const Value *x, Blocks blocks, int64_t window_height) {
+  Ints shape = shape_of(x);
+  if (blocks.is_by_plane) {
+    QnnTensorId planes = arrange(l, x, INTS(0, 3, 1, 2), INTS(shape.at[3], shape.at[1], shape.at[2], 1));
+    return planes_to_depth(&l->emitter, planes, blocks.side);
+  }
+  QnnTensorId images = before_convolution(l, arrange(l, x, INTS(0, 1, 2, 3), shape), window_height);
+  return blocks.side > 1 ? space_to_depth(&l->emitter, images, blocks.side) : images;
+}
+
+static const Value *kernel_for_blocks(Builder *b, const Value *kernel, Convolution *c, Blocks blocks) {
+  int64_t side = blocks.side;
   for (int i = 0; i < 2; i++) {
-    int64_t before = (block - c->low.at[i] % block) % block;
-    int64_t after = (block - (before + shape_of(kernel).at[i]) % block) % block;
+    int64_t before = (side - c->low.at[i] % side) % side;
+    int64_t after = (side - (before + shape_of(kernel).at[i]) % side) % side;
     kernel = pad_axis(b, kernel, build_splat(b, (Type){dtype_of(kernel)}, 0), i, before, after, 0);
-    c->low.at[i] = (c->low.at[i] + before) / block;
-    c->strides.at[i] /= block;
+    c->low.at[i] = (c->low.at[i] + before) / side;
+    c->strides.at[i] /= side;
   }
   Ints k = shape_of(kernel);
-  kernel = build_reshape(b, kernel, INTS(k.at[0] / block, block, k.at[1] / block, block * k.at[2] * k.at[3]));
-  c->kernel = bring_in(l, build_transpose(b, kernel, INTS(0, 2, 1, 3)),
-                       INTS(k.at[0] / block, k.at[1] / block, block * block * k.at[2], k.at[3]));
+  kernel = build_reshape(b, kernel, INTS(k.at[0] / side, side, k.at[1] / side, side, k.at[2], k.at[3]));
+  kernel = build_transpose(b, kernel, blocks.is_by_plane ? INTS(0, 2, 4, 1, 3, 5) : INTS(0, 2, 1, 3, 4, 5));
+  return build_reshape(b, kernel, INTS(k.at[0] / side, k.at[1] / side, side * side * k.at[2], k.at[3]));
+}
+
+/* `vector`, for each feature of a block, and with zeros up to `width`. */
+static const Value *for_each_feature(Builder *b, const Value *vector, Blocks blocks, int64_t width) {
+  int64_t pixels = blocks.side * blocks.side;
+  int64_t channels = elements_of(vector);
+  vector = blocks.is_by_plane ? build_broadcast(b, vector, INTS(0), INTS(channels, pixels))
+                              : build_broadcast(b, vector, INTS(1), INTS(pixels, channels));
+  vector = build_reshape(b, vector, INTS(pixels * channels));
+  return pad_axis(b, vector, build_splat(b, (Type){DT_F32}, 0), 0, 0, width - pixels * channels, 0);
+}
+
+/* Normalises with a 1x1 convolution, whose result has `width` features. */
+static QnnTensorId normalise(Lowering *l, QnnTensorId images, Normalised n, Blocks blocks, int64_t width) {
+  Emitter *e = &l->emitter;
+  Builder *b = &l->prelude;
+  Dims shape = dims_from(tensor_shape(e, images));
+  Type vector = {DT_F32, INTS(last_size(n.x))};
+  Type matrix = {DT_I32, INTS(shape.at[3], width)};
+  const Value *scale = for_each_feature(b, n.scale ? n.scale : build_splat(b, vector, 1), blocks, width);
+  const Value *shift = for_each_feature(b, n.shift ? n.shift : build_splat(b, vector, 0), blocks, width);
+  const Value *diagonal = build_compare(b, COMPARE_EQ, build_iota(b, matrix, 0), build_iota(b, matrix, 1));
+  const Value *kernel = build_binary(b, OP_MULTIPLY, build_convert(b, diagonal, DT_F32),
+                                     build_broadcast(b, scale, INTS(1), matrix.shape));
+  Ids inputs = IDS(images, bring_in(l, kernel, INTS(1, 1, shape.at[3], width)), bring_in(l, shift, INTS(width)));
+  shape.at[3] = width;
+  return emit_pointwise(e, inputs, VIEW(shape));
+}
+
+/* Sets the input and the kernel of a plain convolution of a few channels, as the first of a network is. */
+static void prepare_stem(Lowering *l, const Node *node, Convolution *c, Normalised n, int64_t side) {
+  enum { FEATURES_AT_ONCE = 32, LARGEST_BLOCK_BY_PLANE = 4 };
+  Builder *b = &l->prelude;
+  Dims stored = stored_order_of(l, n.x, INTS(1, 2, 3));
+  bool is_planar = shape_of(n.x).at[0] == 1 && last_size(n.x) > 1 && ints_equal(VIEW(stored), INTS(3, 1, 2));
+  Blocks blocks = {side, is_planar && side > 1 && side <= LARGEST_BLOCK_BY_PLANE && is_for_htp(l->target)};
+  c->input = arrange_in_blocks(l, n.x, blocks, shape_of(operand(node, 1)).at[0]);
+  const Value *kernel = kernel_for_blocks(b, l->in_prelude[operand(node, 1)->id], c, blocks);
+  if (n.scale || n.shift) {
+    int64_t features = shape_of(kernel).at[2];
+    /* The HTP writes whole blocks of 32 features fastest, and packs the taps of a larger window if there are fewer. */
+    int64_t step = shape_of(kernel).at[0] * shape_of(kernel).at[1] <= 4 ? FEATURES_AT_ONCE : MOST_CHANNELS_IN_BLOCKS;
+    int64_t width = (features + step - 1) / step * step;
+    c->input = normalise(l, c->input, n, blocks, width);
+    kernel = pad_axis(b, kernel, build_splat(b, (Type){dtype_of(kernel)}, 0), 2, 0, width - features, 0);
+  }
+  c->kernel = bring_in(l, kernel, shape_of(kernel));
 }
 
 void lower_convolution(Lowering *l, const Node *node) {
   Ints row_major = INTS(0, 1, 2, 3);
   Convolution c = {
-      .input = before_convolution(l, arrange(l, operand(node, 0), row_major, shape_of(operand(node, 0))),
-                                  shape_of(operand(node, 1)).at[0]),
       .bias = take_bias(l, node, INTS(3)),
       .strides = dims_from(node_ints(node, ATTR_STRIDES)),
       .low = dims_from(node_ints(node, ATTR_LOW)),
       .high = dims_from(node_ints(node, ATTR_HIGH)),
       .shape = dims_from(shape_of(result(node, 0))),
   };
-  int64_t block = choose_block(l, node);
-  if (block > 1) {
-    fold_blocks_into_features(l, node, &c, block);
+  const Value *images = operand(node, 0);
+  bool is_plain = node_int(node, ATTR_FEATURE_GROUPS) == 1 && operand(node, 1)->is_constant;
+  Normalised normalised = is_plain ? match_normalised(l, images) : (Normalised){images};
+  int64_t side = choose_block(l, node);
+  if (side > 1 || normalised.x != images) {
+    prepare_stem(l, node, &c, normalised, side);
   } else {
+    c.input = before_convolution(l, arrange(l, images, row_major, shape_of(images)), shape_of(operand(node, 1)).at[0]);
     c.kernel = arrange(l, operand(node, 1), row_major, shape_of(operand(node, 1)));
   }
   bool is_transposed = !ints_all_are(node_ints(node, ATTR_BASE_DILATION), 1);
   QnnTensorId y = is_transposed ? emit_transposed(&l->emitter, node, &c)
                                 : after_convolution(l, node, emit_plain(&l->emitter, node, &c));
+  note_image(l, VIEW(c.shape));
   define_result(l, node, y, row_major);
 }

@@ -2,7 +2,6 @@
 
 #include <string.h>
 
-#include "lower/images.h"
 #include "lower/lower.h"
 #include "qnn/dataflow.h"
 
@@ -175,58 +174,6 @@ Dims shape_within_rank(Ints shape, int rank) {
   Dims fitted = dims_from(INTS(ints_product(ints_range(VIEW(sizes), 0, merged))));
   dims_append(&fitted, ints_range(VIEW(sizes), merged, sizes.count));
   return fitted;
-}
-
-/* Drops unit axes, and merges those that stay neighbours. */
-static void merge_permuted_axes(Dims *shape, Dims *permutation) {
-  Dims real = {0};
-  FOR_EACH (axis, *permutation) {
-    if (shape->at[axis] != 1) dims_push(&real, axis);
-  }
-  Dims merged = {0};
-  Dims merged_axis = dims_filled(shape->count, -1);
-  int previous_place = -2;
-  for (int axis = 0; axis < shape->count; axis++) {
-    int place = ints_find(VIEW(real), axis);
-    if (place < 0) continue;
-    if (place == previous_place + 1) {
-      merged.at[merged.count - 1] *= shape->at[axis];
-    } else {
-      merged_axis.at[axis] = merged.count;
-      dims_push(&merged, shape->at[axis]);
-    }
-    previous_place = place;
-  }
-  *shape = merged;
-  permutation->count = 0;
-  FOR_EACH (axis, real) {
-    if (merged_axis.at[axis] >= 0) dims_push(permutation, merged_axis.at[axis]);
-  }
-}
-
-QnnTensorId emit_transpose(Emitter *e, QnnTensorId x, Ints shape, Ints permutation) {
-  Dims sizes = dims_from(shape);
-  Dims order = dims_from(permutation);
-  merge_permuted_axes(&sizes, &order);
-  if (order.count < 2) return x;
-  QnnTensorId shuffled = shuffle_image(e, x, VIEW(sizes), VIEW(order));
-  if (shuffled != NO_TENSOR) return shuffled;
-  if (order.count <= NPU_RANK) {
-    Dims permuted = dims_pick(VIEW(sizes), VIEW(order));
-    QnnTensorId input = emit_reshape(e, x, VIEW(sizes));
-    return emit(e, QOP_TRANSPOSE, IDS(input), PARAMS(list_param(e, "perm", VIEW(order))), tensor_type(e, x),
-                VIEW(permuted));
-  }
-  /* Bring the first misplaced axis to its place, which takes rank 4 at most, and go on with the rest. */
-  int place = order.at[0] == 0 ? 1 : 0;
-  Dims step = dims_iota(place);
-  dims_push(&step, order.at[place]);
-  Dims rest = dims_other_axes(order.count, VIEW(step));
-  dims_append(&step, VIEW(rest));
-  Dims new_sizes = dims_pick(VIEW(sizes), VIEW(step));
-  Dims new_places = dims_inverse(VIEW(step));
-  Dims remaining = dims_pick(VIEW(new_places), VIEW(order));
-  return emit_transpose(e, emit_transpose(e, x, VIEW(sizes), VIEW(step)), VIEW(new_sizes), VIEW(remaining));
 }
 
 const bool *find_needed_tensors(Emitter *e, Ids outputs) {

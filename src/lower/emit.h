@@ -12,6 +12,7 @@ typedef struct {
   bool is_for_htp;           /* so it may use the ops that the other backends lack */
   int origin;                /* of the nodes emitted next */
   Map made;                  /* from what a tensor holds to its id */
+  Map transposes;            /* from a tensor that emit_transpose() made to where its elements came from */
   LIST(QnnTensorId) sources; /* for each tensor, the one that it is a reshape of, or itself */
   LIST(int) makers;          /* for each tensor, the position of its node, or -1 */
 } Emitter;
@@ -62,7 +63,7 @@ bool is_float_copy(const QnnNode *node);
 
 QnnTensorId emit_reshape(Emitter *e, QnnTensorId x, Ints shape);
 
-/* Reads `x` as an array of `shape`, which may have any rank, and permutes its axes. */
+/* Reads `x` as an array of `shape`, which may have any rank, and permutes its axes. It is in transpose.c. */
 QnnTensorId emit_transpose(Emitter *e, QnnTensorId x, Ints shape, Ints permutation);
 
 /* The graph of what `outputs` need. Its first tensors are `inputs`, and its next the outputs, in order. */

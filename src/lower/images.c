@@ -1,6 +1,11 @@
 #include "lower/images.h"
 
+#include "lower/lowering.h"
+
 enum { BATCH, HEIGHT, WIDTH, CHANNELS };
+
+/* A move by slices takes a node for each. */
+enum { MOST_PARTS = 16 };
 
 /* The tensor that `x` is a reshape of, if that has rank 4. */
 static QnnTensorId image_behind(const Emitter *e, QnnTensorId x) {
@@ -61,20 +66,83 @@ static QnnTensorId depth_to_space(Emitter *e, QnnTensorId x, int64_t side, bool 
               INTS(image.at[BATCH], image.at[HEIGHT] * side, image.at[WIDTH] * side, image.at[CHANNELS] / side / side));
 }
 
+QnnTensorId space_to_depth(Emitter *e, QnnTensorId x, int64_t side) {
+  Ints image = tensor_shape(e, x);
+  return emit(e, QOP_SPACE_TO_DEPTH, IDS(x),
+              PARAMS(list_param(e, "block_size", INTS(side, side)), scalar_param("mode", QNN_UINT32, 0)), QNN_FLOAT16,
+              INTS(image.at[BATCH], image.at[HEIGHT] / side, image.at[WIDTH] / side, side * side * image.at[CHANNELS]));
+}
+
+static QnnTensorId shuffle_channels(Emitter *e, QnnTensorId x, int64_t groups) {
+  return emit_like(
+      e, QOP_CHANNEL_SHUFFLE, IDS(x),
+      PARAMS(scalar_param("num_groups", QNN_UINT32, (double)groups), scalar_param("axis", QNN_UINT32, CHANNELS)));
+}
+
+/* Cuts an image into `count` equal parts along the axis `from`, and joins them along `to`. */
+static QnnTensorId deal(Emitter *e, QnnTensorId x, int64_t count, int from, int to) {
+  Dims shape = dims_from(tensor_shape(e, x));
+  int64_t size = shape.at[from] /= count;
+  shape.at[to] *= count;
+  LIST(QnnTensorId) parts = {0};
+  for (int64_t i = 0; i < count; i++) PUSH(e->arena, parts, slice_span(e, (AxisSpan){x, from, 1}, i * size, size, 1));
+  return emit(e, QOP_CONCAT, IDS_OF(parts), PARAMS(scalar_param("axis", QNN_UINT32, to)), QNN_FLOAT16, VIEW(shape));
+}
+
+QnnTensorId planes_to_depth(Emitter *e, QnnTensorId planes, int64_t side) {
+  return deal(e, space_to_depth(e, planes, side), tensor_shape(e, planes).at[BATCH], BATCH, CHANNELS);
+}
+
+/* The moves that start from [rows, width, ...], with the channels cut into the other sizes. */
+static QnnTensorId spread_channels(Emitter *e, QnnTensorId x, Ints sizes, Ints permutation) {
+  if (ints_equal(permutation, INTS(0, 2, 1, 3)) && sizes.at[3] % sizes.at[2] == 0)
+    return depth_to_space(e, x, sizes.at[2], /*has_channels_outermost=*/false);
+  if (sizes.count != 5 || sizes.at[3] != sizes.at[4]) return NO_TENSOR;
+  if (ints_equal(permutation, INTS(0, 3, 1, 4, 2)))
+    return depth_to_space(e, x, sizes.at[3], /*has_channels_outermost=*/true);
+  if (ints_equal(permutation, INTS(2, 0, 3, 1, 4)) && sizes.at[2] <= MOST_PARTS) /* a pixel shuffle into planes */
+    return depth_to_space(e, deal(e, x, sizes.at[2], CHANNELS, BATCH), sizes.at[3], /*has_channels_outermost=*/false);
+  return NO_TENSOR;
+}
+
+/* The moves that start from [rows / side, side, width / side, side, channels], where the last two may have merged. */
+static QnnTensorId gather_blocks(Emitter *e, QnnTensorId x, Ints sizes, Ints permutation) {
+  int64_t side = sizes.at[1];
+  if (ints_equal(permutation, INTS(0, 2, 1, 3)) && side * side <= MOST_PARTS) return space_to_depth(e, x, side);
+  if (sizes.count != 5 || sizes.at[3] != side) return NO_TENSOR;
+  if (ints_equal(permutation, INTS(0, 2, 4, 1, 3))) return shuffle_channels(e, space_to_depth(e, x, side), side * side);
+  if (ints_equal(permutation, INTS(1, 3, 0, 2, 4)) &&
+      side * side <= MOST_PARTS) /* an image for each place in a block */
+    return deal(e, space_to_depth(e, x, side), side * side, CHANNELS, BATCH);
+  return NO_TENSOR;
+}
+
+/* [side, side, rows, width, channels]  ->  one image, which undoes the last of those moves */
+static QnnTensorId interleave_images(Emitter *e, QnnTensorId x, Ints sizes) {
+  int64_t count = sizes.at[0] * sizes.at[1];
+  x = emit_reshape(e, x, INTS(count, sizes.at[2], sizes.at[3], sizes.at[4]));
+  return depth_to_space(e, deal(e, x, count, BATCH, CHANNELS), sizes.at[0], /*has_channels_outermost=*/false);
+}
+
 QnnTensorId shuffle_image(Emitter *e, QnnTensorId x, Ints sizes, Ints permutation) {
   x = image_behind(e, x);
   if (x == NO_TENSOR) return NO_TENSOR;
   Ints image = tensor_shape(e, x);
   int64_t rows = image.at[BATCH] * image.at[HEIGHT];
-  if (ints_equal(permutation, INTS(0, 2, 1)) && sizes.at[0] == rows * image.at[WIDTH]) {
-    return emit_like(e, QOP_CHANNEL_SHUFFLE, IDS(x),
-                     PARAMS(scalar_param("num_groups", QNN_UINT32, (double)sizes.at[1]),
-                            scalar_param("axis", QNN_UINT32, CHANNELS)));
-  }
-  if (sizes.count < NPU_RANK || sizes.at[0] != rows || sizes.at[1] != image.at[WIDTH]) return NO_TENSOR;
-  if (ints_equal(permutation, INTS(0, 2, 1, 3)) && sizes.at[3] % sizes.at[2] == 0)
-    return depth_to_space(e, x, sizes.at[2], /*has_channels_outermost=*/false);
-  if (ints_equal(permutation, INTS(0, 3, 1, 4, 2)) && sizes.at[3] == sizes.at[4])
-    return depth_to_space(e, x, sizes.at[3], /*has_channels_outermost=*/true);
-  return NO_TENSOR;
+  if (ints_equal(permutation, INTS(0, 2, 1)) && sizes.at[0] == rows * image.at[WIDTH])
+    return shuffle_channels(e, x, sizes.at[1]);
+  if (sizes.count < NPU_RANK) return NO_TENSOR;
+  if (sizes.at[0] == rows && sizes.at[1] == image.at[WIDTH]) return spread_channels(e, x, sizes, permutation);
+  int64_t side = sizes.at[1];
+  if (ints_equal(permutation, INTS(2, 0, 3, 1, 4)) && sizes.at[0] == side && side * side <= MOST_PARTS &&
+      sizes.at[4] == image.at[CHANNELS])
+    return interleave_images(e, x, sizes);
+  bool has_blocks = sizes.at[0] * side == rows && image.at[HEIGHT] % side == 0 && sizes.at[2] * side == image.at[WIDTH];
+  return has_blocks ? gather_blocks(e, x, sizes, permutation) : NO_TENSOR;
+}
+
+QnnTensorId emit_pointwise(Emitter *e, Ids inputs, Ints shape) {
+  Params params =
+      PARAMS(list_param(e, "stride", INTS(1, 1)), table_param(e, "pad_amount", QNN_UINT32, INTS(0, 0, 0, 0), 2));
+  return emit(e, QOP_CONV, inputs, params, QNN_FLOAT16, shape);
 }

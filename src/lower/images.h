@@ -11,5 +11,14 @@ QnnTensorId enlarge_image(Emitter *e, QnnTensorId x, Ints sizes, Ints wanted);
  * takes any tensor. */
 QnnTensorId stretch_image(Emitter *e, QnnTensorId x, int64_t outer, int64_t size, int64_t new_size);
 
+/* Makes a pixel of each square block of an image. Its channels are by row in the block, by column, then by channel. */
+QnnTensorId space_to_depth(Emitter *e, QnnTensorId x, int64_t side);
+
+/* The same from [channels, height, width, 1]. The new channels are by channel, by row, then by column. */
+QnnTensorId planes_to_depth(Emitter *e, QnnTensorId planes, int64_t side);
+
 /* As emit_transpose(), of a shape in which merge_permuted_axes() has left nothing to merge. */
 QnnTensorId shuffle_image(Emitter *e, QnnTensorId x, Ints sizes, Ints permutation);
+
+/* A 1x1 convolution, whose result has `shape`. The inputs are the images, the kernel and perhaps a bias. */
+QnnTensorId emit_pointwise(Emitter *e, Ids inputs, Ints shape);

@@ -1,4 +1,5 @@
 /* Layouts: reshapes, transposes and broadcasts only change how a value is read, until an op asks for an order. */
+#include "lower/channels.h"
 #include "lower/images.h"
 #include "lower/lowering.h"
 
@@ -37,6 +38,13 @@ Dims stored_order_of(const Lowering *l, const Value *value, Ints axes) {
 Dims stored_order_without(const Lowering *l, const Value *value, Ints axes) {
   Dims others = dims_other_axes(rank_of(value), axes);
   return stored_order_of(l, value, VIEW(others));
+}
+
+bool has_channels_last(const Lowering *l, Layout layout) {
+  for (int i = layout.order.count - 1; i >= 0; i--) {
+    if (layout.extent.at[layout.order.at[i]] != 1) return layout.order.at[i] == l->channel_axis;
+  }
+  return false;
 }
 
 static bool is_stored_in(Layout layout, Ints order) {
@@ -203,6 +211,26 @@ static bool reshape_in_place(Layout layout, Ints from, Ints to, Dims *extent, Di
   return true;
 }
 
+/* Copies the operand of a reshape that cannot leave it in place. The result gets its channels last, and its other axes
+ * in their order. A later transpose starts again from before this one, so a chain of moves makes one copy. */
+static void reshape_by_copy(Lowering *l, const Node *node) {
+  Emitter *e = &l->emitter;
+  const Value *x = operand(node, 0);
+  const Value *y = result(node, 0);
+  Dims order = dims_iota(rank_of(y));
+  Dims row_major = dims_iota(rank_of(x));
+  if (l->channel_axis != NO_CHANNEL_AXIS) {
+    order = dims_other_axes(rank_of(y), INTS(l->channel_axis));
+    dims_push(&order, l->channel_axis);
+  }
+  bool repeats = !ints_equal(layout_of(l, x).extent, shape_of(x));
+  Ints first_order = repeats && !ints_are_iota(VIEW(order)) ? layout_of(l, x).order : VIEW(row_major);
+  Dims sizes = dims_pick(shape_of(x), first_order);
+  Dims back = dims_inverse(first_order);
+  QnnTensorId tensor = emit_transpose(e, arrange(l, x, first_order, NO_INTS), VIEW(sizes), VIEW(back));
+  define_result(l, node, emit_transpose(e, tensor, shape_of(y), VIEW(order)), VIEW(order));
+}
+
 void lower_reshape(Lowering *l, const Node *node) {
   const Value *x = operand(node, 0);
   const Value *y = result(node, 0);
@@ -213,8 +241,6 @@ void lower_reshape(Lowering *l, const Node *node) {
   } else if (y->is_constant) {
     l->layouts[y->id] = layout_of_stored(l, l->in_prelude[y->id]);
   } else {
-    Dims row_major = dims_iota(rank_of(x));
-    order = dims_iota(rank_of(y));
-    define_result(l, node, arrange(l, x, VIEW(row_major), NO_INTS), VIEW(order));
+    reshape_by_copy(l, node);
   }
 }

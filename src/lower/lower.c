@@ -2,6 +2,7 @@
 #include "lower/lower.h"
 
 #include "ir/rewrite.h"
+#include "lower/channels.h"
 #include "lower/legalize/legalize.h"
 #include "lower/rules.h"
 #include "qnn/print.h"
@@ -46,6 +47,7 @@ static void lower_node(Lowering *l, const Node *node) {
   l->emitter.origin = node->location.origin;
   l->prelude.location = node->location;
   l->numbers = numbers_of(node, l->is_fixed);
+  l->channel_axis = l->channel_axes[result(node, 0)->id];
   /* A cache costs only the bytes that are read. */
   l->prefers_half_inputs = node->op == OP_DYNAMIC_UPDATE_SLICE || node->op == OP_SCATTER ||
                            (node->op == OP_CONCATENATE && looks_like_a_cache(node));
@@ -67,6 +69,7 @@ static void emit_graph(Lowering *l) {
   l->fused = NEW_ARRAY(arena, const Value *, region->nodes.count);
   l->only_user = find_only_users(arena, region);
   l->is_fixed = find_fixed_point_values(arena, region);
+  l->channel_axes = find_channel_axes(arena, region);
   FOR_EACH (param, region->params) define_in_prelude(l, param, build_param(&l->prelude, param->type));
   FOR_EACH (node, region->nodes) { /* constants first, since a product looks ahead to its bias */
     if (result(node, 0)->is_constant) lower_node(l, node);

@@ -31,14 +31,17 @@ typedef struct {
   Numbers numbers;          /* those that the current node is likely to compute with */
   bool prefers_half_inputs; /* for those that the current node brings in. Inside, every float is float16 */
   bool prefers_small_vtcm;  /* as the first guess */
+  int channel_axis;         /* that of the current node's result, from `channel_axes` */
 
   Layout *layouts;          /* by value id */
   const Value **in_prelude; /* by value id: the same value in the prelude, for constants and moves of parameters */
   const Node **only_user;   /* by value id; NULL unless there is exactly one use */
   const Value **fused;      /* by node id: a node's operand that already holds its result */
   const bool *is_fixed;     /* by value id, as find_fixed_point_values() gives it */
+  const int *channel_axes;  /* by value id, as find_channel_axes() gives it */
 
   Map shared;
+  Map images;                                       /* from a count of pixels to a Tiling, for list_tilings() */
   LIST(const Value *) input_values, prelude_checks; /* of the prelude */
   LIST(QnnTensorId) input_tensors, check_tensors;
   Values prelude_results; /* as Lowered.prelude lists them, then those results that comes_from_prelude() */
@@ -88,6 +91,9 @@ QnnTensorId arrange(Lowering *l, const Value *value, Ints order, Ints shape);
 /* The axes of `value` in their stored order: those in `axes`, or the others. */
 Dims stored_order_of(const Lowering *l, const Value *value, Ints axes);
 Dims stored_order_without(const Lowering *l, const Value *value, Ints axes);
+
+/* Whether `layout`, which has the axes of the current node's result, has that result's channels innermost. */
+bool has_channels_last(const Lowering *l, Layout layout);
 
 int64_t size_of_axes(const Value *value, Ints axes);
 

@@ -1,4 +1,5 @@
 /* Dots. One with constant weights is a dense layer, which has several forms; any other is a matmul. */
+#include "lower/images.h"
 #include "lower/legalize/legalize.h"
 #include "lower/tiling.h"
 #include "passes/encoding.h"
@@ -104,19 +105,32 @@ static QnnTensorId emit_matmul(Lowering *l, const Matmul *p) {
 enum { AS_FULLY_CONNECTED = -1, AS_MATMUL = -2 };
 
 /* The ops and the tilings are one question, or the search would give up on convolutions after one poor tiling. */
-static int choose_dense(Lowering *l, int64_t rows, int tiling_count, bool has_integer_weights) {
+static int choose_dense(Lowering *l, int64_t rows, int tiling_count, bool is_image, bool has_integer_weights) {
   enum { TILINGS_BEFORE_MATMUL = 4 };
   /* A matmul takes no bias, which a fixed-point kernel must add before it rounds, and no integer weights beside floats.
    */
   bool takes_matmul = l->numbers == IN_FLOATS && !has_integer_weights;
-  Dims forms = dims_from(rows > MOST_FULLY_CONNECTED_ROWS ? INTS(0, AS_FULLY_CONNECTED) : INTS(AS_FULLY_CONNECTED, 0));
+  bool prefers_image = is_image || rows > MOST_FULLY_CONNECTED_ROWS;
+  Dims forms = dims_from(prefers_image ? INTS(0, AS_FULLY_CONNECTED) : INTS(AS_FULLY_CONNECTED, 0));
   for (int tiling = 1; tiling < tiling_count; tiling++) {
     if (tiling == TILINGS_BEFORE_MATMUL && takes_matmul) dims_push(&forms, AS_MATMUL);
     dims_push(&forms, tiling);
   }
   if (tiling_count <= TILINGS_BEFORE_MATMUL && takes_matmul) dims_push(&forms, AS_MATMUL);
-  Ints site = INTS(rows, l->numbers, takes_matmul);
+  Ints site = INTS(rows, l->numbers, takes_matmul, is_image);
   return (int)forms.at[choose_among(&l->scheduler, "dense", site, QUICK_ANSWERS, forms.count)];
+}
+
+/* The axis of a reshape's result that `axis` of its operand has become, or -1. */
+static int axis_after_reshape(const Node *reshape, int64_t axis) {
+  Ints from = shape_of(operand(reshape, 0));
+  Ints to = shape_of(result(reshape, 0));
+  Dims from_places = dims_strides(from);
+  Dims to_places = dims_strides(to);
+  for (int i = to.count - 1; i >= 0; i--) {
+    if (to.at[i] == from.at[axis] && to_places.at[i] == from_places.at[axis]) return i;
+  }
+  return -1;
 }
 
 /* The addition that `x` reaches through reshapes and transposes alone. Sets `axes` to what `axes` of `x` are there. */
@@ -124,14 +138,11 @@ static const Node *find_addition(const Lowering *l, const Value **x, Dims *axes)
   for (;;) {
     const Node *user = l->only_user[(*x)->id];
     if (!user || user->op == OP_ADD) return user;
-    Ints from = shape_of(*x);
-    Ints to = shape_of(result(user, 0));
     if (user->op == OP_TRANSPOSE) {
       Dims places = dims_inverse(node_ints(user, ATTR_PERMUTATION));
       *axes = dims_pick(VIEW(places), VIEW(*axes));
-    } else if (user->op == OP_RESHAPE && ints_equal(VIEW(*axes), INTS(from.count - 1)) && to.count &&
-               to.at[to.count - 1] == from.at[from.count - 1]) {
-      *axes = dims_from(INTS(to.count - 1));
+    } else if (user->op == OP_RESHAPE && axes->count == 1 && axis_after_reshape(user, axes->at[0]) >= 0) {
+      axes->at[0] = axis_after_reshape(user, axes->at[0]);
     } else {
       return NULL;
     }
@@ -164,7 +175,8 @@ static QnnTensorId emit_dense(Lowering *l, const Node *node, const Matmul *p) {
   int64_t depth = size_of_axes(p->rows.value, VIEW(p->rows.contracting));
   int64_t columns = size_of_axes(p->columns.value, VIEW(p->columns.free));
   Tilings tilings = list_tilings(l, rows);
-  int form = choose_dense(l, rows, tilings.count, is_for_htp(l->target) && has_encoding(p->columns.value));
+  int form = choose_dense(l, rows, tilings.count, tilings.at[0].is_in_use,
+                          is_for_htp(l->target) && has_encoding(p->columns.value));
   if (form >= 0 && depth <= FEW_CHANNELS && MIN(tilings.at[form].height, tilings.at[form].width) == 1 &&
       must_avoid(l->target, FAULT_FEW_CHANNELS, l->numbers))
     form = AS_FULLY_CONNECTED;
@@ -179,10 +191,7 @@ static QnnTensorId emit_dense(Lowering *l, const Node *node, const Matmul *p) {
   Dims order = operand_order(&p->rows, true);
   QnnTensorId inputs[] = {arrange(l, p->rows.value, VIEW(order), INTS(t.batch, t.height, t.width, depth)),
                           as_matrices(l, &p->columns, INTS(1, 1), false), bias};
-  return emit(
-      e, QOP_CONV, (Ids){input_count, inputs},
-      PARAMS(list_param(e, "stride", INTS(1, 1)), table_param(e, "pad_amount", QNN_UINT32, INTS(0, 0, 0, 0), 2)),
-      QNN_FLOAT16, INTS(t.batch, t.height, t.width, columns));
+  return emit_pointwise(e, (Ids){input_count, inputs}, INTS(t.batch, t.height, t.width, columns));
 }
 
 void lower_dot(Lowering *l, const Node *node) {

@@ -75,16 +75,24 @@ void lower_slice(Lowering *l, const Node *node) {
   l->layouts[result(node, 0)->id] = layout_of_tensor(l, x, VIEW(extent), layout.order);
 }
 
+/* The part whose order the others follow: one that is in the graph already, has the channels last, and is large. */
+static const Value *leading_part(const Lowering *l, const Node *concatenate) {
+  const Value *leader = operand(concatenate, 0);
+  if (looks_like_a_cache(concatenate)) return leader;
+  FOR_EACH (part, concatenate->operands) {
+    Layout mine = layout_of(l, part);
+    Layout held = layout_of(l, leader);
+    bool are_alike = has_channels_last(l, mine) == has_channels_last(l, held);
+    bool is_better = are_alike ? elements_of(part) > elements_of(leader) : has_channels_last(l, mine);
+    if (!mine.stored && (held.stored || is_better)) leader = part;
+  }
+  return leader;
+}
+
 void lower_concatenate(Lowering *l, const Node *node) {
   Emitter *e = &l->emitter;
   int axis = (int)node_int(node, ATTR_AXIS);
-  const Value *leader = operand(node, 0);
-  bool is_cache = looks_like_a_cache(node);
-  FOR_EACH (part, node->operands) {
-    if (!is_cache && !layout_of(l, part).stored &&
-        (layout_of(l, leader).stored || elements_of(part) > elements_of(leader)))
-      leader = part;
-  }
+  const Value *leader = leading_part(l, node);
   Ints order = layout_of(l, leader).order;
   int64_t outer = size_of_axes(leader, ints_range(order, 0, ints_find(order, axis)));
   AxisSpan span = find_span(l, arrange(l, leader, order, NO_INTS), outer, shape_of(leader).at[axis], false);

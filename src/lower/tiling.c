@@ -2,6 +2,8 @@
 
 #include <stdlib.h>
 
+#include "lower/images.h"
+
 enum { MOST_TILINGS = 48, FEWEST_ROWS = BLOCK_HEIGHT * BLOCK_WIDTH };
 
 static int64_t round_up(int64_t n, int64_t step) {
@@ -23,6 +25,18 @@ static int by_penalty(const void *a, const void *b) {
   return (x->height > y->height) - (x->height < y->height);
 }
 
+void note_image(Lowering *l, Ints image) {
+  Tiling t = {image.at[0], image.at[1], image.at[2]};
+  if (MIN(t.height, t.width) < BLOCK_WIDTH) return;
+  *map_slot(l->emitter.arena, &l->images, (uint64_t)(t.batch * t.height * t.width)) =
+      arena_copy(l->emitter.arena, &t, 1, sizeof t);
+}
+
+static Tiling tiling_in_use(const Lowering *l, int64_t rows) {
+  const Tiling *noted = map_get(&l->images, (uint64_t)rows);
+  return noted ? *noted : (Tiling){0};
+}
+
 Tilings list_tilings(Lowering *l, int64_t rows) {
   enum { LARGEST_BATCH = 16 };
   Tilings tilings = {0};
@@ -35,7 +49,13 @@ Tilings list_tilings(Lowering *l, int64_t rows) {
     }
   }
   if (!tilings.count) PUSH(l->emitter.arena, tilings, (Tiling){1, 1, rows});
-  for (int i = 0; i < tilings.count; i++) tilings.at[i].penalty = tiling_penalty(tilings.at[i]);
+  Tiling in_use = tiling_in_use(l, rows);
+  if (in_use.batch > LARGEST_BATCH) PUSH(l->emitter.arena, tilings, in_use);
+  for (int i = 0; i < tilings.count; i++) {
+    Tiling *t = &tilings.at[i];
+    t->is_in_use = t->batch == in_use.batch && t->height == in_use.height;
+    t->penalty = t->is_in_use ? 0 : tiling_penalty(*t);
+  }
   qsort(tilings.at, (size_t)tilings.count, sizeof(Tiling), by_penalty);
   tilings.count = MIN(tilings.count, MOST_TILINGS);
   return tilings;
@@ -75,11 +95,7 @@ static QnnTensorId regroup_channels(Lowering *l, QnnTensorId x, int64_t times, b
   const Value *groups = build_with_number(b, OP_DIVIDE, build_iota(b, type, wide_axis), (double)times);
   const Value *ones =
       build_convert(b, build_compare(b, COMPARE_EQ, groups, build_iota(b, type, 1 - wide_axis)), DT_F32);
-  if (is_image) {
-    Params params =
-        PARAMS(list_param(e, "stride", INTS(1, 1)), table_param(e, "pad_amount", QNN_UINT32, INTS(0, 0, 0, 0), 2));
-    return emit(e, QOP_CONV, IDS(x, bring_in(l, ones, INTS(1, 1, from, to))), params, QNN_FLOAT16, VIEW(shape));
-  }
+  if (is_image) return emit_pointwise(e, IDS(x, bring_in(l, ones, INTS(1, 1, from, to))), VIEW(shape));
   int64_t rows = ints_product(VIEW(shape)) / to;
   x = emit(e, QOP_FULLY_CONNECTED, IDS(emit_reshape(e, x, INTS(rows, from)), bring_in(l, ones, type.shape)), NO_PARAMS,
            QNN_FLOAT16, INTS(rows, to));

@@ -6,11 +6,16 @@
 typedef struct {
   int64_t batch, height, width;
   double penalty;
+  bool is_in_use; /* a convolution has made images of this shape */
 } Tiling;
 
 typedef LIST(Tiling) Tilings;
 
-/* Best first. */
+/* Tells list_tilings() of a convolution's result, which is [batch, height, width, channels]. */
+void note_image(Lowering *l, Ints image);
+
+/* Best first. That is the shape of the last image with so many pixels, if there is one, since a change of shape costs
+ * as much as a layer. */
 Tilings list_tilings(Lowering *l, int64_t rows);
 
 /* So many groups of channels, such as heads or experts, are quicker to take in turn than as an axis of their own. */

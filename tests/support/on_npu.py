@@ -1,6 +1,7 @@
 """Runs a function on the NPU, and compares it with JAX's CPU backend."""
 
 import os
+import re
 import warnings
 
 import jax
@@ -72,3 +73,9 @@ def check_on_npu(npu, f, *args, tolerance=FLOAT16_TOLERANCE, least_scale=0.0, la
 def check_strict(npu, f, *args, **options):
     """The same with every op on the NPU, for operands near 1."""
     return check_on_npu(npu, f, *args, **{"placement": "strict", "least_scale": 1.0} | options)
+
+
+def qnn_ops(dump):
+    """The ops of the one graph that the option `dump` wrote to that folder, as the lowering emitted them."""
+    [graph] = dump.glob("*/*-emit.qnn")
+    return re.findall(r"= (\w+) ", graph.read_text())

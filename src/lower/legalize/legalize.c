@@ -66,5 +66,5 @@ static bool legalize_rule(Rewriter *rewriter, const Node *node) {
 
 const Region *legalize(Arena *arena, const Region *region, const Target *target, Scheduler *scheduler) {
   LegalizeContext job = {region, find_fixed_point_values(arena, region), target, scheduler};
-  return simplify(arena, rewrite_region(arena, region, legalize_rule, &job));
+  return fold_scales(arena, simplify(arena, rewrite_region(arena, region, legalize_rule, &job)));
 }

@@ -41,6 +41,9 @@ LegalizeFunction legalize_convolution, legalize_dot, legalize_pad, legalize_pool
 
 bool has_legalizer(Op op);
 
+/* The last step, on a region whose ops are legal. */
+const Region *fold_scales(Arena *arena, const Region *region);
+
 /* ---- What the files of this folder share, with each other and with the lowering */
 
 /* IN_FIXED_POINT if `is_fixed`, from find_fixed_point_values(), is set for any operand. */

@@ -1,6 +1,7 @@
 /* Rules for indexing whose indices turn out to be constant, or to pick only one window. */
 #include "passes/match.h"
 #include "passes/simplify/rules.h"
+#include "passes/take.h"
 
 /* A start index is clamped, so that the whole window lies inside the array. */
 static int64_t clamp_start(double start, int64_t room) {
@@ -89,10 +90,12 @@ static const Value *repeat_rows(Builder *b, const Node *node, int64_t axis) {
   for (int64_t i = 0, start = 0; i < count; i++) {
     if (!match_start(node, i, axis, &start) || start != i / times) return NULL;
   }
-  int64_t inner = ints_product(ints_range(shape_of(x), (int)axis + 1, rank_of(x)));
-  int64_t outer = elements_of(x) / inner;
-  x = build_broadcast(b, build_reshape(b, x, INTS(outer, inner)), INTS(0, 2), INTS(outer, times, inner));
-  return build_reshape(b, x, VIEW(shape));
+  if (rank_of(x) == MAX_RANK) return NULL;
+  Dims repeated = dims_from(ints_range(shape_of(x), 0, (int)axis + 1));
+  dims_push(&repeated, times);
+  dims_append(&repeated, ints_range(shape_of(x), (int)axis + 1, rank_of(x)));
+  Dims kept = dims_other_axes(repeated.count, INTS(axis + 1));
+  return build_reshape(b, build_broadcast(b, x, VIEW(kept), VIEW(repeated)), VIEW(shape));
 }
 
 /* A gather of evenly spaced rows along `axis`  ->  a strided slice */
@@ -115,17 +118,7 @@ static const Value *stride_rows(Builder *b, const Node *node, int64_t axis, Box 
 static const Value *gather_rows(Builder *b, const Node *node, int64_t axis, Box *box) {
   const Value *rows = repeat_rows(b, node, axis);
   if (!rows) rows = stride_rows(b, node, axis, box);
-  if (!rows) return NULL;
-  const Value *y = result(node, 0);
-  Dims others = dims_other_axes(box->sizes.count, INTS(axis));
-  Dims rows_first = dims_from(INTS(axis));
-  dims_append(&rows_first, VIEW(others));
-  Dims order = dims_other_axes(rank_of(y), node_ints(node, ATTR_WINDOW_AXES));
-  dims_append(&order, node_ints(node, ATTR_WINDOW_AXES));
-  Dims shape = dims_pick(shape_of(y), VIEW(order));
-  Dims permutation = dims_inverse(VIEW(order));
-  rows = build_transpose(b, rows, VIEW(rows_first));
-  return build_transpose(b, build_reshape(b, rows, VIEW(shape)), VIEW(permutation));
+  return rows ? build_gathered(b, node, rows, INTS(axis)) : NULL;
 }
 
 const Value *simplify_gather(Builder *b, const Node *node) {

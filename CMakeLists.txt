@@ -37,23 +37,30 @@ if(WIN32)
 endif()
 find_package(Threads REQUIRED)
 
-# Everything below the C API. Each binary links only the parts that it calls.
+# `engine` is all that runs a compiled program, and `core` adds the compiler. Each binary links only the parts that it calls.
 file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS src/*.c)
-list(FILTER core_sources EXCLUDE REGEX "/src/pjrt/")
+list(FILTER core_sources EXCLUDE REGEX "/src/(pjrt/|library/guest)")
+set(engine_sources ${core_sources})
+set(engine_folders "/src/(base|target|qnn|ir|host|npu|bundle|library)/")
+list(FILTER engine_sources INCLUDE REGEX ${engine_folders})
+list(FILTER core_sources EXCLUDE REGEX ${engine_folders})
 file(GLOB_RECURSE all_sources CONFIGURE_DEPENDS src/*.c src/*.h src/*.def)
 add_custom_command(OUTPUT build_id.c DEPENDS ${all_sources} cmake/build_id.cmake VERBATIM
                    COMMAND ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR} -DOUTPUT=${PROJECT_BINARY_DIR}/build_id.c
                            -P ${PROJECT_SOURCE_DIR}/cmake/build_id.cmake)
+add_library(engine STATIC ${engine_sources})
+target_include_directories(engine PUBLIC src include)
 add_library(core STATIC ${core_sources} ${PROJECT_BINARY_DIR}/build_id.c)
-target_include_directories(core PUBLIC src)
+target_link_libraries(core PUBLIC engine)
 set_source_files_properties(src/ir/dump.c PROPERTIES COMPILE_DEFINITIONS JAX_QNN_VERIFY_PASSES=$<BOOL:${JAX_QNN_TESTS}>)
-target_link_libraries(core PUBLIC Threads::Threads ${CMAKE_DL_LIBS} $<$<NOT:$<BOOL:${WIN32}>>:m>)
+target_link_libraries(engine PUBLIC Threads::Threads ${CMAKE_DL_LIBS} $<$<NOT:$<BOOL:${WIN32}>>:m>)
 
 # Kernels vectorize, yet round exactly as they are written.
 file(GLOB_RECURSE kernel_sources CONFIGURE_DEPENDS src/host/elementwise/*.c src/host/gemm.c src/host/walk.c
      src/host/ops/fold.c src/host/ops/convolution.c src/host/ops/window.c src/host/linalg/dft.c src/base/half.c)
 set_source_files_properties(${kernel_sources} PROPERTIES COMPILE_OPTIONS
   "-fopenmp-simd;-fno-math-errno;-fno-trapping-math;$<IF:$<C_COMPILER_ID:GNU>,-fvect-cost-model=dynamic,-Wno-pass-failed>")
+target_compile_options(engine PRIVATE -ffp-contract=off)
 target_compile_options(core PRIVATE -ffp-contract=off)
 
 # Places a binary inside the Python package.
@@ -78,7 +85,7 @@ ship(jax_qnn_plugin)
 
 # The plugin looks for the worker in its own folder, and so does each C test.
 add_executable(jax-qnn-worker tools/worker.c)
-target_link_libraries(jax-qnn-worker PRIVATE core)
+target_link_libraries(jax-qnn-worker PRIVATE engine)
 ship(jax-qnn-worker)
 if(JAX_QNN_TESTS AND JAX_QNN_INPLACE)
   add_custom_command(TARGET jax-qnn-worker POST_BUILD

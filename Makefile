@@ -27,7 +27,7 @@ QNN_LIBRARIES = $$($(RUN) -c 'import importlib.util as u; print(*u.find_spec("on
 CTEST = JAX_QNN_LIBRARY_DIR="$(QNN_LIBRARIES)" "$(TOOLS)/bin/ctest" -j $(JOBS) --output-on-failure --timeout 300
 # The paths that clang's analyzer follows in each function. At its default, it alone takes half of CI's time.
 ANALYZER_BUDGET := $(addprefix --extra-arg=,-Xclang -analyzer-config -Xclang max-nodes=40000)
-C_FILES = $(shell find src tests tools -name '*.[ch]')
+C_FILES = $(shell find include src tests tools -name '*.[ch]')
 
 # Prints the requirements of pyproject.toml: the package's own, and those of the named extra.
 requirements = $(PYTHON) -c 'import tomllib; p = tomllib.load(open("pyproject.toml", "rb"))["project"]; \

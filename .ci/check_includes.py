@@ -13,6 +13,8 @@ ORDER = [
     "bytecode",
     "host",
     "npu",
+    "bundle",
+    "library",
     "passes",
     "lower",
     "compiler",
@@ -31,7 +33,7 @@ def violations() -> Iterator[str]:
             yield f"{path}: {folder}/ has no place in the order of folders"
             continue
         for included in re.findall(r'^#\s*include "([^"]+)"', path.read_text(), re.MULTILINE):
-            if included.split("/")[0] not in ORDER[: ORDER.index(folder) + 1]:
+            if included != "jax_qnn.h" and included.split("/")[0] not in ORDER[: ORDER.index(folder) + 1]:
                 yield f"{path}: {folder}/ may not include {included}"
 
 

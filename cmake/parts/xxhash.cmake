@@ -21,7 +21,7 @@ endif()
 
 # A folder of its own keeps the system's other headers away from a cross-compiler.
 configure_file(${xxhash_header} xxhash/xxhash.h COPYONLY)
-target_include_directories(core SYSTEM PRIVATE ${PROJECT_BINARY_DIR}/xxhash)
+target_include_directories(engine SYSTEM PRIVATE ${PROJECT_BINARY_DIR}/xxhash)
 
 # Its licence, which is the header's first comment, must go with the binaries.
 file(READ ${xxhash_header} opening LIMIT 4096)

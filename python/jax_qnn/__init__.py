@@ -12,6 +12,7 @@ from jax_qnn._environment import (
 from jax_qnn._explain import compare, explain, profile
 from jax_qnn._export import export
 from jax_qnn._jit import jit
+from jax_qnn._load import Model, get_cmake_dir, load
 from jax_qnn._quantize import Calibration, Quantized, quantize
 from jax_qnn._report import ChipComparison, Finding, Graph, Layer, Report
 from jax_qnn._warnings import QnnWarning, sync
@@ -24,6 +25,7 @@ __all__ = [
     "Finding",
     "Graph",
     "Layer",
+    "Model",
     "QnnWarning",
     "Quantized",
     "Report",
@@ -31,12 +33,14 @@ __all__ = [
     "explain",
     "export",
     "get_backend_name",
+    "get_cmake_dir",
     "get_qnn_sdk_root",
     "get_target_device_info",
     "hub",
     "is_native_available",
     "is_qnn_sdk_available",
     "jit",
+    "load",
     "profile",
     "quantize",
     "set_qnn_sdk_root",

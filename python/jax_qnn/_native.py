@@ -14,7 +14,7 @@ PLUGIN_PATH = Path(__file__).parent / "lib" / f"jax_qnn_plugin.{'dll' if sys.pla
 
 BACKENDS = ("htp", "gpu", "cpu")
 
-_EXTENSION_VERSION = 9
+_EXTENSION_VERSION = 10
 _POLL_MILLISECONDS = 100
 _Status = c_void_p
 
@@ -103,6 +103,7 @@ class Extension(ctypes.Structure):
         ("release", CFUNCTYPE(None, c_void_p)),
         ("newest_stablehlo", POINTER(c_int64)),
         ("find_normalizers", CFUNCTYPE(_Status, c_char_p, c_size_t, POINTER(c_void_p))),
+        ("library_function", CFUNCTYPE(c_void_p, c_char_p)),
     )
 
 

@@ -10,6 +10,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/workspace.h"
+
 enum { FIRST_CAPACITY = 4 };
 
 #ifdef __SANITIZE_ADDRESS__ /* a block for each allocation, or an overflow would land unseen in the next one */
@@ -53,7 +55,7 @@ void arena_clear(Arena *arena) {
   for (ArenaCleanup *cleanup = arena->cleanups; cleanup; cleanup = cleanup->next) cleanup->call(cleanup->object);
   for (ArenaBlock *block = arena->blocks, *next = NULL; block; block = next) {
     next = block->next;
-    free(block);
+    workspace_give(block, sizeof *block + block->size);
   }
   *arena = (Arena){0};
 }
@@ -66,7 +68,7 @@ static void *try_alloc(Arena *arena, size_t count, size_t size) {
   if (!block || block->size - block->used < bytes) {
     size_t usual = block ? MIN(2 * block->size, (size_t)LARGEST_BLOCK_BYTES) : FIRST_BLOCK_BYTES;
     size_t room = MAX(bytes, usual);
-    block = malloc(sizeof *block + room);
+    block = workspace_take(sizeof *block + room);
     if (!block) return NULL;
     *block = (ArenaBlock){.next = arena->blocks, .size = room};
     arena->blocks = block;

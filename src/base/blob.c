@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/recycler.h"
+#include "base/workspace.h"
 
 static atomic_int_least64_t live_bytes, peak_bytes;
 static _Atomic(const BlobPool *) current_pool;
@@ -34,12 +35,12 @@ static const BlobPool *pool_for(size_t size) {
 }
 
 static Blob *create_in_pool(const BlobPool *pool, size_t size) {
-  Blob *created = malloc(sizeof *created);
+  Blob *created = workspace_take(sizeof *created);
   if (!created) return NULL;
   *created = (Blob){.size = size, .references = 1, .is_pooled = true};
   created->data = pool->take(size, &created->owner);
   if (created->data) return created;
-  free(created);
+  workspace_give(created, sizeof *created);
   return NULL;
 }
 
@@ -69,12 +70,20 @@ Status blob_create_copy(const void *data, size_t size, Blob **blob) {
 }
 
 Status blob_borrow(const void *data, size_t size, void (*give_back)(void *), void *owner, Blob **blob) {
-  Blob *created = malloc(sizeof *created);
+  Blob *created = workspace_take(sizeof *created);
   if (!created) return status_out_of_memory();
   *created = (Blob){data ? (void *)data : created, size, 1, give_back, owner};
   count_bytes((int64_t)size);
   *blob = created;
   return OK;
+}
+
+static void give_nothing_back(void *owner) {
+  (void)owner;
+}
+
+void blob_init_view(Blob *view, const void *data, size_t size) {
+  *view = (Blob){data ? (void *)data : view, size, 1, give_nothing_back};
 }
 
 Blob *blob_retain(Blob *blob) {
@@ -87,7 +96,7 @@ void blob_release(Blob *blob) {
   count_bytes(-(int64_t)blob->size);
   if (blob->give_back || blob->is_pooled) {
     (blob->is_pooled ? current_pool->give : blob->give_back)(blob->owner);
-    free(blob);
+    workspace_give(blob, sizeof *blob);
   } else {
     recycler_give(blob);
   }

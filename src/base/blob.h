@@ -27,6 +27,10 @@ MUST_USE Status blob_create_copy(const void *data, size_t size, Blob **blob);
 /* Wraps bytes that are never written through the blob. The last release, but no failure, calls `give_back(owner)`. */
 MUST_USE Status blob_borrow(const void *data, size_t size, void (*give_back)(void *owner), void *owner, Blob **blob);
 
+/* Makes `view` such a wrapper, in the caller's own memory. Its first reference is never released, and no other may
+ * outlive it. */
+void blob_init_view(Blob *view, const void *data, size_t size);
+
 /* Both accept NULL. */
 Blob *blob_retain(Blob *blob);
 void blob_release(Blob *blob);

@@ -1,6 +1,8 @@
 /* Digests of streams of bytes, by XXH3-128. */
 #include "base/digest.h"
 
+#include <inttypes.h>
+#include <stdio.h>
 #include <string.h>
 
 #define XXH_INLINE_ALL
@@ -44,6 +46,12 @@ Digest hasher_digest(const Hasher *hasher) {
 
 Digest digest_of(const void *data, size_t size) {
   return as_digest(XXH3_128bits(data, size));
+}
+
+DigestText digest_text(Digest digest) {
+  DigestText text;
+  (void)snprintf(text.hex, sizeof text.hex, "%016" PRIx64 "%016" PRIx64, digest.high, digest.low);
+  return text;
 }
 
 bool digest_equal(Digest a, Digest b) {

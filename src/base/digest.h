@@ -25,3 +25,9 @@ Digest hasher_digest(const Hasher *hasher);
 
 Digest digest_of(const void *data, size_t size);
 bool digest_equal(Digest a, Digest b);
+
+/* As `xxhsum -H2` prints it. */
+typedef struct {
+  char hex[33];
+} DigestText;
+DigestText digest_text(Digest digest);

@@ -1,6 +1,7 @@
 /* Writes JSON. */
 #include "base/json.h"
 
+#include <float.h>
 #include <inttypes.h>
 #include <math.h>
 #include <string.h>
@@ -29,12 +30,20 @@ void json_int(Text *json, const char *key, int64_t number) {
   text_printf(json, "%" PRId64, number);
 }
 
-void json_real(Text *json, const char *key, double number) {
+static void write_real(Text *json, const char *key, int digits, double number) {
   begin_value(json, key);
   size_t start = json->length;
-  text_printf(json, isfinite(number) ? "%.9g" : "null", number);
+  text_printf(json, isfinite(number) ? "%.*g" : "null", digits, number);
   char *comma = strchr(json->chars + start, ','); /* the user's locale may have a decimal comma */
   if (comma) *comma = '.';
+}
+
+void json_real(Text *json, const char *key, double number) {
+  write_real(json, key, FLT_DECIMAL_DIG, number);
+}
+
+void json_exact(Text *json, const char *key, double number) {
+  write_real(json, key, DBL_DECIMAL_DIG, number);
 }
 
 void json_bool(Text *json, const char *key, bool flag) {

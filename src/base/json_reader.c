@@ -1,6 +1,7 @@
 #include "base/json_reader.h"
 
 #include <stdbool.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -50,6 +51,26 @@ static bool read_string(Reader *r, const char **string) {
   return true;
 }
 
+/* strtod() wants the decimal point of the app's locale, so it gets 1.25e3 as 125e1. */
+static bool read_number(Reader *r, double *number) {
+  static const char DIGITS[] = "0123456789";
+  enum { MOST_DIGITS = 400, LARGEST_EXPONENT = 9999 };
+  const char *start = r->at;
+  size_t sign = *start == '-';
+  size_t whole = sign + strspn(start + sign, DIGITS);
+  const char *fraction = start + whole + (start[whole] == '.');
+  size_t places = strspn(fraction, DIGITS);
+  if (whole == sign || whole + places > MOST_DIGITS) return false;
+  char *end = (char *)fraction + places;
+  long exponent = *end == 'e' || *end == 'E' ? strtol(end + 1, &end, 10) : 0;
+  exponent = MAX(MIN(exponent, LARGEST_EXPONENT), -LARGEST_EXPONENT) - (long)places;
+  char plain[MOST_DIGITS + 16];
+  (void)snprintf(plain, sizeof plain, "%.*s%.*se%ld", (int)whole, start, (int)places, fraction, exponent);
+  *number = strtod(plain, NULL);
+  r->at = end;
+  return true;
+}
+
 static bool read_value(Reader *r, Json *json, int depth);
 
 static bool read_items(Reader *r, Json *json, JsonKind kind, const char *closer, int depth) {
@@ -73,11 +94,7 @@ static bool read_value(Reader *r, Json *json, int depth) {
   if (json->number != 0 || take(r, "false")) return true;
   json->kind = *r->at == '"' ? JSON_STRING : JSON_NUMBER;
   if (json->kind == JSON_STRING) return read_string(r, &json->string);
-  const char *start = r->at;
-  char *end = NULL;
-  json->number = strtod(start, &end);
-  r->at = end;
-  return end != start;
+  return read_number(r, &json->number);
 }
 
 Status json_read(Arena *arena, const char *text, const Json **json) {

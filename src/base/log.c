@@ -17,6 +17,7 @@ typedef struct Warning {
 
 static _Atomic LogLevel current_level = LOG_WARNING;
 static _Atomic WarningHandler current_handler;
+static _Atomic LogSink current_sink;
 static _Atomic(Warning *) newest_warning;
 
 void log_set_level(LogLevel level) {
@@ -27,16 +28,31 @@ bool log_is_on(LogLevel level) {
   return level <= current_level;
 }
 
-void log_printf(LogLevel level, const char *format, ...) {
-  if (!log_is_on(level)) return;
-  va_list args;
-  va_start(args, format);
+void log_set_sink(LogSink sink) {
+  current_sink = sink;
+}
+
+static void print_line(const char *format, va_list args) {
   FILE *stream = stderr; /* read once, since qnn/quiet.c may swap it meanwhile */
   os_lock_stream(stream);
   (void)fputs("jax_qnn: ", stream);
   (void)vfprintf(stream, format, args);
   (void)fputc('\n', stream);
   os_unlock_stream(stream);
+}
+
+void log_printf(LogLevel level, const char *format, ...) {
+  if (!log_is_on(level)) return;
+  LogSink sink = current_sink;
+  va_list args;
+  va_start(args, format);
+  if (sink) {
+    char line[LONGEST_WARNING];
+    (void)vsnprintf(line, sizeof line, format, args);
+    sink(line);
+  } else if (!os_is_guest()) {
+    print_line(format, args);
+  }
   va_end(args);
 }
 

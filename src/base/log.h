@@ -10,7 +10,11 @@ typedef enum { LOG_ERROR, LOG_WARNING, LOG_INFO, LOG_DEBUG } LogLevel;
 void log_set_level(LogLevel level);
 bool log_is_on(LogLevel level);
 
-/* Writes one line to standard error, if `level` is on. */
+/* From now on, lines go to `sink` in place of standard error. NULL undoes that. */
+typedef void (*LogSink)(const char *line);
+void log_set_sink(LogSink sink);
+
+/* Writes one line, if `level` is on. In an app's process it goes nowhere unless there is a sink. */
 void log_printf(LogLevel level, const char *format, ...) PRINTF_LIKE(2);
 
 /* Tells the user something that they should act on. With no handler, it goes to the log. */

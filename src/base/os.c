@@ -9,6 +9,16 @@
 
 enum { KILO = 1000, MEGA = KILO * KILO, GIGA = MEGA * KILO };
 
+static bool is_guest; /* set as the library loads, before any thread can read it */
+
+void os_become_guest(void) {
+  is_guest = true;
+}
+
+bool os_is_guest(void) {
+  return is_guest;
+}
+
 double os_seconds(void) {
   struct timespec now = {0};
   (void)clock_gettime(CLOCK_MONOTONIC, &now);
@@ -87,7 +97,7 @@ Strings os_variable_names(Arena *arena) {
 }
 
 void os_set_variable(const char *name, const char *value) {
-  _wputenv_s(WIDE(name), WIDE(value));
+  if (!is_guest) _wputenv_s(WIDE(name), WIDE(value));
 }
 
 const char *os_expand_home(Arena *arena, const char *path) {
@@ -196,6 +206,7 @@ Strings os_variable_names(Arena *arena) {
 }
 
 void os_set_variable(const char *name, const char *value) {
+  if (is_guest) return;
   (void)setenv(name, value, 1);
   status_destroy(os_capture_environment());
 }

@@ -9,10 +9,12 @@
 #include "base/arena.h"
 
 #ifdef _WIN32
-#define OS_LIBRARY_NAME(stem) stem ".dll"
+#define OS_LIBRARY_SUFFIX ".dll"
+#define OS_LIBRARY_NAME(stem) stem OS_LIBRARY_SUFFIX
 #define OS_PROGRAM_NAME(stem) stem ".exe"
 #else
-#define OS_LIBRARY_NAME(stem) "lib" stem ".so"
+#define OS_LIBRARY_SUFFIX ".so"
+#define OS_LIBRARY_NAME(stem) "lib" stem OS_LIBRARY_SUFFIX
 #define OS_PROGRAM_NAME(stem) stem
 #endif
 
@@ -27,7 +29,12 @@ MUST_USE Status os_capture_environment(void);
 const char *os_variable(Arena *arena, const char *name);
 Strings os_variable_names(Arena *arena);
 
-/* For this process, the libraries in it, and its children. */
+/* From now on this code is a guest in an app's process. It then leaves the environment and the standard streams alone.
+ */
+void os_become_guest(void);
+bool os_is_guest(void);
+
+/* For this process, the libraries in it, and its children. A guest sets nothing. */
 void os_set_variable(const char *name, const char *value);
 
 /* "~/x" or "~user/x" as a shell reads it. Any other path stays as it is, as does one whose home is not known. */

@@ -7,6 +7,7 @@
 
 #include "base/cpu.h"
 #include "base/os.h"
+#include "base/workspace.h"
 
 enum {
   MOST_THREADS = 64,
@@ -20,6 +21,7 @@ typedef struct {
   const void *context;
   int64_t count, share;
   FloatMode mode;
+  Workspace *workspace;
   atomic_int_least64_t next;
   _Atomic(Status) failure;
 } Job;
@@ -62,7 +64,9 @@ static void *worker(void *unused) {
     Job *job = atomic_load(&pool.job);
     if (job) {
       float_mode_set(job->mode);
+      workspace_enter(job->workspace);
       work_on(job);
+      workspace_enter(NULL);
     }
     pool.visitors--;
     wait_for_job_after(seen);
@@ -118,7 +122,7 @@ Status parallel_for(int64_t count, int64_t cost, ParallelTask task, const void *
     return count > 0 ? task(context, 0, count) : OK;
   }
   int64_t shares = (int64_t)MIN(worthwhile_shares, (double)(pool.width * SHARES_PER_THREAD));
-  Job job = {task, context, count, (count + shares - 1) / shares, float_mode()};
+  Job job = {task, context, count, (count + shares - 1) / shares, float_mode(), workspace_current()};
   post(&job);
   work_on(&job);
   withdraw();

@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "base/os.h"
+#include "base/workspace.h"
 
 enum { MOST_KEPT = 128, MOST_KEPT_BYTES = 1 << 29 };
 
@@ -52,9 +53,9 @@ static Block *reuse(size_t size, int64_t spare) {
 }
 
 void *recycler_take(size_t size, int64_t spare) {
-  Block *block = size >= SMALLEST_KEPT ? reuse(size, spare) : NULL;
+  Block *block = size >= SMALLEST_KEPT && !workspace_current() ? reuse(size, spare) : NULL;
   if (block) return block->bytes;
-  block = malloc(sizeof *block + size);
+  block = workspace_take(sizeof *block + size);
   if (!block) return NULL;
   block->capacity = size;
   return block->bytes;
@@ -72,8 +73,8 @@ static void drain(int64_t other_bytes_freed) {
 
 void recycler_give(void *block) {
   Block *header = (Block *)((char *)block - offsetof(Block, bytes));
-  if (header->capacity < SMALLEST_KEPT || header->capacity > MOST_KEPT_BYTES) {
-    free(header);
+  if (header->capacity < SMALLEST_KEPT || header->capacity > MOST_KEPT_BYTES || workspace_current()) {
+    workspace_give(header, sizeof *header + header->capacity);
     return;
   }
   pthread_mutex_lock(&lock);

@@ -1,5 +1,5 @@
 /* Keeps large blocks of memory after their use, so that the next run of a program does not fault their pages in again.
- * Process-wide, and safe from any thread. */
+ * Process-wide, and safe from any thread. A thread that has a workspace uses that instead. */
 #pragma once
 
 #include <stdbool.h>

@@ -77,6 +77,14 @@ static Bounds *assume_ranges(Arena *arena, const Region *region, Blob *const *ar
   return ranges;
 }
 
+Status check_ranges_are_used(GivenRanges ranges) {
+  FOR_EACH (range, ranges) {
+    if (!range.is_used)
+      return status_error(STATUS_INVALID, "ranges names \"%s\", which is no integer input", range.input);
+  }
+  return OK;
+}
+
 const Bounds *choose_ranges(Arena *arena, const Region *region, const Standalone *graph, Blob *const *arguments,
                             GivenRanges given) {
   Bounds *ranges = assume_ranges(arena, region, arguments);

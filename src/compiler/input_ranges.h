@@ -13,6 +13,9 @@ typedef struct {
 
 typedef LIST(GivenRange) GivenRanges;
 
+/* Fails if one names no input. */
+MUST_USE Status check_ranges_are_used(GivenRanges ranges);
+
 /* One for each parameter. Unless it is given, it is the range of the table or cache that the parameter indexes, and
  * always holds the example in `arguments`. Where nothing needs a range, it is the type's. */
 const Bounds *choose_ranges(Arena *arena, const Region *region, const Standalone *graph, Blob *const *arguments,

@@ -102,10 +102,7 @@ Status export_run(const ExportRequest *request, Text *json, Blob **binary) {
     TRY(status_context(compile_entry(arena, request, function, is_run_here, &file.entries[i]), "cannot export %s",
                        json_member(function->order, "name")->string));
   }
-  FOR_EACH (range, request->ranges) {
-    if (!range.is_used)
-      return status_error(STATUS_INVALID, "ranges names \"%s\", which is no integer input", range.input);
-  }
+  TRY(check_ranges_are_used(request->ranges));
   const FileGraph *first = &file.entries[0].graph;
   file.target = qnn_target_preferring(toolchain_for(&first->request).target, first->settled.graph->lowered.vtcm_mb);
   file.shares_weights =

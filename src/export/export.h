@@ -25,6 +25,11 @@ typedef struct {
   GivenRanges ranges;
   const char *dlc_path; /* where to write a DLC; NULL to make a context binary */
   bool shares_weights, has_exact_ports;
+  /* For a bundle: where to write it, and how many of the functions in a row are one function for different chips. */
+  const char *bundle_path;
+  int chip_count;
+  bool has_host_weights;
+  const char *package_version;
   const atomic_bool *cancelled;
   /* Adds members to the description of a function. May be NULL. */
   Status (*describe_more)(Text *json, const FileGraph *graph, QnnCost cost);
@@ -32,3 +37,6 @@ typedef struct {
 
 /* `binary` lives in the arena of `json`, which says where in it the context binary lies. Call it inside a guard. */
 MUST_USE Status export_run(const ExportRequest *request, Text *json, Blob **binary);
+
+/* Writes the bundle, and gives its manifest. Call it inside a guard. */
+MUST_USE Status export_bundle(const ExportRequest *request, Text *json);

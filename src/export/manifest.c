@@ -7,14 +7,10 @@ static const QnnBinaryHeader *header_of(const FileEntry *entry) {
   return entry->binary->data;
 }
 
-/* The function's value is `factor` times the tensor's. */
-static void write_tensor(Text *json, const ExportedFile *file, const FileEntry *entry, int port, double factor) {
-  const Candidate *graph = entry->graph.settled.graph;
-  const QnnTensor *tensor = &graph->lowered.graph.tensors.at[port];
-  const QnnPort *ports = (const QnnPort *)(header_of(entry) + 1);
-  json_string(json, "name", graph->port_names[port]);
+void describe_tensor(Text *json, const QnnTensor *tensor, const QnnPort *port, double factor) {
   json_open(json, "tensor", '{');
-  if (!file->request->dlc_path) json_int(json, "id", ports[port].id);
+  if (port && port->rank) json_int(json, "id", port->id);
+  if (port && !port->rank) json_string(json, "id", NULL);
   json_string(json, "dtype", qnn_type_name(tensor->type));
   json_ints(json, "shape", tensor->shape);
   if (tensor->encoding.count) {
@@ -25,13 +21,39 @@ static void write_tensor(Text *json, const ExportedFile *file, const FileEntry *
   } else {
     json_string(json, "encoding", NULL);
   }
-  if (factor != 1) json_real(json, "factor", factor);
+  if (factor != 1) json_exact(json, "factor", factor);
   json_close(json, '}');
 }
 
-static void write_type(Text *json, const Value *value) {
+void describe_type(Text *json, const Value *value) {
   json_string(json, "dtype", dtype_name(dtype_of(value)));
   json_ints(json, "shape", shape_of(value));
+}
+
+void describe_check(Text *json, const Plan *plan, Check check, const char *failure) {
+  const Node *node = plan->placed.ops.at[check.origin].node;
+  json_string(json, "op", op_name(node->op));
+  json_string(json, "source", location_text(node->location).text);
+  json_string(json, "failure", failure);
+  json_exact(json, "low", check.low);
+  json_exact(json, "high", check.high);
+}
+
+void describe_chip(Text *json, const char *key, QnnTarget target) {
+  json_open(json, key, '{');
+  json_string(json, "soc", target.chip->name);
+  json_string(json, "name", target.chip->marketing);
+  json_int(json, "id", target.chip->id);
+  json_int(json, "hexagon", target.chip->arch);
+  json_int(json, "vtcm_mb", qnn_target_vtcm_mb(target));
+  json_close(json, '}');
+}
+
+static void write_tensor(Text *json, const ExportedFile *file, const FileEntry *entry, int port, double factor) {
+  const Candidate *graph = entry->graph.settled.graph;
+  const QnnPort *ports = (const QnnPort *)(header_of(entry) + 1);
+  json_string(json, "name", graph->port_names[port]);
+  describe_tensor(json, &graph->lowered.graph.tensors.at[port], file->request->dlc_path ? NULL : &ports[port], factor);
 }
 
 static void write_inputs(Text *json, const ExportedFile *file, const FileEntry *entry) {
@@ -47,7 +69,7 @@ static void write_inputs(Text *json, const ExportedFile *file, const FileEntry *
     Bounds range = graph->standalone->ranges[index];
     json_open(json, NULL, '{');
     write_tensor(json, file, entry, index_index, settled->param_factors ? 1 / settled->param_factors[index] : 1);
-    write_type(json, param);
+    describe_type(json, param);
     if (file->request->describe_more) json_int(json, "position", index - closed_over);
     json_string(json, "argument", graph->standalone->param_names[index]);
     if (dtype_is_integer(dtype_of(param))) json_ints(json, "range", INTS((int64_t)range.low, (int64_t)range.high));
@@ -64,20 +86,15 @@ static void write_outputs(Text *json, const ExportedFile *file, const FileEntry 
   FOR_EACH (value, graph->region->results) {
     json_open(json, NULL, '{');
     write_tensor(json, file, entry, port++, settled->result_factors ? settled->result_factors[value_index] : 1);
-    write_type(json, value);
+    describe_type(json, value);
     json_close(json, '}');
   }
   json_close(json, ']');
   json_open(json, "checks", '[');
   FOR_EACH (check, graph->lowered.checks) {
-    const Node *node = entry->graph.plan.placed.ops.at[check.origin].node;
     json_open(json, NULL, '{');
     write_tensor(json, file, entry, port++, 1);
-    json_string(json, "op", op_name(node->op));
-    json_string(json, "source", location_text(node->location).text);
-    json_string(json, "failure", check_failure(check.kind));
-    json_real(json, "low", check.low);
-    json_real(json, "high", check.high);
+    describe_check(json, &entry->graph.plan, check, check_failure(check.kind));
     json_close(json, '}');
   }
   json_close(json, ']');
@@ -98,20 +115,15 @@ static Status write_function(Text *json, const ExportedFile *file, const FileEnt
 }
 
 Status describe_file(Text *json, const ExportedFile *file) {
-  const Chip *chip = file->target.chip;
   int count = file->request->functions.count;
   const QnnBinaryHeader *header = header_of(&file->entries[count - 1]);
   json_open(json, NULL, '{');
-  json_open(json, "chip", '{');
-  json_string(json, "soc", chip->name);
-  json_string(json, "name", chip->marketing);
-  json_int(json, "id", chip->id);
-  json_int(json, "hexagon", chip->arch);
-  json_int(json, "vtcm_mb", qnn_target_vtcm_mb(file->target));
-  json_close(json, '}');
+  describe_chip(json, "chip", file->target);
   json_string(json, "qairt_version", file->qairt_version);
   json_bool(json, "shares_weights", file->shares_weights);
   json_ints(json, "context", INTS((int64_t)qnn_context_offset(header), (int64_t)header->context_size));
+  const char *context = (const char *)header + qnn_context_offset(header);
+  if (!file->request->dlc_path) json_string(json, "xxh128", digest_text(digest_of(context, header->context_size)).hex);
   json_open(json, "functions", '[');
   for (int i = 0; i < count; i++) TRY(write_function(json, file, &file->entries[i]));
   json_close(json, ']');

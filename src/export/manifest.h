@@ -2,6 +2,7 @@
 #pragma once
 
 #include "export/signature.h"
+#include "qnn/binary.h"
 
 /* One function of the file. */
 typedef struct {
@@ -21,3 +22,11 @@ typedef struct {
 } ExportedFile;
 
 MUST_USE Status describe_file(Text *json, const ExportedFile *file);
+
+/* ---- The parts that a bundle's manifest has too */
+
+/* The member "tensor". `port` gives its id, and may be NULL. The function's value is `factor` times the tensor's. */
+void describe_tensor(Text *json, const QnnTensor *tensor, const QnnPort *port, double factor);
+void describe_type(Text *json, const Value *value);
+void describe_check(Text *json, const Plan *plan, Check check, const char *failure);
+void describe_chip(Text *json, const char *key, QnnTarget target);

@@ -3,18 +3,8 @@
 #pragma once
 
 #include "base/os.h"
+#include "bundle/contents.h"
 #include "export/export.h"
-
-/* Where new rows go along one axis of a state. */
-typedef struct {
-  int result;     /* the int32 scalar that says so; or -1, and then */
-  int64_t offset; /* it is always this */
-} RowStart;
-
-typedef struct {
-  int result;       /* the rows. They may be all of the state */
-  RowStart *starts; /* one for each axis */
-} StateUpdate;
 
 typedef struct {
   int param;

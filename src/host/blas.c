@@ -25,6 +25,13 @@ Status host_set_blas_library(const char *path) {
   return OK;
 }
 
+bool host_has_blas_library(void) {
+  pthread_mutex_lock(&lock);
+  bool is_named = library_path != NULL;
+  pthread_mutex_unlock(&lock);
+  return is_named;
+}
+
 Status host_set_scipy_lapack(const char *path) {
   char *copy = strdup(path);
   if (!copy) return status_out_of_memory();
@@ -45,7 +52,9 @@ static BlasFunction find_symbol(DynamicLibrary *in, const char *name) {
 
 static Status open_library(void) {
   if (library) return OK;
-  if (!library_path) return status_error(STATUS_UNAVAILABLE, "OpenBLAS is missing; pip install scipy-openblas32");
+  if (!library_path)
+    return status_error(STATUS_UNAVAILABLE,
+                        "OpenBLAS is missing; pip install scipy-openblas32, or in an app set the option blas_library");
   TRY(status_context(dynamic_open(library_path, &library), "cannot load OpenBLAS"));
   BlasFunction set_threads = find_symbol(library, "openblas_set_num_threads");
   if (set_threads) ((void (*)(int))set_threads)(1);

@@ -39,6 +39,7 @@ size_t host_program_temporary_bytes(const HostProgram *program);
 
 /* Names the OpenBLAS library that GEMM and LAPACK come from. It is opened at its first use. Process-wide. */
 MUST_USE Status host_set_blas_library(const char *path);
+bool host_has_blas_library(void); /* whether one has been named */
 
 /* Names the LAPACK inside SciPy, which XLA:CPU calls. The order of eig's and schur's eigenvalues, and the signs of
  * eigh's vectors, hang on the last bits of the arithmetic, so they use that very build where there is one.

@@ -5,13 +5,18 @@
 #include <string.h>
 
 #include "base/trace.h"
+#include "base/workspace.h"
+
+static size_t frame_bytes(const Routine *routine) {
+  return (size_t)routine->slot_count * sizeof(Slot) + (size_t)routine->widest_step * sizeof(void *);
+}
 
 Status frame_open(Frame *frame, const Routine *routine, const HostContext *context) {
   static const HostContext NO_CONTEXT = {0};
-  size_t bytes = (size_t)routine->slot_count * sizeof(Slot) + (size_t)routine->widest_step * sizeof(void *);
+  size_t bytes = frame_bytes(routine);
   frame->routine = routine;
   frame->context = context ? context : &NO_CONTEXT;
-  frame->slots = bytes <= sizeof frame->room ? frame->room : malloc(bytes);
+  frame->slots = bytes <= sizeof frame->room ? frame->room : workspace_take(bytes);
   if (!frame->slots) return status_out_of_memory();
   frame->pointers = (void **)(frame->slots + routine->slot_count);
   for (int i = 0; i < routine->slot_count; i++) frame->slots[i].owns_blob = false;
@@ -25,7 +30,7 @@ Status frame_open(Frame *frame, const Routine *routine, const HostContext *conte
 void frame_close(Frame *frame) {
   if (!frame->slots) return;
   for (int i = 0; i < frame->routine->slot_count; i++) slot_release(&frame->slots[i]);
-  if (frame->slots != frame->room) free(frame->slots);
+  if (frame->slots != frame->room) workspace_give(frame->slots, frame_bytes(frame->routine));
 }
 
 Status frame_export(Frame *frame, Input input, Blob **blob) {

@@ -19,6 +19,6 @@ Status obstacles_status(const Obstacles *obstacles) {
   FOR_EACH (line, obstacles->lines) text_printf(&list, "\n  %s", line);
   return status_error(STATUS_INVALID,
                       "an export has no host beside it, and the NPU cannot run:%s\n"
-                      "Leave these out of the function, and do them in the program that calls the binary.",
+                      "Export with format=\"bundle\", which runs these on the host, or leave them out of the function.",
                       text_string(&list));
 }

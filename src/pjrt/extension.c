@@ -93,5 +93,6 @@ const JaxQnnExtension JAX_QNN_EXTENSION = {
     .read = read_work,
     .release = buffer_release,
     .newest_stablehlo = STABLEHLO_NEWEST_VERSION,
+    .library_function = library_function,
     .find_normalizers = patterns_find_normalizers,
 };

@@ -6,10 +6,11 @@
 #include "pjrt/abi.h"
 #include "pjrt/callback.h"
 #include "pjrt/inspection.h"
+#include "pjrt/library.h"
 #include "target/options.h"
 
 /* Changes whenever the struct below does. */
-enum { JAX_QNN_EXTENSION_VERSION = 9 };
+enum { JAX_QNN_EXTENSION_VERSION = 10 };
 
 typedef struct {
   Extension base;
@@ -56,6 +57,9 @@ typedef struct {
   /* For quantization; see pjrt/patterns.h. */
   const int64_t *newest_stablehlo; /* major, minor, patch */
   Status (*find_normalizers)(const void *bytecode, size_t size, Buffer **json);
+
+  /* For jax_qnn.load; see pjrt/library.h. */
+  DynamicFunction (*library_function)(const char *name);
 } JaxQnnExtension;
 
 extern const JaxQnnExtension JAX_QNN_EXTENSION;

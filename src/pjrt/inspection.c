@@ -1,6 +1,7 @@
 #include "pjrt/inspection.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #include "pjrt/callback.h"
 #include "runtime/queue.h"
@@ -29,9 +30,12 @@ static Status inspect(void *context) {
   Inspection *inspection = context;
   for (int i = 0; i < inspection->count; i++) TRY(captured_await(inspection->calls[i], inspection->cancelled));
   Text json = {&inspection->arena};
-  if (inspection->export.functions.count) {
+  inspection->export.cancelled = inspection->cancelled;
+  if (inspection->export.bundle_path) {
+    TRY(export_bundle(&inspection->export, &json));
+    TRY(blob_create(0, &inspection->binary->blob));
+  } else if (inspection->export.functions.count) {
     Blob *binary = NULL;
-    inspection->export.cancelled = inspection->cancelled;
     TRY(export_run(&inspection->export, &json, &binary));
     inspection->binary->blob = blob_retain(binary);
   } else {
@@ -105,7 +109,15 @@ static Status copy_order(void *context) {
   request->shares_weights = json_member(json, "shares_weights")->number != 0;
   request->has_exact_ports = json_member(json, "exact_ports")->number != 0;
   if (json_member(json, "reports")->number != 0) request->describe_more = report_write_export;
-  if (order->path) request->dlc_path = arena_printf(arena, "%s", order->path);
+  request->has_host_weights = json_member(json, "host_weights")->number != 0;
+  request->chip_count = (int)json_member(json, "chip_count")->number;
+  request->package_version = json_member(json, "version")->string;
+  const char *path = order->path ? arena_printf(arena, "%s", order->path) : NULL;
+  if (!strcmp(json_member(json, "format")->string, "bundle")) {
+    request->bundle_path = path;
+  } else {
+    request->dlc_path = path;
+  }
   return OK;
 }
 

@@ -12,8 +12,8 @@ MUST_USE Status inspection_report(Captured *call, ReportKind kind, Buffer **json
 typedef struct {
   int count;
   Captured *const *calls;
-  /* An object, with "functions", which has an ExportFunction.order for each call, and "ranges", "shares_weights",
-   * "exact_ports" and "reports". */
+  /* An object. Its "functions" has an ExportFunction.order for each call, and its other members are those of an
+   * ExportRequest. */
   const char *json;
   const char *path; /* of the file, where the plugin writes that itself; otherwise NULL */
 } ExportOrder;

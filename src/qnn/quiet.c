@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 #include "base/log.h"
+#include "base/os.h"
 
 #ifdef __GLIBC__
 
@@ -27,6 +28,7 @@ static ssize_t route(void *context, const char *text, size_t size) {
 }
 
 void quiet_begin(void) {
+  if (os_is_guest()) return;
   is_quiet = true;
   for (FilteredStream *stream = streams; stream < streams + COUNT_OF(streams); stream++) {
     if (!stream->filter || *stream->variable != stream->filter) stream->real = *stream->variable;
@@ -39,6 +41,7 @@ void quiet_begin(void) {
 }
 
 void quiet_end(void) {
+  if (os_is_guest()) return;
   for (FilteredStream *stream = streams; stream < streams + COUNT_OF(streams); stream++) {
     if (*stream->variable == stream->filter) *stream->variable = stream->real;
   }

@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "ir/numbers.h"
+
 enum { TILE = 32 };
 
 static bool is_narrower_than_a_byte(DType dtype) {
@@ -63,16 +65,6 @@ static void copy_strided(char *to, HostArray from) {
       slice.data = (const char *)from.data + i * from.strides.at[0];
       copy_strided(to + i * slice_bytes, slice);
     }
-  }
-}
-
-/* Kernels rely on the spare bits of a byte being zero, and numpy does not promise that. */
-static void clear_spare_bits(DType dtype, uint8_t *bytes, size_t count) {
-  if (dtype == DT_BOOL) {
-    for (size_t i = 0; i < count; i++) bytes[i] = bytes[i] != 0;
-  } else {
-    uint8_t mask = (uint8_t)((1U << (unsigned)dtype_bits(dtype)) - 1);
-    for (size_t i = 0; i < count; i++) bytes[i] &= mask;
   }
 }
 

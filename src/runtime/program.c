@@ -173,6 +173,7 @@ static Status call_visitor(void *context) {
   const Visit *visit = context;
   const Runner *runner = visit->runner;
   ProgramView view = {request_of(visit), runner ? &runner->plan : NULL, runner && runner->host ? runner->frozen : NULL};
+  if (runner) view.launches = runner->launches;
   return visit->visitor(visit->context, &view);
 }
 

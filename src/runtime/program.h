@@ -3,6 +3,7 @@
 
 #include "compiler/plan.h"
 #include "host/host.h"
+#include "runtime/launch.h"
 #include "target/options.h"
 
 typedef struct Program Program;
@@ -27,8 +28,9 @@ MUST_USE Status program_run(Program *program, const HostContext *context, Blob *
 /* The plan that a run would follow. */
 typedef struct {
   PlanRequest request;
-  const Plan *plan;    /* NULL if the program may not use the NPU */
-  Blob *const *frozen; /* as for plan_make(); NULL if there is no graph */
+  const Plan *plan;        /* NULL if the program may not use the NPU */
+  Blob *const *frozen;     /* as for plan_make(); NULL if there is no graph */
+  Launch *const *launches; /* one for each graph of the plan */
 } ProgramView;
 
 /* Plans as a run on `arguments` would, which it only reads, and calls `visitor` inside an arena guard. The visitor may

@@ -13,14 +13,16 @@ SIGNATURES = {
     "explain": "(f, /, *args, **options)",
     "export": (
         "(f, /, *args, path, format=None, ranges=None, share_weights=True, ports=None, state_argnums=None, "
-        "input_names=None, output_names=None, **options)"
+        "input_names=None, output_names=None, host_weights=True, **options)"
     ),
     "get_backend_name": "()",
+    "get_cmake_dir": "()",
     "get_qnn_sdk_root": "()",
     "get_target_device_info": "()",
     "is_native_available": "()",
     "is_qnn_sdk_available": "()",
     "jit": "(f=None, /, frozen_argnums=None, **options)",
+    "load": "(path, /, **options)",
     "profile": "(f, /, *args, **options)",
     "quantize": (
         "(f, /, calibration=None, scheme='w8a16', *, method='mse', percentile=99.99, overrides=None, max_error=None, "
@@ -29,7 +31,7 @@ SIGNATURES = {
     "set_qnn_sdk_root": "(path)",
     "sync": "()",
 }
-CLASSES = ["Calibration", "ChipComparison", "Finding", "Graph", "Layer", "QnnWarning", "Quantized", "Report"]
+CLASSES = ["Calibration", "ChipComparison", "Finding", "Graph", "Layer", "Model", "QnnWarning", "Quantized", "Report"]
 OPTIONS = ["backend", "soc", "placement", "verify", "tune", "power", "vtcm_mb", "library_dir", "cache_dir", "log"]
 OPTIONS += ["dump", "skip_workarounds"]
 MANUAL = (Path(__file__).parents[2] / "docs" / "api.md").read_text()

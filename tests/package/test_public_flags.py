@@ -19,7 +19,7 @@ FLAGS = {
     "chips": "",
     "cache": "",
 }
-RUNNER_FLAGS = "--output --function --repeat --info --manifest --library-dir --soc --power --no-checks"
+RUNNER_FLAGS = "--output --function --repeat --info --manifest --library-dir --soc --power --npu --no-checks"
 
 
 def flags_in(help_text):

@@ -1,102 +1,50 @@
 #include "arrays.h"
 
 #include <inttypes.h>
-#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/cpu.h"
 #include "base/half.h"
+#include "base/mapping.h"
 #include "base/text.h"
+#include "host/call.h"
+#include "ir/numbers.h"
 #include "qnn/levels.h"
-#include "whole_file.h"
 
 static const char MAGIC[] = "\x93NUMPY";
 enum { MAGIC_SIZE = sizeof MAGIC - 1, HEADER_ALIGNMENT = 64 };
 
-typedef struct {
-  char kind; /* numpy's letter: b, i, u or f; or V, under which it stores bfloat16 */
-  size_t width;
-  bool is_big_endian, is_fortran;
-  Dims shape;
-  const unsigned char *data;
-  size_t size;
-} Npy;
-
-static uint64_t read_bits(const unsigned char *bytes, size_t width, bool is_big_endian) {
-  uint64_t bits = 0;
-  for (size_t i = 0; i < width; i++) bits = bits << 8U | bytes[is_big_endian ? i : width - 1 - i];
-  return bits;
+static char kind_of(DType dtype) {
+  static const char LETTERS[] = {
+      [KIND_BOOL] = 'b', [KIND_SIGNED] = 'i', [KIND_UNSIGNED] = 'u', [KIND_FLOAT] = 'f', [KIND_COMPLEX] = 'c'};
+  bool is_numpys = dtype_kind(dtype) == KIND_COMPLEX || (is_number_type(dtype) && dtype != DT_BF16);
+  if (!is_numpys) return 'V';
+  return LETTERS[dtype_kind(dtype)];
 }
 
-static float widened(Half half) {
-  float number = 0;
-  floats_from_halves(&number, &half, 1);
-  return number;
+/* The type of a file's elements. It takes a byte that numpy cannot name for the port's own type. DTYPE_COUNT if none
+ * fits. */
+static DType dtype_in(const ArrayFile *file, DType of_port) {
+  if (file->kind == kind_of(of_port) && file->width == dtype_size(of_port)) return of_port;
+  DType dtype = 0;
+  while (dtype < DTYPE_COUNT &&
+         !(is_number_type(dtype) && kind_of(dtype) == file->kind && dtype_size(dtype) == file->width))
+    dtype++;
+  return dtype;
 }
 
-static double npy_element(const Npy *npy, int64_t index) {
-  uint64_t bits = read_bits(npy->data + ((size_t)index * npy->width), npy->width, npy->is_big_endian);
-  uint64_t sign = UINT64_C(1) << (8 * npy->width - 1);
-  switch (npy->kind) {
-    case 'i': return (double)(int64_t)((bits ^ sign) - sign);
-    case 'V': return float_from_bfloat16((uint16_t)bits);
-    case 'f':
-      if (npy->width == sizeof(Half)) return widened((Half)bits);
-      return npy->width == sizeof(float) ? float_from_bits((uint32_t)bits) : double_from_bits(bits);
-    default: return (double)bits;
-  }
+/* Converts as JAX would. */
+static Status convert(Arena *arena, Type from, const void *elements, DType to, const void **converted) {
+  Builder b = build_begin(arena, (Location){0});
+  Blob *view = NEW(arena, Blob);
+  blob_init_view(view, elements, type_bytes(from));
+  Blob **made = NULL;
+  TRY(host_call_once(arena, build_end(&b, VALUES(build_convert(&b, build_param(&b, from), to))), &view, &made));
+  *converted = made[0]->data;
+  return OK;
 }
 
-double array_element(const QnnTensor *tensor, const void *data, int64_t index) {
-  switch (tensor->type) {
-    case QNN_FLOAT32: return ((const float *)data)[index];
-    case QNN_BOOL: return ((const uint8_t *)data)[index] != 0;
-    default: return ((const int32_t *)data)[index];
-  }
-}
-
-static void set_element(const QnnTensor *tensor, void *data, int64_t index, double number) {
-  switch (tensor->type) {
-    case QNN_FLOAT32: ((float *)data)[index] = (float)number; break;
-    case QNN_BOOL: ((uint8_t *)data)[index] = number != 0; break;
-    default: ((int32_t *)data)[index] = (int32_t)number;
-  }
-}
-
-/* A copy, unless the factor is 1. */
-static void *multiplied(Arena *arena, const Port *port, void *data, double factor) {
-  if (factor == 1) return data;
-  float *made = blob_in_arena(arena, qnn_tensor_bytes(&port->tensor))->data;
-  for (int64_t i = 0, count = ints_product(port->tensor.shape); i < count; i++)
-    made[i] = (float)(((const float *)data)[i] * factor);
-  return made;
-}
-
-void *array_to_stored(Arena *arena, const Port *port, void *data) {
-  data = multiplied(arena, port, data, 1 / port->factor);
-  if (port->stored.type == port->tensor.type) return data;
-  void *stored = blob_in_arena(arena, qnn_tensor_bytes(&port->stored))->data;
-  if (port->stored.encoding.count) {
-    qnn_levels_from_floats(&port->stored, stored, data);
-  } else {
-    halves_from_floats(stored, data, (size_t)ints_product(port->stored.shape));
-  }
-  return stored;
-}
-
-void *array_from_stored(Arena *arena, const Port *port, void *stored) {
-  if (port->stored.type == port->tensor.type) return multiplied(arena, port, stored, port->factor);
-  void *data = blob_in_arena(arena, qnn_tensor_bytes(&port->tensor))->data;
-  if (port->stored.encoding.count) {
-    qnn_floats_from_levels(&port->stored, data, stored);
-  } else {
-    floats_from_halves(data, stored, (size_t)ints_product(port->stored.shape));
-  }
-  return multiplied(arena, port, data, port->factor);
-}
-
-/* ---- Reading ---- */
+/* ---- The header */
 
 /* Where the value of `key` starts in the header, which is a dict in Python's notation. */
 static const char *value_of(const char *header, const char *key) {
@@ -105,10 +53,13 @@ static const char *value_of(const char *header, const char *key) {
   return found ? found + 1 + strspn(found + 1, " ") : "";
 }
 
-static bool read_type(const char *text, Npy *npy) {
-  if (strlen(text) < 5 || !strchr("<>|=", text[1]) || text[4] != text[0] || !strchr("1248", text[3])) return false;
-  *npy = (Npy){text[2], (size_t)(text[3] - '0'), text[1] == '>'};
-  return strchr("biu", npy->kind) || (npy->kind == 'f' && npy->width > 1) || (npy->kind == 'V' && npy->width == 2);
+static bool read_type(const char *text, ArrayFile *npy) {
+  if (strlen(text) < 5 || !strchr("<>|=", text[1]) || !strchr("biufcV", text[2])) return false;
+  char *end = NULL;
+  npy->kind = text[2];
+  npy->width = strtoul(text + 3, &end, 10);
+  npy->is_big_endian = text[1] == '>';
+  return *end == text[0] && npy->width >= 1 && npy->width <= dtype_size(DT_C128);
 }
 
 static bool read_shape(const char *text, Dims *shape) {
@@ -123,15 +74,15 @@ static bool read_shape(const char *text, Dims *shape) {
   return true;
 }
 
-static Status read_header(Arena *arena, const unsigned char *bytes, size_t size, Npy *npy) {
+static Status read_header(Arena *arena, const unsigned char *bytes, size_t size, ArrayFile *npy) {
   size_t length_width = size > MAGIC_SIZE && bytes[MAGIC_SIZE] == 1 ? 2 : 4;
   size_t start = MAGIC_SIZE + 2 + length_width;
-  size_t length = size < start ? SIZE_MAX : read_bits(bytes + start - length_width, length_width, false);
+  uint32_t length = 0;
+  if (size >= start) memcpy(&length, bytes + start - length_width, length_width); /* its low bytes come first */
   if (size < start || length > size - start) return status_error(STATUS_DATA_LOSS, "its .npy header is cut short");
-  char *header = NEW_ARRAY(arena, char, length + 1);
-  memcpy(header, bytes + start, length);
+  char *header = memcpy(NEW_ARRAY(arena, char, (size_t)length + 1), bytes + start, length);
   if (!read_type(value_of(header, "descr"), npy))
-    return status_error(STATUS_INVALID, "its elements are not plain real numbers");
+    return status_error(STATUS_INVALID, "its elements are not plain numbers");
   npy->is_fortran = *value_of(header, "fortran_order") == 'T';
   npy->data = bytes + start + length;
   npy->size = size - start - length;
@@ -140,30 +91,61 @@ static Status read_header(Arena *arena, const unsigned char *bytes, size_t size,
              : status_error(STATUS_DATA_LOSS, "its .npy header is damaged");
 }
 
-static const char *dtype_of(Arena *arena, const Npy *npy) {
-  if (npy->kind == 'b') return "bool";
-  if (npy->kind == 'V') return "bfloat16";
-  return arena_printf(arena, "%s%s%d", npy->kind == 'u' ? "u" : "", npy->kind == 'f' ? "float" : "int",
-                      (int)npy->width * 8);
+Status array_open(Arena *arena, const char *path, ArrayFile *file) {
+  Blob *bytes = NULL;
+  TRY(file_map(path, &bytes));
+  blob_give_to_arena(arena, bytes);
+  bool is_raw = bytes->size < MAGIC_SIZE || memcmp(bytes->data, MAGIC, MAGIC_SIZE) != 0;
+  *file = (ArrayFile){path, is_raw, .data = bytes->data, .size = bytes->size};
+  return is_raw ? OK : status_context(read_header(arena, bytes->data, bytes->size, file), "%s", path);
 }
 
-static Status check_fit(Arena *arena, const Npy *npy, const Port *port) {
-  Ints shape = VIEW(npy->shape);
-  bool takes_floats = port->tensor.type == QNN_FLOAT32;
-  bool has_shape = ints_equal(shape, port->shape) || ints_equal(shape, port->tensor.shape);
-  if (!has_shape || takes_floats != (npy->kind == 'f' || npy->kind == 'V')) {
-    return status_error(STATUS_INVALID, "it has the wrong %s: it holds %s, and the model takes %s",
-                        has_shape ? "type" : "shape", type_text(arena, dtype_of(arena, npy), shape),
-                        type_text(arena, port->dtype, port->shape));
+/* ---- Reading */
+
+/* What holds the numbers of a context binary's port on their way to the graph: float32, int32 or the port's own type.
+ */
+static DType wide_dtype(const Port *port) {
+  if (!port->tensor) return port->type.dtype;
+  if (dtype_is_float(port->type.dtype)) return DT_F32;
+  return port->tensor->type == QNN_INT32 ? DT_I32 : port->type.dtype;
+}
+
+static Status check_raw(const ArrayFile *file, const Port *port) {
+  Type wide = {wide_dtype(port), port->type.shape};
+  if (file->size == type_bytes(wide) || file->size == type_bytes(port->type)) return OK;
+  if (port->tensor && file->size == qnn_tensor_bytes(port->tensor)) return OK;
+  return status_error(
+      STATUS_INVALID,
+      "it is no .npy file, and as raw data it has the wrong size: %" PRIu64 " bytes, where %s takes %" PRIu64,
+      (uint64_t)file->size, type_text(dtype_name(wide.dtype), wide.shape).text, (uint64_t)type_bytes(wide));
+}
+
+static Status check_npy(const ArrayFile *file, const Port *port) {
+  Ints shape = VIEW(file->shape);
+  DType wanted = port->type.dtype;
+  DType dtype = dtype_in(file, wanted);
+  if (dtype == DTYPE_COUNT) {
+    return status_error(STATUS_INVALID, "its elements are not plain real numbers, and the model takes %s",
+                        dtype_name(wanted));
   }
-  size_t wanted = (size_t)ints_product(shape) * npy->width;
-  if (npy->size >= wanted) return OK;
+  bool has_shape = ints_equal(shape, port->type.shape) || (port->tensor && ints_equal(shape, port->tensor->shape));
+  if (!has_shape || dtype_is_float(dtype) != dtype_is_float(wanted)) {
+    return status_error(STATUS_INVALID, "it has the wrong %s: it holds %s, and the model takes %s",
+                        has_shape ? "type" : "shape", type_text(dtype_name(dtype), shape).text,
+                        type_text(dtype_name(wanted), port->type.shape).text);
+  }
+  size_t bytes = (size_t)ints_product(shape) * file->width;
+  if (file->size >= bytes) return OK;
   return status_error(STATUS_DATA_LOSS, "it is cut short: its shape needs %" PRIu64 " bytes, and it has %" PRIu64,
-                      (uint64_t)wanted, (uint64_t)npy->size);
+                      (uint64_t)bytes, (uint64_t)file->size);
+}
+
+Status array_check(const ArrayFile *file, const Port *port) {
+  return status_context(file->is_raw ? check_raw(file, port) : check_npy(file, port), "%s", file->path);
 }
 
 /* Where the element at `index`, in row-major order, is stored. */
-static int64_t stored_index(const Npy *npy, int64_t index) {
+static int64_t stored_index(const ArrayFile *npy, int64_t index) {
   if (!npy->is_fortran) return index;
   int64_t stored = 0;
   for (int axis = npy->shape.count - 1; axis >= 0; axis--) {
@@ -173,56 +155,82 @@ static int64_t stored_index(const Npy *npy, int64_t index) {
   return stored;
 }
 
-static Status convert(Arena *arena, const unsigned char *bytes, size_t size, const Port *port, void **data) {
-  Npy npy = {0};
-  TRY(read_header(arena, bytes, size, &npy));
-  TRY(check_fit(arena, &npy, port));
-  *data = blob_in_arena(arena, qnn_tensor_bytes(&port->tensor))->data;
-  for (int64_t i = 0, count = ints_product(port->shape); i < count; i++) {
-    double number = npy_element(&npy, stored_index(&npy, i));
-    if (port->tensor.type == QNN_INT32 && (number < INT32_MIN || number > INT32_MAX)) {
-      return status_error(STATUS_INVALID, "element %" PRId64 " is %.0f, which does not fit in int32", i, number);
-    }
-    set_element(&port->tensor, *data, i, number);
+/* The elements in row-major order, and in this machine's order of bytes. */
+static void *in_order(Arena *arena, const ArrayFile *file, Type type) {
+  unsigned char *ordered = blob_in_arena(arena, type_bytes(type))->data;
+  size_t flip = file->is_big_endian ? dtype_size(dtype_real_part(type.dtype)) - 1 : 0;
+  for (int64_t i = 0, count = type_elements(type); i < count; i++) {
+    const unsigned char *element = file->data + ((size_t)stored_index(file, i) * file->width);
+    for (size_t byte = 0; byte < file->width; byte++) ordered[((size_t)i * file->width) + byte] = element[byte ^ flip];
+  }
+  if (dtype_bits(type.dtype) < 8) clear_spare_bits(type.dtype, ordered, type_bytes(type));
+  return ordered;
+}
+
+/* JAX's numbers, from the float16 values or the levels of the graph's own tensor. */
+static const float *from_tensor(Arena *arena, const Port *port, const void *stored) {
+  size_t count = (size_t)type_elements(port->type);
+  float *floats = blob_in_arena(arena, count * sizeof(float))->data;
+  if (port->tensor->encoding.count) {
+    qnn_floats_from_levels(port->tensor, floats, stored);
+  } else {
+    floats_from_halves(floats, stored, count);
+  }
+  for (size_t i = 0; i < count; i++) floats[i] = (float)(floats[i] * port->factor);
+  return floats;
+}
+
+static const void *raw_elements(Arena *arena, const ArrayFile *file, const Port *port, Type *type) {
+  *type = (Type){wide_dtype(port), port->type.shape};
+  if (file->size == type_bytes(*type)) return file->data;
+  if (file->size == qnn_tensor_bytes(port->tensor)) return from_tensor(arena, port, file->data);
+  *type = port->type;
+  return file->data;
+}
+
+static Status check_integers(Type type, const void *elements, DType to, const void *converted) {
+  for (int64_t i = 0, count = type_elements(type); i < count; i++) {
+    double number = number_at(type.dtype, elements, i);
+    if (number == number_at(to, converted, i)) continue;
+    return status_error(STATUS_INVALID, "element %" PRId64 " is %.0f, which does not fit in %s", i, number,
+                        dtype_name(to));
   }
   return OK;
 }
 
-Status array_read(Arena *arena, const char *path, const Port *port, void **data) {
-  Blob *file = NULL;
-  size_t size = 0;
-  TRY(file_read_whole(arena, path, 0, &file, &size));
-  if (size >= MAGIC_SIZE && !memcmp(file->data, MAGIC, MAGIC_SIZE))
-    return status_context(convert(arena, file->data, size, port, data), "%s", path);
-  *data = file->data;
-  size_t wanted = qnn_tensor_bytes(&port->tensor);
-  if (size == wanted) return OK;
-  if (size == qnn_tensor_bytes(&port->stored)) {
-    *data = array_from_stored(arena, port, file->data);
-    return OK;
+Status array_read(Arena *arena, const ArrayFile *file, const Port *port, void *data) {
+  DType wanted = port->type.dtype;
+  Type type = {dtype_in(file, wanted), port->type.shape};
+  const void *elements = file->is_raw ? raw_elements(arena, file, port, &type) : in_order(arena, file, type);
+  const void *converted = elements;
+  if (type.dtype != wanted) {
+    TRY(convert(arena, type, elements, wanted, &converted));
+    if (dtype_is_integer(wanted) && is_number_type(wanted))
+      TRY(status_context(check_integers(type, elements, wanted, converted), "%s", file->path));
   }
-  return status_error(
-      STATUS_INVALID,
-      "%s: it is no .npy file, and as raw data it has the wrong size: %" PRIu64 " bytes, where %s takes %" PRIu64, path,
-      (uint64_t)size, type_text(arena, qnn_type_name(port->tensor.type), port->shape), (uint64_t)wanted);
+  memcpy(data, converted, type_bytes(port->type));
+  return OK;
 }
 
-/* ---- Writing ---- */
+/* ---- Writing */
 
-void array_write(Arena *arena, FILE *stream, const Port *port, const void *data) {
-  static const char *const TYPES[] = {[QNN_FLOAT32] = "<f4", [QNN_INT32] = "<i4", [QNN_BOOL] = "|b1"};
+DType written_dtype(const Port *port) {
+  return port->type.dtype == DT_BF16 ? DT_F32 : wide_dtype(port);
+}
+
+Status array_write(Arena *arena, FILE *stream, const Port *port, const void *data) {
+  Type type = {written_dtype(port), port->type.shape};
+  if (type.dtype != port->type.dtype) TRY(convert(arena, port->type, data, type.dtype, &data));
+  size_t width = dtype_size(type.dtype);
   Text header = {arena};
-  text_printf(&header, "{'descr': '%s', 'fortran_order': False, 'shape': (", TYPES[port->tensor.type]);
-  FOR_EACH (size, port->shape) text_printf(&header, "%" PRId64 ", ", size);
+  text_printf(&header, "{'descr': '%c%c%d', 'fortran_order': False, 'shape': (", width > 1 ? '<' : '|',
+              kind_of(type.dtype), (int)width);
+  FOR_EACH (size, type.shape) text_printf(&header, "%" PRId64 ", ", size);
   text_printf(&header, ")}");
   while ((MAGIC_SIZE + 4 + header.length + 1) % HEADER_ALIGNMENT) text_printf(&header, " ");
   text_printf(&header, "\n");
   (void)fprintf(stream, "%s%c%c%c%c%s", MAGIC, 1, 0, (int)(header.length & 0xFFU), (int)(header.length >> 8U),
                 header.chars);
-  if (port->tensor.type != QNN_BOOL) {
-    (void)fwrite(data, 1, qnn_tensor_bytes(&port->tensor), stream);
-    return;
-  }
-  for (int64_t i = 0, count = ints_product(port->shape); i < count; i++)
-    (void)fputc(((const uint8_t *)data)[i] != 0, stream);
+  (void)fwrite(data, 1, type_bytes(type), stream);
+  return OK;
 }

@@ -3,20 +3,33 @@
 
 #include <stdio.h>
 
-#include "manifest.h"
+#include "library/api.h"
 
-enum { LARGEST_HALF = 65504 };
+/* A file's elements, wherever and however it holds them. */
+typedef struct {
+  const char *path;
+  bool is_raw; /* it does not start as a .npy does, so only `data` and `size` are set */
+  char kind;   /* numpy's letter: b, i, u, f or c; or V, under which it stores bfloat16 and the narrower types */
+  size_t width;
+  bool is_big_endian, is_fortran;
+  Dims shape;
+  const unsigned char *data;
+  size_t size;
+} ArrayFile;
 
-/* Reads the file into the type of the port's `tensor`, in row-major order. A file that does not start as a .npy does is
- * raw: the bytes of that tensor, or of the stored one. */
-MUST_USE Status array_read(Arena *arena, const char *path, const Port *port, void **data);
+/* Maps the file, which lasts as long as `arena`, and reads its header. */
+MUST_USE Status array_open(Arena *arena, const char *path, ArrayFile *file);
 
-/* Writes a .npy of the port's shape. The stream keeps any error. */
-void array_write(Arena *arena, FILE *stream, const Port *port, const void *data);
+/* Fails unless the file has the port's shape, and integers for integers or floats for floats. */
+MUST_USE Status array_check(const ArrayFile *file, const Port *port);
 
-/* `tensor` is a port's `tensor`, not its `stored`. */
-double array_element(const QnnTensor *tensor, const void *data, int64_t index);
+/* Fills `data` from a file that has passed that check, in the port's type, in row-major order. A raw file has that
+ * type. For a context binary it may also have that of the graph's tensor, or float32 for any float. */
+MUST_USE Status array_read(Arena *arena, const ArrayFile *file, const Port *port, void *data);
 
-/* From the type that we hold to the one that the graph has, and back. Each may return its argument. */
-void *array_to_stored(Arena *arena, const Port *port, void *data);
-void *array_from_stored(Arena *arena, const Port *port, void *stored);
+/* The type in which an output is written: JAX's own, except that numpy has no bfloat16, and that a context binary's
+ * floats are float32, and its integers those of the graph. */
+DType written_dtype(const Port *port);
+
+/* Writes a .npy of that type. The stream keeps any error. */
+MUST_USE Status array_write(Arena *arena, FILE *stream, const Port *port, const void *data);

@@ -8,8 +8,9 @@ enum { MOST_REPEATS = 1000000 };
 const char USAGE[] =
     "usage: jax-qnn-run MODEL [[NAME=]INPUT ...] [options]\n"
     "\n"
-    "Runs a context binary from jax_qnn.export on the NPU, or on its simulator, and prints how long that took.\n"
+    "Runs a bundle or a context binary from jax_qnn.export, and prints how long that took.\n"
     "Each input is a .npy or raw file. Those without a name go in the manifest's order.\n"
+    "State starts as zeros, unless it is given by name, and is carried from run to run.\n"
     "\n"
     "  --output FOLDER       write each output there, as NAME.npy\n"
     "  --function NAME       which one to run, if the binary has several\n"
@@ -19,6 +20,7 @@ const char USAGE[] =
     "  --library-dir FOLDER  where QNN's libraries are\n"
     "  --soc CHIP            the chip to simulate (default: the binary's)\n"
     "  --power MODE          the clock vote (default: burst)\n"
+    "  --npu WHEN            required (the default), preferred or off; else the host runs a bundle's graphs\n"
     "  --no-checks           accept inputs and outputs that are out of range\n";
 
 static Status set_option(Arena *arena, Command *command, const char *name, const char *value) {
@@ -27,12 +29,11 @@ static Status set_option(Arena *arena, Command *command, const char *name, const
   } else if (!strcmp(name, "function")) {
     command->function = value;
   } else if (!strcmp(name, "manifest")) {
-    command->manifest = value;
+    PUSH(arena, command->model_options, (JaxQnnOption){"manifest", value});
   } else if (!strcmp(name, "library-dir")) {
-    PUSH(arena, command->settings, (Setting){"library_dir", value});
-  } else if (!strcmp(name, "soc") || !strcmp(name, "power")) {
-    PUSH(arena, command->settings, (Setting){name, value});
-    command->names_chip |= !strcmp(name, "soc");
+    PUSH(arena, command->runtime_options, (JaxQnnOption){"library_dir", value});
+  } else if (!strcmp(name, "soc") || !strcmp(name, "power") || !strcmp(name, "npu")) {
+    PUSH(arena, command->runtime_options, (JaxQnnOption){name, value});
   } else if (!strcmp(name, "repeat")) {
     char *end = NULL;
     long repeats = strtol(value ? value : "", &end, 10);
@@ -46,15 +47,16 @@ static Status set_option(Arena *arena, Command *command, const char *name, const
 }
 
 Status command_read(Arena *arena, Strings words, Command *command) {
-  *command = (Command){.repeats = 1, .names_chip = os_variable(arena, "JAX_QNN_SOC") != NULL};
+  *command = (Command){.repeats = 1};
   for (int i = 1; i < words.count; i++) {
     const char *word = words.at[i];
     if (!strcmp(word, "--help") || !strcmp(word, "-h")) {
       command->wants_help = true;
     } else if (!strcmp(word, "--info")) {
       command->wants_info = true;
+      PUSH(arena, command->model_options, (JaxQnnOption){"checksums", "off"});
     } else if (!strcmp(word, "--no-checks")) {
-      command->skips_checks = true;
+      PUSH(arena, command->runtime_options, (JaxQnnOption){"checks", "off"});
     } else if (!strncmp(word, "--", 2)) {
       int length = (int)strcspn(word, "=");
       const char *value = word[length] ? word + length + 1 : NULL;
@@ -67,6 +69,7 @@ Status command_read(Arena *arena, Strings words, Command *command) {
     }
   }
   if (!command->model) return command->wants_help ? OK : status_error(STATUS_INVALID, "name the binary to run");
-  if (!command->manifest) command->manifest = arena_printf(arena, "%s.json", command->model);
+  PUSH(arena, command->runtime_options, (JaxQnnOption){0});
+  PUSH(arena, command->model_options, (JaxQnnOption){0});
   return OK;
 }

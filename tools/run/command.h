@@ -2,16 +2,16 @@
 #pragma once
 
 #include "base/os.h"
-#include "target/options.h"
+#include "jax_qnn.h"
 
 extern const char USAGE[];
 
 typedef struct {
-  const char *model, *manifest, *function, *output_folder;
+  const char *model, *function, *output_folder;
   Strings inputs; /* each "FILE" or "NAME=FILE" */
-  LIST(Setting) settings;
+  LIST(JaxQnnOption) runtime_options, model_options;
   int repeats;
-  bool names_chip, wants_help, wants_info, skips_checks;
+  bool wants_help, wants_info;
 } Command;
 
 /* `words` start with the program's name, and `command` points into them. */

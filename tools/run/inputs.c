@@ -1,76 +1,101 @@
 #include "inputs.h"
 
-#include <inttypes.h>
 #include <string.h>
 
-#include "arrays.h"
 #include "base/files.h"
 #include "base/text.h"
 
-static const char *port_names(Arena *arena, Ports ports) {
-  Text names = {arena};
-  FOR_EACH (port, ports) text_printf(&names, "%s%s", port_index ? ", " : "", port.name);
-  return text_string(&names);
+typedef LIST(const Port *) PortList;
+
+/* The function's inputs, then the model's state. */
+static PortList ports_of(Arena *arena, const JaxQnnModel *model, const JaxQnnFunction *function) {
+  PortList ports = {0};
+  for (int i = 0; i < jax_qnn_function_input_count(function); i++)
+    PUSH(arena, ports, port_behind(jax_qnn_function_input(function, i)));
+  for (int i = 0; i < jax_qnn_model_state_count(model); i++)
+    PUSH(arena, ports, port_behind(jax_qnn_model_state(model, i)));
+  return ports;
 }
 
-/* The position of the input that "NAME=FILE" names, or -1. */
-static int named_input(Ports inputs, const char *word) {
-  FOR_EACH (port, inputs) {
-    size_t length = strlen(port.name);
-    if (!strncmp(word, port.name, length) && word[length] == '=') return port_index;
+/* The position of the port that "NAME=FILE" names, or -1. */
+static int named_port(PortList ports, const char *word) {
+  FOR_EACH (port, ports) {
+    size_t length = strlen(port->name);
+    if (!strncmp(word, port->name, length) && word[length] == '=') return port_index;
   }
   return -1;
 }
 
-static Status assign_paths(Arena *arena, Strings words, const Function *function, const char **paths) {
-  Ports ports = function->inputs;
-  const char *names = port_names(arena, ports);
-  if (words.count != ports.count) {
-    return status_error(STATUS_INVALID, "%s takes %d inputs (%s), and got %d", function->name, ports.count, names,
-                        words.count);
-  }
+static Status assign_paths(Arena *arena, Strings words, const JaxQnnFunction *function, PortList ports,
+                           const char **paths) {
+  int wanted = jax_qnn_function_input_count(function);
+  Text names = {arena};
+  for (int i = 0; i < MIN(wanted, ports.count); i++) text_printf(&names, "%s%s", i ? ", " : "", ports.at[i]->name);
+  int given = 0;
   FOR_EACH (word, words) {
-    int named = named_input(ports, word);
+    int named = named_port(ports, word);
     if (named >= 0 && paths[named])
-      return status_error(STATUS_INVALID, "input %s is given twice", ports.at[named].name);
+      return status_error(STATUS_INVALID, "input %s is given twice", ports.at[named]->name);
     if (named >= 0) paths[named] = strchr(word, '=') + 1;
+    if (named < wanted) given++;
+  }
+  if (given != wanted) {
+    return status_error(STATUS_INVALID, "%s takes %d inputs (%s), and got %d", jax_qnn_function_name(function), wanted,
+                        text_string(&names), given);
   }
   int next = 0;
   FOR_EACH (word, words) {
-    if (named_input(ports, word) >= 0) continue;
+    if (named_port(ports, word) >= 0) continue;
     if (strchr(word, '=') && !path_exists(word))
-      return status_error(STATUS_INVALID, "%s names no input and no file; the inputs are %s", word, names);
+      return status_error(STATUS_INVALID, "%s names no input and no file; the inputs are %s", word,
+                          text_string(&names));
     while (paths[next]) next++;
     paths[next] = word;
   }
   return OK;
 }
 
-/* The NPU turns what it cannot hold into finite, wrong numbers. */
-static Status check_input(const Port *port, const void *data) {
-  bool is_float = port->tensor.type == QNN_FLOAT32;
-  double low = is_float ? -LARGEST_HALF * port->factor : port->low;
-  double high = is_float ? LARGEST_HALF * port->factor : port->high;
-  for (int64_t i = 0, count = ints_product(port->shape); i < count; i++) {
-    double number = array_element(&port->tensor, data, i);
-    if (number >= low && number <= high) continue;
-    return status_error(STATUS_INVALID, "element %" PRId64 " is %.9g, outside the range of %.0f to %.0f that %s", i,
-                        number, low, high,
-                        is_float ? "the NPU can hold" : "the export assumed; see ranges= of jax_qnn.export");
+static Status read_port(Arena *arena, const char *path, const Port *port, void **data) {
+  ArrayFile file;
+  TRY(array_open(arena, path, &file));
+  TRY(array_check(&file, port));
+  *data = blob_in_arena(arena, type_bytes(port->type))->data;
+  return array_read(arena, &file, port, *data);
+}
+
+static Status read_for(Arena *arena, Strings words, const JaxQnnModel *model, const JaxQnnFunction *function,
+                       Inputs *inputs) {
+  PortList ports = ports_of(arena, model, function);
+  const char **paths = NEW_ARRAY(arena, const char *, ports.count);
+  TRY(assign_paths(arena, words, function, ports, paths));
+  void **data = NEW_ARRAY(arena, void *, ports.count);
+  *inputs = (Inputs){function, data, data + jax_qnn_function_input_count(function)};
+  FOR_EACH (port, ports) {
+    if (paths[port_index])
+      TRY(status_context(read_port(arena, paths[port_index], port, &data[port_index]), "input %s", port->name));
   }
   return OK;
 }
 
-Status inputs_read(Arena *arena, const Command *command, const Function *function, void ***inputs) {
-  const char **paths = NEW_ARRAY(arena, const char *, function->inputs.count);
-  TRY(assign_paths(arena, command->inputs, function, paths));
-  void **data = *inputs = NEW_ARRAY(arena, void *, function->inputs.count);
-  FOR_EACH (port, function->inputs) {
-    void *held = NULL;
-    Status status = array_read(arena, paths[port_index], &port, &held);
-    if (!status && !command->skips_checks) status = check_input(&port, held);
-    TRY(status_context(status, "input %s", port.name));
-    data[port_index] = array_to_stored(arena, &port, held);
+Status inputs_read(Arena *arena, const Command *command, const JaxQnnModel *model, Inputs *inputs) {
+  const char *wanted = command->function ? command->function : jax_qnn_function_name(jax_qnn_model_function(model, 0));
+  LIST(const JaxQnnFunction *) shapes = {0};
+  Text names = {arena};
+  const char *previous = "";
+  for (int i = 0; i < jax_qnn_model_function_count(model); i++) {
+    const char *name = jax_qnn_function_name(jax_qnn_model_function(model, i));
+    if (!strcmp(name, wanted)) PUSH(arena, shapes, jax_qnn_model_function(model, i));
+    if (strcmp(name, previous) != 0) text_printf(&names, "%s%s", i ? ", " : "", name);
+    previous = name;
   }
-  return OK;
+  if (!shapes.count || (!command->function && shapes.count < jax_qnn_model_function_count(model)))
+    return status_error(STATUS_INVALID, "choose a function with --function; the binary has %s", text_string(&names));
+  for (int i = 0; i < shapes.count - 1; i++) {
+    Status misfit = read_for(arena, command->inputs, model, shapes.at[i], inputs);
+    if (!misfit) return OK;
+    status_destroy(misfit);
+  }
+  Status status = read_for(arena, command->inputs, model, shapes.at[shapes.count - 1], inputs);
+  return shapes.count > 1 ? status_context(status, "none of the %d shapes of %s fits; see --info", shapes.count, wanted)
+                          : status;
 }

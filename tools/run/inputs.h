@@ -1,8 +1,14 @@
-/* The inputs of a run, from the files that the command line names. */
+/* The files that the command line gives for a function's inputs, and for the model's state. */
 #pragma once
 
+#include "arrays.h"
 #include "command.h"
-#include "manifest.h"
 
-/* Sets `inputs` to the bytes of each input of `function`, as the graph takes them. */
-MUST_USE Status inputs_read(Arena *arena, const Command *command, const Function *function, void ***inputs);
+typedef struct {
+  const JaxQnnFunction *function;
+  void **inputs; /* one for each of the function's */
+  void **states; /* one for each of the model's; NULL where none is given */
+} Inputs;
+
+/* Picks the function, by its name and then by the shapes of the files, and reads them. */
+MUST_USE Status inputs_read(Arena *arena, const Command *command, const JaxQnnModel *model, Inputs *inputs);

@@ -1,13 +1,12 @@
-/* jax-qnn-run: runs an exported binary, with nothing but libc and Qualcomm's libraries. */
+/* jax-qnn-run: a client of include/jax_qnn.h that reads and writes arrays as files. */
+#include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/files.h"
-#include "base/text.h"
 #include "command.h"
 #include "inputs.h"
-#include "model.h"
 #include "outputs.h"
 #include "qnn/probe.h"
 
@@ -25,89 +24,75 @@ typedef struct {
   char **argv;
   bool is_understood; /* the command line */
   Command command;
-  Manifest manifest;
-  const Function *function;
-  void **inputs;
-  Outputs outputs;
+  JaxQnnRuntime *runtime;
+  JaxQnnModel *model;
+  JaxQnnState *state;
+  JaxQnnCall *call;
 } Runner;
 
-static void print_ports(Arena *arena, const char *kind, Ports ports) {
-  FOR_EACH (port, ports) {
-    printf("  %s %s: %s", kind, port.name, type_text(arena, port.dtype, port.shape));
-    if (isfinite(port.low)) printf(", from %.0f to %.0f", port.low, port.high);
-    printf("\n");
-  }
+static void print_port(const char *kind, const JaxQnnPort *port) {
+  printf("%s %s: %s", kind, port->name, type_text(port->type.dtype, (Ints){port->type.rank, port->type.shape}).text);
+  if (isfinite(port->low)) printf(", from %.10g to %.10g", port->low, port->high);
+  printf("\n");
 }
 
-static void print_info(Runner *r) {
-  printf("For %s (Hexagon v%d), by QAIRT %s\n", r->manifest.soc, r->manifest.hexagon, r->manifest.qairt_version);
-  FOR_EACH (function, r->manifest.functions) {
-    printf("%s\n", function.name);
-    print_ports(&r->arena, "input", function.inputs);
-    print_ports(&r->arena, "output", function.outputs);
+static void print_info(const JaxQnnModel *model) {
+  printf("%s\n", jax_qnn_model_description(model));
+  for (int i = 0; i < jax_qnn_model_function_count(model); i++) {
+    const JaxQnnFunction *function = jax_qnn_model_function(model, i);
+    printf("%s\n", jax_qnn_function_name(function));
+    for (int j = 0; j < jax_qnn_function_input_count(function); j++)
+      print_port("  input", jax_qnn_function_input(function, j));
+    for (int j = 0; j < jax_qnn_function_output_count(function); j++)
+      print_port("  output", jax_qnn_function_output(function, j));
   }
-}
-
-static Status choose_function(Runner *r) {
-  const char *wanted = r->command.function;
-  Text names = {&r->arena};
-  FOR_EACH (function, r->manifest.functions) {
-    r->function = &r->manifest.functions.at[function_index];
-    if (wanted ? !strcmp(wanted, function.name) : r->manifest.functions.count == 1) return OK;
-    text_printf(&names, "%s%s", function_index ? ", " : "", function.name);
-  }
-  return status_error(STATUS_INVALID, "choose a function with --function; the binary has %s", text_string(&names));
+  for (int i = 0; i < jax_qnn_model_state_count(model); i++) print_port("state", jax_qnn_model_state(model, i));
 }
 
 static int ascending(const void *a, const void *b) {
   return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
 }
 
-static Status launch(Runner *r, QnnSession *session, const char *clock) {
+static Status run_repeatedly(Runner *r) {
+  static const char *const CLOCKS[] = {[JAX_QNN_ON_HOST] = "run on the host, measured",
+                                       [JAX_QNN_ON_NPU] = "run, measured",
+                                       [JAX_QNN_ON_SIMULATOR] = "simulator time, which says nothing of the NPU's"};
   int count = r->command.repeats;
   double *milliseconds = NEW_ARRAY(&r->arena, double, count);
   for (int i = 0; i < count; i++) {
     double start = os_seconds();
-    TRY(qnn_session_execute(session, (const void *const *)r->inputs, r->outputs.data));
+    TRY(from_public(jax_qnn_call_run(r->call, r->state)));
     milliseconds[i] = 1000 * (os_seconds() - start);
   }
-  printf("%s: first %.3f ms", clock, milliseconds[0]);
+  const JaxQnnReport *report = jax_qnn_call_report(r->call);
+  printf("%s: first %.3f ms", CLOCKS[report->device], milliseconds[0]);
   qsort(milliseconds, (size_t)count, sizeof *milliseconds, ascending);
   if (count > 1) printf(", least %.3f ms, median %.3f ms of %d", milliseconds[0], milliseconds[count / 2], count);
-  printf("\n");
+  printf("\ngraphs in the last run: %" PRId64 " on the NPU, %" PRId64 " on the host\n", report->launches,
+         report->host_runs);
   return OK;
 }
 
-static void destroy_session(void *session) {
-  qnn_session_destroy(session);
+static Status load(Runner *r, const JaxQnnFunction *function) {
+  double start = os_seconds();
+  TRY(from_public(jax_qnn_call_create(function, &r->call)));
+  printf("%s on %s\n", jax_qnn_function_name(function), jax_qnn_call_report(r->call)->description);
+  printf("load: %.3f ms\n", 1000 * (os_seconds() - start));
+  return from_public(jax_qnn_state_create(r->model, &r->state));
 }
 
-static Status load_and_launch(Runner *r, const Blob *binary) {
-  TRY(model_find_libraries(&r->arena));
-  Options options;
-  TRY(options_read(r->command.settings.at, r->command.settings.count, &options));
-  QnnTarget target = {BACKEND_HTP, options.chip, .power = options.power};
-  options_destroy(&options);
-  QnnLibraryInfo library;
-  TRY(qnn_library_probe(BACKEND_HTP, &library));
-  if (library.chip) target.chip = library.chip;
-  if (!library.chip && !r->command.names_chip) TRY(chip_find(r->manifest.soc, &target.chip));
-  TRY(model_check_machine(&r->manifest, target.chip, library.version));
-  TRY(model_check_origin(&r->manifest, binary));
-  if (library.is_simulator && r->manifest.shares_weights) {
-    return status_error(STATUS_UNIMPLEMENTED,
-                        "Qualcomm's simulator cannot load a binary with shared weights. Run it on a device, or export "
-                        "it with share_weights=False.");
+static Status bind_all(Runner *r, const Inputs *inputs) {
+  for (int i = 0; i < jax_qnn_function_input_count(inputs->function); i++) {
+    const JaxQnnPort *port = jax_qnn_function_input(inputs->function, i);
+    void *buffer = NULL;
+    TRY(from_public(jax_qnn_call_input_buffer(r->call, i, &buffer)));
+    memcpy(buffer, inputs->inputs[i], port->bytes);
   }
-  printf("%s on %s%s, QAIRT %s\n", r->function->name, library.is_simulator ? "the simulator of " : "",
-         target.chip->name, library.version);
-  double start = os_seconds();
-  QnnSession *session = NULL;
-  TRY(status_context(qnn_session_load(target, binary, &session), "%s, which was exported for %s", r->command.model,
-                     r->manifest.soc));
-  arena_defer(&r->arena, destroy_session, session);
-  printf("load: %.3f ms\n", 1000 * (os_seconds() - start));
-  return launch(r, session, library.is_simulator ? "simulator time, which says nothing of the NPU's" : "run, measured");
+  for (int i = 0; i < jax_qnn_model_state_count(r->model); i++) {
+    const JaxQnnType *type = &jax_qnn_model_state(r->model, i)->type;
+    if (inputs->states[i]) TRY(from_public(jax_qnn_state_write(r->state, i, type, inputs->states[i])));
+  }
+  return OK;
 }
 
 static Strings words_of(Runner *r) {
@@ -130,26 +115,32 @@ static Status run(void *context) {
     return OK;
   }
   if (!path_exists(r->command.model)) return status_error(STATUS_NOT_FOUND, "there is no file %s", r->command.model);
-  TRY(manifest_read(&r->arena, r->command.manifest, &r->manifest));
+  TRY(from_public(jax_qnn_runtime_create(r->command.runtime_options.at, &r->runtime)));
+  TRY(from_public(jax_qnn_model_open(r->runtime, r->command.model, r->command.model_options.at, &r->model)));
   if (r->command.wants_info) {
-    print_info(r);
+    print_info(r->model);
     return OK;
   }
-  TRY(choose_function(r));
-  Blob *binary = NULL;
-  TRY(model_read(&r->arena, r->command.model, &r->manifest, r->function, &binary));
-  TRY(inputs_read(&r->arena, &r->command, r->function, &r->inputs));
-  TRY(outputs_prepare(&r->arena, &r->command, r->function, &r->outputs));
-  TRY(load_and_launch(r, binary));
-  return outputs_deliver(&r->outputs);
+  Inputs inputs = {0};
+  TRY(inputs_read(&r->arena, &r->command, r->model, &inputs));
+  Outputs outputs = {&r->arena, r->model, inputs.function};
+  TRY(outputs_open(&outputs, r->command.output_folder));
+  TRY(load(r, inputs.function));
+  TRY(bind_all(r, &inputs));
+  TRY(run_repeatedly(r));
+  return outputs_deliver(&outputs, r->call, r->state);
 }
 
 int main(int argc, char **argv) {
   Runner runner = {.argc = argc, .argv = argv};
   chip_set_prober(qnn_probe_chip);
   Status status = arena_guard(run, &runner);
+  jax_qnn_call_destroy(runner.call);
+  jax_qnn_state_destroy(runner.state);
+  jax_qnn_model_destroy(runner.model);
+  jax_qnn_runtime_destroy(runner.runtime);
   arena_clear(&runner.arena);
-  qnn_prepare_to_exit();
+  jax_qnn_shutdown();
   if (!status) return EXIT_SUCCESS;
   (void)fflush(stdout);
   (void)fprintf(stderr, "jax-qnn-run: %s\n%s", status_message(status), runner.is_understood ? "" : USAGE);

@@ -1,71 +1,66 @@
 #include "outputs.h"
 
 #include <inttypes.h>
-#include <math.h>
+#include <string.h>
 
 #include "arrays.h"
+#include "ir/numbers.h"
 
-static void make_room(Arena *arena, Ports ports, void **data) {
-  FOR_EACH (port, ports) data[port_index] = blob_in_arena(arena, qnn_tensor_bytes(&port.stored))->data;
+static int port_count(const Outputs *outputs) {
+  return jax_qnn_function_output_count(outputs->function) + jax_qnn_model_state_count(outputs->model);
 }
 
-Status outputs_prepare(Arena *arena, const Command *command, const Function *function, Outputs *outputs) {
-  Ports ports = function->outputs;
-  *outputs = (Outputs){arena, command, function, NEW_ARRAY(arena, void *, ports.count + function->checks.count)};
-  make_room(arena, ports, outputs->data);
-  make_room(arena, function->checks, outputs->data + ports.count);
-  if (!command->output_folder) return OK;
-  outputs->files = NEW_ARRAY(arena, StagedFile *, ports.count);
-  FOR_EACH (port, ports) {
-    const char *path = arena_printf(arena, "%s/%s.npy", command->output_folder, port.name);
-    TRY(staged_open(arena, path, &outputs->files[port_index]));
+static const JaxQnnPort *port_at(const Outputs *outputs, int index) {
+  int count = jax_qnn_function_output_count(outputs->function);
+  return index < count ? jax_qnn_function_output(outputs->function, index)
+                       : jax_qnn_model_state(outputs->model, index - count);
+}
+
+/* The shapes of one function may each have a state of the same name. */
+static const char *file_name(const Outputs *outputs, int index) {
+  const char *name = port_at(outputs, index)->name;
+  for (int i = 0; i < index; i++) {
+    if (!strcmp(port_at(outputs, i)->name, name)) return arena_printf(outputs->arena, "%s_%d", name, index);
   }
+  return name;
+}
+
+Status outputs_open(Outputs *outputs, const char *folder) {
+  if (!folder) return OK;
+  Arena *arena = outputs->arena;
+  outputs->files = NEW_ARRAY(arena, StagedFile *, port_count(outputs));
+  for (int i = 0; i < port_count(outputs); i++)
+    TRY(staged_open(arena, arena_printf(arena, "%s/%s.npy", folder, file_name(outputs, i)), &outputs->files[i]));
   return OK;
 }
 
-static void convert(Arena *arena, Ports ports, void **data) {
-  FOR_EACH (port, ports) data[port_index] = array_from_stored(arena, &port, data[port_index]);
-}
-
-static Status check_all(const Function *function, void *const *data) {
-  FOR_EACH (check, function->checks) {
-    double extreme = array_element(&check.tensor, data[function->outputs.count + check_index], 0);
-    if (extreme >= check.low && extreme <= check.high) continue;
-    return status_error(STATUS_INVALID, "%s: %s", check.source, check.failure);
-  }
-  FOR_EACH (port, function->outputs) {
-    if (port.tensor.type == QNN_INT32) continue;
-    for (int64_t i = 0, count = ints_product(port.shape); i < count; i++) {
-      if (fabs(array_element(&port.tensor, data[port_index], i)) < LARGEST_HALF * port.factor) continue;
-      return status_error(STATUS_INVALID, "output %s overflowed at element %" PRId64 ": the NPU holds numbers up to %g",
-                          port.name, i, LARGEST_HALF * port.factor);
-    }
-  }
-  return OK;
-}
-
-static void print_summary(Arena *arena, const Port *port, const void *data, const StagedFile *file) {
+static void print_summary(const Port *port, const void *data, const StagedFile *file) {
+  DType dtype = port->type.dtype;
+  int64_t count = is_number_type(dtype) ? type_elements(port->type) : 0;
   int64_t top = 0;
-  for (int64_t i = 0, count = ints_product(port->shape); i < count; i++) {
-    if (array_element(&port->tensor, data, i) > array_element(&port->tensor, data, top)) top = i;
+  for (int64_t i = 0; i < count; i++) {
+    if (number_at(dtype, data, i) > number_at(dtype, data, top)) top = i;
   }
-  printf("%s: %s, largest %g at %" PRId64, port->name, type_text(arena, qnn_type_name(port->tensor.type), port->shape),
-         array_element(&port->tensor, data, top), top);
+  printf("%s: %s", port->name, type_text(dtype_name(written_dtype(port)), port->type.shape).text);
+  if (count) printf(", largest %g at %" PRId64, number_at(dtype, data, top), top);
   if (file) printf(", in %s", file->path);
   printf("\n");
 }
 
-Status outputs_deliver(Outputs *outputs) {
-  Arena *arena = outputs->arena;
-  const Function *function = outputs->function;
-  convert(arena, function->outputs, outputs->data);
-  convert(arena, function->checks, outputs->data + function->outputs.count);
-  if (!outputs->command->skips_checks) TRY(check_all(function, outputs->data));
-  FOR_EACH (port, function->outputs) {
-    StagedFile *file = outputs->files ? outputs->files[port_index] : NULL;
-    print_summary(arena, &port, outputs->data[port_index], file);
+Status outputs_deliver(const Outputs *outputs, const JaxQnnCall *call, JaxQnnState *state) {
+  int output_count = jax_qnn_function_output_count(outputs->function);
+  for (int i = 0; i < port_count(outputs); i++) {
+    const JaxQnnPort *port = port_at(outputs, i);
+    const void *data = jax_qnn_call_output(call, i);
+    if (i >= output_count) {
+      void *copy = blob_in_arena(outputs->arena, port->bytes)->data;
+      TRY(from_public(jax_qnn_state_read(state, i - output_count, &port->type, copy)));
+      data = copy;
+    }
+    StagedFile *file = outputs->files ? outputs->files[i] : NULL;
+    print_summary(port_behind(port), data, file);
     if (!file) continue;
-    array_write(arena, file->stream, &port, outputs->data[port_index]);
+    TRY(array_write(outputs->arena, file->stream, port_behind(port), data));
     TRY(staged_commit(file));
   }
   return OK;

@@ -1,20 +1,17 @@
-/* The outputs of a run: room for them, their checks, and their files. */
+/* What a run leaves: a line on each output, and files for the outputs and the state. */
 #pragma once
 
-#include "command.h"
-#include "manifest.h"
-#include "whole_file.h"
+#include "jax_qnn.h"
+#include "staged_file.h"
 
 typedef struct {
   Arena *arena;
-  const Command *command;
-  const Function *function;
-  void **data;        /* for the graph to fill: its outputs, then its checks */
-  StagedFile **files; /* NULL, or one for each output */
+  const JaxQnnModel *model;
+  const JaxQnnFunction *function;
+  StagedFile **files; /* NULL, or one for each output and then each array of state */
 } Outputs;
 
-/* Also opens the files, so that a bad folder costs no run. */
-MUST_USE Status outputs_prepare(Arena *arena, const Command *command, const Function *function, Outputs *outputs);
+/* Opens the files, so that a bad folder costs no run. `folder` may be NULL. */
+MUST_USE Status outputs_open(Outputs *outputs, const char *folder);
 
-/* After the run: checks them, prints a line on each, and writes the files. If a check fails, none is written. */
-MUST_USE Status outputs_deliver(Outputs *outputs);
+MUST_USE Status outputs_deliver(const Outputs *outputs, const JaxQnnCall *call, JaxQnnState *state);

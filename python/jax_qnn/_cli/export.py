@@ -42,7 +42,11 @@ def run(args: argparse.Namespace) -> int:
         frozen_argnums=frozen,
         **options_of(args),
     )
-    print(f"{args.output}: {size(manifest['bytes'])} for {manifest['chip']['soc']}, with {manifest_path(args.output)}")
+    if manifest["format"] == "bundle":
+        print(f"{args.output}: {size(manifest['bytes'])} for {manifest['chips'][0]['soc']}")
+    else:
+        beside = manifest_path(args.output)
+        print(f"{args.output}: {size(manifest['bytes'])} for {manifest['chip']['soc']}, with {beside}")
     for kind in ("input", "output"):
         for port in manifest["functions"][0][f"{kind}s"]:
             limits = ", from {} to {}".format(*port["range"]) if "range" in port else ""

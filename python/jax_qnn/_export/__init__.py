@@ -19,8 +19,8 @@ from jax_qnn._warnings import warn
 __all__ = ["FORMATS", "Ranges", "check_format", "compile_to", "export", "functions_of", "manifest_path"]
 
 MANIFEST_VERSION = 2
-FORMATS = ("context", "dlc", "onnx")
-_FORMATS_BY_SUFFIX = {".dlc": "dlc", ".onnx": "onnx"}
+FORMATS = ("context", "dlc", "onnx", "bundle")
+_FORMATS_BY_SUFFIX = {".bundle": "bundle", ".dlc": "dlc", ".onnx": "onnx"}
 
 
 def manifest_path(path: Path) -> Path:
@@ -34,9 +34,9 @@ def check_format(format: str, valid: Sequence[str] = FORMATS) -> None:
 
 def _check_fits_format(format: str, functions: Functions, soc: Any) -> None:
     if isinstance(soc, list | tuple):
-        raise ValueError("a file is for one chip; export once for each soc")
+        raise ValueError('a context binary is for one chip; export once for each soc, or with format="bundle"')
     if any(len(shapes) > 1 for shapes in functions.values()):
-        raise ValueError("each graph of a file needs a name of its own; give each shape one")
+        raise ValueError('each graph of a file needs a name of its own; give each shape one, or use format="bundle"')
     if format == "onnx":
         onnx_package()
         if len(functions) > 1:
@@ -68,6 +68,44 @@ def _write_manifest(file: Path, beside: Path, format: str, description: Mapping[
     return manifest
 
 
+def _export_bundle(
+    path: Path,
+    functions: Functions,
+    ranges: Ranges,
+    options: Mapping[str, Any],
+    interface: Interface,
+    host_weights: bool,
+) -> dict[str, Any]:
+    from jax_qnn import __version__
+
+    if options.get("soc") in ([], ()):
+        raise ValueError("soc names no chip")
+    with staged(path) as (file,):
+        manifest = compile_to(
+            file, functions, "bundle", ranges, options, interface, host_weights=bool(host_weights), version=__version__
+        )
+        return manifest | {"bytes": file.stat().st_size}
+
+
+def _export_graphs(
+    path: Path,
+    functions: Functions,
+    format: str,
+    ranges: Ranges,
+    options: Mapping[str, Any],
+    interface: Interface,
+    share_weights: bool,
+) -> dict[str, Any]:
+    _check_fits_format(format, functions, options.get("soc"))
+    with staged(path, manifest_path(path)) as (file, beside):
+        inner = "context" if format == "onnx" else format
+        description = compile_to(file, functions, inner, ranges, options, interface, shares_weights=bool(share_weights))
+        if format == "onnx":
+            wrap_in_onnx(file, description)
+            del description["xxh128"]  # which was of the context binary alone
+        return _write_manifest(file, beside, format, description)
+
+
 def _tell_of_close_guesses(function: Mapping[str, Any]) -> None:
     """A tree that is all weights is no close guess. A bare array is, and so is one with inputs in its tree."""
 
@@ -89,25 +127,27 @@ def export(
     /,
     *args: Any,
     path: str | os.PathLike[str],
-    format: Literal["context", "dlc", "onnx"] | None = None,
+    format: Literal["context", "dlc", "onnx", "bundle"] | None = None,
     ranges: Ranges | None = None,
     share_weights: bool = True,
     ports: Literal["quick", "exact"] | None = None,
     state_argnums: StateArgnums | Mapping[str, StateArgnums] | None = None,
     input_names: Names | Mapping[str, Names] | None = None,
     output_names: Names | Mapping[str, Names] | None = None,
+    host_weights: bool = True,
     **options: Any,
 ) -> dict[str, Any]:
     """Compiles all of `f(*args)` into one file for a device, checks it on `args`, and returns its manifest.
 
     Args:
         f: A plain or jitted function; or, for several that share their weights, a dict from each one's name to a tuple
-            of the function and its arguments.
+            of the function and its arguments. For a bundle, a list of such tuples gives several shapes.
         *args: Real arguments. The weights among them go into the file, and the others become its inputs. An input may
             be a `jax.ShapeDtypeStruct`, and then nothing is verified.
-        path: The file to write. Its manifest is written beside it, with ".json" added to the name.
-        format: "context" for a QNN context binary, which is for one chip; "onnx" for the same inside an ONNX model; or
-            "dlc". By default the suffix of `path` decides, and any other than ".onnx" and ".dlc" gives "context".
+        path: The file to write. Unless it is a bundle, its manifest is written beside it, with ".json" added.
+        format: "bundle" for any program, with its host ops, which libjaxqnn runs. The others need the whole function to
+            be one NPU graph: "context" for a QNN context binary, "onnx" for the same inside an ONNX model, and "dlc". By
+            default the suffix of `path` names it, and any other gives "context".
         ranges: The lowest and highest value of integer inputs, by name, in place of those that are assumed.
         share_weights: False gives each function a copy of its own, which the simulator needs to load the binary.
         ports: "exact" gives each tensor JAX's type and shape, and is the default for "onnx". "quick", the default
@@ -117,7 +157,8 @@ def export(
         input_names: A name for each input, or a dict from default names to new ones.
         output_names: The same for the outputs. With several functions, this and the two before it may be a dict with
             an entry for each.
-        **options: Those of `jax_qnn.jit`, such as `soc` and `frozen_argnums`.
+        host_weights: Whether a bundle also holds its graphs' weights for the host, which can then take over.
+        **options: Those of `jax_qnn.jit`, such as `soc` and `frozen_argnums`. For a bundle, `soc` may be a list.
 
     Raises:
         ValueError: The NPU cannot run the function, or gets it wrong. Nothing is written.
@@ -128,16 +169,14 @@ def export(
     if ports not in (None, "quick", "exact"):
         raise ValueError(f"unknown ports {ports!r}; the valid ones are quick, exact")
     functions = functions_of(f, args)
-    _check_fits_format(chosen, functions, options.get("soc"))
     interface = Interface(
         ports == "exact" or (not ports and chosen == "onnx"), state_argnums, input_names, output_names
     )
-    with staged(path, manifest_path(path)) as (file, beside), spinner(f"Exporting {', '.join(functions)}"):
-        inner = "context" if chosen == "onnx" else chosen
-        description = compile_to(file, functions, inner, ranges or {}, options, interface, shares_weights=share_weights)
-        if chosen == "onnx":
-            wrap_in_onnx(file, description)
-        manifest = _write_manifest(file, beside, chosen, description)
+    with spinner(f"Exporting {', '.join(functions)}"):
+        if chosen == "bundle":
+            manifest = _export_bundle(path, functions, ranges or {}, options, interface, host_weights)
+        else:
+            manifest = _export_graphs(path, functions, chosen, ranges or {}, options, interface, share_weights)
     if options.get("frozen_argnums") is None:
         for function in manifest["functions"]:
             if as_qnn_function(functions[function["name"]][0][0], {}).guesses_weights:

@@ -170,7 +170,7 @@ def compile_to(
     ranges: Ranges,
     options: Mapping[str, Any],
     interface: Interface = Interface(),
-    **flags: bool,
+    **flags: bool | str,
 ) -> dict[str, Any]:
     """Fills `file`, and returns the plugin's description of it. `flags` go into the order as they are."""
     checked = _checked_ranges(ranges)

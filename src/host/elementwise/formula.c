@@ -3,6 +3,8 @@
 
 #include <stdlib.h>
 
+#include "base/workspace.h"
+
 const LaneTable *lane_table(DType dtype) {
   if (dtype_kind(dtype) == KIND_COMPLEX) return complex_lanes(dtype);
   return dtype_is_float(dtype) ? real_lanes(dtype) : integer_lanes(dtype);
@@ -236,7 +238,8 @@ Status scratch_open(Scratch *scratch, const Formula *f, int64_t lanes, int spare
   scratch->rooms = scratch->local;
   scratch->allocation = NULL;
   if (bytes > sizeof scratch->local) {
-    scratch->allocation = malloc(bytes + ALIGNMENT);
+    scratch->allocated_bytes = bytes + ALIGNMENT;
+    scratch->allocation = workspace_take(scratch->allocated_bytes);
     if (!scratch->allocation) return status_out_of_memory();
     scratch->rooms = (char *)scratch->allocation + (-(uintptr_t)scratch->allocation & (ALIGNMENT - 1));
   }
@@ -246,5 +249,5 @@ Status scratch_open(Scratch *scratch, const Formula *f, int64_t lanes, int spare
 }
 
 void scratch_close(Scratch *scratch) {
-  if (scratch->allocation) free(scratch->allocation);
+  if (scratch->allocation) workspace_give(scratch->allocation, scratch->allocated_bytes);
 }

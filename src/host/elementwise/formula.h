@@ -64,6 +64,7 @@ typedef struct {
   char *rooms;
   int64_t lanes;
   void *allocation;
+  size_t allocated_bytes;
   alignas(64) char local[1 << 14];
 } Scratch;
 

@@ -5,6 +5,7 @@
 
 #include "base/cpu.h"
 #include "base/parallel.h"
+#include "base/workspace.h"
 #include "host/linalg/dft.h"
 
 /* Lines are transformed together, so that the passes vectorize, while they fit in the cache. */
@@ -138,20 +139,22 @@ static Status transform_groups(const void *context, int64_t start, int64_t stop)
   int64_t together = job->stage->lines_together;
   /* The margin holds the last bin of a folded signal, and keeps the arrays out of each other's cache sets. */
   int64_t room = dft_room(job->stage->dft) * together + 5 * (int64_t)MOST_LINES;
-  double *memory = calloc(4 * (size_t)room, sizeof(double));
+  size_t bytes = 4 * (size_t)room * sizeof(double);
+  double *memory = workspace_take(bytes);
   if (!memory) return status_out_of_memory();
+  memset(memory, 0, bytes);
   for (int64_t first = start * together; first < stop * together; first += together) {
     transform_lines(job, first, MIN(together, job->stage->line_count - first), (Signal){memory, memory + room},
                     (Signal){memory + 2 * room, memory + 3 * room});
   }
-  free(memory);
+  workspace_give(memory, bytes);
   return OK;
 }
 
 static Status run_fft(const void *context, void *const *inputs, void *const *outputs) {
   enum { NANOSECONDS_AN_ELEMENT = 8 };
   const Plan *plan = context;
-  void *temporary = plan->temporary_bytes ? malloc(plan->temporary_bytes) : NULL;
+  void *temporary = plan->temporary_bytes ? workspace_take(plan->temporary_bytes) : NULL;
   if (plan->temporary_bytes && !temporary) return status_out_of_memory();
   Status status = OK;
   Job job = {.input = inputs[0]};
@@ -163,7 +166,7 @@ static Status run_fft(const void *context, void *const *inputs, void *const *out
     status = parallel_for((stage->line_count + together - 1) / together, cost, transform_groups, &job);
     job.input = job.output;
   }
-  free(temporary);
+  workspace_give(temporary, plan->temporary_bytes);
   return status;
 }
 

@@ -9,6 +9,7 @@
 
 #include "base/cpu.h"
 #include "base/parallel.h"
+#include "base/workspace.h"
 #include "host/linalg/jaxlib.h"
 
 enum { TILE = 16, UNKNOWN = -1 };
@@ -96,12 +97,14 @@ static void lay_out(const Plan *plan, Problem *problem, Parts *parts) {
   problem->int_work = take_part(parts, (size_t)problem->int_work_size * sizeof(int));
 }
 
-/* The caller frees `*memory`. */
-static Status allocate(const Plan *plan, Problem *problem, void **memory) {
+/* The caller gives `*memory` back to the workspace. */
+static Status allocate(const Plan *plan, Problem *problem, void **memory, size_t *bytes) {
   Parts parts = {0};
   lay_out(plan, problem, &parts);
-  *memory = calloc(1, parts.used + BLOB_ALIGNMENT);
+  *bytes = parts.used + BLOB_ALIGNMENT;
+  *memory = workspace_take(*bytes);
   if (!*memory) return status_error(STATUS_EXHAUSTED, "out of memory for %zu bytes of LAPACK workspace", parts.used);
+  memset(*memory, 0, *bytes);
   lay_out(plan, problem, &(Parts){(char *)*memory + (-(uintptr_t)*memory & (BLOB_ALIGNMENT - 1))});
   return OK;
 }
@@ -161,9 +164,10 @@ static Status solve_some(const void *context, int64_t start, int64_t stop) {
   const Job *job = context;
   Problem problem = job->plan->problem;
   void *memory = NULL;
-  TRY(allocate(job->plan, &problem, &memory));
+  size_t bytes = 0;
+  TRY(allocate(job->plan, &problem, &memory, &bytes));
   for (int64_t item = start; item < stop; item++) solve_one(job, &problem, (size_t)item);
-  free(memory);
+  workspace_give(memory, bytes);
   return OK;
 }
 

@@ -1,0 +1,169 @@
+/* What becomes of a launch whose guard fires, or whose inputs are unlike any that it was verified on. The plugin would
+ * repair the graph. An app has no compiler, so the host does that launch's work, or the call fails. */
+#include <math.h>
+#include <string.h>
+
+#include "base/log.h"
+#include "host/call.h"
+#include "ir/numbers.h"
+#include "library/objects.h"
+
+/* How far an input's largest magnitude may move outside those that were seen. */
+static const float RANGE_SLACK = 4;
+
+/* The largest error that passes, as a share of a result's largest magnitude. */
+static const double TOLERANCE = 0.02;
+
+typedef struct {
+  Arena arena;
+  const Launcher *launcher;
+  JaxQnnModel *model;
+  LoadedGraph *graph;
+  Blob *const *inputs;
+  Blob **outputs;
+  Run run;
+  Blob **on_host; /* the host's results, once needed */
+} Attempt;
+
+static Status run_on_host(Attempt *a) {
+  LoadedGraph *graph = a->graph;
+  pthread_mutex_lock(&a->model->lock);
+  Status status = graph->on_host ? OK : host_compile(graph->stored->on_host, &graph->on_host);
+  const HostProgram *program = graph->on_host;
+  pthread_mutex_unlock(&a->model->lock);
+  TRY(status);
+  return host_call(&a->arena, program, graph->stored->on_host, a->inputs, &a->on_host);
+}
+
+static Status deliver(Attempt *a, Blob *const *results, int64_t *count) {
+  for (int i = 0; i < a->graph->npu.results.count; i++) a->outputs[i] = blob_retain(results[i]);
+  ++*count;
+  return OK;
+}
+
+/* Consumes `cause`, which the first such launch of each graph warns of. */
+static Status turn_to_host(Attempt *a, Status cause) {
+  pthread_mutex_lock(&a->model->lock);
+  bool is_news = !a->graph->has_warned;
+  a->graph->has_warned = true;
+  pthread_mutex_unlock(&a->model->lock);
+  if (is_news) log_warn("%s. Such calls run this graph on the host.", status_message(cause));
+  status_destroy(cause);
+  if (!a->on_host) TRY(run_on_host(a));
+  return deliver(a, a->on_host, &a->launcher->report->host_runs);
+}
+
+/* ---- Guards */
+
+/* A graph that is the whole function has the function's ports, so it can name them. */
+static Status explain_at_ports(const Attempt *a) {
+  const StoredFunction *function = a->launcher->function->stored;
+  int failed = a->run.failed_port;
+  if (a->run.outcome == RUN_SATURATED) {
+    const Port *port = &function->outputs.at[failed];
+    return status_error(STATUS_OUT_OF_RANGE, "output %s overflowed: the NPU holds numbers up to %g", port->name,
+                        NPU_LARGEST * port->factor);
+  }
+  const Port *port = &function->inputs.at[failed];
+  double largest = NPU_LARGEST * port->factor;
+  TRY(check_range(port, a->inputs[failed]->data, -largest, largest, "the NPU can hold"));
+  return status_error(STATUS_OUT_OF_RANGE, "input %s holds a value that the NPU cannot", port->name);
+}
+
+static Status explain_guard(const Attempt *a) {
+  const StoredGraph *stored = a->graph->stored;
+  if (a->run.outcome == RUN_CHECK_FAILED)
+    return status_error(STATUS_OUT_OF_RANGE, "%s", stored->check_messages.at[a->run.failed_check->origin]);
+  if (!stored->source) return explain_at_ports(a);
+  return status_error(STATUS_OUT_OF_RANGE, "%s: %s of this NPU graph holds NaN, inf or a value beyond float16",
+                      stored->source, a->run.outcome == RUN_BAD_INPUT ? "an input" : "a result");
+}
+
+/* ---- Verification */
+
+/* Levels saturate in the program too, so their magnitude tells nothing. */
+static bool is_unlike_those_seen(const Attempt *a) {
+  const LoadedGraph *graph = a->graph;
+  pthread_mutex_lock(&a->model->lock);
+  bool is_unlike = !graph->is_verified;
+  FOR_EACH (magnitude, a->run.magnitudes) {
+    SeenMagnitudes seen = graph->seen[magnitude_index];
+    if (magnitude == 0 || graph->npu.ports[magnitude_index].encoding.count) continue;
+    is_unlike |= magnitude > seen.high * RANGE_SLACK || magnitude < seen.low / RANGE_SLACK;
+  }
+  pthread_mutex_unlock(&a->model->lock);
+  return is_unlike;
+}
+
+static void note_as_seen(const Attempt *a) {
+  pthread_mutex_lock(&a->model->lock);
+  a->graph->is_verified = true;
+  FOR_EACH (magnitude, a->run.magnitudes) {
+    SeenMagnitudes *seen = &a->graph->seen[magnitude_index];
+    if (magnitude > 0) *seen = (SeenMagnitudes){MIN(seen->low, magnitude), MAX(seen->high, magnitude)};
+  }
+  pthread_mutex_unlock(&a->model->lock);
+}
+
+static bool is_close(Type type, const Blob *got, const Blob *wanted) {
+  if (!dtype_is_float(type.dtype)) return !memcmp(got->data, wanted->data, type_bytes(type));
+  double largest = 0;
+  double error = 0;
+  for (int64_t i = 0, count = type_elements(type); i < count; i++) {
+    double number = number_at(type.dtype, wanted->data, i);
+    if (!isfinite(number)) return false;
+    largest = MAX(largest, fabs(number));
+    error = MAX(error, fabs(number_at(type.dtype, got->data, i) - number));
+  }
+  return error <= TOLERANCE * largest;
+}
+
+static Status verify(Attempt *a) {
+  JaxQnnReport *report = a->launcher->report;
+  TRY(run_on_host(a));
+  report->verifications++;
+  FOR_EACH (type, a->graph->npu.results) {
+    if (is_close(type, a->run.results[type_index], a->on_host[type_index])) continue;
+    return turn_to_host(
+        a, status_error(STATUS_OUT_OF_RANGE,
+                        "%s: on inputs unlike those of the export, the NPU's result was over %.0f%% off the host's",
+                        a->graph->stored->source, 100 * TOLERANCE));
+  }
+  note_as_seen(a);
+  return deliver(a, a->run.results, &report->launches);
+}
+
+/* ---- One launch */
+
+static Status attempt(void *context) {
+  Attempt *a = context;
+  const StoredGraph *stored = a->graph->stored;
+  const RuntimeOptions *options = &a->model->options;
+  JaxQnnReport *report = a->launcher->report;
+  if (!a->graph->npu.session) {
+    TRY(run_on_host(a));
+    return deliver(a, a->on_host, &report->host_runs);
+  }
+  Status failure = npu_graph_run(&a->arena, &a->graph->npu, a->inputs, stored->result_factors, &a->run);
+  if (failure) return stored->on_host && options->npu == NPU_PREFERRED ? turn_to_host(a, failure) : failure;
+  if (a->run.outcome != RUN_CLEAN) {
+    if (stored->on_host) return turn_to_host(a, explain_guard(a));
+    if (!a->model->contents.is_bundle) return explain_guard(a);
+    return status_context(explain_guard(a),
+                          "the bundle was exported with host_weights=False, so the host cannot take over");
+  }
+  bool may_verify = stored->on_host && stored->wants_verifying && options->verifies && options->has_checks;
+  return may_verify && is_unlike_those_seen(a) ? verify(a) : deliver(a, a->run.results, &report->launches);
+}
+
+Status launch_guarded(void *launcher, const Node *node, Blob *const *inputs, Blob **outputs) {
+  const Launcher *given = launcher;
+  Attempt a = {.launcher = given,
+               .model = given->function->model,
+               .graph = &given->plan->graphs[node_int(node, ATTR_INDEX)],
+               .inputs = inputs,
+               .outputs = outputs};
+  Status status = arena_guard(attempt, &a);
+  arena_clear(&a.arena);
+  return status;
+}

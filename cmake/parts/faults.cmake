@@ -7,3 +7,8 @@ if(TARGET public_api_test)
   target_link_options(public_api_test PRIVATE LINKER:--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=strdup)
   target_compile_definitions(public_api_test PRIVATE SAMPLE_BUNDLE="${PROJECT_SOURCE_DIR}/tests/library/format_1.bundle")
 endif()
+
+# wrong_pass_test spoils what this pass returns.
+if(TARGET wrong_pass_test)
+  target_link_options(wrong_pass_test PRIVATE LINKER:--wrap=sink_slices)
+endif()

@@ -4,6 +4,7 @@
 
 #include "base/os.h"
 #include "npu/graph.h"
+#include "npu/vouched.h"
 
 typedef struct {
   const char *name;
@@ -35,20 +36,15 @@ typedef struct {
   LIST(StateUpdate) updates;
 } StateUse;
 
-/* The largest magnitudes that one input of a graph had in the launches that matched the host. */
-typedef struct {
-  float low, high; /* infinite and 0 if there was none but 0 */
-} SeenMagnitudes;
-
 typedef struct {
   NpuGraph npu; /* with no session or compiled prelude. A check's `origin` is a position in `check_messages` */
   int context;
   const double *result_factors;
   Strings check_messages;
-  const char *source;         /* of its main op; NULL if the graph is the whole function */
-  const Region *on_host;      /* the same work with its weights; NULL if the file lacks them */
-  bool wants_verifying;       /* on inputs that are unlike those seen */
-  const SeenMagnitudes *seen; /* for each input; NULL if no launch was verified */
+  const char *source;    /* of its main op; NULL if the graph is the whole function */
+  const Region *on_host; /* the same work with its weights; NULL if the file lacks them */
+  bool wants_verifying;  /* on inputs that are unlike those seen */
+  const Vouched *seen;   /* for each input; NULL if no launch was verified */
 } StoredGraph;
 
 typedef struct {

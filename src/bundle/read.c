@@ -24,14 +24,13 @@ static Status find_context(BundleReader *r, const Json *object, int *context) {
 }
 
 static Status read_inputs(Arena *arena, const Json *list, QnnTensor *tensors, QnnPort *ports, StoredGraph *graph) {
-  SeenMagnitudes *seen = NEW_ARRAY(arena, SeenMagnitudes, list->items.count);
+  Vouched *seen = NEW_ARRAY(arena, Vouched, list->items.count);
   graph->seen = seen;
   FOR_EACH (item, list->items) {
     TRY(read_tensor(arena, json_member(item, "tensor"), QNN_INPUT, &tensors[item_index], &ports[item_index]));
     const Json *pair = json_member(item, "seen");
     if (pair->items.count == 2) {
-      seen[item_index] =
-          (SeenMagnitudes){(float)number_or(pair->items.at[0], INFINITY), (float)pair->items.at[1]->number};
+      seen[item_index] = (Vouched){(float)number_or(pair->items.at[0], INFINITY), (float)pair->items.at[1]->number};
     } else {
       graph->seen = NULL;
     }

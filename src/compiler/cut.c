@@ -26,20 +26,34 @@ static const bool *needed_from(Arena *arena, const Region *region, int position)
   return is_needed;
 }
 
-const Region *region_cut(Arena *arena, const Region *region, int start, int stop) {
+/* Copies the nodes before `stop`, with a parameter for each value that enters at `start`. */
+static Rewriter copy_from(Arena *arena, const Region *region, int start, int stop) {
   const bool *enters = needed_from(arena, region, start);
-  const bool *leaves = needed_from(arena, region, stop);
   Rewriter part = rewrite_begin_with_params(arena, region, NULL);
-  Values results = {0};
   for (int i = 0; i < stop; i++) {
     const Node *node = region->nodes.at[i];
     const Value *value = result(node, 0);
     rewrite_keep(&part, node);
-    if (is_light(node)) continue;
-    if (i < start && enters[value->id]) rewrite_replace(&part, value, build_param(&part.builder, value->type));
-    if (i >= start && leaves[value->id]) PUSH(arena, results, rewritten(&part, value));
+    if (i < start && !is_light(node) && enters[value->id])
+      rewrite_replace(&part, value, build_param(&part.builder, value->type));
+  }
+  return part;
+}
+
+const Region *region_cut(Arena *arena, const Region *region, int start, int stop) {
+  const bool *leaves = needed_from(arena, region, stop);
+  Rewriter part = copy_from(arena, region, start, stop);
+  Values results = {0};
+  for (int i = start; i < stop; i++) {
+    const Node *node = region->nodes.at[i];
+    if (!is_light(node) && leaves[result(node, 0)->id]) PUSH(arena, results, rewritten(&part, result(node, 0)));
   }
   return region_prune(arena, build_end(&part.builder, results));
+}
+
+static const Region *region_after(Arena *arena, const Region *region, int start) {
+  Rewriter rest = copy_from(arena, region, start, region->nodes.count);
+  return region_prune(arena, build_end(&rest.builder, rewritten_all(&rest, region->results)));
 }
 
 Status find_first_failure(Arena *arena, const Region *region, PartTest test, void *context, const Node **culprit) {
@@ -52,7 +66,7 @@ Status find_first_failure(Arena *arena, const Region *region, PartTest test, voi
     int middle = (low + high) / 2;
     bool fails = false;
     int cut = suspects.at[middle]->id + 1;
-    TRY(test(context, region_cut(arena, region, 0, cut), region_cut(arena, region, cut, region->nodes.count), &fails));
+    TRY(test(context, region_cut(arena, region, 0, cut), region_after(arena, region, cut), &fails));
     if (fails) {
       *culprit = suspects.at[middle];
       high = middle;

@@ -69,6 +69,15 @@ const char *history_ban_reason(const History *history, uint64_t key) {
   return entry ? entry->ban_reason : NULL;
 }
 
+void history_skip_passes(History *history, PassSet passes) {
+  history->skipped_passes |= passes;
+  history->ban_count++;
+}
+
+PassSet history_skipped_passes(const History *history) {
+  return history->skipped_passes;
+}
+
 Status history_record(History *history, const char *change) {
   const HistoryEntry *newest = history->newest;
   return newest && newest->position >= MOST_RECORDS ? OK : add(history, NO_KEY, change, NULL);

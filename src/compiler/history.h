@@ -2,12 +2,13 @@
  * plans, and is safe from any thread. */
 #pragma once
 
-#include "ir/graph.h"
+#include "passes/pipeline.h"
 
 /* Zero-initialise to make an empty one. */
 typedef struct {
   _Atomic(struct HistoryEntry *) newest;
   atomic_int ban_count; /* a plan is stale once this has grown */
+  _Atomic PassSet skipped_passes;
 } History;
 
 void history_clear(History *history);
@@ -22,6 +23,10 @@ MUST_USE Status history_ban(History *history, uint64_t key, const Node *node, co
 
 /* Why the op is banned, or NULL. */
 const char *history_ban_reason(const History *history, uint64_t key);
+
+/* The passes that verification found to change the function's meaning. With EVERY_PASS, it runs as JAX sent it. */
+void history_skip_passes(History *history, PassSet passes);
+PassSet history_skipped_passes(const History *history);
 
 MUST_USE Status history_record(History *history, const char *change);
 

@@ -6,6 +6,7 @@
 #include "compiler/ports.h"
 #include "compiler/standalone.h"
 #include "lower/prelude/integers.h"
+#include "npu/check.h"
 
 /* The last row of a table for an input whose range nothing tells, such as a position that only rotates. */
 static const double DEFAULT_LAST_POSITION = 4095;
@@ -14,6 +15,7 @@ static const double DEFAULT_LAST_POSITION = 4095;
 typedef struct {
   double last; /* the last that fits what it indexes; infinite if it indexes nothing */
   bool needs_table;
+  bool becomes_float; /* so float16 must hold it */
 } Use;
 
 static void limit(Use *uses, const Value *index, double last) {
@@ -55,6 +57,7 @@ static Bounds range_for(const Value *param, Use use, const Blob *example) {
   if (isinf(use.last) && use.needs_table && dtype_bits(dtype_of(param)) > 16)
     use.last = is_mask ? 1 : DEFAULT_LAST_POSITION;
   Bounds range = {true, INT32_MIN, INT32_MAX};
+  if (use.becomes_float && dtype_bits(dtype_of(param)) > 16) range = (Bounds){true, -NPU_LARGEST, NPU_LARGEST};
   if (!isinf(use.last))
     range = (Bounds){true, seen.low < 0 ? MIN(seen.low, -use.last - 1) : 0, MAX(use.last, seen.high)};
   return (Bounds){true, MAX(range.low, most.low), MIN(range.high, most.high)};
@@ -71,6 +74,9 @@ static Bounds *assume_ranges(Arena *arena, const Region *region, Blob *const *ar
     pass_limit_back(arena, uses, node);
     bool needs_table = is_prelude[i] && (uses[result(node, 0)->id].needs_table || !prelude_has_kernel(node));
     FOR_EACH (value, node->operands) uses[value->id].needs_table |= needs_table;
+    const Value *made = result(node, 0);
+    if (node->op == OP_CONVERT || op_is_view(node->op) || node->op == OP_SLICE)
+      uses[operand(node, 0)->id].becomes_float |= dtype_is_float(dtype_of(made)) || uses[made->id].becomes_float;
   }
   Bounds *ranges = NEW_ARRAY(arena, Bounds, region->params.count);
   FOR_EACH (param, region->params) ranges[param->index] = range_for(param, uses[param->id], arguments[param->index]);

@@ -65,6 +65,7 @@ static bool lacks_floats_for(const Planner *p, const Node *node) {
 
 static const char *ban_reason(void *planner, const Node *node) {
   Planner *p = planner;
+  if (history_skipped_passes(p->request->history) == EVERY_PASS) return "the compiler changed the function's meaning";
   const char *reason = history_ban_reason(p->request->history, op_key(node));
   return reason ? reason : history_ban_reason(p->request->history, narrow_key(p, node));
 }
@@ -165,15 +166,17 @@ static Status needs_exact_masks(const Planner *p, Arena *arena, const Candidate 
 static Status compile_graph(const Planner *p, Arena *arena, int graph_count, Candidate *graph) {
   Toolchain toolchain = toolchain_for(p->request);
   const Region *tuned = p->standalone ? without_prelude_results(arena, graph->region) : graph->region;
-  if (tuned->results.count)
+  graph->schedule.seed = p->request->options->schedule_seed;
+  if (tuned->results.count && !graph->schedule.seed)
     TRY(tune(arena, toolchain, p->request->options->tune, graph_count, tuned, &graph->schedule));
   TRY(candidate_compile(arena, toolchain, graph));
   TRY(needs_exact_masks(p, arena, graph, &graph->schedule.has_exact_masks));
   if (graph->schedule.has_exact_masks) TRY(candidate_compile(arena, toolchain, graph));
   TRY(obstacles_status(&graph->lowered.obstacles));
   if (p->standalone) TRY(check_ports(arena, graph, p->request->file->arguments));
-  if (!graph->refusal || !graph->schedule.count) return OK;
+  if (!graph->refusal || !(graph->schedule.count || graph->schedule.seed)) return OK;
   graph->schedule.count = 0; /* QNN may yet take the first guesses */
+  graph->schedule.seed = 0;
   return candidate_compile(arena, toolchain, graph);
 }
 
@@ -200,7 +203,7 @@ static bool is_one_graph(const Placed *placed) {
 
 /* Places the program and compiles its graphs. Where one is refused, it bans an op and leaves `is_done` false. */
 static Status attempt(Planner *p, Arena *arena, bool is_last_resort, Plan *plan, bool *is_done) {
-  *plan = (Plan){.ban_count = p->request->history->ban_count};
+  *plan = (Plan){p->prepared, .ban_count = p->request->history->ban_count};
   TRY(place_program(p, arena, &plan->placed));
   if (p->dump) p->dump->part = "";
   TRY(after_pass(arena, p->dump, "place", plan->placed.region));
@@ -254,7 +257,8 @@ static Status begin_standalone(Planner *p, const Region **prepared) {
 Status plan_make(Arena *arena, const PlanRequest *request, Blob *const *frozen, Plan *plan) {
   Planner p = {arena, request, dump_create(arena, request->options->dump, request->module->name)};
   const Region *prepared = NULL;
-  TRY(run_program_passes(arena, request->module->main, frozen, p.dump, &prepared));
+  TRY(run_program_passes(arena, request->module->main, frozen, history_skipped_passes(request->history), p.dump,
+                         &prepared));
   if (request->file) TRY(begin_standalone(&p, &prepared));
   adopt_region(&p, prepared);
   Arena *work = arena_child(arena);

@@ -7,6 +7,7 @@
 #include "passes/place.h"
 
 typedef struct {
+  const Region *prepared; /* the program after its passes */
   Placed placed;
   const Region *host_region; /* what the host runs, with a launch for each graph; NULL in a plan for a file */
   Candidate *graphs;         /* one for each of placed.graphs */

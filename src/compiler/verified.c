@@ -1,41 +1,49 @@
 #include "compiler/verified.h"
 
+#include <string.h>
+
 #include "compiler/cache.h"
 #include "ir/print.h"
 
-/* The region's text has its source lines, so equal graphs from other code, which gets other data, are verified apart.
- * Nor does the simulator vouch for a device. */
-static Digest key_of(Arena *arena, const Candidate *candidate) {
-  Arena *scratch = arena_child(arena);
+bool is_one_number(Type type, const Blob *blob) {
+  size_t size = dtype_size(type.dtype);
+  size_t bytes = type_bytes(type);
+  return bytes <= size || memcmp(blob->data, (const char *)blob->data + size, bytes - size) == 0;
+}
+
+Digest plan_digest(Arena *scratch, const Plan *plan) {
   Text text = {scratch};
-  print_region(&text, candidate->region);
+  print_region(&text, plan->placed.region);
+  return digest_of(text_string(&text), text.length);
+}
+
+/* The simulator does not vouch for a device. */
+static Digest key_of(Digest subject, const Candidate *candidate) {
   Hasher hasher = {0};
+  hasher_add(&hasher, &subject, sizeof subject);
   hasher_add(&hasher, &candidate->key, sizeof candidate->key);
   hasher_add_int(&hasher, qnn_session_is_simulated(candidate->session));
-  hasher_add_string(&hasher, text_string(&text));
-  arena_clear(scratch);
   return hasher_digest(&hasher);
 }
 
 static size_t size_of_ranges(const Candidate *candidate) {
-  return (size_t)lowered_input_count(&candidate->lowered) * sizeof(Magnitudes);
+  return (size_t)lowered_input_count(&candidate->lowered) * sizeof(Vouched);
 }
 
-Magnitudes *verified_ranges_load(Arena *arena, const Candidate *candidate) {
+Vouched *verified_ranges_load(Arena *arena, Digest subject, const Candidate *candidate) {
   Cache cache = cache_of_process();
-  Blob *stored = cache.folder ? cache_get(cache, key_of(arena, candidate)) : NULL;
+  Blob *stored = cache.folder ? cache_get(cache, key_of(subject, candidate)) : NULL;
   if (!stored) return NULL;
   blob_give_to_arena(arena, stored);
   return stored->size == size_of_ranges(candidate) ? stored->data : NULL;
 }
 
-void verified_ranges_store(Arena *scratch, const Candidate *candidate, const Magnitudes *ranges) {
+void verified_ranges_store(Digest subject, const Candidate *candidate, const Vouched *ranges) {
   Cache cache = cache_of_process();
   if (!cache.folder) return;
-  Digest key = key_of(scratch, candidate);
   if (ranges) {
-    cache_put(cache, key, ranges, size_of_ranges(candidate));
+    cache_put(cache, key_of(subject, candidate), ranges, size_of_ranges(candidate));
   } else {
-    cache_remove(cache, key);
+    cache_remove(cache, key_of(subject, candidate));
   }
 }

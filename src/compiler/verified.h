@@ -1,15 +1,18 @@
 /* What verification found out about a graph, kept in the compile cache so that the next process need not repeat it. */
 #pragma once
 
-#include "compiler/candidate.h"
+#include "compiler/plan.h"
+#include "npu/vouched.h"
 
-/* The largest magnitudes that an input has had in verified calls. */
-typedef struct {
-  float low, high;
-} Magnitudes;
+/* Whether an array holds one number over and over, as a warm-up on zeros or ones does. */
+bool is_one_number(Type type, const Blob *blob);
 
-/* A range for each input of the compiled candidate's graph, in `arena`; or NULL if none is stored. */
-Magnitudes *verified_ranges_load(Arena *arena, const Candidate *candidate);
+/* What verdicts are about: a whole plan, with its source lines. So equal graphs in other code, which gets other data
+ * and does other things with their results, are verified apart. */
+Digest plan_digest(Arena *scratch, const Plan *plan);
+
+/* A range for each input of the compiled candidate's graph, in `arena`; or NULL if none is stored under `subject`. */
+Vouched *verified_ranges_load(Arena *arena, Digest subject, const Candidate *candidate);
 
 /* Replaces the stored ranges. NULL withdraws them. */
-void verified_ranges_store(Arena *scratch, const Candidate *candidate, const Magnitudes *ranges);
+void verified_ranges_store(Digest subject, const Candidate *candidate, const Vouched *ranges);

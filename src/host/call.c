@@ -18,17 +18,22 @@ static void release_all(void *blobs) {
   FOR_EACH (blob, *(Blobs *)blobs) blob_release(blob);
 }
 
-Status host_call(Arena *arena, const HostProgram *program, const Region *region, Blob *const *arguments,
-                 Blob ***results) {
+Status host_call_with(Arena *arena, const HostProgram *program, const Region *region, const HostContext *context,
+                      Blob *const *arguments, Blob ***results) {
   Blobs *made = NEW(arena, Blobs);
   made->at = NEW_ARRAY(arena, Blob *, region->results.count);
   arena_defer(arena, release_all, made);
   Blob **lent = NEW_ARRAY(arena, Blob *, region->params.count);
   for (int i = 0; i < region->params.count; i++) lent[i] = blob_retain(arguments[i]);
-  TRY(host_run(program, NULL, lent, made->at));
+  TRY(host_run(program, context, lent, made->at));
   made->count = region->results.count;
   *results = made->at;
   return OK;
+}
+
+Status host_call(Arena *arena, const HostProgram *program, const Region *region, Blob *const *arguments,
+                 Blob ***results) {
+  return host_call_with(arena, program, region, NULL, arguments, results);
 }
 
 Status host_call_once(Arena *arena, const Region *region, Blob *const *arguments, Blob ***results) {

@@ -11,5 +11,9 @@ MUST_USE Status host_compile_in(Arena *arena, const Region *region, const HostPr
 MUST_USE Status host_call(Arena *arena, const HostProgram *program, const Region *region, Blob *const *arguments,
                           Blob ***results);
 
+/* The same with a context, for a program that has launches or callbacks. */
+MUST_USE Status host_call_with(Arena *arena, const HostProgram *program, const Region *region,
+                               const HostContext *context, Blob *const *arguments, Blob ***results);
+
 /* Both steps, for a region that runs once. */
 MUST_USE Status host_call_once(Arena *arena, const Region *region, Blob *const *arguments, Blob ***results);

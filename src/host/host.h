@@ -22,6 +22,9 @@ typedef struct {
   bool polls_interrupts; /* see base/interrupt.h */
 } HostContext;
 
+/* Whether a run may need HostContext.callback. */
+bool region_has_callbacks(const Region *region);
+
 /* `region` is verified, and outlives the program. An op that cannot run is an error here, with its source line. */
 MUST_USE Status host_compile(const Region *region, HostProgram **program);
 void host_program_destroy(HostProgram *program);

@@ -1,18 +1,13 @@
 /* What becomes of a launch whose guard fires, or whose inputs are unlike any that it was verified on. The plugin would
  * repair the graph. An app has no compiler, so the host does that launch's work, or the call fails. */
-#include <math.h>
-#include <string.h>
-
 #include "base/log.h"
 #include "host/call.h"
-#include "ir/numbers.h"
 #include "library/objects.h"
+#include "npu/misses.h"
 
-/* How far an input's largest magnitude may move outside those that were seen. */
-static const float RANGE_SLACK = 4;
-
-/* The largest error that passes, as a share of a result's largest magnitude. */
-static const double TOLERANCE = 0.02;
+/* How much larger the inputs may get after a launch is verified here, where the peaks inside its graph are not known.
+ */
+static const float HEADROOM = 2;
 
 typedef struct {
   Arena arena;
@@ -87,9 +82,8 @@ static bool is_unlike_those_seen(const Attempt *a) {
   pthread_mutex_lock(&a->model->lock);
   bool is_unlike = !graph->is_verified;
   FOR_EACH (magnitude, a->run.magnitudes) {
-    SeenMagnitudes seen = graph->seen[magnitude_index];
     if (magnitude == 0 || graph->npu.ports[magnitude_index].encoding.count) continue;
-    is_unlike |= magnitude > seen.high * RANGE_SLACK || magnitude < seen.low / RANGE_SLACK;
+    is_unlike |= !is_vouched_for(graph->seen[magnitude_index], magnitude);
   }
   pthread_mutex_unlock(&a->model->lock);
   return is_unlike;
@@ -98,24 +92,13 @@ static bool is_unlike_those_seen(const Attempt *a) {
 static void note_as_seen(const Attempt *a) {
   pthread_mutex_lock(&a->model->lock);
   a->graph->is_verified = true;
-  FOR_EACH (magnitude, a->run.magnitudes) {
-    SeenMagnitudes *seen = &a->graph->seen[magnitude_index];
-    if (magnitude > 0) *seen = (SeenMagnitudes){MIN(seen->low, magnitude), MAX(seen->high, magnitude)};
-  }
+  vouch_for(a->graph->seen, &a->run, HEADROOM);
   pthread_mutex_unlock(&a->model->lock);
 }
 
-static bool is_close(Type type, const Blob *got, const Blob *wanted) {
-  if (!dtype_is_float(type.dtype)) return !memcmp(got->data, wanted->data, type_bytes(type));
-  double largest = 0;
-  double error = 0;
-  for (int64_t i = 0, count = type_elements(type); i < count; i++) {
-    double number = number_at(type.dtype, wanted->data, i);
-    if (!isfinite(number)) return false;
-    largest = MAX(largest, fabs(number));
-    error = MAX(error, fabs(number_at(type.dtype, got->data, i) - number));
-  }
-  return error <= TOLERANCE * largest;
+static bool is_close(Arena *arena, Type type, const Blob *got, const Blob *wanted) {
+  Misses misses = count_misses(arena, type, got, wanted, CURVE_ERROR);
+  return !misses.misplaced && !misses.far;
 }
 
 static Status verify(Attempt *a) {
@@ -123,11 +106,11 @@ static Status verify(Attempt *a) {
   TRY(run_on_host(a));
   report->verifications++;
   FOR_EACH (type, a->graph->npu.results) {
-    if (is_close(type, a->run.results[type_index], a->on_host[type_index])) continue;
+    if (is_close(&a->arena, type, a->run.results[type_index], a->on_host[type_index])) continue;
     return turn_to_host(
         a, status_error(STATUS_OUT_OF_RANGE,
                         "%s: on inputs unlike those of the export, the NPU's result was over %.0f%% off the host's",
-                        a->graph->stored->source, 100 * TOLERANCE));
+                        a->graph->stored->source, 100 * WRONG_ERROR));
   }
   note_as_seen(a);
   return deliver(a, a->run.results, &report->launches);

@@ -157,9 +157,9 @@ static Status choose_device(Loading *l) {
 static Status load_graph(Loading *l, const StoredGraph *stored, LoadedGraph *graph) {
   Arena *arena = &l->loaded->arena;
   int input_count = npu_graph_input_count(&stored->npu);
-  *graph = (LoadedGraph){stored, stored->npu, .seen = NEW_ARRAY(arena, SeenMagnitudes, input_count),
+  *graph = (LoadedGraph){stored, stored->npu, .seen = NEW_ARRAY(arena, Vouched, input_count),
                          .is_verified = stored->seen != NULL};
-  for (int i = 0; i < input_count; i++) graph->seen[i] = stored->seen ? stored->seen[i] : (SeenMagnitudes){INFINITY, 0};
+  for (int i = 0; i < input_count; i++) graph->seen[i] = stored->seen ? stored->seen[i] : NOTHING_VOUCHED;
   if (l->loaded->report.device == JAX_QNN_ON_HOST) return OK;
   graph->npu.session = l->model->sessions[stored->context];
   graph->npu.is_unguarded = !l->model->options.has_checks;

@@ -34,7 +34,7 @@ typedef struct {
   const StoredGraph *stored;
   NpuGraph npu;         /* without a session if the host runs it */
   HostProgram *on_host; /* compiled at its first use */
-  SeenMagnitudes *seen;
+  Vouched *seen;
   bool is_verified, has_warned;
 } LoadedGraph;
 

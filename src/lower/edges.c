@@ -5,6 +5,7 @@
 #include "host/host.h"
 #include "ir/rewrite.h"
 #include "lower/lowering.h"
+#include "passes/overflow.h"
 #include "passes/raised.h"
 
 static QnnTensorId cast(Lowering *l, QnnTensorId x, QnnType type) {
@@ -77,14 +78,25 @@ const Value *shared_in_prelude(Lowering *l, Ints key, const Value *offered) {
   return *slot;
 }
 
-void check_at_most(Lowering *l, const Node *node, QnnTensorId x, double high) {
+static void check_largest(Lowering *l, CheckKind kind, const Node *node, QnnTensorId x, double high) {
   Emitter *e = &l->emitter;
   Dims axes = dims_iota(tensor_shape(e, x).count);
   Dims ones = dims_filled(axes.count, 1);
   Params params = PARAMS(list_param(e, "axes", VIEW(axes)), scalar_param("keep_dims", QNN_BOOL, true));
   if (!ints_all_are(tensor_shape(e, x), 1)) x = emit(e, QOP_REDUCE_MAX, IDS(x), params, QNN_FLOAT16, VIEW(ones));
   PUSH(e->arena, l->check_tensors, x);
-  PUSH(e->arena, l->lowered->checks, (Check){CHECK_DOMAIN, node->location.origin, -INFINITY, high});
+  PUSH(e->arena, l->lowered->checks, (Check){kind, node->location.origin, -INFINITY, high});
+}
+
+void check_at_most(Lowering *l, const Node *node, QnnTensorId x, double high) {
+  check_largest(l, CHECK_DOMAIN, node, x, high);
+}
+
+void check_for_overflow(Lowering *l, const Node *node) {
+  Layout layout = layout_of(l, result(node, 0));
+  QnnTensorId x = arrange_layout(l, layout, layout.extent, layout.order, NO_INTS);
+  if (!is_made_of_squares(result(node, 0))) x = emit_like(&l->emitter, QOP_ABS, IDS(x), NO_PARAMS);
+  check_largest(l, CHECK_OVERFLOW, node, x, NPU_NEXT_TO_LARGEST);
 }
 
 /* The cost model gives QOP_REDUCE_MIN half a million cycles in some layouts, so this checks the maximum of -x. */

@@ -41,6 +41,18 @@ static QnnTensorId tanh_kept_apart(Emitter *e, const Target *target, const QnnNo
   return emit_making(e, QOP_TANH, IDS(x), NO_PARAMS, e->graph.tensors.at[tanh->outputs.at[0]]);
 }
 
+/* Folded into a product, a GELU or a sigmoid comes from a table that is up to 0.004 off, and to one side over long
+ * stretches. Few models mind, but DINOv2 ends 3% off. Apart, they are 3 to 6 times closer, and an MLP costs a fifth
+ * more. */
+static QnnTensorId curve_kept_apart(Emitter *e, Lowering *l, const QnnNode *curve) {
+  QnnTensorId x = curve->inputs.at[0];
+  if (!qnn_type_is_float(tensor_type(e, x)) || !follows_product(e, x)) return NO_TENSOR;
+  l->lowered->has_folded_curves = !l->scheduler.schedule.has_exact_curves;
+  if (l->lowered->has_folded_curves) return NO_TENSOR;
+  QnnTensorId copy = emit_clamp(e, x, -NPU_NEXT_TO_LARGEST, NPU_NEXT_TO_LARGEST); /* see FAULT_WIDE_CLAMP */
+  return emit_making(e, curve->op, IDS(copy), NO_PARAMS, e->graph.tensors.at[curve->outputs.at[0]]);
+}
+
 /* Whether `x` was converted from 16 bits to another encoding of 16 bits. */
 static bool is_requantized(const Emitter *e, QnnTensorId x) {
   const QnnNode *maker = tensor_maker(e, x);
@@ -158,8 +170,11 @@ static QnnTensorId copy_as_maximum(Emitter *e, const QnnNode *node) {
                    NO_PARAMS);
 }
 
-static QnnTensorId worked_around(Emitter *e, const Target *target, const QnnNode *node) {
+static QnnTensorId worked_around(Emitter *e, Lowering *l, const QnnNode *node) {
+  const Target *target = l->target;
   switch (node->op) {
+    case QOP_GELU:
+    case QOP_SIGMOID: return curve_kept_apart(e, l, node);
     case QOP_TANH: return tanh_kept_apart(e, target, node);
     case QOP_CONV:
     case QOP_FULLY_CONNECTED: return product_with_a_sound_bias(e, target, node);
@@ -183,5 +198,5 @@ static bool avoid_fault(GraphRewriter *r, const QnnNode *node) {
 
 void avoid_faults(Lowering *l) {
   if (!is_for_htp(l->target)) return;
-  l->lowered->graph = rewrite_graph(l->emitter.arena, &l->lowered->graph, avoid_fault, (void *)l->target);
+  l->lowered->graph = rewrite_graph(l->emitter.arena, &l->lowered->graph, avoid_fault, l);
 }

@@ -5,6 +5,7 @@
 #include "lower/channels.h"
 #include "lower/legalize/legalize.h"
 #include "lower/rules.h"
+#include "passes/overflow.h"
 #include "qnn/print.h"
 
 enum { SMALL_VTCM_MB = 3 };
@@ -59,6 +60,8 @@ static void lower_node(Lowering *l, const Node *node) {
   } else {
     lower_by_rule(l, node);
   }
+  int made = result(node, 0)->id;
+  if (l->is_watched[made] && !l->is_fixed[made] && is_for_htp(l->target)) check_for_overflow(l, node);
 }
 
 static void emit_graph(Lowering *l) {
@@ -70,6 +73,7 @@ static void emit_graph(Lowering *l) {
   l->only_user = find_only_users(arena, region);
   l->is_fixed = find_fixed_point_values(arena, region);
   l->channel_axes = find_channel_axes(arena, region);
+  l->is_watched = find_watched_values(arena, region);
   FOR_EACH (param, region->params) define_in_prelude(l, param, build_param(&l->prelude, param->type));
   FOR_EACH (node, region->nodes) { /* constants first, since a product looks ahead to its bias */
     if (result(node, 0)->is_constant) lower_node(l, node);

@@ -39,6 +39,7 @@ typedef struct {
   const Value **fused;      /* by node id: a node's operand that already holds its result */
   const bool *is_fixed;     /* by value id, as find_fixed_point_values() gives it */
   const int *channel_axes;  /* by value id, as find_channel_axes() gives it */
+  const bool *is_watched;   /* by value id, as find_watched_values() gives it */
 
   Map shared;
   Map images;                                       /* from a count of pixels to a Tiling, for list_tilings() */
@@ -121,6 +122,9 @@ const Value *shared_in_prelude(Lowering *l, Ints key, const Value *offered);
 /* Has each run check that all of `x` is at least `low`, or at most `high`. */
 void check_at_least(Lowering *l, const Node *node, QnnTensorId x, double low);
 void check_at_most(Lowering *l, const Node *node, QnnTensorId x, double high);
+
+/* Has each run check that the node's result has not overflowed. */
+void check_for_overflow(Lowering *l, const Node *node);
 
 /* Has each run check, before the launch, that `are_visible` is all true. It is a value of the prelude. */
 void check_before_launch(Lowering *l, const Node *softmax, const Value *are_visible);

@@ -25,7 +25,8 @@ static bool keeps_its_shape(Lowering *l, const char *question, QnnTensor port, c
   if (port.type == QNN_FLOAT16 && is_image) return true;           /* that is why the tuner chose the type */
   int64_t size = elements_of(value);
   if (is_float && size < SMALLEST_WORTH_ASKING) return false;
-  return choose_whether(&l->scheduler, question, INTS(size), is_image && size >= SMALLEST_COSTLY_IMAGE);
+  bool is_costly = is_image && size >= SMALLEST_COSTLY_IMAGE;
+  return choose_whether(&l->scheduler, question, INTS(size), is_costly || rank_of(value) > NPU_RANK);
 }
 
 /* The parameter that a value of the prelude is, in another shape or float type; or NULL. */

@@ -46,7 +46,8 @@ static Rule rule_for(Op op) {
 }
 
 void lower_by_rule(Lowering *l, const Node *node) {
-  rule_for(node->op).lower(l, node);
+  LowerFunction *lower_op = rule_for(node->op).lower;
+  (lower_op ? lower_op : never_lowered)(l, node);
 }
 
 static const char *value_refusal(const Value *value, Rule rule) {

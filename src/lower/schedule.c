@@ -9,7 +9,8 @@ int choose_among(Scheduler *scheduler, const char *name, Ints site, int quick_co
   FOR_EACH (asked, scheduler->asked) {
     if (asked.id == question) return asked.answer % count;
   }
-  int answer = scheduler->schedule.other_answer % count;
+  uint64_t seed = scheduler->schedule.seed;
+  int answer = seed ? (int)(hash_mix(seed, question) % (uint64_t)count) : scheduler->schedule.other_answer % count;
   FOR_EACH (decision, scheduler->schedule) {
     if (decision.question == question && decision.answer >= 0 && decision.answer < count) answer = (int)decision.answer;
   }

@@ -15,8 +15,11 @@ typedef struct {
   int count;
   const Decision *at;
   int other_answer; /* for the questions with no decision, modulo their count of answers. Tests set it */
+  uint64_t seed;    /* unless 0, it draws those answers at random instead, for a fuzzer */
   /* Whether to pay for masks that may hide a whole row of a softmax. The data decides that, and not the tuner. */
   bool has_exact_masks;
+  /* Whether to pay for GELUs and sigmoids that are not folded into their products. Verification decides that. */
+  bool has_exact_curves;
   /* Whether the graph is a whole program, whose ports a file would show. The planner decides that. */
   bool has_public_ports;
 } Schedule;

@@ -15,7 +15,19 @@ typedef struct {
 
 ProgramPasses program_passes(void);
 
+/* Passes, by their positions in that list. */
+typedef uint32_t PassSet;
+#define EVERY_PASS UINT32_MAX
+
+static inline PassSet pass_bit(int position) {
+  return 1U << (unsigned)position;
+}
+
+static inline PassSet passes_from(int position) {
+  return ~(pass_bit(position) - 1);
+}
+
 /* Makes a program ready for placement. `frozen` has a blob or NULL for each parameter, and outlives the result. `dump`
  * may be NULL. */
-MUST_USE Status run_program_passes(Arena *arena, const Region *program, Blob *const *frozen, Dump *dump,
-                                   const Region **prepared);
+MUST_USE Status run_program_passes(Arena *arena, const Region *program, Blob *const *frozen, PassSet skipped,
+                                   Dump *dump, const Region **prepared);

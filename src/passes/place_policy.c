@@ -4,18 +4,16 @@
 
 #include <math.h>
 
+#include "npu/check.h"
 #include "passes/conditioning.h"
+#include "passes/hazards.h"
 #include "passes/match.h"
 #include "passes/raised_info.h"
-
-/* A constant factor of at most this marks the step of an optimizer or a solver. */
-static const double LARGEST_SMALL_STEP = 0.1;
-
-static const double SMALLEST_NORMAL_HALF = 0x1p-14;
 
 enum { MOST_JOINED_RESULTS = 4 };
 
 static const char NEAR_A_POLE[] = "a logarithm or a division needs the digits of its result near 0 or 1";
+static const char GUARDS_A_POLE[] = "its epsilon guards a logarithm or a division, and float16 would make it 0";
 
 typedef struct {
   const Region *region;
@@ -23,7 +21,7 @@ typedef struct {
   Assignment *assignments;
   const char **refusals;
   bool *feeds_product;            /* by node id: a rounding, or a product that the NPU could take, depends on it */
-  bool *is_step;                  /* by node id: it only scales the increment of some state */
+  const Hazard *hazards;          /* by node id; NULL if placement takes all */
   unsigned *poles;                /* by node id: how its result reaches an op that magnifies errors near zero */
   const bool *is_ill_conditioned; /* by node id; NULL unless placement would otherwise round such nodes */
 } Policy;
@@ -65,43 +63,21 @@ static bool only_moves(const Node *node) {
   return op_is(node->op, OP_MOVES) || node->op == OP_SCATTER || raised_op_has(node->op, ONLY_COPIES);
 }
 
-static bool is_scalar(const Value *value) {
-  return elements_of(strip_broadcasts(value)) == 1;
-}
-
-/* x * rate, where the rate is small or not known. */
-static bool is_scaled_step(const Node *node) {
-  for (int side = 0; node && node->op == OP_MULTIPLY && side < 2; side++) {
-    double rate = 0;
-    if (is_scalar(operand(node, side)) &&
-        !(match_splat(operand(node, side), &rate) && fabs(rate) > LARGEST_SMALL_STEP)) {
-      return true;
-    }
-  }
-  return false;
-}
-
-/* state, or state * decay. */
-static bool is_parameter_or_decayed(const Value *value) {
-  const Node *decayed = made_by(value, OP_MULTIPLY);
-  for (int side = 0; decayed && side < 2; side++) {
-    if (!operand(decayed, side)->node && is_scalar(operand(decayed, 1 - side))) return true;
-  }
-  return !value->node;
-}
-
-/* A logarithm or a divisor is reached as it is, after some arithmetic, or (a logarithm only) even after a sum. */
-enum { POLE_DIRECTLY = 1, POLE_SHIFTED = 2, POLE_SUMMED = 4 };
+/* A logarithm or a divisor is reached as it is, after some arithmetic, or (a logarithm only) even after a sum. On the
+ * NPU, a divisor is checked to be well above 0, but on the host it may be as small as the program lets it. */
+enum { POLE_DIRECTLY = 1, POLE_SHIFTED = 2, POLE_SUMMED = 4, POLE_UNCHECKED = 8 };
 
 static unsigned poles_of_operand(const Policy *p, const Node *node, int position) {
   unsigned own = p->rules.takes_all && !p->refusals[node->id] ? 0 : ~0U; /* the NPU checks its own domains */
   unsigned later = p->poles[node->id];
+  unsigned divisor = POLE_DIRECTLY | POLE_SHIFTED | (p->refusals[node->id] ? POLE_UNCHECKED : 0);
   switch (node->op) {
     case OP_LOG:
-    case OP_LOG2: return own & (POLE_DIRECTLY | POLE_SHIFTED | POLE_SUMMED);
+    case OP_LOG2: return own & (POLE_DIRECTLY | POLE_SHIFTED | POLE_SUMMED | POLE_UNCHECKED);
     case OP_LOG1P: return own & POLE_SHIFTED;
-    case OP_RSQRT: return own & (POLE_DIRECTLY | POLE_SHIFTED);
-    case OP_DIVIDE: return position == 0 ? later : own & (POLE_DIRECTLY | POLE_SHIFTED);
+    case OP_RSQRT: return own & divisor;
+    case OP_SQRT: return later & POLE_UNCHECKED;
+    case OP_DIVIDE: return position == 0 ? later : own & divisor;
     case OP_ABS:
     case OP_CONVERT:
     case OP_MULTIPLY:
@@ -131,8 +107,7 @@ static bool saturates_before_pole(const Policy *p, const Node *node) {
   return node->op == OP_EXP && p->poles[node->id] & POLE_DIRECTLY;
 }
 
-static void look_ahead(Policy *p, Arena *arena) {
-  const int *uses = region_count_uses(arena, p->region);
+static void look_ahead(Policy *p) {
   for (int i = p->region->nodes.count - 1; i >= 0; i--) {
     const Node *node = p->region->nodes.at[i];
     bool is_product = !p->refusals[i] && node_multiply_adds(node) > 0;
@@ -142,19 +117,15 @@ static void look_ahead(Policy *p, Arena *arena) {
       p->feeds_product[source->id] |= is_product || node->op == OP_QUANTIZE || p->feeds_product[i];
       p->poles[source->id] |= poles_of_operand(p, node, position);
     }
-    for (int side = 0; (node->op == OP_ADD || node->op == OP_SUBTRACT) && side < 2; side++) {
-      const Value *step = operand(node, 1 - side);
-      bool is_state = is_parameter_or_decayed(operand(node, side));
-      if (is_state && uses[step->id] == 1 && is_scaled_step(step->node)) p->is_step[step->node->id] = true;
-    }
   }
 }
 
 /* As in x + 1e-8 or max(x, 1e-10), which guard a logarithm or a division. Float16 would make that 0, or nearly. */
 static bool has_tiny_number(const Node *node) {
   double number = 0;
+  if (!op_is(node->op, OP_ELEMENTWISE)) return false;
   FOR_EACH (value, node->operands) {
-    if (match_splat(value, &number) && number != 0 && fabs(number) < SMALLEST_NORMAL_HALF) return true;
+    if (match_splat(value, &number) && number != 0 && fabs(number) < NPU_SMALLEST_NORMAL) return true;
   }
   return false;
 }
@@ -162,20 +133,20 @@ static bool has_tiny_number(const Node *node) {
 /* After the last product, the NPU keeps only what cannot overflow or lose precision that the host would have kept. */
 static bool is_safe_to_end_with(const Policy *p, const Node *node) {
   if (raised_info(node->op)) return raised_info(node->op)->ending == NPU_MAY_END;
-  if (op_is(node->op, OP_ELEMENTWISE) && has_tiny_number(node)) return false;
+  if (has_tiny_number(node)) return false;
   Op combiner = OP_ADD;
   switch (node->op) {
     case OP_ADD:
     case OP_SUBTRACT:
       FOR_EACH (value, node->operands) {
-        bool is_bias = value->is_constant || elements_of(strip_broadcasts(value)) < elements_of(value);
-        if (!is_on_npu(p, value) && !is_bias) return false;
+        if (!is_on_npu(p, value) && !value->is_constant) return false; /* it may be far larger than the other */
       }
       return true;
     case OP_MULTIPLY:
     case OP_DIVIDE:
       if (is_scaled_step(node) || operand(node, 0) == operand(node, 1)) return false;
-      return node->op == OP_MULTIPLY || (operand(node, 1)->is_constant && !is_scalar(operand(node, 1)));
+      return node->op == OP_MULTIPLY ||
+             (operand(node, 1)->is_constant && elements_of(strip_broadcasts(operand(node, 1))) > 1);
     case OP_REDUCE: return region_is_binary_op(node->regions.at[0], &combiner) && combiner != OP_ADD;
     case OP_ABS:
     case OP_CLAMP:
@@ -196,11 +167,12 @@ static const char *reason_for_host(const Policy *p, const Node *node) {
   if (saturates_before_pole(p, node)) return NEAR_A_POLE;
   if (p->is_ill_conditioned && p->is_ill_conditioned[node->id])
     return "a range reduction or a solve needs every digit here";
+  if (p->hazards && p->hazards[node->id].reason) return p->hazards[node->id].reason;
+  if (!p->rules.is_strict && p->poles[node->id] & POLE_UNCHECKED && has_tiny_number(node)) return GUARDS_A_POLE;
   if (p->rules.takes_all || node_multiply_adds(node) > 0) return NULL;
   bool follows_npu = false;
   FOR_EACH (value, node->operands) follows_npu |= is_on_npu(p, value);
   if (!follows_npu) return "it does not follow an NPU matmul or convolution, so it keeps its precision";
-  if (p->is_step[node->id]) return "it updates state in small steps, which needs float32";
   if (!p->feeds_product[node->id] && !is_safe_to_end_with(p, node))
     return "it ends the program, and is more accurate on the host";
   return NULL;
@@ -213,6 +185,7 @@ static bool can_be_copied(const Policy *p, const Node *node) {
   if (p->refusals[node->id] || saturates_before_pole(p, node)) return false;
   if (raised_op_has(node->op, JUMPS) || raised_op_has(node->op, ONLY_COPIES)) return false;
   if (p->is_ill_conditioned && p->is_ill_conditioned[node->id]) return false;
+  if (p->hazards && p->hazards[node->id].reason) return false;
   if (node->op == OP_CONVERT) return dtype_of(operand(node, 0)) == DT_F16 && dtype_is_float(dtype_of(result(node, 0)));
   if (node->op == OP_PAD)
     return made_by(operand(node, 0), OP_QUANTIZE) != NULL; /* or the graph would get plain floats */
@@ -267,14 +240,14 @@ const Assignment *decide_places(Arena *arena, const Region *region, PlacementRul
               .assignments = NEW_ARRAY(arena, Assignment, count),
               .refusals = NEW_ARRAY(arena, const char *, count),
               .feeds_product = NEW_ARRAY(arena, bool, count),
-              .is_step = NEW_ARRAY(arena, bool, count),
+              .hazards = rules.takes_all ? NULL : find_hazards(arena, region),
               .poles = NEW_ARRAY(arena, unsigned, count)};
   if (rules.takes_all && !rules.is_strict) p.is_ill_conditioned = find_ill_conditioned(arena, region);
   FOR_EACH (node, region->nodes) {
     p.refusals[node->id] =
         is_constant(node) ? "its operands are constant, so it is computed once" : rules.refusal(rules.context, node);
   }
-  look_ahead(&p, arena);
+  look_ahead(&p);
   int last_effect_stage = 0;
   FOR_EACH (node, region->nodes) {
     Assignment assignment = {reason_for_host(&p, node)};

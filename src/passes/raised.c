@@ -19,13 +19,16 @@ static Definition define(Builder *outer) {
   return (Definition){outer, build_begin(outer->arena, outer->location)};
 }
 
-/* Adds `value` to the operands, unless it is NULL, and returns what stands for it inside. */
+/* Adds `value` to the operands, and returns what stands for it inside. */
 static const Value *take(Definition *d, const Value *value) {
-  if (!value) return NULL;
   PUSH(d->b.arena, d->operands, value);
   const Value *param = build_param(&d->b, value->type);
   return dtype_is_float(dtype_of(value)) && dtype_bits(dtype_of(value)) < 32 ? build_convert(&d->b, param, DT_F32)
                                                                              : param;
+}
+
+static const Value *take_if_given(Definition *d, const Value *value) {
+  return value ? take(d, value) : NULL;
 }
 
 static const Value *finish(Definition *d, Op op, Attrs attrs, const Value *y) {
@@ -43,8 +46,8 @@ static const Value *with_reduced(Builder *b, Op op, const Value *x, const Value 
 /* ---- Softmax and attention */
 
 static Logits take_logits(Definition *d, Logits logits) {
-  logits.bias = take(d, logits.bias);
-  logits.mask = take(d, logits.mask);
+  logits.bias = take_if_given(d, logits.bias);
+  logits.mask = take_if_given(d, logits.mask);
   return logits;
 }
 
@@ -199,8 +202,8 @@ static const Value *build_norm(Builder *outer, Op op, const Value *x, Norm norm)
   Definition d = define(outer);
   Builder *b = &d.b;
   x = take(&d, x);
-  const Value *scale = take(&d, norm.scale);
-  const Value *bias = take(&d, norm.bias);
+  const Value *scale = take_if_given(&d, norm.scale);
+  const Value *bias = take_if_given(&d, norm.bias);
   if (op == OP_LAYER_NORM) x = with_reduced(b, OP_SUBTRACT, x, decompose_mean(b, x, norm.axes), norm.axes);
   const Value *variance = decompose_mean(b, build_binary(b, OP_MULTIPLY, x, x), norm.axes);
   const Value *factor = build_unary(b, OP_RSQRT, build_with_number(b, OP_ADD, variance, norm.epsilon));

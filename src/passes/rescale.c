@@ -34,6 +34,36 @@ const Region *measure_magnitudes(Arena *arena, const Region *region) {
   return region_prune(arena, build_end(b, results));
 }
 
+static bool may_outgrow_operands(const Node *node) {
+  bool is_arithmetic =
+      node->op == OP_ADD || node->op == OP_SUBTRACT || node->op == OP_MULTIPLY || node->op == OP_DIVIDE;
+  return is_arithmetic || is_product(node) || node->op == OP_REDUCE || node->op == OP_REDUCE_WINDOW;
+}
+
+/* As if the largest query and key met in one channel, and the other channels cancelled as random ones do. */
+static const Value *build_score_estimate(Rewriter *r, const Node *attention) {
+  Builder *b = &r->builder;
+  const Value *product = build_binary(b, OP_MULTIPLY, build_magnitude(r, operand(attention, 0), NULL),
+                                      build_magnitude(r, operand(attention, 1), NULL));
+  return build_with_number(b, OP_MULTIPLY, product, sqrt((double)last_size(operand(attention, 0))));
+}
+
+const Region *with_peak_of_values(Arena *arena, const Region *region) {
+  Rewriter r = rewrite_begin_with_params(arena, region, NULL);
+  Builder *b = &r.builder;
+  const Value *peak = build_splat(b, (Type){DT_F32}, 0);
+  FOR_EACH (node, region->nodes) {
+    rewrite_keep(&r, node);
+    if (result(node, 0)->is_constant) continue;
+    if (may_outgrow_operands(node)) peak = build_binary(b, OP_MAX, peak, build_magnitude(&r, result(node, 0), peak));
+    if (node->op == OP_ATTENTION) peak = build_binary(b, OP_MAX, peak, build_score_estimate(&r, node));
+  }
+  Values results = {0};
+  FOR_EACH (value, region->results) PUSH(arena, results, rewritten(&r, value));
+  PUSH(arena, results, peak);
+  return build_end(b, results);
+}
+
 typedef struct {
   Rewriter rewriter;
   const float *magnitudes;
@@ -152,6 +182,14 @@ static void rescale_norm(Rescaler *r, const Node *node) {
                   (node->op == OP_LAYER_NORM ? build_layer_norm : build_rms_norm)(b, x, norm));
 }
 
+/* A root halves its operand's exponent, which must therefore be even. */
+static void rescale_root(Rescaler *r, const Node *node) {
+  int half = (int)floor(r->exponents[operand(node, 0)->id] / 2.0);
+  int *exponents = NEW_ARRAY(r->rewriter.builder.arena, int, node->operands.count);
+  exponents[0] = 2 * half;
+  keep_with(r, node, exponents, node->op == OP_SQRT ? half : -half);
+}
+
 /* One operand keeps its exponent, and the others get their true scale. */
 static void rescale_along(Rescaler *r, const Node *node, int position, bool result_follows) {
   int *exponents = NEW_ARRAY(r->rewriter.builder.arena, int, node->operands.count);
@@ -186,6 +224,10 @@ static void rescale_node(Rescaler *r, const Node *node) {
   }
   if (is_product(node) || node->op == OP_MULTIPLY || node->op == OP_DIVIDE) {
     rescale_product(r, node);
+    return;
+  }
+  if (node->op == OP_SQRT || node->op == OP_RSQRT) {
+    rescale_root(r, node);
     return;
   }
   switch (scaling_of(node->op)) {

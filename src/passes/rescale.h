@@ -7,6 +7,10 @@
  * float32; 0 for a value that is no float, and for an unused parameter. */
 const Region *measure_magnitudes(Arena *arena, const Region *region);
 
+/* `region` with one more result: the largest magnitude in any of its sums and products, as a float32. For an attention,
+ * that counts an estimate of its scores. */
+const Region *with_peak_of_values(Arena *arena, const Region *region);
+
 typedef enum {
   FACTORS_AS_PARAMS, /* so that other factors need no other graph */
   /* For an export, they are constants, */

@@ -1,19 +1,13 @@
 #include "pjrt/callback.h"
 
 #include <stdlib.h>
-#include <string.h>
 
-static const char TARGET[] = "jax_qnn_python_callback";
 enum { LONGEST_ERROR = 16384 };
 
 static _Atomic CallbackHandler current_handler;
 
 void callback_set_handler(CallbackHandler handler) {
   current_handler = handler;
-}
-
-bool is_python_callback(const Node *node) {
-  return node->op == OP_CUSTOM_CALL && strcmp(node_string(node, ATTR_TARGET), TARGET) == 0;
 }
 
 static Status call_handler(const Node *node, const void *const *inputs, void *const *outputs) {

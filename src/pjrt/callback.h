@@ -18,7 +18,5 @@ typedef void (*CallbackHandler)(CallbackCall *call);
 /* Process-wide. NULL makes every callback fail. */
 void callback_set_handler(CallbackHandler handler);
 
-bool is_python_callback(const Node *node);
-
 /* For HostContext.callback. */
 MUST_USE Status callback_run(void *unused, const Node *node, Blob *const *inputs, Blob **outputs);

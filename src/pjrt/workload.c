@@ -1,6 +1,6 @@
 #include "pjrt/workload.h"
 
-#include "pjrt/callback.h"
+#include "host/host.h"
 
 static double bytes_of(Values values) {
   double bytes = 0;
@@ -31,14 +31,13 @@ static void add_region(Workload *workload, const Region *region) {
     workload->flops += flops_of(node);
     workload->bytes_accessed += bytes_of(node->operands) + bytes_of(node->results);
     workload->has_loops |= node->op == OP_WHILE;
-    workload->has_callbacks |= is_python_callback(node);
     if (node->op == OP_REDUCE || node->op == OP_REDUCE_WINDOW) continue; /* their bodies are counted above */
     FOR_EACH (inner, node->regions) add_region(workload, inner);
   }
 }
 
 Workload workload_of(const Region *region) {
-  Workload workload = {0};
+  Workload workload = {.has_callbacks = region_has_callbacks(region)};
   add_region(&workload, region);
   return workload;
 }

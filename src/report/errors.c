@@ -1,4 +1,4 @@
-/* Finds each layer's error with a graph that returns them all. */
+/* Finds the error of the results, and that of each layer with a graph that returns them all. */
 #include <math.h>
 
 #include "host/call.h"
@@ -6,11 +6,13 @@
 #include "passes/numbers.h"
 #include "passes/quantized.h"
 #include "report/facts.h"
+#include "runtime/reference.h"
 #include "runtime/verify.h"
 
-/* A run on the host that stops at each launch. */
+/* A run of the program that stops at each launch. */
 typedef struct {
   Report *report;
+  Status (*launch)(void *walk);
   LaunchVisitor visit;
   bool *was_visited; /* by graph */
   const Node *node;
@@ -19,7 +21,7 @@ typedef struct {
   Arena scratch;
 } LaunchWalk;
 
-static Status launch_guarded(void *context) {
+static Status visit_and_run_on_host(void *context) {
   LaunchWalk *walk = context;
   int graph = (int)node_int(walk->node, ATTR_INDEX);
   if (!walk->was_visited[graph]) TRY(walk->visit(walk->report, &walk->scratch, graph, walk->inputs));
@@ -30,12 +32,12 @@ static Status launch_guarded(void *context) {
   return OK;
 }
 
-static Status launch_on_host(void *launcher, const Node *node, Blob *const *inputs, Blob **outputs) {
+static Status launch_in_walk(void *launcher, const Node *node, Blob *const *inputs, Blob **outputs) {
   LaunchWalk walk = *(const LaunchWalk *)launcher;
   walk.node = node;
   walk.inputs = inputs;
   walk.outputs = outputs;
-  Status status = arena_guard(launch_guarded, &walk);
+  Status status = arena_guard(walk.launch, &walk);
   arena_clear(&walk.scratch);
   return status;
 }
@@ -46,9 +48,9 @@ Status visit_launches(Report *report, LaunchVisitor visit) {
   const Region *region = report->plan->host_region;
   const HostProgram *program = NULL;
   TRY(host_compile_in(arena, region, &program));
-  LaunchWalk walk = {report, visit, NEW_ARRAY(arena, bool, report->plan->placed.graphs.count)};
+  LaunchWalk walk = {report, visit_and_run_on_host, visit, NEW_ARRAY(arena, bool, report->plan->placed.graphs.count)};
   HostContext context = report->context;
-  context.launch = launch_on_host;
+  context.launch = launch_in_walk;
   context.launcher = &walk;
   Blob **lent = NEW_ARRAY(arena, Blob *, region->params.count);
   Blob **results = NEW_ARRAY(arena, Blob *, region->results.count);
@@ -142,6 +144,42 @@ static Status compare_graph(Report *report, Arena *scratch, int graph, Blob *con
   return compare_layers(report, scratch, planned, inputs);
 }
 
+/* As it was planned, with no repair. A graph that fails its guards runs on the host, as in a call. */
+static Status run_planned_graph(void *context) {
+  LaunchWalk *walk = context;
+  const Candidate *planned = &walk->report->plan->graphs[node_int(walk->node, ATTR_INDEX)];
+  Run run;
+  TRY(run_candidate(&walk->scratch, planned, walk->inputs, &run));
+  if (run.outcome != RUN_CLEAN) TRY(host_call_once(&walk->scratch, planned->region, walk->inputs, &run.results));
+  for (int i = 0; i < walk->node->results.count; i++) walk->outputs[i] = blob_retain(run.results[i]);
+  return OK;
+}
+
+static Status compare_results(Report *report, Replay *replay) {
+  const Region *program = report->request.module->main;
+  Reference reference = {report->arena, program, report->plan->prepared, report->arguments, report->context.cancelled,
+                         replay};
+  TRY(reference_compute(&reference));
+  Run run = {RUN_CLEAN};
+  LaunchWalk walk = {report, run_planned_graph};
+  if (reference.results)
+    TRY(reference_run(&reference, report->arena, report->plan->host_region, (HostContext){launch_in_walk, &walk},
+                      &run.results));
+  if (run.results) report->error = error_of_results(report->arena, program->results, run.results, reference.results);
+  return OK;
+}
+
+static void clear_replay(void *replay) {
+  replay_clear(replay);
+}
+
 Status report_add_errors(Report *report) {
-  return visit_launches(report, compare_graph);
+  if (!report->plan->placed.graphs.count) return OK;
+  Replay *replay = NEW(report->arena, Replay);
+  arena_defer(report->arena, clear_replay, replay);
+  HostContext live = report->context;
+  report->context = replay_begin(replay, live);
+  Status status = visit_launches(report, compare_graph);
+  report->context = live;
+  return status || replay->is_incomplete ? status : compare_results(report, replay);
 }

@@ -39,6 +39,7 @@ typedef struct {
   LayerFacts *layers; /* for each of the plan's placed ops */
   GraphFacts *graphs;
   double host_microseconds;
+  double error; /* of the function's worst result, against the program as JAX sent it */
 } Report;
 
 /* ---- costs.c */
@@ -56,7 +57,7 @@ MUST_USE Status report_add_npu_times(Report *report);
 
 /* ---- errors.c */
 
-/* Compares each graph, and each of its layers, with the host. */
+/* Compares the results, each graph, and each of its layers with the host. */
 MUST_USE Status report_add_errors(Report *report);
 
 /* Runs the program on the host alone, and calls `visit` at the first launch of each graph. */

@@ -134,6 +134,8 @@ static void write_report(Text *json, const char *key, const Report *report, Blob
   json_string(json, "cost_soc", options->backend == BACKEND_HTP ? pricing_chip->name : NULL);
   json_bool(json, "is_simulated", is_simulator);
   write_known(json, "host_microseconds", report->host_microseconds);
+  write_known(json, "error", report->error);
+  json_bool(json, "has_stray_nans", isinf(report->error));
   json_open(json, "graphs", '[');
   for (int i = 0; i < report->plan->placed.graphs.count; i++)
     write_graph(json, &report->plan->graphs[i], &report->graphs[i], is_simulator);
@@ -168,7 +170,7 @@ static void begin_report(Report *report, const ProgramView *view) {
     report->plan = on_host;
   }
   const Placed *placed = &report->plan->placed;
-  report->host_microseconds = NAN;
+  report->host_microseconds = report->error = NAN;
   report->layers = NEW_ARRAY(arena, LayerFacts, placed->ops.count);
   report->graphs = NEW_ARRAY(arena, GraphFacts, placed->graphs.count);
   for (int i = 0; i < placed->ops.count; i++) {
@@ -216,7 +218,7 @@ Status report_write_export(Text *json, const FileGraph *graph, QnnCost cost) {
   if (!without_prelude_results(arena, settled.region)->results.count)
     return status_error(STATUS_INVALID, "the function has no layer of floats to report on");
   settled.cost = cost;
-  Plan plan = {graph->plan.placed, .graphs = &settled};
+  Plan plan = {.placed = graph->plan.placed, .graphs = &settled};
   int64_t *positions = NEW_ARRAY(arena, int64_t, plan.placed.ops.count);
   int count = 0;
   FOR_EACH (op, plan.placed.ops) positions[op_index] = placed_op_is_reported(op) ? count++ : -1;

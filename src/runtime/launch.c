@@ -2,10 +2,10 @@
 #include <math.h>
 
 #include "host/call.h"
-#include "runtime/launch_state.h"
+#include "runtime/verify_file.h"
 
-/* How far an input's largest magnitude may move outside the verified range. */
-static const float RANGE_SLACK = 4;
+/* What the values of a later call should stay below, with room for data that differ in more than their size. */
+static const float SAFE_PEAK = 32768;
 
 static void destroy_launch(void *object) {
   Launch *launch = object;
@@ -24,10 +24,21 @@ Launch *launch_create(Arena *arena, PlanRequest request, const Plan *plan, int i
 
 static Status run_on_host(Call *call) {
   Launch *launch = call->launch;
-  /* A standalone graph has the parameters and results of the program, so that can be its reference as JAX sent it. */
-  const Region *region = launch->planned->standalone ? launch->request.module->main : launch->planned->region;
-  if (!launch->on_host) TRY(host_compile_in(&launch->arena, region, &launch->on_host));
-  return host_call(&call->arena, launch->on_host, region, call->inputs, &call->expected);
+  const Region *region = launch->planned->region;
+  if (call->settled) { /* a standalone graph has the parameters and results of the program as JAX sent it */
+    call->reference = (Reference){&call->arena, launch->request.module->main, launch->plan->prepared, call->inputs,
+                                  launch->request.cancelled};
+    TRY(reference_compute(&call->reference));
+    call->expected = call->reference.results;
+    return OK;
+  }
+  if (!launch->on_host) {
+    launch->with_peak = with_peak_of_values(&launch->arena, region);
+    TRY(host_compile_in(&launch->arena, launch->with_peak, &launch->on_host));
+  }
+  TRY(host_call(&call->arena, launch->on_host, launch->with_peak, call->inputs, &call->expected));
+  call->peak = *(const float *)call->expected[region->results.count]->data;
+  return OK;
 }
 
 static bool needs_verifying(const Launch *launch, const Run *run) {
@@ -35,30 +46,47 @@ static bool needs_verifying(const Launch *launch, const Run *run) {
   if (launch->planned->standalone) return true; /* its manifest states the error */
   if (mode != VERIFY_FIRST) return mode == VERIFY_ALWAYS;
   for (int i = 0; launch->verified && i < run->magnitudes.count; i++) {
-    float magnitude = run->magnitudes.at[i];
-    Magnitudes range = launch->verified[i];
-    if (magnitude > range.high * RANGE_SLACK || (magnitude > 0 && magnitude < range.low / RANGE_SLACK)) return true;
+    if (!is_vouched_for(launch->verified[i], run->magnitudes.at[i])) return true;
   }
   return !launch->verified;
 }
 
-static void record_verified(Launch *launch, const Run *run) {
-  bool is_first = !launch->verified;
-  if (is_first) launch->verified = NEW_ARRAY(&launch->variant.arena, Magnitudes, run->magnitudes.count);
-  for (int i = 0; i < run->magnitudes.count; i++) {
-    float magnitude = run->magnitudes.at[i];
-    Magnitudes *range = &launch->verified[i];
-    if (is_first) range->low = INFINITY;
-    if (magnitude > 0) *range = (Magnitudes){MIN(range->low, magnitude), MAX(range->high, magnitude)};
+/* How many times larger the inputs may get. A value may grow with their square, as a variance or an attention score
+ * does, so a call that peaks at 8,192 vouches for inputs twice as large. Rescaling leaves that much room. */
+static float headroom(const Call *call) {
+  float peak = call->launch->variant.rescaled.region ? SAFE_PEAK / 4 : call->peak;
+  return peak < SAFE_PEAK ? MIN(sqrtf(SAFE_PEAK / MAX(peak, 1)), WIDEST_SLACK) : 1;
+}
+
+static void record_verified(const Call *call) {
+  Launch *launch = call->launch;
+  if (!launch->verified) {
+    launch->verified = NEW_ARRAY(&launch->variant.arena, Vouched, call->run.magnitudes.count);
+    for (int i = 0; i < call->run.magnitudes.count; i++) launch->verified[i] = NOTHING_VOUCHED;
   }
+  vouch_for(launch->verified, &call->run, headroom(call));
 }
 
 /* Only the ranges of the planned graph are stored, since every process starts from that one. */
-static void share_verified_ranges(Call *call, bool is_sound) {
-  const Launch *launch = call->launch;
+static void share_verified_ranges(const Launch *launch, bool is_sound) {
   bool holds = is_sound && launch->variant.candidate == launch->planned;
   if (holds && launch->request.options->verify == VERIFY_ALWAYS) return;
-  verified_ranges_store(&call->arena, launch->planned, holds ? launch->verified : NULL);
+  verified_ranges_store(launch->subject, launch->planned, holds ? launch->verified : NULL);
+}
+
+static void turn_to_subject(Launch *launch, Digest subject) {
+  if (digest_equal(launch->subject, subject)) return;
+  Variant *variant = &launch->variant;
+  bool is_shared = launch->request.options->verify == VERIFY_FIRST && variant->candidate == launch->planned;
+  launch->subject = subject;
+  launch->verified = is_shared ? verified_ranges_load(&variant->arena, subject, launch->planned) : NULL;
+}
+
+void launch_withdraw_verdict(Launch *launch) {
+  pthread_mutex_lock(&launch->mutex);
+  launch->verified = NULL;
+  share_verified_ranges(launch, /*is_sound=*/false);
+  pthread_mutex_unlock(&launch->mutex);
 }
 
 /* The quick form of a mask fails its check on a row that is all hidden. Tries the exact one on such a call. */
@@ -77,11 +105,8 @@ static Status try_exact_masks(Call *call) {
 static Status run_on_npu(Call *call) {
   Launch *launch = call->launch;
   Variant *variant = &launch->variant;
-  if (!variant->graph) {
-    if (launch->request.options->verify == VERIFY_FIRST)
-      launch->verified = verified_ranges_load(&variant->arena, launch->planned);
-    TRY(npu_graph_create(&variant->arena, launch->planned, &variant->graph));
-  }
+  if (call->caller) turn_to_subject(launch, call->caller->subject);
+  if (!variant->graph) TRY(npu_graph_create(&variant->arena, launch->planned, &variant->graph));
   TRY(variant_run(call, variant, &call->run));
   bool may_be_masks = run_failed(&call->run, CHECK_VISIBLE_ROWS) && variant->candidate->lowered.assumes_visible_rows;
   return may_be_masks ? try_exact_masks(call) : OK;
@@ -90,13 +115,15 @@ static Status run_on_npu(Call *call) {
 /* A rescaled graph refuses inputs that its old factors push out of range, and new factors cure that. */
 static bool is_repairable(Call *call) {
   const Launch *launch = call->launch;
-  if (launch->request.options->verify == VERIFY_OFF || call->run.outcome == RUN_CHECK_FAILED) return false;
+  if (launch->request.options->verify == VERIFY_OFF) return false;
+  if (call->run.outcome == RUN_CHECK_FAILED && !run_failed(&call->run, CHECK_OVERFLOW)) return false;
   if (call->run.outcome == RUN_BAD_INPUT && !launch->variant.rescaled.region) return false;
   return all_finite(&call->arena, launch->planned->region->results, call->expected);
 }
 
 const char *check_failure(CheckKind kind) {
   if (kind == CHECK_DOMAIN) return "its operand is outside the range in which the NPU computes it correctly";
+  if (kind == CHECK_OVERFLOW) return "its result is beyond 65504, where float16 ends. Export with data of this size";
   return "its mask hides a whole row. To allow that, mask with jnp.where and a finite number, and export with such a "
          "row in the arguments";
 }
@@ -110,12 +137,14 @@ static Status explain_retreat(Call *call) {
   if (run->outcome == RUN_BAD_INPUT) reason = "an input of this NPU graph holds NaN, inf or a value beyond 65504";
   if (run_failed(run, CHECK_VISIBLE_ROWS)) reason = "its mask or bias hides a whole row, or holds NaN or inf";
   if (run_failed(run, CHECK_DOMAIN)) reason = "its operand left the range in which the NPU computes it correctly";
+  if (run_failed(run, CHECK_OVERFLOW)) reason = "its result is beyond 65504";
   if (is_standalone)
-    return refuse_file(call, origin,
+    return refuse_file(launch, origin,
                        run->outcome == RUN_CHECK_FAILED ? check_failure(run->failed_check->kind) : reason);
   if (run_failed(run, CHECK_DOMAIN) && launch->request.options->placement != PLACEMENT_STRICT)
-    return move_to_host(call, origin, reason);
-  return warn_about(call, origin, arena_printf(&call->arena, "%s. Such calls run on the host.", reason));
+    return move_to_host(&call->arena, call->launch, origin, reason);
+  return warn_about(&call->arena, call->launch, origin,
+                    arena_printf(&call->arena, "%s. Such calls run on the host.", reason));
 }
 
 static void destroy_failure(void *failure) {
@@ -130,7 +159,7 @@ static Status survive(Call *call, Status failure) {
     return failure;
   arena_defer(&call->arena, destroy_failure, failure);
   return warn_about(
-      call, main_op(call->launch),
+      &call->arena, call->launch, main_op(call->launch),
       arena_printf(&call->arena, "the NPU failed, so this call ran on the host: %s", status_message(failure)));
 }
 
@@ -148,8 +177,10 @@ static Status run_guarded(Call *call, bool *is_sound) {
   TRY(run_on_host(call));
   if (!is_repairable(call)) return explain_retreat(call);
   TRY(verify_and_repair(call, is_sound));
-  if (*is_sound) record_verified(launch, &call->run);
-  share_verified_ranges(call, *is_sound);
+  if (!call->caller) return OK;
+  call->caller->has_verified = true;
+  if (*is_sound) record_verified(call);
+  share_verified_ranges(launch, *is_sound);
   return OK;
 }
 
@@ -159,10 +190,8 @@ static Status run_call(void *context) {
   TRY(run_guarded(call, &is_sound));
   const Variant *variant = &call->launch->variant;
   if (call->settled) {
-    Error error = measure_error(&call->arena, call->launch->planned->region->results, &call->run, call->expected);
-    *call->settled =
-        (Settled){variant->candidate, variant->rescaled.param_factors, variant->rescaled.result_factors, error.largest};
-    return OK;
+    *call->settled = (Settled){variant->candidate, variant->rescaled.param_factors, variant->rescaled.result_factors};
+    return conclude_for_file(call, &call->settled->error);
   }
   Blob **results = is_sound ? call->run.results : call->expected;
   for (int i = 0; i < call->launch->planned->region->results.count; i++) call->outputs[i] = blob_retain(results[i]);
@@ -178,10 +207,11 @@ Status launch_settle(Launch *launch, Blob *const *arguments, Settled *settled) {
   return status;
 }
 
-Status launch_run(Launch *launch, const atomic_bool *cancelled, Blob *const *inputs, Blob **outputs) {
-  Call call = {.launch = launch, .inputs = inputs, .outputs = outputs};
+Status launch_run(Launch *launch, Caller *caller, Blob *const *inputs, Blob **outputs) {
+  Call call = {.launch = launch, .inputs = inputs, .outputs = outputs, .caller = caller};
+  caller->launch_count++;
   pthread_mutex_lock(&launch->mutex);
-  launch->request.cancelled = cancelled;
+  launch->request.cancelled = caller->cancelled;
   Status status = arena_guard(run_call, &call);
   arena_clear(&call.arena);
   pthread_mutex_unlock(&launch->mutex);

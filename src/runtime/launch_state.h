@@ -1,4 +1,4 @@
-/* What launch.c, variant.c and repair.c share. */
+/* What the files that run, verify and repair a launch share. */
 #pragma once
 
 #include <pthread.h>
@@ -7,6 +7,7 @@
 #include "host/host.h"
 #include "passes/rescale.h"
 #include "runtime/launch.h"
+#include "runtime/reference.h"
 #include "runtime/verify.h"
 
 /* One way to run the launch's region on the NPU. */
@@ -23,10 +24,13 @@ struct Launch {
   PlanRequest request;
   const Plan *plan;
   const Candidate *planned;
-  const HostProgram *on_host; /* compiled at its first use */
+  const Region *with_peak;    /* the planned region, as with_peak_of_values() gives it */
+  const HostProgram *on_host; /* that one, compiled at its first use */
   Variant variant;            /* loaded at the first run */
-  Magnitudes *verified;       /* for each input of the variant's graph; NULL before a call is verified */
-  bool is_retired;            /* it stays on the host until there is a new plan */
+  Vouched *verified;          /* for each input of the variant's graph; NULL before a call is verified */
+  Digest subject;             /* of that verdict */
+  bool has_tried_exact_curves;
+  atomic_bool is_retired; /* it stays on the host until there is a new plan */
 };
 
 /* One call. All that it makes belongs to its arena. */
@@ -36,8 +40,13 @@ typedef struct {
   Blob *const *inputs;
   Blob **outputs;
   Run run;
-  Blob **expected;  /* the host's results, once needed */
-  Settled *settled; /* in place of `outputs`, for launch_settle() */
+  Blob **expected; /* the host's results, once needed */
+  float peak;      /* the largest magnitude of any value on the way to those */
+  Caller *caller;
+
+  /* For launch_settle(), in place of `outputs` and `caller` */
+  Settled *settled;
+  Reference reference;
 } Call;
 
 /* ---- variant.c */
@@ -61,13 +70,13 @@ void variant_adopt(Launch *launch, Variant *variant);
 MUST_USE Status verify_and_repair(Call *call, bool *is_sound);
 
 /* Retires the launch, keeps the op on the host from now on, and warns. For a standalone graph, it fails instead. */
-MUST_USE Status move_to_host(Call *call, int origin, const char *reason);
+MUST_USE Status move_to_host(Arena *arena, Launch *launch, int origin, const char *reason);
 
 /* Warns once about an op, whichever plan it is in. */
-MUST_USE Status warn_about(Call *call, int origin, const char *what);
+MUST_USE Status warn_about(Arena *arena, const Launch *launch, int origin, const char *what);
 
 /* The failure of a standalone graph, which has no host to turn to. */
-MUST_USE Status refuse_file(const Call *call, int origin, const char *reason);
+MUST_USE Status refuse_file(const Launch *launch, int origin, const char *reason);
 
 /* The op that stands for the whole launch: its first matmul or convolution. -1 if its region has no node. */
 int main_op(const Launch *launch);

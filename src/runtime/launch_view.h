@@ -8,7 +8,7 @@ typedef struct {
   const Candidate *graph;
   const Region *prelude;        /* takes the launch's own operands, and applies any factors to them */
   const double *result_factors; /* may be NULL */
-  const Magnitudes *verified;   /* for each input of the graph; NULL if no call was verified */
+  const Vouched *verified;      /* for each input of the graph; NULL if no call was verified */
   int main_op;                  /* a position in the plan's placed ops, or -1 */
 } LaunchView;
 

@@ -5,10 +5,10 @@
 #include "base/map.h"
 #include "compiler/cut.h"
 #include "host/call.h"
-#include "runtime/launch_state.h"
+#include "runtime/verify_file.h"
 #include "runtime/verify_quantized.h"
 
-/* An error that passes, but is worth removing if range is its cause. */
+/* An error that passes, but is worth removing if range or a folded activation is its cause. */
 static const double COARSE_ERROR = 0.01;
 
 int main_op(const Launch *launch) {
@@ -19,29 +19,26 @@ int main_op(const Launch *launch) {
   return region->nodes.count ? region->nodes.at[region->nodes.count - 1]->location.origin : -1;
 }
 
-Status warn_about(Call *call, int origin, const char *what) {
-  const Launch *launch = call->launch;
+Status warn_about(Arena *arena, const Launch *launch, int origin, const char *what) {
   const Node *node = launch->plan->placed.ops.at[origin].node;
-  const char *message =
-      arena_printf(&call->arena, "%s: %s: %s", location_text(node->location).text, op_name(node->op), what);
+  const char *message = arena_printf(arena, "%s: %s: %s", location_text(node->location).text, op_name(node->op), what);
   return history_warn_once(launch->request.history, hash_string(0, message), message);
 }
 
-Status refuse_file(const Call *call, int origin, const char *reason) {
+Status refuse_file(const Launch *launch, int origin, const char *reason) {
   if (origin < 0) return status_error(STATUS_INVALID, "on these arguments, %s, so nothing was written.", reason);
-  const Node *node = call->launch->plan->placed.ops.at[origin].node;
+  const Node *node = launch->plan->placed.ops.at[origin].node;
   return status_at(node, status_error(STATUS_INVALID, "%s: on these arguments, %s, so nothing was written.",
                                       op_name(node->op), reason));
 }
 
-Status move_to_host(Call *call, int origin, const char *reason) {
-  Launch *launch = call->launch;
-  if (launch->planned->standalone) return refuse_file(call, origin, reason);
+Status move_to_host(Arena *arena, Launch *launch, int origin, const char *reason) {
+  if (launch->planned->standalone) return refuse_file(launch, origin, reason);
   launch->is_retired = true;
   TRY(history_ban(launch->request.history, launch->plan->op_keys[origin], launch->plan->placed.ops.at[origin].node,
                   reason));
-  return warn_about(call, origin,
-                    arena_printf(&call->arena, "%s. This call ran on the host, and this op stays there.", reason));
+  return warn_about(arena, launch, origin,
+                    arena_printf(arena, "%s. This call ran on the host, and this op stays there.", reason));
 }
 
 static Error error_of(Call *call, const Run *run) {
@@ -49,10 +46,12 @@ static Error error_of(Call *call, const Run *run) {
 }
 
 /* Once a graph's jumps have been checked one by one, a small typical error puts a large one down to them. */
-static Status judge(Call *call, const Variant *variant, Error error, bool *is_sound) {
+static Status judge(Call *call, const Variant *variant, const Run *run, bool *is_sound) {
+  Error error = error_of(call, run);
   const Launch *launch = call->launch;
   const Candidate *candidate = variant->candidate;
   *is_sound = error.largest <= WRONG_ERROR;
+  if (!*is_sound && candidate->standalone) TRY(only_jumps_differ(call, run, is_sound));
   if (*is_sound || !has_jumps(candidate->region)) return OK;
   *is_sound = launch->verified && launch->request.options->verify != VERIFY_ALWAYS && error.typical <= WRONG_ERROR;
   if (*is_sound) return OK;
@@ -108,7 +107,7 @@ static Status try_rescaling(Call *call, FactorForm form, Error before, bool *is_
   Run run;
   TRY(variant_run(call, variant, &run));
   Error after = error_of(call, &run);
-  if (after.typical < before.typical) TRY(judge(call, variant, after, is_adopted));
+  if (after.typical < before.typical) TRY(judge(call, variant, &run, is_adopted));
   if (!*is_adopted) return OK;
   call->run = run;
   bool is_news = !current->rescaled.region;
@@ -120,11 +119,45 @@ static Status try_rescaling(Call *call, FactorForm form, Error before, bool *is_
   }
   if (!is_news) return history_record(launch->request.history, "an NPU graph was given new scale factors");
   return warn_about(
-      call, origin,
+      &call->arena, call->launch, origin,
       form == FACTORS_AT_PORTS
           ? "values here leave float16's range, so the file holds them rescaled by powers of two. Whoever runs it must "
             "apply the \"factor\" that the manifest gives some of its tensors, as jax-qnn-run does."
           : "values here leave float16's range, so the NPU now holds them rescaled by powers of two.");
+}
+
+/* The host rounds such a graph after every op, so its results say nothing of the NPU's last bits. */
+static bool has_bfloat16(const Region *region) {
+  FOR_EACH (node, region->nodes) {
+    if (dtype_of(result(node, 0)) == DT_BF16 && !result(node, 0)->is_constant) return true;
+  }
+  return false;
+}
+
+/* Tries the graph with no activation folded into a product, and adopts that if it halves the error. */
+static Status try_exact_curves(Call *call, Error before, bool *is_adopted) {
+  Launch *launch = call->launch;
+  const Candidate *current = launch->variant.candidate;
+  if (!current->lowered.has_folded_curves || launch->has_tried_exact_curves || launch->variant.rescaled.region ||
+      isinf(before.typical) || has_bfloat16(current->region))
+    return OK;
+  launch->has_tried_exact_curves = true;
+  Variant *variant = variant_create(call);
+  Schedule schedule = schedule_copy(&variant->arena, current->schedule);
+  schedule.has_exact_curves = true;
+  TRY(variant_compile(call, variant, current->region, schedule));
+  if (!variant->graph) return OK;
+  Run run;
+  TRY(variant_run(call, variant, &run));
+  if (error_of(call, &run).typical <= before.typical / 2) TRY(judge(call, variant, &run, is_adopted));
+  if (!*is_adopted) return OK;
+  call->run = run;
+  variant_adopt(launch, variant);
+  return history_record(
+      launch->request.history,
+      arena_printf(&call->arena,
+                   "an NPU graph was %.1f%% off, and now computes its activations apart from its products",
+                   100 * before.largest));
 }
 
 static Status diverges(void *context, const Region *part, const Region *rest, bool *fails) {
@@ -140,20 +173,22 @@ static Status diverges(void *context, const Region *part, const Region *rest, bo
 Status verify_and_repair(Call *call, bool *is_sound) {
   Launch *launch = call->launch;
   Error error = error_of(call, &call->run);
-  *is_sound = error.largest <= COARSE_ERROR;
+  bool overflows = call->peak > NPU_LARGEST && !launch->variant.rescaled.region; /* a mask may hide what that did */
+  *is_sound = error.largest <= COARSE_ERROR && !overflows;
   if (!*is_sound)
     TRY(is_within_rounding(&call->arena, launch->planned->region, call->inputs, &call->run, call->expected, is_sound));
   bool is_standalone = launch->planned->standalone != NULL;
   if (!*is_sound) TRY(try_rescaling(call, is_standalone ? FACTORS_WITHIN : FACTORS_AS_PARAMS, error, is_sound));
-  if (!*is_sound && call->run.outcome == RUN_CLEAN) TRY(judge(call, &launch->variant, error, is_sound));
+  if (!*is_sound) TRY(try_exact_curves(call, error, is_sound));
+  if (!*is_sound && call->run.outcome == RUN_CLEAN) TRY(judge(call, &launch->variant, &call->run, is_sound));
   /* Factors at the ports burden every client of the file, so they come last. */
   if (!*is_sound && is_standalone) TRY(try_rescaling(call, FACTORS_AT_PORTS, error, is_sound));
   if (*is_sound) return OK;
-  if (main_op(launch) < 0) return refuse_file(call, -1, "a result is out of the NPU's range");
+  if (main_op(launch) < 0) return refuse_file(launch, -1, "a result is out of the NPU's range");
   const Node *culprit = NULL;
   TRY(find_first_failure(&call->arena, launch->planned->region, diverges, call, &culprit));
   const char *reason = isinf(error.largest) ? "its result is out of the NPU's range"
                                             : arena_printf(&call->arena, "the NPU's result was %.0f%% off the host's",
                                                            100 * error.largest);
-  return move_to_host(call, culprit->location.origin, reason);
+  return move_to_host(&call->arena, call->launch, culprit->location.origin, reason);
 }

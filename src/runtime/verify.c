@@ -3,36 +3,29 @@
 #include <math.h>
 #include <string.h>
 
-#include "base/cpu.h"
 #include "base/half.h"
 #include "host/call.h"
 #include "ir/rewrite.h"
+#include "passes/numbers.h"
 #include "passes/quantized.h"
 #include "passes/raised.h"
-#include "passes/raised_info.h"
+#include "passes/yardstick.h"
 #include "runtime/verify_quantized.h"
 
 /* How far rounding may have moved the operand of a jump, as a share of its largest magnitude. */
 static const double JUMP_SLACK = 0.02;
 
-/* Of float32, float16, bfloat16 or bool. */
-static const float *as_floats(Arena *arena, const Value *value, const Blob *blob) {
-  if (dtype_of(value) == DT_F32) return blob->data;
-  size_t count = (size_t)elements_of(value);
-  void *floats = blob_in_arena(arena, count * sizeof(float))->data;
-  if (dtype_of(value) == DT_F16) floats_from_halves(floats, blob->data, count);
-  for (size_t i = 0; dtype_of(value) == DT_BF16 && i < count; i++)
-    ((float *)floats)[i] = float_from_bfloat16(((const uint16_t *)blob->data)[i]);
-  for (size_t i = 0; dtype_of(value) == DT_BOOL && i < count; i++)
-    ((float *)floats)[i] = ((const uint8_t *)blob->data)[i];
-  return floats;
+/* All else must be exact. */
+static bool is_measured(const Value *value) {
+  return is_number_type(dtype_of(value)) && !dtype_is_integer(dtype_of(value));
 }
 
 bool all_finite(Arena *arena, Values values, Blob *const *blobs) {
   for (int i = 0; i < values.count; i++) {
     const Value *value = values.at[i];
-    if (dtype_is_integer(dtype_of(value))) continue;
-    if (!isfinite(floats_peak(as_floats(arena, value, blobs[i]), (size_t)elements_of(value)))) return false;
+    if (!is_measured(value)) continue;
+    if (!isfinite(floats_peak(elements_as_floats(arena, value->type, blobs[i]), (size_t)elements_of(value))))
+      return false;
   }
   return true;
 }
@@ -46,13 +39,13 @@ Error measure_error(Arena *arena, Values values, const Run *run, Blob *const *ex
   if (run->outcome != RUN_CLEAN || !all_finite(arena, values, expected)) return (Error){INFINITY, INFINITY};
   Error worst = {0};
   for (int i = 0; i < values.count; i++) {
-    if (dtype_is_integer(dtype_of(values.at[i]))) { /* which must be exact */
+    if (!is_measured(values.at[i])) {
       if (memcmp(run->results[i]->data, expected[i]->data, type_bytes(values.at[i]->type)) != 0)
         return (Error){INFINITY, INFINITY};
       continue;
     }
-    const float *got = as_floats(arena, values.at[i], run->results[i]);
-    const float *want = as_floats(arena, values.at[i], expected[i]);
+    const float *got = elements_as_floats(arena, values.at[i]->type, run->results[i]);
+    const float *want = elements_as_floats(arena, values.at[i]->type, expected[i]);
     Error difference = {0};
     Error size = {0};
     for (int64_t j = 0, count = elements_of(values.at[i]); j < count; j++) {
@@ -67,11 +60,7 @@ Error measure_error(Arena *arena, Values values, const Run *run, Blob *const *ex
 }
 
 static bool jumps(const Node *node) {
-  if (result(node, 0)->is_constant) return false;
-  bool tests_for_zero =
-      node->op == OP_CONVERT && dtype_of(result(node, 0)) == DT_BOOL && dtype_is_float(dtype_of(operand(node, 0)));
-  return node->op == OP_COMPARE || node->op == OP_FLOOR || node->op == OP_CEIL || node->op == OP_SIGN ||
-         raised_op_has(node->op, JUMPS) || tests_for_zero;
+  return !result(node, 0)->is_constant && node_jumps(node);
 }
 
 bool has_jumps(const Region *region) {
@@ -122,8 +111,8 @@ static const Region *expose_jumps(Arena *arena, const Region *region, bool follo
   return build_end(b, rewritten_all(&r, results));
 }
 
-/* The `arguments` of `region`, then `more`, as many as `taker` has parameters. */
-static Blob **extended(Arena *arena, const Region *taker, const Region *region, Blob *const *arguments, Blob **more) {
+Blob **extended_arguments(Arena *arena, const Region *taker, const Region *region, Blob *const *arguments,
+                          Blob **more) {
   Blob **all = NEW_ARRAY(arena, Blob *, taker->params.count);
   int count = region->params.count;
   for (int i = 0; i < taker->params.count; i++) all[i] = i < count ? arguments[i] : more[i - count];
@@ -134,8 +123,10 @@ static Blob **extended(Arena *arena, const Region *taker, const Region *region, 
 static Status rest_agrees(Arena *arena, const Comparison *c, Blob **from_npu, Blob **from_host, bool *agrees) {
   Run run = {RUN_CLEAN};
   Blob **expected = NULL;
-  TRY(host_call_once(arena, c->rest, extended(arena, c->rest, c->region, c->arguments, from_npu), &run.results));
-  TRY(host_call_once(arena, c->rest, extended(arena, c->rest, c->region, c->arguments, from_host), &expected));
+  TRY(host_call_once(arena, c->rest, extended_arguments(arena, c->rest, c->region, c->arguments, from_npu),
+                     &run.results));
+  TRY(host_call_once(arena, c->rest, extended_arguments(arena, c->rest, c->region, c->arguments, from_host),
+                     &expected));
   *agrees = !all_finite(arena, c->rest->results, expected) ||
             (all_finite(arena, c->rest->results, run.results) &&
              measure_error(arena, c->rest->results, &run, expected).largest <= WRONG_ERROR);
@@ -156,7 +147,8 @@ static Status compare_exposed(Arena *arena, const Comparison *c, bool *agrees) {
   const Region *reference = expose_jumps(arena, c->region, /*follows_npu=*/true);
   Blob **jumped = run.results + c->region->results.count;
   Blob **expected = NULL;
-  TRY(host_call_once(arena, reference, extended(arena, reference, c->region, c->arguments, jumped), &expected));
+  TRY(host_call_once(arena, reference, extended_arguments(arena, reference, c->region, c->arguments, jumped),
+                     &expected));
   *agrees = measure_error(arena, reference->results, &run, expected).largest <= WRONG_ERROR;
   if (!*agrees) return is_within_rounding(arena, c->region, c->arguments, &run, expected, agrees);
   return c->rest && !has_jumps(c->rest) && !has_quantized_activations(c->rest)

@@ -1,10 +1,8 @@
-/* Judges the NPU's results against the host's. */
+/* Judges one graph's results against the host's. */
 #pragma once
 
+#include "npu/misses.h"
 #include "runtime/npu_graph.h"
-
-/* The error at which a result is wrong, as a share of its largest magnitude. */
-#define WRONG_ERROR 0.05
 
 /* Of the worst result. Infinite unless the run was clean and the host's results are finite. */
 typedef struct {
@@ -19,12 +17,15 @@ bool all_finite(Arena *arena, Values values, Blob *const *blobs);
 /* Whether the region has an op, such as a comparison, whose result may jump when its operand is rounded. */
 bool has_jumps(const Region *region);
 
+/* The `arguments` of `region`, then `more`, as many as `taker` has parameters. */
+Blob **extended_arguments(Arena *arena, const Region *taker, const Region *region, Blob *const *arguments, Blob **more);
+
 typedef struct {
   Toolchain toolchain;
   const Region *region;
   const Candidate *like; /* gives the schedule, and says whether the graph is standalone */
   Blob *const *arguments;
-  const Region *rest; /* what follows the region, as region_cut() gives it; may be NULL */
+  const Region *rest; /* what follows the region, as a PartTest gets it; may be NULL */
 } Comparison;
 
 /* Compiles the region and compares it with the host. The host follows the NPU through each jump that rounding could

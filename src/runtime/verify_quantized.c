@@ -12,7 +12,7 @@ static const double NOISE_FACTOR = 2.5;
 Status is_within_rounding(Arena *arena, const Region *region, Blob *const *arguments, const Run *run,
                           Blob *const *expected, bool *is_within) {
   *is_within = false;
-  if (!has_quantized_activations(region)) return OK;
+  if (!has_quantized_activations(region) || region->has_effects) return OK;
   double error = measure_error(arena, region->results, run, expected).typical;
   *is_within = error <= WRONG_ERROR;
   if (*is_within || error > ALWAYS_WRONG) return OK;

@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "base/log.h"
+#include "base/map.h"
 #include "base/os.h"
 #include "base/text.h"
 #include "target/folders.h"
@@ -27,6 +28,7 @@ typedef enum {
   OPTION_LOG,
   OPTION_DUMP,
   OPTION_SKIP_WORKAROUNDS,
+  OPTION_SCHEDULE_SEED,
   OPTION_FROZEN, /* how jax_qnn.jit passes frozen_argnums; it and what follows are not for users */
   OPTION_COUNT
 } OptionId;
@@ -54,6 +56,7 @@ static const struct {
     [OPTION_LOG] = {"log", "warning", CHOICES("error", "warning", "info", "debug"), .is_per_process = true},
     [OPTION_DUMP] = {"dump", ""},
     [OPTION_SKIP_WORKAROUNDS] = {"skip_workarounds", ""},
+    [OPTION_SCHEDULE_SEED] = {"schedule_seed", ""},
     [OPTION_FROZEN] = {"frozen"},
 };
 
@@ -213,6 +216,7 @@ static Status read_guarded(void *context) {
   TRY(parse_vtcm(values[OPTION_VTCM_MB], options.chip, &options.vtcm_mb));
   TRY(status_context(faults_parse(values[OPTION_SKIP_WORKAROUNDS], &options.skipped_workarounds),
                      "option skip_workarounds"));
+  if (*values[OPTION_SCHEDULE_SEED]) options.schedule_seed = hash_string(0, values[OPTION_SCHEDULE_SEED]);
   if (*values[OPTION_DUMP]) {
     options.dump = intern(os_expand_home(&reading->arena, values[OPTION_DUMP]));
     if (!options.dump) return status_out_of_memory();

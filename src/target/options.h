@@ -35,7 +35,8 @@ typedef struct {
   Power power;
   int vtcm_mb; /* 0 for the chip's size */
   FaultSet skipped_workarounds;
-  const char *dump; /* a folder, or NULL. It stays valid until the process ends */
+  uint64_t schedule_seed; /* as Schedule.seed */
+  const char *dump;       /* a folder, or NULL. It stays valid until the process ends */
   /* NULL to guess which arguments are weights; otherwise '1' (freeze) or '0' for each argument of the program that is
    * not jax.const. Owned by the options. */
   char *frozen;

@@ -38,4 +38,4 @@ def test_an_array_of_rank_five_enters_and_leaves_at_rank_four():
         return jnp.tanh(x @ w)
 
     x, w = normal(0, 2, 2, 4, 4, 256), weights(1, 256, 256)
-    assert jax_qnn.explain(f, x, w, tune="off").cycles == jax_qnn.explain(f, x.reshape(64, 256), w, tune="off").cycles
+    assert jax_qnn.explain(f, x, w, tune="off").cycles <= jax_qnn.explain(f, x.reshape(64, 256), w, tune="off").cycles

@@ -162,7 +162,8 @@ def test_the_parent_compiles_when_a_worker_cannot_open_the_npu(run_python, board
     print(Device.attach().compiles, Device.attach().mapped_compiles)
     """
     ran = run_python(RUN_A_LAYER + script, **board | {"STAND_IN_SESSIONS": 1, "JAX_QNN_CACHE_DIR": "off"})
-    assert ran.stdout.splitlines() == ["Snapdragon X Elite SC8380XP, Hexagon v73 32", "2 0"]
+    # Each function is compiled alone, to be verified, and then once more for the file.
+    assert ran.stdout.splitlines() == ["Snapdragon X Elite SC8380XP, Hexagon v73 32", "4 0"]
     assert ran.stderr == ""
 
 

@@ -98,6 +98,8 @@ PROGRAMS = [
     *on((1, 8, 4, 40), "constant_concat", "w8a16", lambda x: dense(pad(pad(dense(x, 8), 1), 4), 8)),
     *on((8, 32), "exp_underflow", "float", lambda x: jnp.exp(-100 * jnp.abs(x))),
     *on((8, 32), "softplus", "float", lambda x: nn.softplus(x - 6)),
+    *on((8, 32), "sigmoid_tail", "float", lambda x: nn.sigmoid(x - 10)),
+    *on((64, 256), "wide_log_softmax", "float", lambda x: nn.log_softmax(jnp.where(x > 0, x, -300))),
     *on((64, 64), "tanh_after_product", "float", lambda x: jnp.tanh(dense(x, 128) / 20)),
     *on((16, 32), "tanh_after_dense", "w8a16", lambda x: jnp.tanh(dense(x, 16))),
     Program("clamp_after_product", "w8a16", relu6_with_headroom, (normal(0, 64, 32),), is_quantized=True),

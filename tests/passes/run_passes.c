@@ -94,7 +94,7 @@ static Status apply(Arena *arena, const char *name, const Region **region) {
   const Region *given = *region;
   *region = NULL;
   if (!strcmp(name, "all"))
-    TRY(run_program_passes(arena, given, NEW_ARRAY(arena, Blob *, given->params.count), NULL, region));
+    TRY(run_program_passes(arena, given, NEW_ARRAY(arena, Blob *, given->params.count), /*skipped=*/0, NULL, region));
   if (!strcmp(name, "simplify")) *region = simplify(arena, given);
   if (!strcmp(name, "expand_raised")) *region = expand_raised(arena, given);
   if (!strncmp(name, LEGALIZE, strlen(LEGALIZE)))

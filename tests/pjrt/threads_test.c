@@ -12,7 +12,7 @@ typedef struct {
   const Model *model;
   Executable *shared;
   int index;
-} Caller;
+} Worker;
 
 static Status count_graphs(void *count, const ProgramView *view) {
   *(int *)count = view->plan ? view->plan->placed.graphs.count : 0;
@@ -34,7 +34,7 @@ static Status plan_here(const Executable *executable, int gain) {
 }
 
 static void *compile_and_call(void *context) {
-  const Caller *caller = context;
+  const Worker *caller = context;
   void *own = NULL;
   TRY(compile(caller->model->client, caller->model->bytecode, &own));
   TRY(plan_here(own, 1 + (caller->index / 2)));
@@ -52,10 +52,10 @@ static Status threads_compile_and_call_the_same_and_their_own(void *arena) {
   TRY(model_set_up(arena, "all", scratch_folder(arena), &model));
   TRY(compile(model.client, model.bytecode, &shared));
   pthread_t threads[THREADS];
-  Caller callers[THREADS];
+  Worker callers[THREADS];
   void *statuses[THREADS] = {0};
   for (int i = 0; i < THREADS; i++) {
-    callers[i] = (Caller){&model, shared, i};
+    callers[i] = (Worker){&model, shared, i};
     CHECK(!pthread_create(&threads[i], NULL, compile_and_call, &callers[i]));
   }
   for (int i = 0; i < THREADS; i++) CHECK(!pthread_join(threads[i], &statuses[i]));

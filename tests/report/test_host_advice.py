@@ -113,7 +113,7 @@ def test_a_wrong_result_is_to_be_reported(npu):
 
 def test_a_refusal_by_qnn_is_to_be_reported(npu):
     with npu.fault("refuse Softmax"):
-        report = jax_qnn.explain(lambda x: jax.nn.softmax(x @ weights(4, 256, 256)), X, tune="off")
+        report = jax_qnn.explain(lambda x: jax.nn.softmax(x @ weights(4, 256, 256)) @ W, X, tune="off")
     assert "compiler refused it" in advice_in(report, "Softmax")
 
 

@@ -60,6 +60,7 @@ def test_exp_of_very_negative_values_is_zero(npu):
         (jnp.log, -1),
         (jnp.sqrt, -1),
         (lax.rsqrt, 0),
+        (jax.nn.log_softmax, 300),
         (jnp.sin, 511),
         (jnp.cos, 2048),
         (lambda x: 1e-3 / x, 0),
@@ -108,7 +109,8 @@ def test_a_mask_that_hides_a_whole_row(npu, is_constant, fill):
 
     got, seen, _ = call(npu, jax_qnn.jit(f, tune="off", verify="off"), q, k, v, keep)
     assert_close(got, on_cpu(f, q, k, v, keep))
-    assert seen.launches == np.isfinite(fill)  # under -inf the row is NaN, which only the host can give
+    # One launch finds that a mask which is an input hides a row. Under -inf that is NaN, which only the host can give.
+    assert seen.launches == (0 if is_constant else 1) + np.isfinite(fill)
 
 
 def test_an_input_that_only_masks_a_softmax_is_clamped(npu):

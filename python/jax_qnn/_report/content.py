@@ -78,7 +78,9 @@ def summary(report: "Report") -> Iterator[str]:
         yield f"{duration(report.host_microseconds)} measured for a call's steps on the host"
     if any(graph.is_out_of_range for graph in graphs):
         yield "These arguments take a graph out of the NPU's range, so a call rescales it or runs it on the host"
-    if errors := [graph.error for graph in graphs if graph.error is not None]:
+    if report.has_stray_nans:
+        yield "As planned, a result has NaN or inf where the host has none, so a call moves an op to the host"
+    elif errors := [each for each in (report.error, *(graph.error for graph in graphs)) if each is not None]:
         where = "simulator" if report.is_simulated else "device"
         yield f"Error {error(max(errors))} of the largest magnitude, measured on the {where} against the host"
     if report.frozen:

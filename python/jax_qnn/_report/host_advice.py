@@ -36,6 +36,17 @@ _ADVICE = {
     "it updates state in small steps, which needs float32": _Advice(
         if_harmless="Nothing: in float16 the small steps would be lost."
     ),
+    "it adds a large offset to a small signal, which needs float32": _Advice(
+        "Apply the offset after the model's last layer, or make it smaller.",
+        "Nothing: in float16 the offset would round the signal away.",
+    ),
+    "it returns probabilities, and float16 would make the small ones 0": _BY_CHOICE,
+    "it sums a spectrum or probabilities, whose small values float16 would lose": _BY_CHOICE,
+    "it makes whole numbers that may exceed 2048, which float16 would round": _BY_CHOICE,
+    "it makes a matrix that is then factored, which magnifies every rounding": _BY_CHOICE,
+    "its epsilon guards a logarithm or a division, and float16 would make it 0": _Advice(
+        "Use an epsilon of 1e-4 or more.", "Nothing: without its epsilon, what follows would be infinite."
+    ),
     "a range reduction or a solve needs every digit here": _Advice(
         if_harmless="Nothing: it is ill-conditioned, so float16's rounding would swamp the result."
     ),
@@ -60,6 +71,11 @@ _ADVICE = {
         "Clip its operand, to keep it well inside the op's domain and away from float16's extremes."
     ),
     "the NPU's result was {} off the host's": _Advice("Use jax_qnn.compare to see the error, and please report it."),
+    "with it on the NPU, {} of result {}": _Advice(
+        "Later ops magnify its rounding. Rewrite those in a form that does not, if there is one.",
+        "Nothing: later ops magnify its rounding, so it needs float32.",
+    ),
+    "the compiler changed the function's meaning": _Advice("Please report it."),
     # Ops, and forms of them, that the NPU lacks
     "it has no NPU kernel": _NO_KERNEL,
     "the NPU takes no empty arrays": _NO_KERNEL,

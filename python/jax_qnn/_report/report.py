@@ -44,6 +44,10 @@ class Report:
     """Measured by `profile`: all of a call's steps but its launches."""
     measured_on: str | None = None
     """The device on AI Hub that the measurements come from."""
+    error: float | None = None
+    """Measured by `compare`: that of the function's worst result, against the program as JAX sent it."""
+    has_stray_nans: bool = False
+    """In `compare`, a result held a NaN or an infinity that the host's did not, or the reverse. It has no `error`."""
 
     @classmethod
     def from_json(cls, text: str | bytes) -> Self:

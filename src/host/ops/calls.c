@@ -52,8 +52,22 @@ Status plan_library_call(Planner *p, const Node *node) {
   return status_at(node, linalg_plan(p->arena, node, &step->kernel, &step->plan));
 }
 
+static bool is_python_callback(const Node *node) {
+  return node->op == OP_CUSTOM_CALL && strcmp(node_string(node, ATTR_TARGET), "jax_qnn_python_callback") == 0;
+}
+
+bool region_has_callbacks(const Region *region) {
+  FOR_EACH (node, region->nodes) {
+    if (is_python_callback(node)) return true;
+    FOR_EACH (inner, node->regions) {
+      if (region_has_callbacks(inner)) return true;
+    }
+  }
+  return false;
+}
+
 Status plan_custom_call(Planner *p, const Node *node) {
-  const char *target = node_string(node, ATTR_TARGET);
-  if (strcmp(target, "jax_qnn_python_callback") == 0) return plan_launch(p, node);
-  return strcmp(target, "ApproxTopK") == 0 ? plan_approx_top_k(p, node) : plan_library_call(p, node);
+  if (is_python_callback(node)) return plan_launch(p, node);
+  bool is_top_k = strcmp(node_string(node, ATTR_TARGET), "ApproxTopK") == 0;
+  return is_top_k ? plan_approx_top_k(p, node) : plan_library_call(p, node);
 }

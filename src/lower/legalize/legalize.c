@@ -3,20 +3,11 @@
 #include "passes/passes.h"
 
 static LegalizeFunction *const LEGALIZERS[OP_COUNT] = {
-    [OP_CLAMP] = legalize_clamp,
-    [OP_CONVERT] = legalize_convert,
-    [OP_CONVOLUTION] = legalize_convolution,
-    [OP_DIVIDE] = legalize_scaling,
-    [OP_DOT] = legalize_dot,
-    [OP_ERF] = legalize_erf,
-    [OP_EXP2] = legalize_exponential,
-    [OP_EXPM1] = legalize_exponential,
-    [OP_FMA] = legalize_fma,
-    [OP_LOG1P] = legalize_logarithm,
-    [OP_LOG2] = legalize_logarithm,
-    [OP_MULTIPLY] = legalize_scaling,
-    [OP_PAD] = legalize_pad,
-    [OP_REDUCE_WINDOW] = legalize_pool,
+    [OP_CLAMP] = legalize_clamp,      [OP_CONVERT] = legalize_convert,   [OP_CONVOLUTION] = legalize_convolution,
+    [OP_DIVIDE] = legalize_scaling,   [OP_DOT] = legalize_dot,           [OP_ERF] = legalize_erf,
+    [OP_EXP2] = legalize_exponential, [OP_EXPM1] = legalize_exponential, [OP_FMA] = legalize_fma,
+    [OP_LOG1P] = legalize_logarithm,  [OP_LOG2] = legalize_logarithm,    [OP_LOGISTIC] = legalize_logistic,
+    [OP_MULTIPLY] = legalize_scaling, [OP_PAD] = legalize_pad,           [OP_REDUCE_WINDOW] = legalize_pool,
     [OP_SIGN] = legalize_sign,
 #define RAISED(id, name, operand_count, traits, round, matcher, rebuild, axes, scaling, errors, ending, legalize, \
                lower)                                                                                             \
@@ -44,7 +35,7 @@ Numbers numbers_of(const Node *node, const bool *is_fixed) {
 
 typedef struct {
   const Region *region;
-  const bool *is_fixed;
+  const bool *is_fixed, *is_exact_sigmoid;
   const Target *target;
   Scheduler *scheduler;
 } LegalizeContext;
@@ -59,12 +50,14 @@ static bool legalize_rule(Rewriter *rewriter, const Node *node) {
   for (int i = 0; op_is(node->op, OP_ELEMENTWISE) && i < operands.count; i++) { /* or new constants would get 8 bits */
     if (dtype_of(operands.at[i]) == DT_BF16) operands.at[i] = build_convert(b, operands.at[i], DT_F32);
   }
-  Legalizer z = {b, job->target, job->scheduler, numbers_of(node, job->is_fixed)};
+  Legalizer z = {b, job->target, job->scheduler, numbers_of(node, job->is_fixed), job->is_exact_sigmoid};
   const Value *value = LEGALIZERS[node->op](&z, node, operands);
   return value && rewrite_replace(rewriter, result(node, 0), build_convert(b, value, dtype_of(result(node, 0))));
 }
 
 const Region *legalize(Arena *arena, const Region *region, const Target *target, Scheduler *scheduler) {
-  LegalizeContext job = {region, find_fixed_point_values(arena, region), target, scheduler};
+  region = without_key_biases(arena, region);
+  LegalizeContext job = {region, find_fixed_point_values(arena, region), find_exact_sigmoids(arena, region), target,
+                         scheduler};
   return fold_scales(arena, simplify(arena, rewrite_region(arena, region, legalize_rule, &job)));
 }

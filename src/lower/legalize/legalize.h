@@ -22,7 +22,8 @@ typedef struct {
   Builder *builder;
   const Target *target;
   Scheduler *scheduler;
-  Numbers numbers; /* those that the current node is likely to compute with */
+  Numbers numbers;              /* those that the current node is likely to compute with */
+  const bool *is_exact_sigmoid; /* as find_exact_sigmoids() gives it */
 } Legalizer;
 
 /* Builds the value of `node` from its `operands` in the new region, or returns NULL to keep the node. */
@@ -36,7 +37,7 @@ typedef const Value *LegalizeFunction(Legalizer *z, const Node *node, Values ope
 /* ---- The plain ops */
 
 LegalizeFunction legalize_clamp, legalize_convert, legalize_erf, legalize_exponential, legalize_fma, legalize_logarithm,
-    legalize_scaling, legalize_sign;
+    legalize_logistic, legalize_scaling, legalize_sign;
 LegalizeFunction legalize_convolution, legalize_dot, legalize_pad, legalize_pool;
 
 bool has_legalizer(Op op);
@@ -48,6 +49,12 @@ const Region *fold_scales(Arena *arena, const Region *region);
 
 /* IN_FIXED_POINT if `is_fixed`, from find_fixed_point_values(), is set for any operand. */
 Numbers numbers_of(const Node *node, const bool *is_fixed);
+
+/* The graph with each bias set to 0 that only shifts whole rows of attention's scores. */
+const Region *without_key_biases(Arena *arena, const Region *graph);
+
+/* By node id, the sigmoids whose small results count: probabilities, and the slow gates of a recurrence. */
+const bool *find_exact_sigmoids(Arena *arena, const Region *graph);
 
 /* May change attention over a cache that was just updated into attention over its old rows and its new ones. */
 void join_cache(Legalizer *z, Attention *attention);

@@ -8,7 +8,7 @@ static int64_t gcd(int64_t a, int64_t b) {
 }
 
 static int64_t lcm(int64_t a, int64_t b) {
-  return a / gcd(a, b) * b;
+  return a / MAX(gcd(a, b), 1) * b;
 }
 
 const Value *blocks_refined(Builder *b, const Value *blocks, Ints counts) {

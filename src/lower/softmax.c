@@ -1,0 +1,217 @@
+/* Softmax, with its bias and its mask, and log-softmax. */
+#include <math.h>
+#include <string.h>
+
+#include "lower/rows.h"
+#include "lower/tiling.h"
+#include "passes/match.h"
+#include "passes/raised.h"
+#include "passes/ranges.h"
+
+/* A hidden logit becomes about -HUGE_LOGIT. That leaves room to subtract the row's maximum. */
+static const double HUGE_LOGIT = 30000;
+/* Past this, a float32 bias rounds the logits away, which the NPU could not imitate. */
+static const double LARGEST_ROW_BIAS = 1e5;
+
+static const Value *along_rows(Builder *b, const Value *per_row, const Value *like, int axis) {
+  Dims kept = dims_other_axes(rank_of(like), INTS(axis));
+  return build_broadcast(b, per_row, VIEW(kept), shape_of(like));
+}
+
+/* The bias less its row's maximum, which a softmax ignores, and clamped, which only hides what was hidden. */
+static const Value *finite_bias(Builder *b, const Value *bias, const Value *peaks, int axis, double scale) {
+  const Value *shifted = build_binary(b, OP_SUBTRACT, bias, along_rows(b, peaks, bias, axis));
+  return build_with_number(b, OP_MAX, build_with_number(b, OP_MULTIPLY, shifted, 1 / scale), -HUGE_LOGIT);
+}
+
+static const Value *rows_are_visible(Builder *b, const Value *mask, int axis) {
+  return build_reduce(b, OP_OR, mask, INTS(axis), false);
+}
+
+/* `visible` where the mask is set, and -HUGE_LOGIT elsewhere. */
+static const Value *mask_as_floats(Builder *b, const Value *mask, double visible) {
+  Type type = {DT_F32, shape_of(mask)};
+  return build_select(b, mask, build_splat(b, type, visible), build_splat(b, type, -HUGE_LOGIT));
+}
+
+static bool is_all_true(Lowering *l, const Value *constant) {
+  const Blob *flags = evaluate_in(l, l->weights, constant);
+  return !flags || !memchr(flags->data, false, flags->size);
+}
+
+/* A constant that fails would fail on every call, so the op goes to the host. */
+static void require_visible_rows(Lowering *l, const Node *softmax, const Value *are_visible) {
+  if (!are_visible->is_constant) {
+    check_before_launch(l, softmax, are_visible);
+  } else if (!is_all_true(l, are_visible)) {
+    l->lowered->op_out_of_range = softmax->location.origin;
+  }
+}
+
+static Layout apply(Lowering *l, QnnOp op, Layout x, Layout y) {
+  return combine(l, op, (Layout[]){x, y}, 2, QNN_FLOAT16);
+}
+
+static Layout splat_layout(Lowering *l, double number, int rank) {
+  Dims ones = dims_filled(rank, 1);
+  return layout_of_stored(l, build_splat(&l->prelude, (Type){DT_F32, VIEW(ones)}, number));
+}
+
+static QnnTensorId row_maxima(Emitter *e, QnnTensorId rows) {
+  Dims shape = dims_from(tensor_shape(e, rows));
+  shape.at[shape.count - 1] = 1;
+  Params params = PARAMS(list_param(e, "axes", INTS(shape.count - 1)), scalar_param("keep_dims", QNN_BOOL, true));
+  return emit(e, QOP_REDUCE_MAX, IDS(rows), params, QNN_FLOAT16, VIEW(shape));
+}
+
+static Layout less_row_maxima(Lowering *l, Layout x, int axis) {
+  Dims order = dims_other_axes(x.extent.count, INTS(axis));
+  dims_push(&order, axis);
+  QnnTensorId rows = as_rows(l, x, x.extent, VIEW(order), x.extent.at[axis]);
+  QnnTensorId shifted = emit_like(&l->emitter, QOP_SUBTRACT, IDS(rows, row_maxima(&l->emitter, rows)), NO_PARAMS);
+  return layout_of_tensor(l, shifted, x.extent, VIEW(order));
+}
+
+/* `bias` with -inf wherever `mask` hides an entry of a row, unless it hides all. */
+static const Value *visible_part(Builder *b, const Value *bias, const Value *mask, int axis) {
+  Dims all = dims_iota(rank_of(bias));
+  Dims shape = dims_from(shape_of(bias));
+  FOR_EACH (each, all) shape.at[each] = MAX(shape.at[each], shape_of(mask).at[each]);
+  bias = build_broadcast(b, bias, VIEW(all), VIEW(shape));
+  mask = build_broadcast(b, mask, VIEW(all), VIEW(shape));
+  const Value *is_empty = build_unary(b, OP_NOT, along_rows(b, rows_are_visible(b, mask, axis), mask, axis));
+  return build_select(b, build_binary(b, OP_OR, mask, is_empty), bias, build_splat(b, bias->type, -INFINITY));
+}
+
+/* Whether a constant has entries that are far below their row's largest, and yet no mask. ALiBi's reach -1,448 at a
+ * context of 2,048, where float16 counts in whole numbers. */
+static bool has_long_slope(Lowering *l, const Value *shifted, double scale) {
+  static const double FAR_BELOW = -32;
+  Floats entries = evaluate_floats(l->weights, shifted);
+  for (const float *x = entries.at, *end = x + entries.count; x < end; x++) {
+    if (*x * scale<FAR_BELOW && * x> - HUGE_LOGIT / 4) return true;
+  }
+  return false;
+}
+
+/* A constant bias less the largest of the entries that `mask` leaves visible. The bias is split into what float16 holds
+ * and the rest. The subtraction is exact near that largest entry, and so the rest can be added back. */
+static Layout relative_to_visible(Lowering *l, const Value *bias, const Value *mask, int axis) {
+  Builder *b = &l->prelude;
+  const Value *rounded = build_convert(b, build_convert(b, bias, DT_F16), DT_F32);
+  Layout operands[] = {layout_of(l, mask), layout_of_stored(l, rounded), splat_layout(l, -HUGE_LOGIT, rank_of(bias))};
+  Layout visible = combine(l, QOP_SELECT, operands, COUNT_OF(operands), QNN_FLOAT16);
+  Layout rest = layout_of_stored(l, build_binary(b, OP_SUBTRACT, bias, rounded));
+  return apply(l, QOP_ADD, less_row_maxima(l, visible, axis), rest);
+}
+
+/* What to add to the logits. It is shifted so that its largest visible entry is 0, or it would round the logits away.
+ */
+static Layout bias_to_add(Lowering *l, const Node *softmax, Logits logits, int axis, double scale) {
+  const Value *bias = l->in_prelude[logits.bias->id];
+  if (!bias) return apply(l, QOP_MULTIPLY, layout_of(l, logits.bias), splat_layout(l, 1 / scale, rank_of(logits.bias)));
+  Builder *b = &l->prelude;
+  const Value *mask = logits.mask ? l->in_prelude[logits.mask->id] : NULL;
+  bias = build_convert(b, bias, DT_F32);
+  const Value *peaks = build_reduce(b, OP_MAX, bias, INTS(axis), -INFINITY);
+  const Value *offered = finite_bias(b, bias, peaks, axis, scale);
+  /* The host has float32 for a bias that is an input. A file gets that bias in float16, and nothing can mend that. */
+  bool is_in_float32 = bias->is_constant || !l->target->input_ranges;
+  bool needs_mask = logits.mask && is_in_float32 && (!bias->is_constant || has_long_slope(l, offered, scale));
+  bool is_masked_first = needs_mask && mask && (mask->is_constant || !bias->is_constant);
+  if (is_masked_first) {
+    bias = visible_part(b, bias, mask, axis);
+    peaks = build_reduce(b, OP_MAX, bias, INTS(axis), -INFINITY);
+    offered = finite_bias(b, bias, peaks, axis, scale);
+  }
+  Ints key = INTS(OP_SOFTMAX, logits.bias->id, axis, llround(scale * 1e9), is_masked_first ? logits.mask->id : -1);
+  const Value *finite = shared_in_prelude(l, key, offered);
+  const Value *limit = build_splat(b, peaks->type, LARGEST_ROW_BIAS);
+  if (finite == offered)
+    require_visible_rows(l, softmax, build_compare(b, COMPARE_LT, build_unary(b, OP_ABS, peaks), limit));
+  bool is_masked_in_graph = needs_mask && !is_masked_first && finite->is_constant;
+  return is_masked_in_graph ? relative_to_visible(l, finite, logits.mask, axis) : layout_of_stored(l, finite);
+}
+
+/* Adding a mask is nearly free, but wrong for a row that is all hidden: under -inf that must be NaN, and under a finite
+ * fill uniform. Capping the logits costs more, and makes it uniform. */
+static Layout apply_mask(Lowering *l, const Node *softmax, Layout x, const Value *mask, int axis, double fill) {
+  const Value *in_prelude = l->in_prelude[mask->id];
+  if (!in_prelude) {
+    return combine(l, QOP_SELECT, (Layout[]){layout_of(l, mask), x, splat_layout(l, -HUGE_LOGIT, rank_of(mask))}, 3,
+                   QNN_FLOAT16);
+  }
+  Builder *b = &l->prelude;
+  const Value *are_visible = rows_are_visible(b, in_prelude, axis);
+  bool may_hide_a_row = mask->is_constant ? !is_all_true(l, are_visible) : l->scheduler.schedule.has_exact_masks;
+  bool is_exact = may_hide_a_row && !isinf(fill);
+  l->lowered->assumes_visible_rows |= !is_exact && !isinf(fill) && !mask->is_constant;
+  const Value *offered = mask_as_floats(b, in_prelude, is_exact ? HUGE_LOGIT : 0);
+  const Value *floats = shared_in_prelude(l, INTS(OP_SOFTMAX, mask->id, axis, is_exact), offered);
+  if (floats == offered && !is_exact) require_visible_rows(l, softmax, are_visible);
+  return apply(l, is_exact ? QOP_MINIMUM : QOP_ADD, x, layout_of_stored(l, floats));
+}
+
+static QnnTensorId emit_softmax(Emitter *e, QnnOp op, QnnTensorId rows, double beta) {
+  return emit_like(e, op, IDS(rows),
+                   PARAMS(scalar_param("axis", QNN_UINT32, tensor_shape(e, rows).count - 1),
+                          scalar_param("beta", QNN_FLOAT32, beta)));
+}
+
+/* Logits within this of their row's largest are safe from FAULT_WIDE_LOG_SOFTMAX. */
+static const double WIDEST_LOGITS = 160;
+
+/* Whether `x` is where(mask, logits, fill) or logits + mask, with a constant that would make them too wide. */
+static bool is_masked(Lowering *l, const Value *x) {
+  const Node *node = strip_moves(x)->node;
+  if (!node || (node->op != OP_SELECT && node->op != OP_ADD)) return false;
+  FOR_EACH (value, node->operands) {
+    if (value->is_constant && range_of(ranges_create(l->emitter.arena, l->region), value).low < -WIDEST_LOGITS)
+      return true;
+  }
+  return false;
+}
+
+/* Masked logits are raised to where they still count for nothing, and lowered again after. That costs several times the
+ * op, so other logits only get a check. */
+static QnnTensorId emit_log_softmax(Lowering *l, const Node *node, QnnTensorId rows) {
+  Emitter *e = &l->emitter;
+  if (!is_for_htp(l->target) || !must_avoid(l->target, FAULT_WIDE_LOG_SOFTMAX, l->numbers))
+    return emit_softmax(e, QOP_LOG_SOFTMAX, rows, 1);
+  Ints shape = tensor_shape(e, rows);
+  Dims tiled = shape_for_rows(l, shape, shape.at[shape.count - 1]);
+  if (!is_masked(l, operand(node, 0))) {
+    QnnTensorId y = emit_softmax(e, QOP_LOG_SOFTMAX, rows, 1);
+    check_at_least(l, node, emit_reshape(e, y, VIEW(tiled)), -WIDEST_LOGITS);
+    return y;
+  }
+  rows = emit_reshape(e, rows, VIEW(tiled));
+  QnnTensorId width = float_constant(l, WIDEST_LOGITS / 2, INTS(1));
+  QnnTensorId lowest = emit_like(e, QOP_SUBTRACT, IDS(row_maxima(e, rows), width), NO_PARAMS);
+  QnnTensorId raised = emit_like(e, QOP_MAXIMUM, IDS(rows, lowest), NO_PARAMS);
+  QnnTensorId rest = emit_like(e, QOP_SUBTRACT, IDS(rows, raised), NO_PARAMS);
+  return emit_like(e, QOP_ADD, IDS(emit_softmax(e, QOP_LOG_SOFTMAX, raised, 1), rest), NO_PARAMS);
+}
+
+void lower_softmax(Lowering *l, const Node *node) {
+  const Value *input = operand(node, 0);
+  int axis = (int)node_int(node, ATTR_AXIS);
+  Logits logits = node->op == OP_SOFTMAX ? node_logits(node) : (Logits){.scale = 1};
+  if (!logits.mask && !logits.bias) subtract_offset_first(l, node, INTS(axis));
+  Layout x = layout_of(l, input);
+  double beta = logits.scale;
+  if (beta < 1.0 / 64 || beta > 1) { /* the hidden logits must stay far below the others */
+    x = apply(l, QOP_MULTIPLY, x, splat_layout(l, beta, rank_of(input)));
+    beta = 1;
+  }
+  if (logits.bias) x = apply(l, QOP_ADD, x, bias_to_add(l, node, logits, axis, beta));
+  if (logits.mask) x = apply_mask(l, node, x, logits.mask, axis, logits.fill);
+  Emitter *e = &l->emitter;
+  Dims order = order_ending_in(l, input, INTS(axis));
+  QnnTensorId rows = as_rows(l, x, shape_of(input), VIEW(order), shape_of(input).at[axis]);
+  if (logits.mask && !l->in_prelude[logits.mask->id] && isinf(logits.fill))
+    check_at_least(l, node, row_maxima(e, rows), -HUGE_LOGIT / 2);
+  define_result(l, node,
+                node->op == OP_SOFTMAX ? emit_softmax(e, QOP_SOFTMAX, rows, beta) : emit_log_softmax(l, node, rows),
+                VIEW(order));
+}

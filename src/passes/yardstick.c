@@ -1,0 +1,118 @@
+#include "passes/yardstick.h"
+
+#include "ir/rewrite.h"
+#include "npu/misses.h"
+#include "passes/match.h"
+#include "passes/place.h"
+#include "passes/raised_info.h"
+
+/* What float16 makes of the smallest probabilities of a softmax, and of a dead channel's weights and bias. */
+static const double UNDERFLOW_ERROR = 0x1p-14;
+
+static const Value *with_rounding_error(Builder *b, const Value *operand, double gain) {
+  enum { EXPONENT_BITS = 8, MANTISSA_BITS = 7 };
+  if (!is_model_float(dtype_of(operand))) return operand;
+  /* A program in bfloat16 rounds after every op, where the NPU keeps more bits. One bit less stands for that. */
+  int bits = dtype_of(operand) == DT_BF16 ? MANTISSA_BITS - 1 : MANTISSA_BITS;
+  const Value *x = build_convert(b, operand, DT_F32);
+  Attrs format = ATTRS(INT_ATTR(EXPONENT_BITS, EXPONENT_BITS), INT_ATTR(MANTISSA_BITS, bits));
+  const Value *error = build_binary(b, OP_SUBTRACT, build_op(b, OP_REDUCE_PRECISION, VALUES(x), format, x->type), x);
+  const Value *moved = build_binary(b, OP_ADD, x, build_with_number(b, OP_MULTIPLY, error, gain));
+  const Value *is_finite = build_op(b, OP_IS_FINITE, VALUES(moved), NO_ATTRS, (Type){DT_BOOL, shape_of(x)});
+  return build_convert(b, build_select(b, is_finite, moved, x), dtype_of(operand));
+}
+
+static bool round_operands(Rewriter *rewriter, const Node *node) {
+  if (!is_product(node) || node_int(node, ATTR_PRECISION) != PRECISION_DEFAULT) return false;
+  const RoundingGains *gains = rewriter->context;
+  Builder *b = &rewriter->builder;
+  const Value *lhs = with_rounding_error(b, rewritten(rewriter, operand(node, 0)), gains->lhs);
+  const Value *rhs = with_rounding_error(b, rewritten(rewriter, operand(node, 1)), gains->rhs);
+  return rewrite_replace_all(rewriter, node->results, build_clone(b, node, VALUES(lhs, rhs))->results);
+}
+
+const Region *with_rounded_products(Arena *arena, const Region *region, RoundingGains gains) {
+  return rewrite_region(arena, region, round_operands, &gains);
+}
+
+bool node_jumps(const Node *node) {
+  switch (node->op) {
+    case OP_CEIL:
+    case OP_COMPARE:
+    case OP_FLOOR:
+    case OP_ROUND_AWAY:
+    case OP_ROUND_EVEN:
+    case OP_SIGN: return true;
+    case OP_CONVERT: return dtype_is_float(dtype_of(operand(node, 0))) && !dtype_is_float(dtype_of(result(node, 0)));
+    default: return raised_op_has(node->op, JUMPS);
+  }
+}
+
+/* The same for the ops that only the host has. Eigenvectors flip their signs, and a loop may stop a step sooner. */
+static bool jumps_on_host(const Node *node) {
+  switch (node->op) {
+    case OP_ATAN2:
+    case OP_BITCAST:
+    case OP_CASE:
+    case OP_CUSTOM_CALL:
+    case OP_DYNAMIC_QUANTIZE:
+    case OP_QUANTIZE:
+    case OP_REMAINDER:
+    case OP_SELECT_AND_SCATTER:
+    case OP_SORT:
+    case OP_TOP_K:
+    case OP_WHILE: return true;
+    default: return node->op == OP_REDUCE && node->results.count > 1;
+  }
+}
+
+static double own_tail_error(const Node *node) {
+  bool is_raised_curve = op_is(node->op, OP_RAISED) && op_is(node->op, OP_ELEMENTWISE);
+  if (is_raised_curve || node->op == OP_LOGISTIC || node->op == OP_ERF) return CURVE_ERROR;
+  bool rectifies = node->op == OP_MAX || node->op == OP_CLAMP;
+  return rectifies || node->op == OP_SOFTMAX ? UNDERFLOW_ERROR : 0;
+}
+
+/* Whether an absolute error in an operand is about as large in the result. */
+static bool keeps_errors(const Node *node) {
+  switch (node->op) {
+    case OP_ADD:
+    case OP_CONVERT:
+    case OP_MEAN:
+    case OP_MULTIPLY:
+    case OP_REDUCE:
+    case OP_REDUCE_WINDOW:
+    case OP_RESAMPLE:
+    case OP_SELECT:
+    case OP_SUBTRACT: return true;
+    default: return op_is(node->op, OP_MOVES);
+  }
+}
+
+static bool holds_products(const Node *node) {
+  bool holds = node_multiply_adds(node) > 0;
+  FOR_EACH (inner, node->regions) holds |= region_multiply_adds(inner, 1) > 0;
+  return holds;
+}
+
+const Sensitivity *find_sensitivities(Arena *arena, const Region *region) {
+  bool *is_rounded = NEW_ARRAY(arena, bool, region->value_count);
+  Sensitivity *known = NEW_ARRAY(arena, Sensitivity, region->value_count);
+  FOR_EACH (node, region->nodes) {
+    bool rounds = holds_products(node);
+    Sensitivity made = {.tail_error = own_tail_error(node)};
+    FOR_EACH (value, node->operands) {
+      rounds |= is_rounded[value->id];
+      made.may_jump |= known[value->id].may_jump;
+      if (keeps_errors(node)) made.tail_error = MAX(made.tail_error, known[value->id].tail_error);
+    }
+    made.may_jump |= rounds && (node_jumps(node) || jumps_on_host(node));
+    FOR_EACH (value, node->results) {
+      is_rounded[value->id] = rounds;
+      known[value->id] = made;
+    }
+  }
+  Sensitivity *of_results = NEW_ARRAY(arena, Sensitivity, region->results.count);
+  FOR_EACH (value, region->results) of_results[value_index] = known[value->id];
+  return of_results;
+}

@@ -1,7 +1,8 @@
-"""A seeded sample of the differential fuzzer. `make fuzz` runs 5,000 programs."""
+"""Seeded samples of the fuzzers. `make fuzz` and `make fuzz-accuracy` run thousands of programs."""
 
 import pytest
 
+from differential.accuracy import outcome_of
 from differential.compare import fuzz
 
 
@@ -10,3 +11,9 @@ def test_random_programs_match_the_host(npu, is_hostile):
     outcomes = fuzz(npu, 30, is_hostile, run_seed=0)
     assert not [text for text in outcomes if text.startswith("WRONG")]
     assert outcomes["right, with launches"] >= 20
+
+
+def test_random_programs_are_as_accurate_as_on_a_tpu(npu):
+    outcomes = [outcome_of(npu, seed) for seed in range(40)]
+    assert not [each for each in outcomes if each[1].startswith("WRONG")]
+    assert [outcome for _, outcome, _ in outcomes].count("right, on the NPU") >= 25

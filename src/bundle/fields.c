@@ -216,3 +216,11 @@ Status read_interface(Arena *arena, const Json *object, Contents *contents, Stor
     TRY(status_context(read_state(arena, item, contents, function), "state[%d]", item_index));
   return OK;
 }
+
+bool read_vouched(const Json *input, Vouched *range) {
+  const Json *pair = json_member(input, "seen");
+  *range = NOTHING_VOUCHED;
+  if (pair->items.count != 2) return false;
+  *range = (Vouched){(float)number_or(pair->items.at[0], INFINITY), (float)pair->items.at[1]->number};
+  return true;
+}

@@ -38,3 +38,6 @@ MUST_USE Status read_check(Arena *arena, const Json *object, StoredGraph *graph,
 
 /* A function's "name", "inputs", "outputs" and "state". Adds any state that is new to those of `contents`. */
 MUST_USE Status read_interface(Arena *arena, const Json *object, Contents *contents, StoredFunction *function);
+
+/* The member "seen" of an input. Returns false, and vouches for nothing, if there is none. */
+bool read_vouched(const Json *input, Vouched *range);

@@ -76,6 +76,9 @@ static Status read_function(Arena *arena, const Json *object, Contents *contents
   Tensors t = {arena, NEW_ARRAY(arena, QnnTensor, count), NEW_ARRAY(arena, QnnPort, count)};
   StoredGraph graph = {.npu.ports = t.tensors};
   TRY(add_ports(&t, object, "inputs", QNN_INPUT, function.inputs));
+  Vouched *seen = NEW_ARRAY(arena, Vouched, function.inputs.count);
+  graph.seen = seen;
+  FOR_EACH (input, json_member(object, "inputs")->items) (void)read_vouched(input, &seen[input_index]);
   TRY(add_ports(&t, object, "outputs", QNN_OUTPUT, function.outputs));
   FOR_EACH (check, checks->items) {
     TRY(status_context(add_tensor(&t, check, QNN_OUTPUT), "checks[%d]", check_index));

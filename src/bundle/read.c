@@ -28,12 +28,7 @@ static Status read_inputs(Arena *arena, const Json *list, QnnTensor *tensors, Qn
   graph->seen = seen;
   FOR_EACH (item, list->items) {
     TRY(read_tensor(arena, json_member(item, "tensor"), QNN_INPUT, &tensors[item_index], &ports[item_index]));
-    const Json *pair = json_member(item, "seen");
-    if (pair->items.count == 2) {
-      seen[item_index] = (Vouched){(float)number_or(pair->items.at[0], INFINITY), (float)pair->items.at[1]->number};
-    } else {
-      graph->seen = NULL;
-    }
+    if (!read_vouched(item, &seen[item_index])) graph->seen = NULL;
   }
   return OK;
 }

@@ -86,12 +86,7 @@ static void describe_ports(Text *json, const Plan *plan, LaunchView launch, cons
   for (int i = 0; i < lowered_input_count(lowered); i++) {
     json_open(json, NULL, '{');
     describe_tensor(json, tensors++, ports++, 1);
-    if (launch.verified) {
-      json_open(json, "seen", '[');
-      json_real(json, NULL, launch.verified[i].low);
-      json_real(json, NULL, launch.verified[i].high);
-      json_close(json, ']');
-    }
+    if (launch.verified) describe_vouched(json, launch.verified[i]);
     json_close(json, '}');
   }
   json_close(json, ']');

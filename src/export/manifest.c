@@ -49,6 +49,13 @@ void describe_chip(Text *json, const char *key, QnnTarget target) {
   json_close(json, '}');
 }
 
+void describe_vouched(Text *json, Vouched range) {
+  json_open(json, "seen", '[');
+  json_real(json, NULL, range.low);
+  json_real(json, NULL, range.high);
+  json_close(json, ']');
+}
+
 static void write_tensor(Text *json, const ExportedFile *file, const FileEntry *entry, int port, double factor) {
   const Candidate *graph = entry->graph.settled.graph;
   const QnnPort *ports = (const QnnPort *)(header_of(entry) + 1);
@@ -70,6 +77,8 @@ static void write_inputs(Text *json, const ExportedFile *file, const FileEntry *
     json_open(json, NULL, '{');
     write_tensor(json, file, entry, index_index, settled->param_factors ? 1 / settled->param_factors[index] : 1);
     describe_type(json, param);
+    if (settled->vouched && settled->vouched[index_index].high > 0)
+      describe_vouched(json, settled->vouched[index_index]);
     if (file->request->describe_more) json_int(json, "position", index - closed_over);
     json_string(json, "argument", graph->standalone->param_names[index]);
     if (dtype_is_integer(dtype_of(param))) json_ints(json, "range", INTS((int64_t)range.low, (int64_t)range.high));

@@ -30,3 +30,6 @@ void describe_tensor(Text *json, const QnnTensor *tensor, const QnnPort *port, d
 void describe_type(Text *json, const Value *value);
 void describe_check(Text *json, const Plan *plan, Check check, const char *failure);
 void describe_chip(Text *json, const char *key, QnnTarget target);
+
+/* The member "seen" of an input. */
+void describe_vouched(Text *json, Vouched range);

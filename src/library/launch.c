@@ -36,13 +36,18 @@ static Status deliver(Attempt *a, Blob *const *results, int64_t *count) {
   return OK;
 }
 
-/* Consumes `cause`, which the first such launch of each graph warns of. */
-static Status turn_to_host(Attempt *a, Status cause) {
+/* True once for each graph. */
+static bool takes_turn_to_warn(const Attempt *a) {
   pthread_mutex_lock(&a->model->lock);
-  bool is_news = !a->graph->has_warned;
+  bool is_first = !a->graph->has_warned;
   a->graph->has_warned = true;
   pthread_mutex_unlock(&a->model->lock);
-  if (is_news) log_warn("%s. Such calls run this graph on the host.", status_message(cause));
+  return is_first;
+}
+
+/* Consumes `cause`, which the first such launch of each graph warns of. */
+static Status turn_to_host(Attempt *a, Status cause) {
+  if (takes_turn_to_warn(a)) log_warn("%s. Such calls run this graph on the host.", status_message(cause));
   status_destroy(cause);
   if (!a->on_host) TRY(run_on_host(a));
   return deliver(a, a->on_host, &a->launcher->report->host_runs);
@@ -116,6 +121,22 @@ static Status verify(Attempt *a) {
   return deliver(a, a->run.results, &report->launches);
 }
 
+/* With no host to compare with, all that is left is to say so. Small inputs lose their digits only slowly. */
+static void warn_if_unlike_example(const Attempt *a) {
+  static const float FAR_BELOW = 16;
+  const StoredGraph *stored = a->graph->stored;
+  FOR_EACH (magnitude, a->run.magnitudes) {
+    Vouched seen = a->graph->seen[magnitude_index];
+    if (magnitude == 0 || seen.high == 0 || stored->npu.ports[magnitude_index].encoding.count) continue;
+    if ((magnitude <= seen.high && magnitude >= seen.low / FAR_BELOW) || !takes_turn_to_warn(a)) continue;
+    const char *name = stored->source ? stored->source : a->launcher->function->stored->inputs.at[magnitude_index].name;
+    log_warn(
+        "%s: an input reaches %.3g, but the export's example vouches only for %.3g to %.3g, so the results may be "
+        "wrong. Export with data like this.",
+        name, magnitude, seen.low, seen.high);
+  }
+}
+
 /* ---- One launch */
 
 static Status attempt(void *context) {
@@ -135,6 +156,7 @@ static Status attempt(void *context) {
     return status_context(explain_guard(a),
                           "the bundle was exported with host_weights=False, so the host cannot take over");
   }
+  if (!stored->on_host && options->verifies && options->has_checks) warn_if_unlike_example(a);
   bool may_verify = stored->on_host && stored->wants_verifying && options->verifies && options->has_checks;
   return may_verify && is_unlike_those_seen(a) ? verify(a) : deliver(a, a->run.results, &report->launches);
 }

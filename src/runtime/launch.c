@@ -25,19 +25,18 @@ Launch *launch_create(Arena *arena, PlanRequest request, const Plan *plan, int i
 static Status run_on_host(Call *call) {
   Launch *launch = call->launch;
   const Region *region = launch->planned->region;
-  if (call->settled) { /* a standalone graph has the parameters and results of the program as JAX sent it */
-    call->reference = (Reference){&call->arena, launch->request.module->main, launch->plan->prepared, call->inputs,
-                                  launch->request.cancelled};
-    TRY(reference_compute(&call->reference));
-    call->expected = call->reference.results;
-    return OK;
-  }
   if (!launch->on_host) {
     launch->with_peak = with_peak_of_values(&launch->arena, region);
     TRY(host_compile_in(&launch->arena, launch->with_peak, &launch->on_host));
   }
   TRY(host_call(&call->arena, launch->on_host, launch->with_peak, call->inputs, &call->expected));
   call->peak = *(const float *)call->expected[region->results.count]->data;
+  if (!call->settled) return OK;
+  /* A standalone graph has the parameters and results of the program, so that can be its reference as JAX sent it. */
+  call->reference = (Reference){&call->arena, launch->request.module->main, launch->plan->prepared, call->inputs,
+                                launch->request.cancelled};
+  TRY(reference_compute(&call->reference));
+  call->expected = call->reference.results;
   return OK;
 }
 
@@ -177,9 +176,9 @@ static Status run_guarded(Call *call, bool *is_sound) {
   TRY(run_on_host(call));
   if (!is_repairable(call)) return explain_retreat(call);
   TRY(verify_and_repair(call, is_sound));
+  if (*is_sound) record_verified(call);
   if (!call->caller) return OK;
   call->caller->has_verified = true;
-  if (*is_sound) record_verified(call);
   share_verified_ranges(launch, *is_sound);
   return OK;
 }
@@ -191,7 +190,7 @@ static Status run_call(void *context) {
   const Variant *variant = &call->launch->variant;
   if (call->settled) {
     *call->settled = (Settled){variant->candidate, variant->rescaled.param_factors, variant->rescaled.result_factors};
-    return conclude_for_file(call, &call->settled->error);
+    return conclude_for_file(call);
   }
   Blob **results = is_sound ? call->run.results : call->expected;
   for (int i = 0; i < call->launch->planned->region->results.count; i++) call->outputs[i] = blob_retain(results[i]);

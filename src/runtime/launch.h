@@ -3,6 +3,7 @@
 #pragma once
 
 #include "compiler/plan.h"
+#include "npu/vouched.h"
 
 typedef struct Launch Launch;
 
@@ -14,7 +15,8 @@ typedef struct {
   const Candidate *graph;
   /* What to multiply each argument by on its way in, and each result on its way out. Each is NULL for all ones. */
   const double *param_factors, *result_factors;
-  double error; /* as error_of_results() gives it; NaN if it was not verified */
+  const Vouched *vouched; /* for each input of the graph; NULL if it was not verified */
+  double error;           /* as error_of_results() gives it; NaN if it was not verified */
 } Settled;
 
 /* For a launch of a standalone graph: guards, verifies and repairs it as a call on `arguments` would, but fails where a

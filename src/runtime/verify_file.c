@@ -62,13 +62,18 @@ static Status warn_of_hazards(Call *call) {
   return OK;
 }
 
-Status conclude_for_file(Call *call, double *error) {
-  *error = error_of_results(&call->arena, call->launch->planned->region->results, call->run.results, call->expected);
-  if (main_op(call->launch) < 0) return OK;
-  TRY(warn_of_hazards(call));
-  if (!is_example_plain(call)) return warn_of_misses(call);
-  *error = NAN;
-  return warn_about(&call->arena, call->launch, main_op(call->launch),
-                    "each argument of the example holds one number over and over, which verifies nothing, so the "
-                    "manifest calls the file unverified. Export with real data.");
+Status conclude_for_file(Call *call) {
+  const Launch *launch = call->launch;
+  bool has_ops = main_op(launch) >= 0;
+  if (has_ops) TRY(warn_of_hazards(call));
+  if (has_ops && is_example_plain(call)) {
+    call->settled->error = NAN;
+    return warn_about(&call->arena, launch, main_op(launch),
+                      "each argument of the example holds one number over and over, which verifies nothing, so the "
+                      "manifest calls the file unverified. Export with real data.");
+  }
+  call->settled->vouched = launch->verified;
+  call->settled->error =
+      error_of_results(&call->arena, launch->planned->region->results, call->run.results, call->expected);
+  return has_ops ? warn_of_misses(call) : OK;
 }

@@ -29,6 +29,9 @@ from support.quantized import error
 # How often each is drawn. Tuning costs ten compiles, and only picks among the answers that are drawn at random too.
 MODES = {"tuned": 2, "random answers": 24, "first guesses": 8, "quantized": 3, "exported": 3}
 
+# An export has no host to keep smaller ones, as docs/numerics.md says.
+LEAST_PROBABILITY = 2.0**-24
+
 DATA = {
     "normal": lambda x: x,
     "ones": np.ones_like,
@@ -80,9 +83,14 @@ def judge_export(f, stages, calls, options):
         for kind, x in calls[:2]:
             np.save(folder / "x.npy", x)
             command = [_native.PLUGIN_PATH.with_name("jax-qnn-run"), "model.bin", "x.npy", "--output", "."]
-            if (code := subprocess.run(command, cwd=folder, capture_output=True).returncode) != 0:
-                return "refused when it ran" if code == 1 else f"WRONG: jax-qnn-run ended with {code}"
-            if fault := fault_in(np.load(folder / f"{function['outputs'][0]['name']}.npy"), stages, x):
+            ran = subprocess.run(command, cwd=folder, capture_output=True)
+            if ran.returncode not in (0, 1):
+                return f"WRONG: jax-qnn-run ended with {ran.returncode}"
+            if ran.stderr:
+                return "refused when it ran" if ran.returncode else "warned of when it ran"
+            got = np.load(folder / f"{function['outputs'][0]['name']}.npy")
+            least_error = LEAST_PROBABILITY if stages[-1].name in ("softmax", "rare labels") else 0
+            if fault := fault_in(got, stages, x, least_error):
                 return f"WRONG on {kind} data: {fault}"
     return "right, on the NPU"
 

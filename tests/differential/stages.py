@@ -83,8 +83,11 @@ def broadcast(m, x, op, shapes):
     return BINARY[op](m, a, b).reshape(x.shape)
 
 
+WEIGHTS = {seed: weights(seed, WIDTH, WIDTH) for seed in range(0, 8, 2)}
+
+
 def dense(m, x, seed, gain, bias):
-    y = m.matmul(x, gain * weights(seed, WIDTH, WIDTH))
+    y = m.matmul(x, gain * WEIGHTS[seed])
     return y + bias * normal(seed + 1, WIDTH) if bias else y
 
 
@@ -150,7 +153,7 @@ def draw(rng, name):
         "slope": (0, 0, 0.5, 16),
         "is_causal": (True, False),
         "op": tuple(BINARY),
-        "seed": range(0, 8, 2),
+        "seed": tuple(WEIGHTS),
     }
     return draw_broadcast(rng) if name == "shapes" else rng.choice(choices[name])
 

@@ -49,6 +49,14 @@ def test_integers_that_become_floats_are_held_to_float16(tmp_path, run):
     assert "65504" in refusal(run, tmp_path, 1000 * counts)
 
 
+@pytest.mark.parametrize(("gain", "warns"), [(1e-3, True), (0.1, False), (3, False), (10, True)])
+def test_an_input_unlike_the_example_is_warned_of(tmp_path, run, gain, warns):
+    export(tmp_path, lambda x: x @ W, X)
+    np.save(tmp_path / "x.npy", gain * X)
+    result = run(tmp_path / "model.bin", tmp_path / "x.npy", "--output", tmp_path)
+    assert (result.returncode, "vouches only for" in result.stderr) == (0, warns)
+
+
 def test_an_example_of_one_number_verifies_nothing(tmp_path):
     with pytest.warns(jax_qnn.QnnWarning, match=r"test_accuracy.py:\d+.*verifies nothing"):
         function = export(tmp_path, lambda x: x @ W, np.ones_like(X))

@@ -195,6 +195,35 @@ static bool find_small_step(Search *s, const Node *update) {
   return false;
 }
 
+/* ---- A state that decays and is returned: state * exp(-rate) + write. Float16 has no decay between 0.9995 and 1. */
+
+static bool is_decay(const Value *value) {
+  value = strip_broadcasts(value);
+  if (made_by(value, OP_SUBTRACT) && operand(value->node, 0)->is_constant) value = operand(value->node, 1);
+  return made_by(value, OP_EXP) || made_by(value, OP_LOGISTIC);
+}
+
+/* Back to the logits, which are as good as a TPU's. */
+static void repeat_decay(Search *s, const Value *value) {
+  const Node *node = value->node;
+  if (!s->is_rounded[value->id] || s->hazards[node->id].is_repeated) return;
+  if (node->op == OP_ADD || !(op_is(node->op, OP_ELEMENTWISE) || op_is_view(node->op))) return;
+  s->hazards[node->id].is_repeated = true;
+  FOR_EACH (input, node->operands) repeat_decay(s, input);
+}
+
+static void find_decaying_state(Search *s, const Node *sum) {
+  if (!goes(s, sum, TO_USER)) return;
+  FOR_EACH (term, sum->operands) {
+    const Node *decayed = made_by(term, OP_MULTIPLY);
+    for (int side = 0; decayed && side < 2; side++) {
+      if (operand(decayed, side)->node || !is_decay(operand(decayed, 1 - side))) continue;
+      s->hazards[sum->id].is_repeated = true;
+      repeat_decay(s, term);
+    }
+  }
+}
+
 /* ---- An offset beside a small signal: 0.02 * y + 37.77, or a flow field plus its pixel's column. */
 
 /* Float16's steps are a 2,000th of the offset, so at these ratios they are 3% and a half of the signal's spread. */
@@ -317,6 +346,7 @@ static void examine(Search *s, const Node *node) {
     *hazard = (Hazard){"it makes a matrix that is then factored, which magnifies every rounding"};
   } else if (is_sum) {
     find_offset(s, node);
+    find_decaying_state(s, node);
   } else if (is_product(node)) {
     *hazard = hazard_of_product(s, node);
   } else if (returns_probabilities(s, node)) {

@@ -6,6 +6,7 @@
 typedef struct {
   const char *reason; /* why it needs float32; NULL if it does not */
   bool is_grave;      /* the loss is certain and large, so a file, which has no float32, gets a warning */
+  bool is_repeated;   /* the NPU may compute it for its own use, but the host computes it again for the results */
 } Hazard;
 
 /* One for each node of `region`, whose ops have been raised. */

@@ -194,6 +194,7 @@ static bool can_be_copied(const Policy *p, const Node *node) {
 
 /* Data that only passes through an op must keep its bits, and what an op spreads out is cheaper to fetch before. */
 static bool host_repeats_it(const Policy *p, const Node *node) {
+  if (p->hazards[node->id].is_repeated) return true;
   if (!only_moves(node) && node->op != OP_SELECT && node->op != OP_CONVERT) return false;
   if (node->op == OP_BROADCAST || node->op == OP_PAD) return true;
   /* Joining a piece from each of many layers takes Qualcomm's compiler minutes to schedule. */

@@ -75,6 +75,17 @@ def test_small_steps_in_a_loop_that_is_unrolled(npu, step, launches):
     assert rms(got - want) < 0.01 * rms(want - X)
 
 
+@pytest.mark.parametrize("decay", [lambda h: jnp.exp(-jnp.exp(h - 9)), lambda h: nn.sigmoid(h + 9)])
+def test_a_state_that_decays_slowly(npu, decay):
+    def step(state, x):
+        state = state * decay(x @ W) + 1e-4 * jnp.tanh(x @ V)
+        return state, state @ W
+
+    state = normal(3, 64, 256)
+    (got, _), (want, _) = as_planned(npu, step, state, X)
+    assert rms(got - want) < 0.01 * rms(want - state)
+
+
 def test_residual_blocks_scaled_by_a_tenth_stay_one_graph(npu):
     as_planned(npu, lambda x: lax.fori_loop(0, 4, lambda _, h: h + 0.1 * jnp.tanh(h @ V), x @ W), X)
 

@@ -22,6 +22,8 @@ static const char INTRODUCTION[] =
     "  `ranking` orders the entries along an axis, and `pick` gathers by that order. `select_and_scatter`, the "
     "gradient\n"
     "  of a pool, does so as elementwise ops.\n"
+    "- A running sum, a scatter that adds along one axis, and an `fft` of up to 1,024 points run as the pattern\n"
+    "  `linear_map`. `to_integers` is a cast that ends an export.\n"
     "- `tanh_slope` and `logistic_slope` are the derivatives of tanh and of the sigmoid. `quantize` rounds to a grid "
     "of\n"
     "  levels, and `dequantize` is integer weights times their scales: see [quantization](quantization.md).\n"

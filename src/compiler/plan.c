@@ -246,7 +246,7 @@ static Status begin_standalone(Planner *p, const Region **prepared) {
   standalone->ranges = choose_ranges(p->arena, *prepared, standalone, request->file->arguments, request->file->ranges);
   standalone->ports.updated_params = find_updated_params(p->arena, *prepared, standalone->ports.updated_params);
   p->standalone = standalone;
-  *prepared = fold_bounds(p->arena, *prepared, standalone->ranges);
+  *prepared = raise_integer_results(p->arena, fold_bounds(p->arena, *prepared, standalone->ranges));
   if (chip->has_floats || has_quantized_activations(*prepared) || !region_multiply_adds(*prepared, 1)) return OK;
   return status_error(STATUS_INVALID,
                       "the NPU of %s (Hexagon v%d) takes no floats. Quantize the function first, with "

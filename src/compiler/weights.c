@@ -9,7 +9,7 @@
 /* Where a value comes from. */
 enum { FROM_ACTIVATION = 1, FROM_PLAIN_ARGUMENT = 2, FROM_PYTREE = 4 };
 /* How a value is used. */
-enum { AS_WEIGHT = 1, AS_DATA = 2, AS_UPDATED = 4 };
+enum { AS_BIAS = 1, AS_KERNEL = 2, AS_WEIGHT = AS_BIAS | AS_KERNEL, AS_DATA = 4, AS_UPDATED = 8 };
 
 typedef struct {
   Arena *arena;
@@ -51,7 +51,7 @@ static int weight_operand(const RoleAnalysis *a, const Node *node) {
 
 static void mark_product(RoleAnalysis *a, const Node *node) {
   int index = weight_operand(a, node);
-  give_role(a, operand(node, index), node_ints(node, ATTR_LHS_BATCH).count ? AS_DATA : AS_WEIGHT);
+  give_role(a, operand(node, index), node_ints(node, ATTR_LHS_BATCH).count ? AS_DATA : AS_KERNEL);
   give_role(a, operand(node, 1 - index), AS_DATA);
 }
 
@@ -79,10 +79,10 @@ static void mark_operands(RoleAnalysis *a, const Node *node) {
   FOR_EACH (value, node->operands) {
     bool is_beside_data = op_is(node->op, OP_ELEMENTWISE) && has_full_operand;
     if (is_activation(a, made) && !is_activation(a, value)) {
-      if (is_beside_data && (is_repeated(value) || is_vector(value))) give_role(a, value, AS_WEIGHT);
+      if (is_beside_data && (is_repeated(value) || is_vector(value))) give_role(a, value, AS_BIAS);
     } else if (!is_activation(a, made)) {
       give_role(a, value, roles & AS_WEIGHT);
-      if (roles & AS_DATA) give_role(a, value, is_beside_data && is_repeated(value) ? AS_WEIGHT : AS_DATA);
+      if (roles & AS_DATA) give_role(a, value, is_beside_data && is_repeated(value) ? AS_BIAS : AS_DATA);
     }
     if (type_equal(value->type, made->type)) give_role(a, value, roles & AS_UPDATED);
   }
@@ -107,12 +107,20 @@ static const unsigned *find_roles(Arena *arena, const Region *region, const unsi
     } else if (node->op == OP_WHILE || node->op == OP_CASE) {
       mark_control(&a, node);
     } else if (node->op == OP_GATHER) {
-      give_role(&a, operand(node, 0), operand(node, 1)->is_constant ? AS_DATA : AS_WEIGHT);
+      give_role(&a, operand(node, 0), operand(node, 1)->is_constant ? AS_DATA : AS_KERNEL);
     } else if (node->results.count) {
       mark_operands(&a, node);
     }
   }
   return a.roles;
+}
+
+/* As Keras's predict() returns the variables that it donates. */
+static bool comes_back_unchanged(const Region *region, const Value *param) {
+  FOR_EACH (value, region->results) {
+    if (value == param) return true;
+  }
+  return false;
 }
 
 void guess_weights(Arena *arena, const Module *module, Blob *const *blobs, bool *is_weight) {
@@ -126,12 +134,20 @@ void guess_weights(Arena *arena, const Module *module, Blob *const *blobs, bool 
   }
   const Region *region = simplify(arena, unroll(arena, simplify(arena, freeze(arena, module->main, closed_over))));
   const unsigned *roles = find_roles(arena, region, origins);
+  bool takes_kernels = false;
+  FOR_EACH (param, region->params) takes_kernels |= (roles[param->id] & AS_KERNEL) != 0;
   FOR_EACH (param, region->params) {
     const Argument *argument = &module->arguments[param->index];
     DType dtype = dtype_of(param);
     bool holds_numbers = dtype_is_float(dtype) || (dtype_is_integer(dtype) && dtype_bits(dtype) <= 8);
-    is_weight[param->index] = argument->is_const || (roles[param->id] == AS_WEIGHT && holds_numbers &&
-                                                     rank_of(param) > 0 && !argument->is_donated);
+    unsigned role = roles[param->id];
+    /* A float mask of [batch, tokens] is added as a bias is. But it has a batch axis, and does not come with kernels.
+     */
+    bool is_mask = role == AS_BIAS && rank_of(param) > 1 && !(takes_kernels && origins[param->index] == FROM_PYTREE);
+    bool is_only_a_weight = role != 0 && (role & ~(unsigned)AS_WEIGHT) == 0 && !is_mask;
+    bool stays = !argument->is_donated || comes_back_unchanged(region, param);
+    is_weight[param->index] =
+        stays && (argument->is_const || (is_only_a_weight && holds_numbers && rank_of(param) > 0));
   }
 }
 

@@ -6,8 +6,8 @@
 /* Sets `is_weight` for each argument. `blobs` are the arguments of a call.
  *
  * A weight is a closed-over array, the kernel of a product, a table that is looked up, or a bias or scale. It is never
- * donated, an index, a scalar, returned updated, or the data that a product is applied to; so no product is left with
- * only constant operands. */
+ * donated for good, an index, a scalar, returned updated, or the data that a product is applied to; so no product is
+ * left with only constant operands. */
 void guess_weights(Arena *arena, const Module *module, Blob *const *blobs, bool *is_weight);
 
 /* Adds to `is_weight` the float arrays that lie in a dict or an object among weights, such as a table of positions that

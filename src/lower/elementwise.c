@@ -16,7 +16,7 @@ static const QnnOp QNN_OPS[OP_COUNT] = {
     [OP_LOG] = QOP_LOG,           [OP_LOGISTIC] = QOP_SIGMOID,  [OP_MAX] = QOP_MAXIMUM,   [OP_MIN] = QOP_MINIMUM,
     [OP_MULTIPLY] = QOP_MULTIPLY, [OP_NEGATE] = QOP_NEGATE,     [OP_NOT] = QOP_NOT,       [OP_OR] = QOP_OR,
     [OP_POWER] = QOP_POWER,       [OP_RSQRT] = QOP_RSQRT,       [OP_SELECT] = QOP_SELECT, [OP_SIN] = QOP_SIN,
-    [OP_SQRT] = QOP_SQRT,         [OP_SUBTRACT] = QOP_SUBTRACT, [OP_TANH] = QOP_TANH,
+    [OP_SQRT] = QOP_SQRT,         [OP_SUBTRACT] = QOP_SUBTRACT, [OP_TANH] = QOP_TANH,     [OP_ROUND_EVEN] = QOP_ROUND,
 };
 
 static const QnnOp QNN_COMPARISONS[] = {
@@ -106,6 +106,7 @@ static bool match_rectifier(Lowering *l, const Node *node, Layout *y) {
 
 /* x * slope for a constant slope  ->  slope */
 static const Value *slope_of(const Value *scaled, const Value *x) {
+  if (made_by(scaled, OP_QUANTIZE)) scaled = operand(scaled->node, 0); /* the one op keeps more bits */
   const Node *product = made_by(scaled, OP_MULTIPLY);
   for (int index = 0; product && index < 2; index++) {
     if (operand(product, index) == x && operand(product, 1 - index)->is_constant) return operand(product, 1 - index);

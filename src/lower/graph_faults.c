@@ -11,6 +11,8 @@ static const double TANH_SATURATION = 8;
 static bool follows_product(const Emitter *e, QnnTensorId x) {
   for (const QnnNode *node; (node = tensor_maker(e, x)); x = node->inputs.at[0]) {
     if (node_has(node, QOP_IS_PRODUCT)) return true;
+    bool is_float_sum = node->op == QOP_ADD && qnn_type_is_float(tensor_type(e, x));
+    if (is_float_sum && tensor_maker(e, node->inputs.at[1])) return true; /* which the matrix unit does */
     bool moves = node->op == QOP_RESHAPE || node->op == QOP_TRANSPOSE || node->op == QOP_STRIDED_SLICE;
     bool is_affine = node->op == QOP_ADD || node->op == QOP_SUBTRACT || node->op == QOP_MULTIPLY;
     if (!moves && !(is_affine && !tensor_maker(e, node->inputs.at[1]))) break;

@@ -42,7 +42,8 @@ QnnTensorId enlarge_image(Emitter *e, QnnTensorId x, Ints sizes, Ints wanted) {
   return emit(e, QOP_RESIZE_NEAREST, IDS(small), NO_PARAMS, QNN_FLOAT16, VIEW(image));
 }
 
-QnnTensorId stretch_image(Emitter *e, QnnTensorId x, int64_t outer, int64_t size, int64_t new_size) {
+QnnTensorId stretch_image(Emitter *e, QnnTensorId x, int64_t outer, int64_t size, int64_t new_size,
+                          bool aligns_centres) {
   Ints image = tensor_shape(e, e->sources.at[x]);
   bool is_image = image.count == NPU_RANK;
   int axis = is_image && outer == image.at[BATCH] * image.at[HEIGHT] && size == image.at[WIDTH] ? WIDTH : HEIGHT;
@@ -52,9 +53,11 @@ QnnTensorId stretch_image(Emitter *e, QnnTensorId x, int64_t outer, int64_t size
   Dims stretched = dims_from(image);
   stretched.at[axis] = new_size;
   QnnTensorId earlier = tensor_before(e, x, QOP_RESIZE_BILINEAR); /* one op stretches both axes */
-  if (earlier != NO_TENSOR && tensor_shape(e, earlier).at[axis] == size) x = earlier;
-  return emit(e, QOP_RESIZE_BILINEAR, IDS(x), PARAMS(scalar_param("half_pixel_centers", QNN_BOOL, true)), QNN_FLOAT16,
-              VIEW(stretched));
+  const char *mode = aligns_centres ? "align_corners" : "half_pixel_centers";
+  if (earlier != NO_TENSOR && tensor_shape(e, earlier).at[axis] == size &&
+      param_named(tensor_maker(e, x), mode).scalar != 0)
+    x = earlier;
+  return emit(e, QOP_RESIZE_BILINEAR, IDS(x), PARAMS(scalar_param(mode, QNN_BOOL, true)), QNN_FLOAT16, VIEW(stretched));
 }
 
 static QnnTensorId depth_to_space(Emitter *e, QnnTensorId x, int64_t side, bool has_channels_outermost) {

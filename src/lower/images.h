@@ -7,9 +7,10 @@
 /* Reads `x` as an array of `sizes`, and repeats its unit axes up to `wanted`. */
 QnnTensorId enlarge_image(Emitter *e, QnnTensorId x, Ints sizes, Ints wanted);
 
-/* Reads `x` as [outer, size, inner], and interpolates the middle linearly between the centres of its entries. This one
- * takes any tensor. */
-QnnTensorId stretch_image(Emitter *e, QnnTensorId x, int64_t outer, int64_t size, int64_t new_size);
+/* Reads `x` as [outer, size, inner], and interpolates the middle linearly between the centres of its entries. The
+ * first and the last keep their centres or their outer edges. This one takes any tensor. */
+QnnTensorId stretch_image(Emitter *e, QnnTensorId x, int64_t outer, int64_t size, int64_t new_size,
+                          bool aligns_centres);
 
 /* Makes a pixel of each square block of an image. Its channels are by row in the block, by column, then by channel. */
 QnnTensorId space_to_depth(Emitter *e, QnnTensorId x, int64_t side);

@@ -198,27 +198,6 @@ void lower_gather(Lowering *l, const Node *node) {
   define_result(l, node, arrange_layout(l, taken, VIEW(shape), taken.order, NO_INTS), VIEW(order));
 }
 
-/* Legalization has left only those from one table. A ranking gave the positions, so they are in range. Gather is slow
- * on very wide rows, so those get the last axis that their user gives them. */
-void lower_pick(Lowering *l, const Node *node) {
-  enum { WIDEST_ROW = 4096 };
-  Emitter *e = &l->emitter;
-  const Value *y = result(node, 0);
-  const Node *user = l->only_user[y->id];
-  int64_t width = last_size(y);
-  int64_t last = user && user->op == OP_RESHAPE && rank_of(result(user, 0)) ? last_size(result(user, 0)) : width;
-  Dims shape = dims_from(INTS(shape_of(operand(node, 0)).at[1]));
-  dims_append(&shape, width > WIDEST_ROW && last < width && width % last == 0 ? INTS(width / last, last) : INTS(width));
-  QnnTensorId table = arrange(l, operand(node, 0), INTS(0, 1, 2), VIEW(shape));
-  shape.at[0] = shape_of(y).at[1];
-  QnnTensorId positions = arrange(l, operand(node, 1), INTS(0, 1), INTS(shape.at[0]));
-  QnnTensorId indices = emit(e, QOP_CAST, IDS(positions), NO_PARAMS, QNN_INT32, INTS(shape.at[0]));
-  define_result(
-      l, node,
-      emit(e, QOP_GATHER, IDS(table, indices), PARAMS(scalar_param("axis", QNN_INT32, 0)), QNN_FLOAT16, VIEW(shape)),
-      INTS(0, 1, 2));
-}
-
 void lower_reverse(Lowering *l, const Node *node) {
   Builder *b = &l->prelude;
   Layout layout = layout_of(l, operand(node, 0));

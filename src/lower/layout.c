@@ -47,7 +47,7 @@ bool has_channels_last(const Lowering *l, Layout layout) {
   return false;
 }
 
-static bool is_stored_in(Layout layout, Ints order) {
+bool is_stored_in(Layout layout, Ints order) {
   Dims mine = {0};
   Dims wanted = {0};
   for (int i = 0; i < order.count; i++) {

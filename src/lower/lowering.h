@@ -93,6 +93,9 @@ QnnTensorId arrange(Lowering *l, const Value *value, Ints order, Ints shape);
 Dims stored_order_of(const Lowering *l, const Value *value, Ints axes);
 Dims stored_order_without(const Lowering *l, const Value *value, Ints axes);
 
+/* Whether it takes no transpose to have `layout` in `order`. */
+bool is_stored_in(Layout layout, Ints order);
+
 /* Whether `layout`, which has the axes of the current node's result, has that result's channels innermost. */
 bool has_channels_last(const Lowering *l, Layout layout);
 

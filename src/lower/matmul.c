@@ -194,8 +194,28 @@ static QnnTensorId emit_dense(Lowering *l, const Node *node, const Matmul *p) {
   return emit_pointwise(e, (Ids){input_count, inputs}, INTS(t.batch, t.height, t.width, columns));
 }
 
+/* As in a resize along the height, or a mixer's layer over tokens: the channels are the last axis of the data, and not
+ * what the weights sum over. With the weights on the left, they stay there. */
+static bool mixes_rows(Lowering *l, const Matmul *p) {
+  Dims wanted = operand_order(&p->rows, /*contracts_last=*/false);
+  if (!is_for_htp(l->target) || l->numbers != IN_FLOATS || has_encoding(p->columns.value) ||
+      size_of_axes(p->rows.value, VIEW(p->rows.free)) == 1 ||
+      !is_stored_in(layout_of(l, p->rows.value), VIEW(wanted)) || !ints_contain(VIEW(p->rows.results), l->channel_axis))
+    return false;
+  Layout layout = layout_of(l, p->rows.value);
+  bool is_matrix = layout.stored || size_of_axes(p->rows.value, VIEW(p->rows.free)) ==
+                                        shape_of(p->rows.value).at[wanted.at[wanted.count - 1]];
+  return is_matrix && choose_whether(&l->scheduler, "weights first", shape_of(p->rows.value), true);
+}
+
 void lower_dot(Lowering *l, const Node *node) {
   Matmul p = describe_matmul(l, node);
   bool is_dense = p.columns.value->is_constant && size_of_axes(p.rows.value, VIEW(p.rows.batch)) == 1;
+  if (is_dense && mixes_rows(l, &p)) {
+    p = (Matmul){p.columns, p.rows, dims_from(ints_range(VIEW(p.order), 0, p.rows.batch.count))};
+    dims_append(&p.order, VIEW(p.rows.results));
+    dims_append(&p.order, VIEW(p.columns.results));
+    is_dense = false;
+  }
   define_result(l, node, is_dense ? emit_dense(l, node, &p) : emit_matmul(l, &p), VIEW(p.order));
 }

@@ -27,7 +27,7 @@ QnnTensorId slice_span(Emitter *e, AxisSpan span, int64_t start, int64_t count, 
   }
   shape.at[span.axis] = count * span.step;
   return emit(e, QOP_STRIDED_SLICE, IDS(span.tensor), PARAMS(table_param(e, "ranges", QNN_INT32, VIEW(ranges), 3)),
-              QNN_FLOAT16, VIEW(shape));
+              tensor_type(e, span.tensor), VIEW(shape));
 }
 
 /* A slice that skips rows or columns of an image costs many times what a convolution does. Its kernel spans the
@@ -66,8 +66,9 @@ void lower_slice(Lowering *l, const Node *node) {
       int64_t start = node_ints(node, ATTR_STARTS).at[axis];
       bool skips_pixels =
           stride > 1 && tensor_shape(&l->emitter, span.tensor).count == NPU_RANK && (span.axis == 1 || span.axis == 2);
-      x = skips_pixels && l->numbers == IN_FLOATS ? subsample(l, span, start, count, stride)
-                                                  : slice_span(&l->emitter, span, start, count, stride);
+      bool is_float = l->numbers == IN_FLOATS && tensor_type(&l->emitter, x) == QNN_FLOAT16;
+      x = skips_pixels && is_float ? subsample(l, span, start, count, stride)
+                                   : slice_span(&l->emitter, span, start, count, stride);
       extent.at[axis] = count;
     }
     outer *= extent.at[axis];
@@ -134,6 +135,6 @@ void lower_resample(Lowering *l, const Node *node) {
   Ints order = layout_of(l, x).order;
   int64_t outer = size_of_axes(x, ints_range(order, 0, ints_find(order, axis)));
   QnnTensorId y = stretch_image(&l->emitter, arrange(l, x, order, NO_INTS), outer, shape_of(x).at[axis],
-                                shape_of(result(node, 0)).at[axis]);
+                                shape_of(result(node, 0)).at[axis], node_int(node, ATTR_ALIGNS_CENTRES));
   define_result(l, node, y, order);
 }

@@ -23,7 +23,7 @@ const char *pooling_refusal(const Node *node) {
     return "the NPU has no dilated pooling";
   }
   Dims axes = pooled_axes(node);
-  if (axes.count > 2) return "the NPU pools over at most two axes";
+  if (axes.count > 3) return "the NPU pools over at most three axes";
   FOR_EACH (axis, axes) {
     int64_t low = node_ints(node, ATTR_LOW).at[axis];
     int64_t high = node_ints(node, ATTR_HIGH).at[axis];

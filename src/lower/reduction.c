@@ -76,12 +76,13 @@ static QnnTensorId reduce_middle(Lowering *l, Op op, QnnTensorId x, int64_t oute
   return times(l, x, negates ? -1 : 1);
 }
 
-void lower_reduce(Lowering *l, const Node *node) {
+/* Reduces `layout`, which has the shape of the node's first operand. */
+static void reduce_layout(Lowering *l, const Node *node, Op op, Layout layout) {
   const Value *input = operand(node, 0);
   Ints axes = node_ints(node, ATTR_AXES);
-  Ints stored = layout_of(l, input).order;
+  Ints stored = layout.order;
   Dims kept = dims_other_axes(rank_of(input), axes);
-  QnnTensorId x = arrange(l, input, stored, NO_INTS);
+  QnnTensorId x = arrange_layout(l, layout, shape_of(input), stored, NO_INTS);
   Dims order = {0};
   int64_t outer = 1;
   int64_t pending = 1; /* the size of a run of reduced axes */
@@ -93,9 +94,23 @@ void lower_reduce(Lowering *l, const Node *node) {
     }
     if (size) dims_push(&order, ints_find(VIEW(kept), stored.at[i]));
     if (size == 1) continue;
-    if (pending > 1) x = reduce_middle(l, combiner_of(node), x, outer, pending);
+    if (pending > 1) x = reduce_middle(l, op, x, outer, pending);
     outer *= size;
     pending = 1;
   }
   define_result(l, node, x, VIEW(order));
+}
+
+void lower_reduce(Lowering *l, const Node *node) {
+  reduce_layout(l, node, combiner_of(node), layout_of(l, operand(node, 0)));
+}
+
+/* The NPU cannot hold the fill. It takes a smaller one, and each run checks that this was nowhere the maximum. */
+void lower_masked_max(Lowering *l, const Node *node) {
+  const double fill = -NPU_LARGEST / 2;
+  Dims ones = dims_filled(rank_of(operand(node, 0)), 1);
+  Layout operands[] = {layout_of(l, operand(node, 1)), layout_of(l, operand(node, 0)),
+                       layout_of_stored(l, build_splat(&l->prelude, (Type){DT_F32, VIEW(ones)}, fill))};
+  reduce_layout(l, node, OP_MAX, combine(l, QOP_SELECT, operands, COUNT_OF(operands), QNN_FLOAT16));
+  check_at_least(l, node, layout_of(l, result(node, 0)).tensor, fill / 2);
 }

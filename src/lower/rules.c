@@ -50,6 +50,19 @@ void lower_by_rule(Lowering *l, const Node *node) {
   (lower_op ? lower_op : never_lowered)(l, node);
 }
 
+/* Whether `value` holds integers that an op of the graph makes, as they are or rearranged. They are int32 tensors. */
+static bool is_npu_integer(const Value *value) {
+  const Node *node = value->node;
+  if (!node || !dtype_is_integer(dtype_of(value))) return false;
+  if (node->op == OP_RANKING || node->op == OP_TO_INTEGERS) return true;
+  bool keeps_them = node->op == OP_RESHAPE || node->op == OP_TRANSPOSE || node->op == OP_SLICE;
+  if (node->op == OP_CONVERT) {
+    const Node *ranking = made_by(strip_moves(value), OP_RANKING);
+    keeps_them = ranking && (double)last_size(operand(ranking, 0)) - 1 <= bounds_of_type(dtype_of(value)).high;
+  }
+  return keeps_them && is_npu_integer(operand(node, 0));
+}
+
 static const char *value_refusal(const Value *value, Rule rule) {
   if (elements_of(value) == 0) return "the NPU takes no empty arrays";
   if (elements_of(value) > MOST_ELEMENTS || rank_of(value) > LARGEST_RANK) return "the array is too large for the NPU";
@@ -64,6 +77,7 @@ static bool is_index(const Node *node, int position) {
     case OP_SCATTER: return position == node->results.count;
     case OP_GATHER:
     case OP_DYNAMIC_SLICE: return position >= 1;
+    case OP_LINEAR_MAP:
     case OP_DYNAMIC_UPDATE_SLICE: return position >= 2;
     default: return false;
   }
@@ -84,9 +98,12 @@ const char *lower_refusal(const Node *node) {
   Rule rule = rule_for(node->op);
   if (!rule.lower) return "it has no NPU kernel";
   if (node_int(node, ATTR_PRECISION) != PRECISION_DEFAULT) return "it asks for more precision than the NPU has";
-  const char *refusal = value_refusal(result(node, 0), rule);
+  bool makes_integers = is_npu_integer(result(node, 0));
+  const char *refusal = makes_integers ? NULL : value_refusal(result(node, 0), rule);
   for (int i = 0; i < node->operands.count && !refusal; i++) {
-    if (is_index(node, i)) continue;
+    bool is_from_npu = is_npu_integer(operand(node, i));
+    if (is_from_npu && is_index(node, i)) return "its indices are made on the NPU, which indexes by those only in rows";
+    if (is_index(node, i) || (is_from_npu && (makes_integers || node->op == OP_PICK))) continue;
     refusal = value_refusal(operand(node, i), rule);
     if (!refusal) refusal = constant_refusal(node, i);
   }

@@ -1,6 +1,7 @@
 /* Brings dots with constant weights into the form of a dense layer over as many rows as there are. */
 #include "base/map.h"
 #include "ir/rewrite.h"
+#include "passes/encoding.h"
 #include "passes/match.h"
 #include "passes/passes.h"
 
@@ -78,8 +79,31 @@ static bool join_steps(Rewriter *rewriter, const Node *node) {
   return rewrite_replace(rewriter, y, build_reshape(b, build_slice(b, all, 0, step, step + 1), shape_of(y)));
 }
 
+/* ---- A classifier flattens its last image. In NCHW that would take a transpose, which the weights can take instead.
+ */
+
+/* reshape(x, [batch, -1]) . w  ->  x . reshape(w), over the axes that were merged */
+static bool sum_over_flattened_axes(Rewriter *rewriter, const Node *node) {
+  const Node *reshape = is_dense(node, 1) ? made_by(operand(node, 0), OP_RESHAPE) : NULL;
+  if (!reshape || rank_of(operand(node, 0)) != 2 || rank_of(operand(node, 1)) != 2 || has_encoding(operand(node, 1)) ||
+      !ints_equal(node_ints(node, ATTR_LHS_CONTRACTING), INTS(1)))
+    return false;
+  Builder *b = &rewriter->builder;
+  const Value *x = rewritten(rewriter, operand(reshape, 0));
+  if (rank_of(x) != 4 || shape_of(x).at[0] != shape_of(result(node, 0)).at[0] ||
+      ints_contain(shape_of(x), last_size(operand(node, 0))))
+    return false;
+  DotSide weights = rewritten_operand(rewriter, node, 1);
+  const Value *matrix = build_transpose(b, weights.value, INTS(weights.contracting.at[0], weights.free.at[0]));
+  Dims shape = dims_from(ints_range(shape_of(x), 1, 4));
+  dims_push(&shape, last_size(matrix));
+  weights = (DotSide){build_reshape(b, matrix, VIEW(shape)), .contracting = INTS(0, 1, 2)};
+  return rewrite_replace(rewriter, result(node, 0), build_dense(b, node, x, INTS(1, 2, 3), weights));
+}
+
 const Region *arrange_dots(Arena *arena, const Region *region) {
   region = rewrite_region(arena, region, put_weights_last, NULL);
+  region = rewrite_region(arena, region, sum_over_flattened_axes, NULL);
   Map counts = {0};
   count_steps(arena, &counts, region);
   return rewrite_region(arena, region, join_steps, &counts);

@@ -267,6 +267,7 @@ static bool is_wide(const Value *value, bool counts_probabilities, int depth) {
     case OP_LOGISTIC:
     case OP_SOFTMAX: return counts_probabilities;
     case OP_ABS: return dtype_kind(dtype_of(operand(node, 0))) == KIND_COMPLEX;
+    case OP_HYPOT:
     case OP_POWER: return true;
     case OP_MULTIPLY:
       if (operand(node, 0) == operand(node, 1)) return true;

@@ -100,6 +100,18 @@ bool makes_model_floats(const Node *node) {
   return node->results.count == 1 && is_model_float(dtype_of(result(node, 0))) && elements_of(result(node, 0)) > 0;
 }
 
+bool *find_float_data(Arena *arena, const Region *region) {
+  bool *is_data = NEW_ARRAY(arena, bool, region->value_count);
+  FOR_EACH (param, region->params) is_data[param->id] = dtype_is_float(dtype_of(param));
+  FOR_EACH (node, region->nodes) {
+    bool reads_weights = is_product(node) || node->op == OP_GATHER || node->op == OP_DYNAMIC_SLICE;
+    bool has_data = reads_weights && dtype_is_float(dtype_of(result(node, 0)));
+    FOR_EACH (value, node->operands) has_data |= is_data[value->id];
+    FOR_EACH (value, node->results) is_data[value->id] = has_data && !value->is_constant;
+  }
+  return is_data;
+}
+
 double rounding_slack(DType dtype) {
   if (dtype == DT_BF16) return 0x1p-8;
   return dtype == DT_F16 ? 0x1p-10 : 0x1p-19;

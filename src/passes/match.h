@@ -48,5 +48,9 @@ bool is_model_float(DType dtype);
 /* Whether `node` has one result, which is not empty and has such a type. */
 bool makes_model_floats(const Node *node);
 
+/* By value id: whether it depends on a float parameter, or on a table or a product of floats. Any other value is made
+ * from constants and integers alone, as a mask or a position is. */
+bool *find_float_data(Arena *arena, const Region *region);
+
 /* How far, relatively, a few roundings to one of those types may move a number. */
 double rounding_slack(DType dtype);

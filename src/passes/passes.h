@@ -35,6 +35,13 @@ const Region *raise_ops(Arena *arena, const Region *region);
 /* Turns an argmax, argmin or top-k between two products, and the indexing that it leads to, into ops on floats. */
 const Region *raise_rankings(Arena *arena, const Region *region);
 
+/* For a program with no host to end it: the same wherever they are, and casts to integers, so that the NPU makes the
+ * integer results. */
+const Region *raise_integer_results(Arena *arena, const Region *region);
+
+/* Turns running sums and segment sums into linear maps. */
+const Region *raise_sums(Arena *arena, const Region *region);
+
 /* Puts constant weights on the right of their dot, and joins the dots that apply them to each step of one sequence. */
 const Region *arrange_dots(Arena *arena, const Region *region);
 

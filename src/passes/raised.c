@@ -198,6 +198,21 @@ const Value *build_mean(Builder *b, const Value *x, Ints axes) {
   return finish(&d, OP_MEAN, ATTRS(INTS_ATTR(AXES, axes)), y);
 }
 
+const Value *build_masked_max(Builder *b, const Value *x, const Value *mask, Ints axes, double fill) {
+  Definition d = define(b);
+  x = take(&d, x);
+  x = build_select(&d.b, take(&d, mask), x, build_splat(&d.b, x->type, fill));
+  return finish(&d, OP_MASKED_MAX, ATTRS(INTS_ATTR(AXES, axes)), build_reduce(&d.b, OP_MAX, x, axes, -INFINITY));
+}
+
+const Value *build_linear_map(Builder *b, const Value *x, int axis, const Value *matrix, const Value *indices,
+                              const Region *body) {
+  Values operands = VALUES(x, matrix, indices);
+  operands.count = body->params.count;
+  Type type = body->results.at[0]->type;
+  return result(build_node(b, OP_LINEAR_MAP, operands, ATTRS(INT_ATTR(AXIS, axis)), REGIONS(body), TYPES(type)), 0);
+}
+
 static const Value *build_norm(Builder *outer, Op op, const Value *x, Norm norm) {
   Definition d = define(outer);
   Builder *b = &d.b;
@@ -242,7 +257,14 @@ int axes_of_norm(const Node *node, int axis, int index) {
   return index == 0 ? axis : NO_SUCH_AXIS;
 }
 
-/* ---- Slopes */
+/* ---- Elementwise */
+
+const Value *build_hypot(Builder *b, const Value *x, const Value *y) {
+  Definition d = define(b);
+  x = take(&d, x);
+  const Value *z = build_op(&d.b, OP_COMPLEX, VALUES(x, take(&d, y)), NO_ATTRS, (Type){DT_C64, shape_of(x)});
+  return finish(&d, OP_HYPOT, NO_ATTRS, build_op(&d.b, OP_ABS, VALUES(z), NO_ATTRS, x->type));
+}
 
 const Value *build_slope(Builder *b, Op curve, const Value *x) {
   Definition d = define(b);
@@ -269,16 +291,23 @@ static const Value *decompose_argmax(Builder *b, const Value *x, const Node *red
   return build_reshape(b, result(copy, 1), VIEW(column));
 }
 
-const Value *build_ranking(Builder *b, const Value *x, const Node *finder, Op extreme) {
+const Value *build_ranking(Builder *b, const Value *x, const Node *finder, Op extreme, DType dtype) {
   Builder inner = build_begin(b->arena, b->location);
   const Value *param = build_param(&inner, x->type);
   bool is_top_k = finder->op == OP_TOP_K;
   const Value *y = is_top_k ? result(build_clone(&inner, finder, VALUES(param)), 1)
                             : decompose_argmax(&inner, param, finder, extreme);
-  y = build_convert(&inner, y, DT_F32);
+  y = build_convert(&inner, y, dtype);
   Attrs attrs =
       ATTRS(INT_ATTR(DIRECTION, extreme == OP_MAX ? COMPARE_GT : COMPARE_LT), INT_ATTR(TOTAL_ORDER, is_top_k));
   return result(build_node(b, OP_RANKING, VALUES(x), attrs, REGIONS(build_end(&inner, VALUES(y))), TYPES(y->type)), 0);
+}
+
+const Value *build_to_integers(Builder *b, const Value *x, DType dtype) {
+  Builder inner = build_begin(b->arena, b->location);
+  const Value *y = build_convert(&inner, build_param(&inner, x->type), dtype);
+  const Region *body = build_end(&inner, VALUES(y));
+  return result(build_node(b, OP_TO_INTEGERS, VALUES(x), NO_ATTRS, REGIONS(body), TYPES(y->type)), 0);
 }
 
 const Value *build_pick(Builder *b, const Value *table, const Value *positions) {

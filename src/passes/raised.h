@@ -59,15 +59,34 @@ Norm node_norm(const Node *node);
 /* Drops the ascending `axes`. Attribute: AXES. */
 const Value *build_mean(Builder *b, const Value *x, Ints axes);
 
+/* The maximum of where(mask, x, fill) along the ascending `axes`, for a hugely negative fill. Attribute: AXES. */
+const Value *build_masked_max(Builder *b, const Value *x, const Value *mask, Ints axes, double fill);
+
+/* An op that equals a product of `x` with the float32 `matrix`, [from, to], along `axis`: a running sum, a short FFT or
+ * a segment sum. The NPU multiplies, and the host runs `body`, which takes `x`, the matrix, and `indices` unless that
+ * is NULL. Attribute: AXIS. */
+const Value *build_linear_map(Builder *b, const Value *x, int axis, const Value *matrix, const Value *indices,
+                              const Region *body);
+
+/* The constant in the decomposition of an OP_RESAMPLE: its weights, as float32 [from, to]. */
+const Node *resample_matrix(const Node *resample);
+
+/* sqrt(x^2 + y^2) */
+const Value *build_hypot(Builder *b, const Value *x, const Value *y);
+
 /* The derivative at `x` of `curve`, which is OP_TANH or OP_LOGISTIC. */
 const Value *build_slope(Builder *b, Op curve, const Value *x);
 
-/* The positions of the first few extremes along the last axis of `x`, as float32. `finder` is the top_k, or the reduce
- * of an argmax or argmin, that finds them, and `extreme` is OP_MAX or OP_MIN.
+/* The positions of the first few extremes along the last axis of `x`, as float32 or int32. `finder` is the top_k, or
+ * the reduce of an argmax or argmin, that finds them, and `extreme` is OP_MAX or OP_MIN.
  * Attributes: DIRECTION, in which the extremes compare with the rest; TOTAL_ORDER, for a top_k. */
-const Value *build_ranking(Builder *b, const Value *x, const Node *finder, Op extreme);
+const Value *build_ranking(Builder *b, const Value *x, const Node *finder, Op extreme, DType dtype);
 
-/* The rows of `table`, [batch, rows, width], at the float32 `positions`, [batch, count]: [batch, count, width]. */
+/* Converts floats that are whole numbers, and in the range of `dtype`. */
+const Value *build_to_integers(Builder *b, const Value *x, DType dtype);
+
+/* The rows of `table`, [batch, rows, width], at the float32 or int32 `positions`, [batch, count]: [batch, count,
+ * width]. */
 const Value *build_pick(Builder *b, const Value *table, const Value *positions);
 
 /* The same for the elements along the last axis of `x`. The other axes of `positions` are those of `x`. */

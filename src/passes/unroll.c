@@ -7,7 +7,9 @@
 #include "passes/passes.h"
 
 enum {
-  MOST_RECURRENT_STEPS = 64, /* the graph holds the shared weights again for each */
+  MOST_PLAIN_STEPS = 8,            /* of a map with no product, such as one over a batch */
+  MOST_RECURRENT_STEPS = 64,       /* the graph holds the shared weights again for each, */
+  MOST_REPEATED_WEIGHTS = 1 << 25, /* so only a small cell may take more */
   MOST_STACKED_STEPS = 256,
   MOST_UNROLLED_NODES = 60000,
 };
@@ -128,8 +130,8 @@ static void take_census(const Region *region, Census *census) {
   }
 }
 
-/* Whether each step multiplies by weights of its own, cut out of a stack. */
-static bool stacks_weights(const Loop *loop) {
+/* Whether each step multiplies by weights of its own, cut out of a stack, or else by few. */
+static bool repeats_few_weights(const Loop *loop, int steps) {
   int64_t sliced = 0;
   int64_t shared = 0;
   FOR_EACH (node, loop->body->nodes) {
@@ -140,7 +142,7 @@ static bool stacks_weights(const Loop *loop) {
       if (source->is_constant || (!source->node && !is_carried(loop, source))) shared += elements_of(source);
     }
   }
-  return sliced > shared;
+  return sliced > shared || shared * steps <= MOST_REPEATED_WEIGHTS;
 }
 
 /* Whether the next value of the carried `param` is made from it by elementwise ops alone, as an optimiser does. */
@@ -187,12 +189,21 @@ static bool trains(Arena *arena, const Loop *loop) {
   return false;
 }
 
+/* Whether it only counts, and fills in its results, as lax.map does. A recurrence with no product keeps float32. */
+static bool is_a_map(const Loop *loop) {
+  FOR_EACH (next, loop->body->results) {
+    if (dtype_is_float(dtype_of(next)) && !made_by(next, OP_DYNAMIC_UPDATE_SLICE)) return false;
+  }
+  return true;
+}
+
 static bool should_unroll(const Builder *b, const Loop *loop, int *steps) {
   if (loop->body->has_effects || loop->condition->has_effects || !count_steps(loop, steps)) return false;
   Census census = {0};
   take_census(loop->body, &census);
-  return census.products && !census.loops && b->region->nodes.count + census.nodes * *steps <= MOST_UNROLLED_NODES &&
-         (*steps <= MOST_RECURRENT_STEPS || stacks_weights(loop)) && !trains(b->arena, loop);
+  return (census.products || (*steps <= MOST_PLAIN_STEPS && is_a_map(loop))) && !census.loops &&
+         b->region->nodes.count + census.nodes * *steps <= MOST_UNROLLED_NODES &&
+         (*steps <= MOST_RECURRENT_STEPS || repeats_few_weights(loop, *steps)) && !trains(b->arena, loop);
 }
 
 /* ---- Loops */

@@ -16,7 +16,13 @@ const Region *rewrite_with_views(Arena *arena, const Region *region, RewriteRule
 View view_root(Rewriter *rewriter, const Value *value) {
   Arena *arena = rewriter->builder.arena;
   const void **uses = map_slot(arena, rewriter->context, (uintptr_t)rewriter->source);
-  if (!*uses) *uses = region_count_uses(arena, rewriter->source);
+  if (!*uses) {
+    int *counts = region_count_uses(arena, rewriter->source);
+    FOR_EACH (returned, rewriter->source->results) { /* weights that are handed back never enter a graph for that */
+      if (returned->is_constant) counts[returned->id]--;
+    }
+    *uses = counts;
+  }
   return (View){value, access_in_order(elements_of(value)), dtype_of(value), value, .uses = *uses};
 }
 
@@ -107,8 +113,9 @@ bool peel_scale(View *x, double *scale) {
 
 bool is_reduction(const Node *node, Op op) {
   Op combiner = OP_COUNT;
+  double identity = op == OP_MAX ? -INFINITY : 0;
   return node && node->op == OP_REDUCE && region_is_binary_op(node->regions.at[0], &combiner) && combiner == op &&
-         is_splat_of(operand(node, 1), op == OP_MAX ? -INFINITY : 0);
+         is_splat_of(operand(node, 1), op == OP_AND ? 1 : identity);
 }
 
 bool match_reduction(const View *view, Op op, View *terms, Access *within) {

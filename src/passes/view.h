@@ -45,7 +45,7 @@ bool peel_scale(View *x, double *scale);
  * point's position among those that are reduced together, and has stride 0 along the other dimensions. */
 bool match_reduction(const View *view, Op op, View *terms, Access *within);
 
-/* Whether `node` reduces one array with `op`, which is OP_ADD or OP_MAX, from the op's identity. */
+/* Whether `node` reduces one array with `op`, which is OP_ADD, OP_MAX, OP_AND or OP_OR, from the op's identity. */
 bool is_reduction(const Node *node, Op op);
 
 /* How many points each reduction takes. */

@@ -2,13 +2,17 @@
 
 #include <string.h>
 
+#include "base/map.h"
 #include "compiler/weights.h"
+#include "passes/match.h"
 
 enum { FIRST_PATIENCE = 4, PATIENCE_GROWTH = 4, MOST_PATIENCE = 4096 };
+enum { LARGE_OPERAND = 1 << 21, MANY_CALLS = 32 };
 
 typedef struct ArgumentState {
   bool is_weight;
-  Blob *latest; /* the last call's argument. Holding it means that an equal pointer is equal bytes */
+  bool is_watched; /* it is large, and a product reads it, but it was not taken for a weight */
+  Blob *latest;    /* the last call's argument. Holding it means that an equal pointer is equal bytes */
   int steady_calls, patience;
 } ArgumentState;
 
@@ -21,6 +25,16 @@ void frozen_clear(Frozen *frozen) {
   *frozen = (Frozen){0};
 }
 
+static void watch_large_operands(Frozen *frozen, const Module *module) {
+  FOR_EACH (node, module->main->nodes) {
+    for (int i = 0; is_product(node) && i < 2; i++) {
+      const Value *source = strip_moves(operand(node, i));
+      if (source->node || elements_of(source) < LARGE_OPERAND || module->arguments[source->index].is_donated) continue;
+      frozen->slots[source->index].is_watched = !frozen->slots[source->index].is_weight;
+    }
+  }
+}
+
 static void choose_weights(Frozen *frozen, const PlanRequest *request, Blob *const *arguments) {
   const Module *module = request->module;
   int count = module->main->params.count;
@@ -28,7 +42,7 @@ static void choose_weights(Frozen *frozen, const PlanRequest *request, Blob *con
   const char *chosen = request->options->frozen;
   if (chosen) {
     for (int i = 0; i < count; i++) {
-      is_weight[i] = module->arguments[i].is_const || *chosen == '1';
+      is_weight[i] = (module->arguments[i].is_const || *chosen == '1') && !module->arguments[i].is_donated;
       if (!module->arguments[i].is_const && *chosen) chosen++;
     }
   } else {
@@ -39,7 +53,8 @@ static void choose_weights(Frozen *frozen, const PlanRequest *request, Blob *con
   frozen->blobs = NEW_ARRAY(&frozen->arena, Blob *, count);
   frozen->slots = NEW_ARRAY(&frozen->arena, ArgumentState, count);
   frozen->count = count;
-  for (int i = 0; i < count; i++) frozen->slots[i].is_weight = is_weight[i] && !module->arguments[i].is_donated;
+  for (int i = 0; i < count; i++) frozen->slots[i].is_weight = is_weight[i];
+  if (!chosen) watch_large_operands(frozen, module);
 }
 
 static bool have_equal_bytes(const Blob *a, const Blob *b) {
@@ -60,6 +75,23 @@ static Status record(Frozen *frozen, const PlanRequest *request, int count, int 
   return history_record(request->history, arena_printf(&frozen->arena, "%s%s %s", name, others, what));
 }
 
+/* One call with another buffer shows that the argument is data, and ends the watch. */
+static Status watch(Frozen *frozen, const PlanRequest *request, int position, Blob *argument) {
+  ArgumentState *slot = &frozen->slots[position];
+  if (!slot->latest) slot->latest = blob_retain(argument);
+  bool is_same = slot->latest == argument;
+  if (is_same && ++slot->steady_calls < MANY_CALLS) return OK;
+  blob_release(slot->latest);
+  *slot = (ArgumentState){0};
+  if (!is_same) return OK;
+  const char *message = arena_printf(
+      &frozen->arena,
+      "%s: %s has been the same array for %d calls, but is an input of the NPU's graph, which reads and converts it on "
+      "each. If it holds weights, name it in frozen_argnums.",
+      request->module->name, argument_name(&frozen->arena, request->module, position), MANY_CALLS);
+  return history_warn_once(request->history, hash_string(0, "steady input"), message);
+}
+
 Status frozen_update(Frozen *frozen, const PlanRequest *request, Blob *const *arguments) {
   if (!frozen->slots) choose_weights(frozen, request, arguments);
   struct {
@@ -68,6 +100,7 @@ Status frozen_update(Frozen *frozen, const PlanRequest *request, Blob *const *ar
   for (int i = frozen->count - 1; i >= 0; i--) {
     ArgumentState *slot = &frozen->slots[i];
     Blob **blob = &frozen->blobs[i];
+    if (slot->is_watched) TRY(watch(frozen, request, i, arguments[i]));
     if (!slot->is_weight) continue;
     bool is_same = arguments[i] == slot->latest || have_equal_bytes(*blob ? *blob : slot->latest, arguments[i]);
     blob_retain(arguments[i]);

@@ -167,6 +167,6 @@ def test_the_error_lists_every_op_in_the_way_and_writes_nothing(tmp_path):
     with pytest.raises(ValueError, match="no host") as raised:
         jax_qnn.export(f, normal(0, 4, 16), path=tmp_path / "model.bin")
     first = f.__code__.co_firstlineno
-    for line, words in [(1, "sort: it has no NPU kernel"), (2, "an effect"), (3, "a loop must"), (3, "argmax")]:
+    for line, words in [(1, "sort: it has no NPU kernel"), (2, "an effect"), (3, "a loop must"), (3, "add: integers")]:
         assert any(f"{__file__}:{first + line}" in text and words in text for text in str(raised.value).splitlines())
     assert list(tmp_path.iterdir()) == []

@@ -77,12 +77,15 @@ def test_the_lowest_numbers_are_ranked_once_each(npu):
     check_on_npu(npu, between_products(gates(lambda x, p, i: i.astype(x.dtype), 4)), x, placement="strict")
 
 
-@pytest.mark.parametrize(
-    ("length", "choose"),
-    [(2049, lambda x: x.argmax(-1, keepdims=True) + x[:, :4]), (16, gates(lambda x, p, i: p + i, 9))],
-)
-def test_a_larger_ranking_is_the_hosts(npu, length, choose):
-    check_on_npu(npu, between_products(choose), scores(2, length), placement="all", launches=2)
+def test_positions_that_float16_cannot_hold_are_the_hosts_to_compute_with(npu):
+    f = between_products(lambda x: x.argmax(-1, keepdims=True) + x[:, :4])
+    check_on_npu(npu, f, scores(2, 2049), placement="all", launches=2)
+
+
+def test_a_top_k_of_many_stays_in_the_graph(npu):
+    """QNN's op takes equal entries in any order, so these have none."""
+    distinct = np.float32(np.arange(32).reshape(2, 16) * 7 % 16 - 8)
+    check_on_npu(npu, between_products(gates(lambda x, p, i: p + i, 9)), distinct, placement="all")
 
 
 def experts(x, layers=3, width=128, precision=None):

@@ -39,15 +39,19 @@ def test_large_weights_are_sliced_before_they_are_converted():
     outcome.assert_exact()
 
 
-@pytest.mark.parametrize(("steps", "loops"), [(64, 0), (65, 1)])
+@pytest.mark.parametrize(("steps", "loops"), [(256, 0), (257, 1)])
 def test_only_a_short_recurrence_unrolls(steps, loops):
     outcome = run_passes(recurrence, normal(8, 8), normal(steps, 8, 8), frozen=1, passes=EXACT)
     assert outcome.ops["while"] == loops
     outcome.assert_exact()
 
 
+def test_a_large_cell_unrolls_for_64_steps_only():
+    assert run_passes(recurrence, normal(768, 768), normal(65, 768), frozen=1, passes=EXACT).ops["while"] == 1
+
+
 def test_a_loop_that_stays_holds_its_constants_and_carries_only_what_changes():
-    outcome = run_passes(recurrence, normal(8, 8), normal(100, 8), frozen=1, passes=EXACT)
+    outcome = run_passes(recurrence, normal(8, 8), normal(300, 8), frozen=1, passes=EXACT)
     carried, operands = outcome.lines("while")[0].split(" = ")[:2]
     assert (carried.count("%"), operands.count("%")) == (3, 4)
     assert "dynamic_update_slice" in outcome.text

@@ -95,3 +95,29 @@ def test_a_recurrence_from_a_state_of_zeros_freezes_its_weights():
         return jax.lax.scan(lambda h, x: (jnp.tanh(h @ w + x), None), jnp.zeros_like(X), xs)[0]
 
     assert frozen_in(f, np.stack([X] * 3), weights(1, 256, 256)) == ["w"]
+
+
+def test_donated_weights_that_come_back_unchanged_are_frozen(npu):
+    f = jax_qnn.jit(lambda p, x: (x @ p["w"] * p["gain"], p), donate_argnums=0, tune="off")
+    params = jax.device_put({"w": weights(1, 256, 256), "gain": normal(2, 256)}, jax.devices("qnn")[0])
+    assert jax_qnn.explain(f, params, X).frozen == ["p['gain']", "p['w']"]
+    for _ in range(3):
+        with npu.watch() as seen:
+            y, params = jax.block_until_ready(f(params, X))
+        assert (seen.loads, seen.launches) == (0, 1)  # explain has loaded the graph
+        assert_close(np.asarray(y), X @ weights(1, 256, 256) * normal(2, 256))
+
+
+def test_a_float_mask_is_not_taken_for_a_bias():
+    def f(x, w, mask):
+        return jax.nn.softmax(x @ w + (1 - mask) * -1e4)
+
+    assert frozen_in(f, X, weights(1, 256, 256), np.ones((1, 256), np.float32)) == ["w"]
+
+
+@pytest.mark.slow
+def test_a_large_operand_that_stays_an_input_is_pointed_out_once(npu):
+    f = jax_qnn.jit(lambda x, experts: x @ experts, tune="off")
+    x, experts = normal(0, 2, 2, 1024), jax.device_put(weights(1, 2, 1024, 1024), jax.devices("qnn")[0])
+    [warning] = [text for _ in range(40) for text in call(npu, f, x, experts)[2]]
+    assert "experts has been the same array for 32 calls" in warning

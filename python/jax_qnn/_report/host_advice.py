@@ -85,14 +85,15 @@ _ADVICE = {
     "the NPU convolves over at most three axes": _NO_KERNEL,
     "the NPU's scatters only overwrite": _NO_KERNEL,
     "the NPU indexes large arrays only by whole rows": _NO_KERNEL,
+    "its indices are made on the NPU, which indexes by those only in rows": _NO_KERNEL,
     "it has no NPU kernel for booleans": _Advice("Apply it to floats, and compare afterwards.", _LEAVE_IT),
     "the NPU does no arithmetic on booleans": _Advice("Use &, | and ~, or convert them to floats first.", _LEAVE_IT),
     "the array is too large for the NPU": _Advice("Merge some of its axes, or work on it in parts.", _LEAVE_IT),
     "the NPU's reductions take no initial value": _Advice("Apply the initial value to the result.", _LEAVE_IT),
     "the NPU pools only by sum and maximum": _Advice("Negate the maximum pool of the negated array.", _LEAVE_IT),
-    "the NPU pools over at most two axes": _Advice("Pool over two axes, and then over the rest.", _LEAVE_IT),
+    "the NPU pools over at most three axes": _Advice("Pool over three axes, and then over the rest.", _LEAVE_IT),
     "the NPU has no running totals, or other windows that are mostly padding": _Advice(
-        "For a running sum, multiply by a triangular matrix of ones.", _LEAVE_IT
+        "Only running sums of up to 2,048 entries stay in a graph, so cut a longer one into blocks.", _LEAVE_IT
     ),
 }
 

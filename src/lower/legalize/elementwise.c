@@ -125,6 +125,18 @@ const Value *legalize_sign(Legalizer *z, const Node *node, Values operands) {
   return build_select(b, build_compare(b, COMPARE_GT, x, zero), like(b, x, 1), not_positive);
 }
 
+/* Adding a half first would itself round. */
+const Value *legalize_round_away(Legalizer *z, const Node *node, Values operands) {
+  (void)node;
+  Builder *b = z->builder;
+  const Value *x = operands.at[0];
+  const Value *size = build_unary(b, OP_ABS, x);
+  const Value *whole = build_unary(b, OP_FLOOR, size);
+  const Value *fraction = build_binary(b, OP_SUBTRACT, size, whole);
+  whole = build_binary(b, OP_ADD, whole, build_unary(b, OP_FLOOR, build_with_number(b, OP_MULTIPLY, fraction, 2)));
+  return build_select(b, build_compare(b, COMPARE_LT, x, like(b, x, 0)), build_unary(b, OP_NEGATE, whole), whole);
+}
+
 const Value *legalize_convert(Legalizer *z, const Node *node, Values operands) {
   Builder *b = z->builder;
   const Value *x = operands.at[0];

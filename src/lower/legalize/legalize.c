@@ -3,11 +3,23 @@
 #include "passes/passes.h"
 
 static LegalizeFunction *const LEGALIZERS[OP_COUNT] = {
-    [OP_CLAMP] = legalize_clamp,      [OP_CONVERT] = legalize_convert,   [OP_CONVOLUTION] = legalize_convolution,
-    [OP_DIVIDE] = legalize_scaling,   [OP_DOT] = legalize_dot,           [OP_ERF] = legalize_erf,
-    [OP_EXP2] = legalize_exponential, [OP_EXPM1] = legalize_exponential, [OP_FMA] = legalize_fma,
-    [OP_LOG1P] = legalize_logarithm,  [OP_LOG2] = legalize_logarithm,    [OP_LOGISTIC] = legalize_logistic,
-    [OP_MULTIPLY] = legalize_scaling, [OP_PAD] = legalize_pad,           [OP_REDUCE_WINDOW] = legalize_pool,
+    [OP_CLAMP] = legalize_clamp,
+    [OP_CONVERT] = legalize_convert,
+    [OP_CONVOLUTION] = legalize_convolution,
+    [OP_DIVIDE] = legalize_scaling,
+    [OP_DOT] = legalize_dot,
+    [OP_ERF] = legalize_erf,
+    [OP_EXP2] = legalize_exponential,
+    [OP_EXPM1] = legalize_exponential,
+    [OP_FMA] = legalize_fma,
+    [OP_LOG1P] = legalize_logarithm,
+    [OP_LOG2] = legalize_logarithm,
+    [OP_LOGISTIC] = legalize_logistic,
+    [OP_MULTIPLY] = legalize_scaling,
+    [OP_PAD] = legalize_pad,
+    [OP_REDUCE_WINDOW] = legalize_pool,
+    [OP_ATAN2] = legalize_atan2,
+    [OP_ROUND_AWAY] = legalize_round_away,
     [OP_SIGN] = legalize_sign,
 #define RAISED(id, name, operand_count, traits, round, matcher, rebuild, axes, scaling, errors, ending, legalize, \
                lower)                                                                                             \

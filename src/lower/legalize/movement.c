@@ -1,4 +1,4 @@
-/* Pads as concatenations, and resizes as QNN's op or as products. */
+/* Pads as concatenations. */
 #include "lower/emit.h"
 #include "lower/legalize/legalize.h"
 #include "passes/match.h"
@@ -48,17 +48,4 @@ const Value *legalize_pad(Legalizer *z, const Node *node, Values operands) {
                  node_ints(node, ATTR_HIGH).at[axis], node_ints(node, ATTR_INTERIOR).at[axis]);
   }
   return x;
-}
-
-static bool is_an_input_resized(const Value *x) {
-  while (x->node && (op_is_view(x->node->op) || x->node->op == OP_RESAMPLE)) x = operand(x->node, 0);
-  return !x->node;
-}
-
-/* QNN's op costs a fraction of a product between convolutions, and a multiple on an image of few channels. */
-const Value *legalize_resample(Legalizer *z, const Node *node, Values operands) {
-  bool is_input = is_an_input_resized(operands.at[0]);
-  bool keeps_op = is_for_htp(z->target) && node_int(node, ATTR_IS_LINEAR) &&
-                  choose_whether(z->scheduler, "resize", INTS(is_input), /*guess=*/!is_input);
-  return keeps_op ? NULL : build_inline(z->builder, node->regions.at[0], operands).at[0];
 }

@@ -101,6 +101,17 @@ static void repeat_the_ends(Builder *b, Pooling *p, int axis) {
   p->low.at[axis] = p->high.at[axis] = 0;
 }
 
+/* QNN pools over two axes. A third, such as a video's time, takes a slice for each entry of its window. */
+static void pool_by_slices(Builder *b, Pooling *p, int axis, Op op) {
+  if (op == OP_MAX) repeat_the_ends(b, p, axis);
+  const Value *x = pad_axis(b, p->x, p->initial, axis, p->low.at[axis], p->high.at[axis], 0);
+  int64_t count = shape_of(result(p->node, 0)).at[axis];
+  p->x = build_strided_slice(b, x, axis, 0, count, p->strides.at[axis]);
+  for (int64_t tap = 1; tap < node_ints(p->node, ATTR_WINDOW).at[axis]; tap++)
+    p->x = build_binary(b, op, p->x, build_strided_slice(b, x, axis, tap, count, p->strides.at[axis]));
+  p->low.at[axis] = p->high.at[axis] = 0;
+}
+
 /* The only window stops early, at `end`. Without a slice, the stride is what rules out a second one. */
 static void leave_out_the_rest(const Legalizer *z, Pooling *p, int axis, int64_t end) {
   if (node_ints(p->node, ATTR_WINDOW).at[axis] == 1 || must_avoid(z->target, FAULT_PARTIAL_WINDOW, z->numbers)) {
@@ -138,6 +149,10 @@ const Value *legalize_pool(Legalizer *z, const Node *node, Values operands) {
     if (is_max && window.at[axis] <= stride && p.low.at[axis] &&
         must_avoid(z->target, FAULT_MAX_POOL_PADDING, z->numbers))
       repeat_the_ends(b, &p, axis);
+  }
+  while (axes.count > 2) {
+    pool_by_slices(b, &p, (int)axes.at[0], op);
+    axes = dims_from(ints_range(VIEW(axes), 1, axes.count));
   }
   if (!is_max && !can_average(z, &p, VIEW(axes))) return convolve(z, &p, VIEW(axes));
   bool is_square = axes.count == 2 && window.at[axes.at[0]] == window.at[axes.at[1]];

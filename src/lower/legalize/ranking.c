@@ -1,10 +1,12 @@
 /* Rankings and picks as comparisons and reductions, which round nothing, and which every backend has. The
- * positions found in one row are stored apart, since what follows mostly takes them in turn. */
+ * positions found in one row are stored apart, since what follows mostly takes them in turn. Where that would take too
+ * many rounds, or the positions are integers, lower/ranking.c uses QNN's ops. */
 #include <math.h>
 
 #include "lower/legalize/legalize.h"
 #include "lower/lower.h"
 #include "passes/match.h"
+#include "passes/rankings/rankings.h"
 
 static const Value *counting(Builder *b, Ints matrix) {
   return build_broadcast(b, build_iota(b, (Type){DT_F32, INTS(matrix.at[1])}, 0), INTS(1), matrix);
@@ -12,6 +14,7 @@ static const Value *counting(Builder *b, Ints matrix) {
 
 /* Each round finds the first extreme of a row, and then takes it out of the running. */
 const Value *legalize_ranking(Legalizer *z, const Node *node, Values operands) {
+  if (dtype_of(result(node, 0)) != DT_F32 || last_size(result(node, 0)) > MOST_RANKED) return NULL;
   Builder *b = z->builder;
   int64_t length = last_size(operands.at[0]);
   int64_t rows = elements_of(operands.at[0]) / length;
@@ -42,6 +45,7 @@ const Value *legalize_pick(Legalizer *z, const Node *node, Values operands) {
   Builder *b = z->builder;
   Ints table = shape_of(operands.at[0]);
   if (table.at[0] == 1 && table.at[2] > 1) return NULL;
+  if (dtype_of(operands.at[1]) != DT_F32 || last_size(operands.at[1]) > MOST_RANKED) return NULL;
   Ints matrix = ints_range(table, 0, 2);
   const Value *rows = build_convert(b, operands.at[0], DT_F32);
   Values picked = {0};

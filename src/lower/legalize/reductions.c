@@ -28,13 +28,32 @@ const Value *legalize_dot(Legalizer *z, const Node *node, Values operands) {
   return build_reduce(b, OP_ADD, x, INTS(terms.batch.count), 0);
 }
 
+/* With channels first, a group norm is written on [batch, groups, channels of a group x pixels]. This gives the
+ * channels and the pixels their own axes again, so that they need not be stored together. Otherwise it returns NULL. */
+static const Value *group_norm_of_image(Builder *b, const Value *rows, Norm norm) {
+  const Node *reshape = made_by(rows, OP_RESHAPE);
+  if (!reshape || norm.scale || norm.bias || !ints_equal(norm.axes, INTS(rank_of(rows) - 1))) return NULL;
+  Ints image = shape_of(operand(reshape, 0));
+  if (image.count < 3) return NULL;
+  Ints pixels = ints_range(image, 2, image.count);
+  int64_t channels = last_size(rows) / ints_product(pixels);
+  if (channels < 2 || channels * ints_product(pixels) != last_size(rows) || image.at[1] % channels) return NULL;
+  Dims shape = dims_from(INTS(image.at[0], image.at[1] / channels, channels));
+  dims_append(&shape, pixels);
+  Dims axes = dims_other_axes(shape.count, INTS(0, 1));
+  norm.axes = VIEW(axes);
+  return build_reshape(b, build_layer_norm(b, build_reshape(b, operand(reshape, 0), VIEW(shape)), norm),
+                       shape_of(rows));
+}
+
 /* QNN's norms take only constant coefficients. */
 const Value *legalize_norm(Legalizer *z, const Node *node, Values operands) {
   Builder *b = z->builder;
   Node changed = *node;
   changed.operands = operands;
   Norm norm = node_norm(&changed);
-  if ((!norm.scale || norm.scale->is_constant) && (!norm.bias || norm.bias->is_constant)) return NULL;
+  if ((!norm.scale || norm.scale->is_constant) && (!norm.bias || norm.bias->is_constant))
+    return node->op == OP_LAYER_NORM ? group_norm_of_image(b, operands.at[0], norm) : NULL;
   Norm plain = {norm.axes, norm.epsilon};
   const Value *y = (node->op == OP_LAYER_NORM ? build_layer_norm : build_rms_norm)(b, operands.at[0], plain);
   if (norm.scale) y = build_binary(b, OP_MULTIPLY, y, build_broadcast(b, norm.scale, norm.axes, shape_of(y)));

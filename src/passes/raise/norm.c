@@ -303,7 +303,7 @@ bool raise_mean(Rewriter *rewriter, const Node *node) {
 
 /* ---- Scales and biases */
 
-enum { MAX_STEPS = 4 };
+enum { MAX_STEPS = 4, LONGEST_REPEATED_SCALE = 8192 };
 
 /* A bare norm and the multiplies and adds after it, whose other operands are seen from the norm's own index space. */
 typedef struct {
@@ -326,7 +326,9 @@ static bool add_step(Affine *affine, Op op, View term) {
   /* A constant scale is not mixed with what varies, such as the residual of a single row. */
   if (affine->count && affine->operands[0].value->is_constant && !term.value->is_constant) return false;
   /* Nor is a scale by channel spread over a whole image. */
-  if (!narrow_to_axes(&term, &affine->norm, axes) || (axes.count > 1 && access_repeats(&term.access))) return false;
+  if (!narrow_to_axes(&term, &affine->norm, axes)) return false;
+  if (access_repeats(&term.access) && (axes.count > 1 || access_points(&term.access) > LONGEST_REPEATED_SCALE))
+    return false;
   affine->ops[affine->count] = op;
   affine->operands[affine->count++] = term;
   return true;

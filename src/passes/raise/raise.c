@@ -25,6 +25,7 @@ static bool raise_compound_ops(Rewriter *rewriter, const Node *node) {
 }
 
 const Region *raise_ops(Arena *arena, const Region *region) {
+  region = simplify(arena, rewrite_with_views(arena, raise_blends(arena, region), tame_fill));
   region = simplify(arena, rewrite_with_views(arena, region, raise_basic_ops));
   return rewrite_with_views(arena, region, raise_compound_ops);
 }

@@ -1,6 +1,7 @@
 /* Finds softmax and log-softmax, with the scales, biases and masks that lead into a softmax. */
 #include <math.h>
 
+#include "passes/bounds.h"
 #include "passes/match.h"
 #include "passes/raise/normalizers.h"
 #include "passes/raise/rules.h"
@@ -190,6 +191,40 @@ bool find_softmax(const View *root, Normalizer *found) {
   return true;
 }
 
+/* ---- A softmax that gives zeros for a row that is all -inf, as torch's attention does */
+
+/* Takes any `not` off a condition, and returns whether that flipped it. */
+static bool peel_negations(View *condition) {
+  bool is_flipped = false;
+  while (match_unary(condition, OP_NOT, condition)) is_flipped = !is_flipped;
+  return is_flipped;
+}
+
+/* Whether `condition` is all(logits == -inf), or with `is_negated` its opposite, in any of their spellings. */
+static bool tests_for_hidden_rows(View condition, bool is_negated, const Softmax *s) {
+  if (peel_negations(&condition)) is_negated = !is_negated;
+  View test;
+  View logits;
+  View bound;
+  Access within;
+  if (!match_reduction(&condition, is_negated ? OP_OR : OP_AND, &test, &within) || !access_equal(&within, &s->within))
+    return false;
+  if (peel_negations(&test)) is_negated = !is_negated;
+  return match_binary(&test, OP_COMPARE, &logits, &bound) && is_splat_of(bound.value, -INFINITY) &&
+         node_int(test.value->node, ATTR_DIRECTION) == (is_negated ? COMPARE_NE : COMPARE_EQ) &&
+         view_equal(&logits, &s->input);
+}
+
+/* where(all(x == -inf), 0, softmax(x)) */
+static bool match_safe_softmax(const View *root, Softmax *found) {
+  const Node *select = made_by(root->value, OP_SELECT);
+  if (!select) return false;
+  bool keeps_if_true = is_splat_of(operand(select, 2), 0);
+  if (!keeps_if_true && !is_splat_of(operand(select, 1), 0)) return false;
+  View weights = view_operand(root, keeps_if_true ? 1 : 2);
+  return match_softmax(&weights, found) && tests_for_hidden_rows(view_operand(root, 0), keeps_if_true, found);
+}
+
 /* ---- Building */
 
 /* Combines two terms at the smallest shape that holds both. The first may be NULL. */
@@ -214,19 +249,48 @@ static void build_terms(Rewriter *rewriter, Softmax *s, Type type) {
   }
 }
 
+/* Scores are finite, so only the mask and the bias can hide a row. Returns which rows they leave visible, or NULL if
+ * that is all, and makes them hide nothing of the others. */
+static const Value *uncover_hidden_rows(Builder *b, Logits *logits, int axis) {
+  const Value *visible = logits->mask;
+  if (logits->bias) {
+    const Value *lowest = build_splat(b, logits->bias->type, -INFINITY);
+    visible = combine(b, OP_AND, visible, build_compare(b, COMPARE_NE, logits->bias, lowest));
+  }
+  if (!visible) return NULL;
+  Dims shape = dims_from(shape_of(visible));
+  shape.at[axis] = 1;
+  visible = build_reshape(b, build_reduce(b, OP_OR, visible, INTS(axis), false), VIEW(shape));
+  if (visible->is_constant && bounds_of_constant(b->arena, visible).low == 1) return NULL;
+  if (logits->mask) logits->mask = combine(b, OP_OR, logits->mask, build_unary(b, OP_NOT, visible));
+  if (logits->bias) {
+    Dims all = dims_iota(shape.count);
+    FOR_EACH (size, shape_of(logits->bias)) shape.at[size_index] = MAX(shape.at[size_index], size);
+    const Value *bias = build_broadcast(b, logits->bias, VIEW(all), VIEW(shape));
+    logits->bias =
+        build_select(b, build_broadcast(b, visible, VIEW(all), VIEW(shape)), bias, build_splat(b, bias->type, 0));
+  }
+  return visible;
+}
+
 bool raise_softmax(Rewriter *rewriter, const Node *node) {
   const Value *root = result(node, 0);
   View view = view_root(rewriter, root);
   Softmax s = {.logits.scale = 1};
   Dims shape;
   int axis = 0;
-  if (!match_softmax(&view, &s) || !choose_axis(&s.within, shape_of(root), &shape, &axis)) return false;
+  bool is_safe = match_safe_softmax(&view, &s);
+  if (!(is_safe || match_softmax(&view, &s)) || !choose_axis(&s.within, shape_of(root), &shape, &axis)) return false;
   peel_logits(&s);
+  if (is_safe && (!is_product(s.input.value->node) || (s.masks.count && !isinf(s.logits.fill)))) return false;
   Type type = {wider_float(dtype_of(root), s.input.dtype), VIEW(shape)};
   FOR_EACH (term, s.biases) type.dtype = wider_float(type.dtype, term.view.dtype);
   const Value *x = build_view(rewriter, &s.input, type);
   build_terms(rewriter, &s, type);
-  return replace_root(rewriter, root, build_softmax(&rewriter->builder, x, axis, s.logits));
+  Builder *b = &rewriter->builder;
+  const Value *visible = is_safe ? uncover_hidden_rows(b, &s.logits, axis) : NULL;
+  const Value *y = build_softmax(b, x, axis, s.logits);
+  return replace_root(rewriter, root, visible ? combine(b, OP_MULTIPLY, y, build_convert(b, visible, type.dtype)) : y);
 }
 
 /* log(sum(exp(x - max(x))))  ->  x */

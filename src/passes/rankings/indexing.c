@@ -5,7 +5,7 @@
 
 typedef struct {
   Positions positions; /* its floats have the shape of the indices, less their vector axis */
-  int axis;            /* of the table, which the positions index */
+  Dims axes;           /* of the table, which the positions index as if they were one */
   Dims table_batch, index_batch;
 } Lookup;
 
@@ -45,6 +45,23 @@ static bool takes_rows(const Node *node, const Value *windows) {
   return true;
 }
 
+/* Adds an indexed axis. A gather clamps coordinates that are out of range, whereas a scatter would drop them. */
+static bool add_axis(Builder *b, const Node *node, int64_t axis, Positions column, Lookup *lookup) {
+  int64_t size = shape_of(operand(node, 0)).at[axis];
+  Positions *all = &lookup->positions;
+  bool is_coordinate = column.limit == NO_LIMIT;
+  if (is_coordinate ? node->op != OP_GATHER : column.limit > size) return false;
+  if (is_coordinate)
+    column.floats = build_with_number(b, OP_MIN, build_with_number(b, OP_MAX, column.floats, 0), (double)size - 1);
+  if ((is_coordinate || all->limit) && MAX(all->limit, 1) * size > MOST_POSITIONS) return false;
+  if (all->limit)
+    column.floats =
+        build_binary(b, OP_ADD, build_with_number(b, OP_MULTIPLY, all->floats, (double)size), column.floats);
+  *all = (Positions){MAX(all->limit, 1) * size, column.floats};
+  dims_push(&lookup->axes, axis);
+  return true;
+}
+
 static bool match_lookup(Rewriter *rewriter, const Node *node, const Value *windows, const Positions *known,
                          Lookup *lookup) {
   Builder *b = &rewriter->builder;
@@ -59,18 +76,15 @@ static bool match_lookup(Rewriter *rewriter, const Node *node, const Value *wind
     int64_t component = axis_index;
     const Value *part = part_with(indices, vector_axis, &component);
     Positions found = known[part->id];
-    if (!part->is_constant && (!found.limit || lookup->positions.limit)) return false;
+    if (!part->is_constant && !found.limit) return false;
     const Value *column = found.limit ? found.floats : rewritten(rewriter, part);
     if (vector_axis < rank_of(indices)) column = build_slice(b, column, (int)vector_axis, component, component + 1);
     column = build_reshape(b, column, shape);
-    if (found.limit) {
-      lookup->positions = (Positions){found.limit, column};
-      lookup->axis = (int)axis;
-    } else if (!adopt_as_batch(b->arena, table, axis, column, lookup)) {
-      return false;
-    }
+    bool fits = found.limit ? add_axis(b, node, axis, (Positions){found.limit, column}, lookup)
+                            : adopt_as_batch(b->arena, table, axis, column, lookup);
+    if (!fits) return false;
   }
-  return lookup->positions.limit && lookup->positions.limit <= shape_of(table).at[lookup->axis];
+  return lookup->axes.count > 0;
 }
 
 /* The axes of an array in three groups, which give it rank 3. */
@@ -122,9 +136,8 @@ static bool gather_by_positions(Rewriter *rewriter, const Node *node, const Posi
   const Value *y = result(node, 0);
   Lookup lookup;
   if (!match_lookup(rewriter, node, y, known, &lookup)) return false;
-  Grouping rows = group_axes(operand(node, 0), VIEW(lookup.table_batch), INTS(lookup.axis));
+  Grouping rows = group_axes(operand(node, 0), VIEW(lookup.table_batch), VIEW(lookup.axes));
   Grouping windows = group_windows(node, y, &lookup);
-  if (rows.sizes.at[0] > 1 && windows.sizes.at[1] > MOST_RANKED) return false;
   const Value *table = grouped(b, rewritten(rewriter, operand(node, 0)), &rows);
   return rewrite_replace(rewriter, y,
                          ungrouped(b, build_pick(b, table, grouped_positions(b, &lookup)), &windows, shape_of(y)));
@@ -157,9 +170,9 @@ static bool scatter_by_positions(Rewriter *rewriter, const Node *node, const Pos
   if ((!overwrites && !region_is_binary_op(body, &op)) ||
       !match_lookup(rewriter, node, operand(node, 2), known, &lookup))
     return false;
-  Grouping rows = group_axes(operand(node, 0), VIEW(lookup.table_batch), INTS(lookup.axis));
+  Grouping rows = group_axes(operand(node, 0), VIEW(lookup.table_batch), VIEW(lookup.axes));
   Grouping windows = group_windows(node, operand(node, 2), &lookup);
-  if (windows.sizes.at[1] > MOST_RANKED) return false;
+  if (windows.sizes.at[1] > MOST_RANKED || dtype_of(lookup.positions.floats) != DT_F32) return false;
   Ints shape = VIEW(rows.sizes);
   const Value *x = grouped(b, rewritten(rewriter, operand(node, 0)), &rows);
   const Value *updates = grouped(b, rewritten(rewriter, operand(node, 2)), &windows);

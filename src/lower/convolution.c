@@ -82,6 +82,7 @@ typedef struct {
 static const Value *peel_by_channel(Lowering *l, const Value **x, Op op) {
   const Node *node = made_by(*x, op);
   if (!node || !l->only_user[(*x)->id] || !operand(node, 1)->is_constant) return NULL;
+  if (l->fused[node->id]) return NULL; /* it is the bias of the layer before, which has added it already */
   if (!ints_all_are(ints_range(layout_of(l, operand(node, 1)).extent, 0, 3), 1)) return NULL;
   const Value *vector = l->in_prelude[operand(node, 1)->id];
   for (int axis = 0; axis < 3; axis++) vector = build_slice(&l->prelude, vector, axis, 0, 1);

@@ -100,3 +100,10 @@ def test_a_frame_is_normalised_and_swapped_by_convolutions(npu, size, stride, pa
     x = np.random.default_rng(0).uniform(0, top, (1, 3, 16, 24) if planar else (1, 16, 24, 3)).astype(np.float32)
     check_strict(npu, f, x, dump=tmp_path)
     assert not ON_HTP or not [op for op in qnn_ops(tmp_path) if op.startswith(("ElementWise", "Gather"))]
+
+
+def test_the_bias_of_a_narrow_layer_is_not_taken_for_the_next_ones_normalisation(npu):
+    def f(x):
+        return conv(conv(x, 1, 3) + normal(2, 3, 1, 1), 3, 16)
+
+    check_strict(npu, f, normal(0, 1, 16, 8, 8))

@@ -54,6 +54,17 @@ QnnTensorId after_convolution(Lowering *l, const Node *convolution, QnnTensorId 
   return is_padded_sequence && !folds && !is_rectified(l, result(convolution, 0)) ? emit_copy(e, y) : y;
 }
 
+/* A port gets its shape later, so the IR must tell whether that has one channel. */
+QnnTensorId after_fully_connected(Lowering *l, const Value *rows, QnnTensorId y) {
+  Emitter *e = &l->emitter;
+  QnnTensorId x = tensor_maker(e, y)->inputs.at[0];
+  Ints source = tensor_shape(e, e->sources.at[x]);
+  const Value *in_ir = strip_moves(rows);
+  bool has_one_channel = source.at[source.count - 1] == 1 || (!in_ir->node && rank_of(in_ir) && last_size(in_ir) == 1);
+  bool is_square = ints_equal(tensor_shape(e, x), tensor_shape(e, y)) && tensor_shape(e, y).at[1] > 1;
+  return has_one_channel && is_square && must_avoid(l->target, FAULT_SQUARE_DENSE, l->numbers) ? emit_copy(e, y) : y;
+}
+
 QnnTensorId after_concatenation(Lowering *l, const Node *concatenate, QnnTensorId joined) {
   bool pads = false;
   FOR_EACH (part, concatenate->operands) pads |= match_splat(part, &(double){0});

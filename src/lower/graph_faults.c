@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "base/half.h"
+#include "lower/legalize/legalize.h"
 #include "lower/lowering.h"
 
 /* tanh(x) rounds to 1 from well below this. */
@@ -45,12 +46,16 @@ static QnnTensorId tanh_kept_apart(Emitter *e, const Target *target, const QnnNo
 
 /* Folded into a product, a GELU or a sigmoid comes from a table that is up to 0.004 off, and to one side over long
  * stretches. Few models mind, but DINOv2 ends 3% off. Apart, they are 3 to 6 times closer, and an MLP costs a fifth
- * more. */
+ * more.
+ * A gate of a few channels is always kept apart: it scales whole rows, so its errors do not average out. */
 static QnnTensorId curve_kept_apart(Emitter *e, Lowering *l, const QnnNode *curve) {
   QnnTensorId x = curve->inputs.at[0];
   if (!qnn_type_is_float(tensor_type(e, x)) || !follows_product(e, x)) return NO_TENSOR;
-  l->lowered->has_folded_curves = !l->scheduler.schedule.has_exact_curves;
-  if (l->lowered->has_folded_curves) return NO_TENSOR;
+  Ints shape = tensor_shape(e, x);
+  if (!l->scheduler.schedule.has_exact_curves && shape.at[shape.count - 1] > FEW_CHANNELS) {
+    l->lowered->has_folded_curves = true;
+    return NO_TENSOR;
+  }
   QnnTensorId copy = emit_clamp(e, x, -NPU_NEXT_TO_LARGEST, NPU_NEXT_TO_LARGEST); /* see FAULT_WIDE_CLAMP */
   return emit_making(e, curve->op, IDS(copy), NO_PARAMS, e->graph.tensors.at[curve->outputs.at[0]]);
 }

@@ -146,6 +146,9 @@ QnnTensorId before_convolution(Lowering *l, QnnTensorId images, int64_t window_h
 /* `y`, the result of a plain convolution, which is `convolution` in the IR. */
 QnnTensorId after_convolution(Lowering *l, const Node *convolution, QnnTensorId y);
 
+/* `y`, the result of a FullyConnected, whose input is `rows` in the IR. */
+QnnTensorId after_fully_connected(Lowering *l, const Value *rows, QnnTensorId y);
+
 QnnTensorId after_concatenation(Lowering *l, const Node *concatenate, QnnTensorId joined);
 
 /* ---- One file for each family of ops. A refusal says why the NPU cannot take a node, or is NULL. */

@@ -3,6 +3,7 @@
 import pytest
 
 from differential.accuracy import outcome_of
+from differential.chains import draw_chain, failure_of
 from differential.compare import fuzz
 
 
@@ -17,3 +18,8 @@ def test_random_programs_are_as_accurate_as_on_a_tpu(npu):
     outcomes = [outcome_of(npu, seed) for seed in range(40)]
     assert not [each for each in outcomes if each[1].startswith("WRONG")]
     assert [outcome for _, outcome, _ in outcomes].count("right, on the NPU") >= 25
+
+
+@pytest.mark.parametrize("seed", [153, 712, 964, 1039, 1255])
+def test_a_chain_that_was_once_wrong(npu, seed):
+    assert failure_of(npu, *draw_chain(seed), "forward") is None

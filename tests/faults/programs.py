@@ -71,6 +71,7 @@ PROGRAMS = [
     *on((2, 3, 2, 4, 8), "matmul_rank_5", "w8a8", lambda x: x @ weights(1, 2, 3, 2, 8, 4)),
     *on((16, 8), "single_channel_bias", "w8a8", lambda x: dense(x, 1) + 2),
     *on((1, 28, 7, 8), "requantized_input", "w8a16", lambda x: conv(resize(conv(x, (3, 3)), 2, "linear"), (3, 3))),
+    *on((1, 64, 1), "square_dense", "float", lambda x: dense(x.reshape(1, 64), 64).reshape(x.shape)),
     *on((3, 30), "unaligned_weights", "w8", lambda x: dense(x, 33)),
     *on((64, 64), "tiny_bias", "float", lambda x: x @ (weights(1, 64, 64) / 4000) + 1e-7 * normal(2, 64)),
     *on((2, 3, 3, 8), "image_sized_kernel", "float", lambda x: conv(x, (3, 3), 8, 2, padding=((1, 0), (1, 0)))),

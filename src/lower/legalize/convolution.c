@@ -226,7 +226,8 @@ static void avoid_few_channels(Builder *b, Convolution *c, int i) {
   enum { ENOUGH_CHANNELS = 8, LARGEST_WINDOW = 8, LARGEST_STRIDE = 2 };
   int64_t channels = shape_of(c->input).at[3];
   int64_t size = shape_of(c->kernel).at[i];
-  bool is_large = size > LARGEST_WINDOW || (size > 1 && size == shape_of(c->input).at[1 + i]);
+  bool is_dilated = c->window[i].window_dilation > 1;
+  bool is_large = size > LARGEST_WINDOW || (size > 1 && (is_dilated || size == shape_of(c->input).at[1 + i]));
   bool is_pointwise = size * shape_of(c->kernel).at[1 - i] == 1 && shape_of(c->input).at[1 + i] == 1;
   if (c->groups > 1 || channels > FEW_CHANNELS || !(is_large || is_pointwise) || c->window[i].stride > LARGEST_STRIDE)
     return;

@@ -20,17 +20,13 @@ import numpy as np
 
 import jax_qnn
 from differential.stages import ROWS, WIDTH, Arithmetic, draw_stages, run_stages
-from differential.tpu import fault_in
+from differential.tpu import PROMISED, errors_of, verdict
 from jax_qnn import _native
 from support.meter import Meter
 from support.on_npu import call, normal, on_cpu
-from support.quantized import error
 
 # How often each is drawn. Tuning costs ten compiles, and only picks among the answers that are drawn at random too.
 MODES = {"tuned": 2, "random answers": 24, "first guesses": 8, "quantized": 3, "exported": 3}
-
-# An export has no host to keep smaller ones, as docs/numerics.md says.
-LEAST_PROBABILITY = 2.0**-24
 
 DATA = {
     "normal": lambda x: x,
@@ -45,14 +41,15 @@ DATA = {
 
 
 def judge_calls(meter, f, stages, calls, options):
-    jitted, launches, warned = jax_qnn.jit(f, **options), 0, False
+    jitted, launches, warned, limit = jax_qnn.jit(f, **options), 0, False, None
     for name, x in calls:
         got, seen, said = call(meter, jitted, x)
         launches, warned = launches + seen.launches, warned or bool(said)
-        if fault := fault_in(got, stages, x):
-            return f"WRONG on {name} data: {fault}"
-    if warned:
-        return "right, after a warning"
+        limit = verdict(got, stages, x) or limit
+        if limit and limit.startswith("WRONG"):
+            return f"{limit}, on {name} data"
+    if limit or warned:
+        return limit or "right, after a warning"
     return "right, on the NPU" if launches else "right, on the host"
 
 
@@ -63,9 +60,12 @@ def judge_quantized(meter, f, stages, seed, options):
     g = jax_qnn.quantize(f, [x], scheme, progress=False)
     got, seen, said = call(meter, jax_qnn.jit(g, **options), x)
     want = on_cpu(g, x)
-    with np.errstate(all="ignore"):
-        if error(got, want) > max(0.05, 3 * error(on_cpu(f, x), want)):
-            return f"WRONG in {scheme}: {error(got, want):.2f} off"
+    with np.errstate(all="ignore"):  # by a quantile, since one element at a pole would outweigh the rest
+        off, by_rounding, size = (
+            np.quantile(errors_of(y, want), 0.9, method="lower") for y in (got, on_cpu(f, x), 0 * want)
+        )
+    if off > max(PROMISED * size, 3 * by_rounding):
+        return f"WRONG: {off:.3g} off beside {size:.3g}, in {scheme}"
     return "right, after a warning" if said else "right, on the NPU" if seen.launches else "right, on the host"
 
 
@@ -89,9 +89,8 @@ def judge_export(f, stages, calls, options):
             if ran.stderr:
                 return "refused when it ran" if ran.returncode else "warned of when it ran"
             got = np.load(folder / f"{function['outputs'][0]['name']}.npy")
-            least_error = LEAST_PROBABILITY if stages[-1].name in ("softmax", "rare labels") else 0
-            if fault := fault_in(got, stages, x, least_error):
-                return f"WRONG on {kind} data: {fault}"
+            if limit := verdict(got, stages, x, is_export=True):
+                return f"{limit}, on {kind} data" if limit.startswith("WRONG") else limit
     return "right, on the NPU"
 
 

@@ -13,6 +13,7 @@ ROUNDING = 2.0**-8  # bfloat16's, which an element is allowed of its neighbours'
 GAIN = 4  # times a TPU's rounding error
 # One run of a TPU is right at many an element by chance. So it runs again, with other signs on the same errors.
 MOST_RUNS = 24
+CURVES, CURVE_ERROR = ("gelu", "silu", "gated"), 0.02
 
 
 def as_tpu(run):
@@ -52,26 +53,62 @@ def margins(stages, x, want):
     return np.maximum(*(errors_of(run_stages(stages[-1:], as_tpu(0), operand + m), want) for m in (margin, -margin)))
 
 
-def fault_in(got, stages, x, least_error=0.0):
-    """None if `got` is right. On a warm-up of one number a TPU rounds nothing, so that is held to its largest result."""
-    with np.errstate(all="ignore"):
-        want = run_stages(stages, as_tpu(0), x)
-        errors, size = errors_of(got, want), magnitudes(want)
-        if want.dtype.kind != "f":
-            allowed = margins(stages, x, want)
-        elif np.ptp(x) == 0:
-            allowed = PROMISED * size.max()
-        else:
-            allowed = PROMISED * size + ROUNDING * beside(want, np.median)
-        allowed = allowed + max(least_error, np.finfo(np.float32).tiny)
-        is_wrong, of_tpu = errors > allowed, np.zeros(want.shape)
-        for run in range(1, MOST_RUNS + 1):
-            if not is_wrong.any():
-                return None
-            of_tpu = np.maximum(of_tpu, errors_of(run_stages(stages, as_tpu(run), x), want))
-            is_wrong = errors > allowed + np.maximum(of_tpu, beside(of_tpu, np.mean))
-    # An element that the TPU gets wrong too, as at a jump or a pole, has no right value.
-    is_wrong &= of_tpu <= np.maximum(allowed, size / 2)
+def fault_in(got, stages, x, excused=0.0):
+    """None if `got` is right.
+
+    On a warm-up of one number a TPU rounds nothing, and so is no yardstick. Only a gross fault counts there.
+    """
+    want = run_stages(stages, as_tpu(0), x)
+    errors, size = errors_of(got, want), magnitudes(want)
+    if want.dtype.kind != "f":
+        allowed = margins(stages, x, want)
+    elif np.ptp(x) == 0:
+        allowed = PROMISED * size.max()
+        if np.isfinite(errors).all() and (errors > allowed).mean() < 0.1:
+            return None
+    else:
+        allowed = PROMISED * size + ROUNDING * beside(want, np.median)
+    allowed = allowed + excused + np.finfo(np.float32).tiny
+    is_wrong, of_tpu = errors > allowed, np.zeros(want.shape)
+    for run in range(1, MOST_RUNS + 1):
+        if not is_wrong.any():
+            return None
+        of_run = errors_of(run_stages(stages, as_tpu(run), x), want)
+        of_tpu = np.maximum(of_tpu, of_run)
+        is_wrong = errors > allowed + np.maximum(of_tpu, beside(of_tpu, np.mean))
+        if 10 * is_wrong.sum() <= (of_run > allowed).sum():  # the TPU fails at far more elements, as at a pole
+            return None
     worst = np.argmax(np.where(is_wrong, errors, 0))
-    example = f"{got.flat[worst]:.6g} for {want.flat[worst]:.6g}"
-    return f"{is_wrong.sum()} of {want.size} are wrong, such as {example}" if is_wrong.any() else None
+    return f"{is_wrong.sum()} of {want.size} are wrong, such as {got.flat[worst]:.6g} for {want.flat[worst]:.6g}"
+
+
+def by_tails(stages, x):
+    """How far the results move if an activation after the last dense layer is off as the NPU's tables are."""
+    last_dense = max(i for i, stage in enumerate(stages) if stage.name == "dense")
+    want, moved = run_stages(stages, as_tpu(0), x), 0.0
+    for i, stage in enumerate(stages):
+        if i > last_dense and stage.name in CURVES:
+            operand = run_stages(stages[:i], as_tpu(0), x)
+            y = run_stages([stage], as_tpu(0), operand)
+            error = CURVE_ERROR * np.maximum(abs(operand[:, ::-1]), 1) if stage.name == "gated" else CURVE_ERROR
+            for signs in 1, -1, *np.random.default_rng(0).choice([-1, 1], (4, *y.shape)):
+                off = run_stages(stages[i + 1 :], as_tpu(0), np.float32(y + signs * error))
+                moved = np.maximum(moved, errors_of(off, want))
+    return moved
+
+
+def verdict(got, stages, x, is_export=False):
+    """None if `got` is right. Otherwise the limit in docs/numerics.md that it falls under, or what is wrong."""
+    with np.errstate(all="ignore"):
+        if not (fault := fault_in(got, stages, x)):
+            return None
+        tails = by_tails(stages, x)
+        if not fault_in(got, stages, x, tails):
+            return "off in the tail of an activation"
+        if (
+            is_export
+            and stages[-1].name in ("softmax", "rare labels")
+            and not fault_in(got, stages, x, tails + 2.0**-24)
+        ):
+            return "off in probabilities below float16"
+    return f"WRONG: {fault}"

@@ -28,6 +28,7 @@ CTEST = JAX_QNN_LIBRARY_DIR="$(QNN_LIBRARIES)" "$(TOOLS)/bin/ctest" -j $(JOBS) -
 # The paths that clang's analyzer follows in each function. At its default, it alone takes half of CI's time.
 ANALYZER_BUDGET := $(addprefix --extra-arg=,-Xclang -analyzer-config -Xclang max-nodes=40000)
 C_FILES = $(shell find include src tests tools -name '*.[ch]')
+CLIENT_FILES = $(shell find android examples -name '*.c') # built apart, so clang-tidy has no commands for them
 
 # Prints the requirements of pyproject.toml: the package's own, and those of the named extra.
 requirements = $(PYTHON) -c 'import tomllib; p = tomllib.load(open("pyproject.toml", "rb"))["project"]; \
@@ -66,7 +67,7 @@ sanitize: build/stamps/cmake $(call needs,runtime)
 	$(CTEST) --test-dir $(SANITIZED) --output-junit "$(RESULTS)/$(notdir $(SANITIZED)).xml"
 
 lint: build $(call needs,lint)
-	@"$(VENV)/bin/clang-format" --dry-run -Werror $(C_FILES)
+	@"$(VENV)/bin/clang-format" --dry-run -Werror $(C_FILES) $(CLIENT_FILES)
 	"$(VENV)/bin/ruff" format --check
 	"$(VENV)/bin/ruff" check
 	"$(VENV)/bin/mypy"
@@ -77,7 +78,7 @@ lint: build $(call needs,lint)
 	  --quiet --extra-arg=-fno-caret-diagnostics --extra-arg=-Wno-unknown-warning-option $(ANALYZER_BUDGET)
 
 format: $(call needs,lint)
-	@"$(VENV)/bin/clang-format" -i $(C_FILES)
+	@"$(VENV)/bin/clang-format" -i $(C_FILES) $(CLIENT_FILES)
 	"$(VENV)/bin/ruff" format
 
 bench: build $(call needs,bench)

@@ -4,7 +4,7 @@ if(TARGET faults_test)
     LINKER:--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=strdup,--wrap=pthread_create,--wrap=posix_spawn)
 endif()
 if(TARGET public_api_test)
-  target_link_options(public_api_test PRIVATE LINKER:--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=strdup)
+  target_link_options(public_api_test PRIVATE LINKER:--wrap=malloc,--wrap=calloc,--wrap=strdup,--wrap=free)
   target_compile_definitions(public_api_test PRIVATE SAMPLE_BUNDLE="${PROJECT_SOURCE_DIR}/tests/library/format_1.bundle")
 endif()
 

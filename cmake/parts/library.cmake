@@ -24,3 +24,11 @@ if(JAX_QNN_INPLACE)
   configure_file(include/jax_qnn.h ${PROJECT_SOURCE_DIR}/python/jax_qnn/lib/include/jax_qnn.h COPYONLY)
   configure_file(cmake/JaxQnnConfig.cmake ${PROJECT_SOURCE_DIR}/python/jax_qnn/lib/cmake/JaxQnn/JaxQnnConfig.cmake COPYONLY)
 endif()
+
+if(JAX_QNN_TESTS AND NOT WIN32)
+  add_executable(library_costs tests/support/library_costs.c) # for bench/library.py
+  target_link_libraries(library_costs PRIVATE engine)
+  target_link_options(library_costs PRIVATE LINKER:--wrap=malloc,--wrap=calloc)
+  add_library(library_client OBJECT tests/library/client.c) # which its test builds itself; this is for the linter
+  target_link_libraries(library_client PRIVATE jaxqnn)
+endif()

@@ -130,6 +130,19 @@ def test_chained_calls_copy_nothing(device):
     assert_close(np.asarray(z), on_cpu(lambda x: second.plain(first.plain(x)), X))
 
 
+def test_a_bundles_state_and_outputs_are_not_copied(device, tmp_path):
+    w = weights(1, 64, 64)
+    options = {"placement": "all", "tune": "off", "frozen_argnums": (), "state_argnums": 0}
+    jax_qnn.export(lambda x: jnp.tanh(x @ w), X, path=tmp_path / "m.bundle", **options)
+    model = jax_qnn.load(tmp_path / "m.bundle")
+    model.state["x"] = X
+    model()
+    before = device.snapshot()
+    model()
+    assert (device.launches, device.copied_bytes) == (before.launches + 1, before.copied_bytes)
+    assert_close(model.state["x"], np.tanh(np.tanh(X @ w) @ w))
+
+
 def test_only_small_ports_get_staging_buffers(device):
     large, small = Layer(), Layer()
     large.check(device)

@@ -101,7 +101,7 @@ EXPORT_FOR_A_PHONE = """
     np.save("x.npy", w)
     for path, soc in [("phone.bin", "8 Elite"), ("phone.dlc", "8 Elite"), ("own.bin", "X Plus")]:
         try:
-            manifest = jax_qnn.export(lambda x: x @ w, w, path=path, soc=soc)
+            manifest = jax_qnn.export(lambda x: x @ w, np.tril(w), path=path, soc=soc)
             print(manifest["chip"]["id"], manifest["functions"][0]["verified_error"] is not None)
         except Exception as error:
             print(error)
@@ -143,6 +143,21 @@ def test_a_laptop_prices_and_exports_for_other_chips_with_the_x86_libraries(run_
     assert ran.returncode == 0, ran.stderr  # the runner holds the manifest to the chip that the binary records
     assert "loaded a graph for 6 HVX threads" in ran.stderr
     assert json.loads((tmp_path / "phone.bin.json").read_text())["chip"]["hexagon"] == 79
+
+
+def test_a_bundle_from_a_laptop_runs_on_each_of_its_chips(run_python, laptop, board, tmp_path):
+    script = """
+    import jax_qnn, numpy as np
+    w = np.ones((32, 32), np.float32)
+    np.save("x.npy", w)
+    jax_qnn.export(lambda x: x @ w, w, path="m.bundle", soc=["X Elite", "8 Elite"], placement="all", tune="off")
+    """
+    run_python(script, **laptop)
+    for chip, name in (("60 73 8 60", "SC8380XP"), ("69 79 8 69", "SM8750")):
+        ran = run_exported(tmp_path, "m.bundle", board | {"STAND_IN_CHIP": chip, "STAND_IN_TELLS": 1})
+        assert f"main on {name}, QAIRT" in ran.stdout and "1 on the NPU, 0 on the host" in ran.stdout, ran.stderr
+        np.testing.assert_allclose(np.load(tmp_path / "out" / "output.npy"), 32, rtol=2e-3)
+    assert "loaded a graph for 6 HVX threads" in ran.stderr  # so it was not the laptop's own binary
 
 
 def test_x86_libraries_that_do_not_load_cost_only_what_needs_them(run_python, tmp_path):

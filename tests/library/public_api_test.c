@@ -12,21 +12,32 @@
 
 enum { ROWS = 4, WIDTH = 16, CACHE_ROWS = 8, THREADS = 4 };
 
-static atomic_long allocations, failing_allocation;
+static atomic_long allocations, failing_allocation, live_blocks;
+
+static void *counted(void *block) {
+  if (block) live_blocks++;
+  return block;
+}
 
 // NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp,readability-identifier-naming)
-#define WRAP(type, name, parameters, arguments)                                  \
-  type __real_##name parameters;                                                 \
-  type __wrap_##name parameters;                                                 \
-  type __wrap_##name parameters {                                                \
-    return ++allocations == failing_allocation ? NULL : __real_##name arguments; \
+#define WRAP(type, name, parameters, arguments)                                           \
+  type __real_##name parameters;                                                          \
+  type __wrap_##name parameters;                                                          \
+  type __wrap_##name parameters {                                                         \
+    return ++allocations == failing_allocation ? NULL : counted(__real_##name arguments); \
   }
 // clang-format off
 WRAP(void *, malloc, (size_t size), (size))
 WRAP(void *, calloc, (size_t count, size_t size), (count, size))
-WRAP(void *, realloc, (void *old, size_t size), (old, size))
 WRAP(char *, strdup, (const char *text), (text))
 // clang-format on
+
+void __real_free(void *block);
+void __wrap_free(void *block);
+void __wrap_free(void *block) {
+  if (block) live_blocks--;
+  __real_free(block);
+}
 // NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp,readability-identifier-naming)
 
 #define CALL(call) TRY(from_public(call))
@@ -218,8 +229,6 @@ static Status use_everything(Client *c) {
 }
 
 static Status each_allocation_fails_in_turn(void *arena) {
-  static const long MOST_TRIALS =
-      400; /* spread evenly. Only under ASan, where an arena has no blocks, are there more */
   (void)arena;
   Client c = {0};
   long start = allocations;
@@ -227,7 +236,11 @@ static Status each_allocation_fails_in_turn(void *arena) {
   client_destroy(&c);
   TRY(status);
   long count = allocations - start;
-  long stride = getenv("ALL_ALLOCATIONS") ? 1 : 1 + (count / MOST_TRIALS);
+  long live_before = live_blocks;
+  long stride = 1;
+#ifdef __SANITIZE_ADDRESS__ /* under which each of an arena's thousands of allocations is one of these */
+  stride += count / 60;
+#endif
   for (long n = 1; n <= count; n += stride) {
     failing_allocation = allocations + n;
     status = use_everything(&c);
@@ -236,7 +249,7 @@ static Status each_allocation_fails_in_turn(void *arena) {
     if (status && c.state) TRY(status_context(step(&c), "the run after allocation %ld", n));
     status_destroy(status);
     client_destroy(&c);
-    CHECK(blob_usage().bytes == 0);
+    CHECK(blob_usage().bytes == 0 && live_blocks == live_before);
   }
   printf("%ld of %ld allocations failed in turn\n", (count + stride - 1) / stride, count);
   return OK;

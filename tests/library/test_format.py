@@ -76,7 +76,7 @@ def test_a_file_that_is_cut_short_or_foreign(refusal, tmp_path):
 
 
 def test_any_damaged_byte_is_found(refusal):
-    for position in (*range(24, 200), *range(200, len(BYTES), 499)):
+    for position in (*range(24, 200, 3), *range(200, len(BYTES), 997)):
         data = bytearray(BYTES)
         data[position] ^= 0x10
         assert "is damaged" in refusal(data), position

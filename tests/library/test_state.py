@@ -80,6 +80,16 @@ def test_functions_share_a_state_and_a_context(tmp_path, npu):
     assert_close(got, on_cpu(by_dynamic_update, ROWS[4], np.int32(4), on_cpu(prefill, ROWS[:4, 0], CACHE))[0], 1e-2)
 
 
+def test_state_under_two_names_is_told_of_and_can_be_renamed(bundled):
+    x = np.float32([1, 2])
+    functions = {"add": (lambda total: total + 1, x), "double": (lambda count: 2 * count, x)}
+    with pytest.warns(jax_qnn.QnnWarning, match="one calls it total and the other count"):
+        bundled(functions, state_argnums=0, placement="host")
+    model = jax_qnn.load(bundled(functions, state_argnums=0, placement="host", input_names={"double": ["total"]}))
+    model(function="add"), model(function="double")
+    assert model.state["total"].tolist() == [2, 2]
+
+
 def test_a_failed_run_and_another_state_leave_a_state_alone(bundled):
     model = jax_qnn.load(bundled(by_dynamic_update, ROWS[0], np.int32(3), CACHE, state_argnums=2, host_weights=False))
     model.state["cache"] = CACHE

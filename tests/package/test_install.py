@@ -2,12 +2,14 @@
 
 import os
 import shutil
+import struct
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
+from library.building import build_with_cmake
 from support import readme
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -63,6 +65,14 @@ def test_a_wheel_built_from_the_source_archive_installs(run, npu, tmp_path):
     [wheel] = tmp_path.glob("jax_qnn-*-py3-none-*.whl")
     assert not wheel.name.endswith("-any.whl")
     install_and_run_demo(run, npu, tmp_path, wheel)
+    package = run(tmp_path / "venv/bin/python", "-c", "import jax_qnn; print(jax_qnn.get_cmake_dir())").stdout.strip()
+    apps = build_with_cmake(ROOT / "examples/apps", tmp_path / "apps", f"-DJaxQnn_DIR={package}")
+    export = (
+        "import jax, jax_qnn; jax_qnn.export({'classify': (lambda x: jax.lax.top_k(x @ jax.numpy.eye(8), 5), %s)}, %s)"
+    )
+    run(tmp_path / "venv/bin/python", "-c", export % ("jax.numpy.arange(8.0)", "path='m.bundle', placement='all'"))
+    (tmp_path / "frame").write_bytes(struct.pack("8f", 1, 2, 9, 4, 5, 6, 7, 8))
+    assert "class 2: 9.0000\nclass 7: 8.0000\n" in run(apps / "classify", "m.bundle", "frame").stdout
 
 
 @pytest.mark.install

@@ -1,6 +1,7 @@
 """jax_qnn.export."""
 
 import hashlib
+import itertools
 import json
 import os
 import re
@@ -122,6 +123,20 @@ def _tell_of_close_guesses(function: Mapping[str, Any]) -> None:
         )
 
 
+def _tell_of_unshared_state(functions: Sequence[Mapping[str, Any]]) -> None:
+    """Functions share state by name, so a prefill that calls its cache otherwise would fill one that nothing reads."""
+    stateful = [function for function in functions if function.get("state")]
+    for first, second in itertools.combinations(stateful, 2):
+        types = [[(state["dtype"], state["shape"]) for state in each["state"]] for each in (first, second)]
+        names = [[state["name"] for state in each["state"]] for each in (first, second)]
+        if types[0] == types[1] and set(names[0]).isdisjoint(names[1]):
+            warn(
+                f"{first['name']} and {second['name']} do not share their state, since one calls it {names[0][0]} and "
+                f"the other {names[1][0]}. To share it, give it one name, in the functions or with input_names."
+            )
+            return
+
+
 def export(
     f: Function | Mapping[str, Sequence[Any]],
     /,
@@ -146,8 +161,8 @@ def export(
             be a `jax.ShapeDtypeStruct`, and then nothing is verified.
         path: The file to write. Unless it is a bundle, its manifest is written beside it, with ".json" added.
         format: "bundle" for any program, with its host ops, which libjaxqnn runs. The others need the whole function to
-            be one NPU graph: "context" for a QNN context binary, "onnx" for the same inside an ONNX model, and "dlc". By
-            default the suffix of `path` names it, and any other gives "context".
+            be one NPU graph: "context" for a QNN context binary, "onnx" for the same inside an ONNX model, and "dlc".
+            By default the suffix of `path` names it, and any other gives "context".
         ranges: The lowest and highest value of integer inputs, by name, in place of those that are assumed.
         share_weights: False gives each function a copy of its own, which the simulator needs to load the binary.
         ports: "exact" gives each tensor JAX's type and shape, and is the default for "onnx". "quick", the default
@@ -177,6 +192,7 @@ def export(
             manifest = _export_bundle(path, functions, ranges or {}, options, interface, host_weights)
         else:
             manifest = _export_graphs(path, functions, chosen, ranges or {}, options, interface, share_weights)
+    _tell_of_unshared_state(manifest["functions"])
     if options.get("frozen_argnums") is None:
         for function in manifest["functions"]:
             if as_qnn_function(functions[function["name"]][0][0], {}).guesses_weights:

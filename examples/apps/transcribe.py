@@ -1,0 +1,46 @@
+"""Exports Whisper-tiny, from samples to tokens: python -m examples.apps.transcribe FOLDER
+
+Its speech comes from the program espeak-ng. On the simulator, each run takes over a minute.
+"""
+
+import io
+import subprocess
+import sys
+import wave
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+import scipy.signal
+
+import jax_qnn
+from bench.workloads import data, nn
+from examples.apps import whisper
+
+
+def speak(text: str) -> np.ndarray:
+    sound = subprocess.run(["espeak-ng", "-s", "140", "--stdout", text], capture_output=True, check=True).stdout
+    with wave.open(io.BytesIO(sound)) as file:
+        samples = np.frombuffer(file.readframes(len(sound)), np.int16)
+        return (0.8 * scipy.signal.resample_poly(samples.astype(float), whisper.RATE, file.getframerate())).astype(
+            np.int16
+        )
+
+
+def main(folder: Path) -> tuple[dict[str, Any], str]:
+    """Returns the manifest, and the first line that transcribe.c should print, by JAX on the CPU."""
+    params, samples = whisper.load_params(), jax.ShapeDtypeStruct((whisper.SAMPLES,), np.int16)
+    # A few of the encoder's 1,500 rows magnify float16's rounding to over 5% of its largest output, though the tokens
+    # stay the same. Verification would move ops to the host for that, so this is held to JAX's tokens instead.
+    path = folder / "transcribe.bundle"
+    manifest = jax_qnn.export(whisper.transcribe, params, samples, path=path, frozen_argnums=0, verify="off")
+    pcm = speak("The old man walked down to the river to watch the boats.")
+    pcm.tofile(folder / "transcribe.input")
+    tokens, count = nn.on_cpu(whisper.transcribe, params, np.pad(pcm, (0, whisper.SAMPLES - len(pcm))))
+    print("JAX hears:", data.load_tokenizer(whisper.REPO).decode(tokens[:count].tolist()))
+    return manifest, f"tokens: {' '.join(map(str, tokens[:count]))}\n"
+
+
+if __name__ == "__main__":
+    print(main(Path(sys.argv[1]))[1], end="")

@@ -17,8 +17,7 @@ static void refuse(Arena *arena, Candidate *candidate, const char *message, int 
   log_printf(LOG_DEBUG, "no graph: %s", message);
 }
 
-static Status lower_into(Arena *arena, Arena *weights, Toolchain toolchain, const Candidate *candidate, Dump *dump,
-                         Lowered *lowered) {
+static LowerRequest request_for(Toolchain toolchain, const Candidate *candidate, Dump *dump) {
   enum { FIRST_WITH_16_BIT_WEIGHTS = 73 };
   QnnTarget target = toolchain.target;
   QnnLibraryInfo library = {.release = NOT_FIXED}; /* a library that is missing fails the compile, which says why */
@@ -33,6 +32,18 @@ static Status lower_into(Arena *arena, Arena *weights, Toolchain toolchain, cons
                           .schedule = candidate->schedule,
                           .dump = dump};
   if (candidate->standalone) request.target.ports = candidate->standalone->ports;
+  return request;
+}
+
+Status candidate_ask(Arena *arena, Toolchain toolchain, Candidate *candidate) {
+  LowerRequest request = request_for(toolchain, candidate, NULL);
+  request.only_asks = true;
+  return lower(arena, arena, &request, &candidate->lowered);
+}
+
+static Status lower_into(Arena *arena, Arena *weights, Toolchain toolchain, const Candidate *candidate, Dump *dump,
+                         Lowered *lowered) {
+  LowerRequest request = request_for(toolchain, candidate, dump);
   TRY(lower(arena, weights, &request, lowered));
   if (candidate->standalone && candidate->standalone->shares_its_file) lowered->vtcm_mb = 0;
   return OK;

@@ -52,5 +52,8 @@ MUST_USE Status candidate_compile(Arena *arena, Toolchain toolchain, Candidate *
 /* Gets only the costs, from the chip's own cost model or its proxy's. The candidates agree on VTCM. */
 MUST_USE Status candidates_price(Arena *arena, Toolchain toolchain, Candidate *candidates, int count);
 
+/* Gets only the questions that its ops ask, which takes no weights and no compiler. */
+MUST_USE Status candidate_ask(Arena *arena, Toolchain toolchain, Candidate *candidate);
+
 /* The candidate's graph once more, in `arena`, with the bytes of its weights. */
 MUST_USE Status candidate_lower(Arena *arena, Toolchain toolchain, const Candidate *candidate, Lowered *lowered);

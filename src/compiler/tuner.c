@@ -17,7 +17,7 @@ static const double FULL_BUDGET = 300;
 /* The cost model counts some kernels as free. The search never adds any, and pays this much to be rid of one. */
 static const double CYCLES_PER_UNCOSTED_KERNEL = 2000;
 
-enum { BATCH = 4, MOST_PASSES = 3 };
+enum { BATCH = 4, MOST_PASSES = 3, FEWEST_CANDIDATES = 6 };
 
 /* Qualcomm's compiler slows down sharply on larger graphs, so the search never grows one past this. */
 enum { MOST_NODES = 2000 };
@@ -37,6 +37,7 @@ typedef struct {
   int64_t uncosted_kernels;
   int most_nodes; /* of a candidate */
   Shortlist shortlist;
+  const Question *only; /* in a window, the one question to settle */
 } Search;
 
 static double estimate_work(const Region *region) {
@@ -136,7 +137,7 @@ static Status descend(Search *s) {
     const Question *next = NULL;
     int open = 0;
     for (const Question *asked = s->questions.at; asked && asked < s->questions.at + s->questions.count; asked++) {
-      if (map_get(&settled, asked->id)) continue;
+      if (map_get(&settled, asked->id) || (s->only && asked->id != s->only->id)) continue;
       if (!next || asked->quick_count < next->quick_count) next = asked;
       open++;
     }
@@ -158,21 +159,9 @@ static bool is_bound_by_its_weights(const Region *region) {
   return region_multiply_adds(region, 1) < weights * USES_OF_A_WEIGHT_WHEN_READING_DOMINATES;
 }
 
-static Status search(Search *s) {
-  const Region *whole = s->region;
-  if (estimate_work(whole) > s->budget / 16) s->region = repeated_layer(s->arena, whole);
-  if (s->region != whole && is_bound_by_its_weights(whole)) return OK;
-  s->best.has_public_ports &= s->region == whole;
-  s->work_per_candidate = estimate_work(s->region);
-  s->most_nodes = (int)((int64_t)MOST_NODES * s->region->nodes.count / whole->nodes.count);
-  if (s->budget < 2 * s->work_per_candidate) return OK;
-  TRY(try_schedules(s, &(Candidate){s->region, s->best}, 1));
-  for (int pass = 0; pass < MOST_PASSES; pass++) {
-    double before = s->score;
-    TRY(descend(s));
-    if (s->score == before) break;
-  }
-  return OK;
+/* What an operand is within its region. A parameter's position would tell one model from another. */
+static uint64_t hash_operand(uint64_t hash, const Value *value) {
+  return hash_mix(hash_mix(hash, value->node ? (uint64_t)value->node->id + 1 : 0), dtype_of(value));
 }
 
 /* Costs depend on a region's structure, not on the numbers in its weights. */
@@ -182,19 +171,123 @@ static Status key_of(const Search *s, Digest *key) {
   hasher_add_int(&hasher, can_measure(s->toolchain.target));
   hasher_add_int(&hasher, (int64_t)s->toolchain.skipped_workarounds);
   hasher_add_int(&hasher, s->best.has_public_ports);
+  hasher_add_int(&hasher, s->only ? (int64_t)s->only->id : 0);
   hasher_add_string(&hasher, s->is_quick ? "quick search" : "full search");
   FOR_EACH (node, s->region->nodes) {
     uint64_t hash = signature(node);
-    FOR_EACH (value, node->operands) hash = hash_mix(hash_mix(hash, (uint64_t)value->id), dtype_of(value));
+    FOR_EACH (value, node->operands) hash = hash_operand(hash, value);
     FOR_EACH (attr, node->attrs) {
       if (attr.datum.kind == IS_INTS) hash = hash_ints(hash, attr.datum.ints);
       if (attr.datum.kind == IS_INT) hash = hash_mix(hash, (uint64_t)attr.datum.integer);
     }
     hasher_add_int(&hasher, (int64_t)hash_ints(hash, shape_of(result(node, 0))));
   }
-  FOR_EACH (value, s->region->results) hasher_add_int(&hasher, value->id);
+  FOR_EACH (value, s->region->results) hasher_add_int(&hasher, (int64_t)hash_operand(0, value));
   *key = hasher_digest(&hasher);
   return OK;
+}
+
+/* Leaves in `s->best` the decisions that `search` makes, or made before on a region of the same structure. */
+static Status recall_or(Status (*search)(Search *), Search *s) {
+  Digest key;
+  TRY(key_of(s, &key));
+  Blob *stored = cache_get(cache_of_process(), key);
+  if (stored) {
+    s->best.count = (int)(stored->size / sizeof(Decision));
+    s->best.at = blob_give_to_arena(s->arena, stored)->data;
+    return OK;
+  }
+  TRY(search(s));
+  size_t size = (size_t)s->best.count * sizeof(Decision);
+  cache_put(cache_of_process(), key, size ? (const void *)s->best.at : "", size);
+  return OK;
+}
+
+static Status search_region(Search *s) {
+  s->work_per_candidate = estimate_work(s->region);
+  if (s->budget < 2 * s->work_per_candidate) return OK;
+  TRY(try_schedules(s, &(Candidate){s->region, s->best}, 1));
+  for (int pass = 0; pass < (s->only ? 1 : MOST_PASSES); pass++) {
+    double before = s->score;
+    TRY(descend(s));
+    if (s->score == before) break;
+  }
+  return confirm_by_clock(s->arena, s->toolchain, s->region, &s->shortlist, &s->best);
+}
+
+/* ---- A graph that is too large to price again and again has each question priced on the few layers around it */
+
+/* From the product before the op of `origin` to the one after it, with what follows that. */
+static const Region *window_around(Arena *arena, const Region *region, int origin) {
+  int start = 0;
+  int products_after = -1;
+  FOR_EACH (node, region->nodes) {
+    bool is_product = !result(node, 0)->is_constant && node_multiply_adds(node) > 0;
+    if (products_after < 0 && node->location.origin == origin) {
+      products_after = 0;
+    } else if (is_product && products_after < 0) {
+      start = node->id;
+    } else if (is_product && ++products_after == 2) {
+      return region_cut(arena, region, start, node->id);
+    }
+  }
+  return region_cut(arena, region, start, region->nodes.count);
+}
+
+static bool was_asked(Questions questions, uint64_t id) {
+  FOR_EACH (asked, questions) {
+    if (asked.id == id) return true;
+  }
+  return false;
+}
+
+/* Settles the local questions of `whole` that the search has not met. Windows of the same structure share their answer
+ * through the cache, also between models. */
+static Status search_windows(Search *s, const Region *whole, double budget) {
+  Arena *scratch = arena_child(s->arena);
+  Candidate all = {whole, s->best};
+  TRY(candidate_ask(scratch, s->toolchain, &all));
+  int unsettled = 0;
+  FOR_EACH (question, all.lowered.questions) {
+    if (was_asked(s->questions, question.id)) continue;
+    const Region *region = question.is_local ? window_around(scratch, whole, question.origin) : NULL;
+    double work = region && region->results.count ? question.answer_count * estimate_work(region) : INFINITY;
+    if (work > budget) {
+      unsettled++;
+      continue;
+    }
+    budget -= work;
+    Search window = {scratch,
+                     s->toolchain,
+                     region,
+                     s->is_quick,
+                     .budget = 2 * work,
+                     .score = INFINITY,
+                     .most_nodes = MOST_NODES,
+                     .only = &question};
+    TRY(recall_or(search_region, &window));
+    FOR_EACH (decision, window.best) s->best = schedule_with(s->arena, s->best, decision);
+  }
+  if (unsettled)
+    log_printf(LOG_INFO, "the tuner's budget leaves %d questions of this graph to their guesses", unsettled);
+  arena_clear(scratch);
+  return OK;
+}
+
+static Status search(Search *s) {
+  const Region *whole = s->region;
+  double work = estimate_work(whole);
+  double window_budget = s->budget / 2;
+  if (work > s->budget / 16) s->region = repeated_layer(s->arena, whole);
+  if (s->region != whole && is_bound_by_its_weights(whole)) {
+    log_printf(LOG_INFO, "the graph is not tuned: reading its weights bounds it, whatever its schedule");
+    return OK;
+  }
+  s->best.has_public_ports &= s->region == whole;
+  s->most_nodes = (int)((int64_t)MOST_NODES * s->region->nodes.count / whole->nodes.count);
+  bool is_affordable = s->region != whole || work <= s->budget / FEWEST_CANDIDATES;
+  if (is_affordable) TRY(search_region(s));
+  return is_affordable && s->region == whole ? OK : search_windows(s, whole, window_budget);
 }
 
 Status tune(Arena *arena, Toolchain toolchain, Tune effort, int graph_count, const Region *region, Schedule *best) {
@@ -204,18 +297,8 @@ Status tune(Arena *arena, Toolchain toolchain, Tune effort, int graph_count, con
   Search s = {
       arena,         toolchain,        region, is_quick, (is_quick ? QUICK_BUDGET : FULL_BUDGET) / sqrt(graph_count),
       .best = *best, .score = INFINITY};
-  Digest key;
-  TRY(key_of(&s, &key));
-  Blob *stored = cache_get(cache_of_process(), key);
-  if (stored) {
-    best->count = (int)(stored->size / sizeof(Decision));
-    best->at = blob_give_to_arena(arena, stored)->data;
-    return OK;
-  }
-  TRY(search(&s));
-  TRY(confirm_by_clock(arena, toolchain, s.region, &s.shortlist, &s.best));
+  TRY(recall_or(search, &s));
   best->count = s.best.count;
   best->at = s.best.at;
-  cache_put(cache_of_process(), key, best->count ? (const void *)best->at : "", (size_t)best->count * sizeof(Decision));
   return OK;
 }

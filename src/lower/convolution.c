@@ -70,7 +70,7 @@ static int64_t choose_block(Lowering *l, const Node *node) {
     bool fits = stride % block == 0 && image.at[1] % block == 0 && image.at[2] % block == 0;
     if (fits && !ints_contain(VIEW(blocks), block)) dims_push(&blocks, block);
   }
-  return blocks.at[choose(&l->scheduler, "pixel blocks", image, blocks.count)];
+  return blocks.at[choose_locally(&l->scheduler, "pixel blocks", image, blocks.count)];
 }
 
 /* x * scale + shift, for vectors with an entry for each channel. Either may be NULL. */

@@ -41,7 +41,8 @@ static QnnType type_at_edge(Lowering *l, const char *question, const Value *valu
   enum { SMALLEST_WORTH_ASKING = 1024 };
   if (!dtype_is_float(dtype_of(value))) return dtype_of(value) == DT_BOOL ? QNN_BOOL : QNN_INT32;
   int64_t size = elements_of(value);
-  if (!is_half && size >= SMALLEST_WORTH_ASKING) is_half = choose_whether(&l->scheduler, question, INTS(size), false);
+  if (!is_half && size >= SMALLEST_WORTH_ASKING)
+    is_half = choose_whether_locally(&l->scheduler, question, INTS(size), false);
   return is_half ? QNN_FLOAT16 : QNN_FLOAT32;
 }
 

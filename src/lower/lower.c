@@ -45,7 +45,7 @@ static void copy_to_prelude(Lowering *l, const Node *node) {
 }
 
 static void lower_node(Lowering *l, const Node *node) {
-  l->emitter.origin = node->location.origin;
+  l->emitter.origin = l->scheduler.origin = node->location.origin;
   l->prelude.location = node->location;
   l->numbers = numbers_of(node, l->is_fixed);
   l->channel_axis = l->channel_axes[result(node, 0)->id];
@@ -105,6 +105,8 @@ Status lower(Arena *arena, Arena *weights, const LowerRequest *request, Lowered 
   TRY(after_pass(arena, request->dump, "legalize", l.region));
   emit_graph(&l);
   TRY(after_graph_pass(&l, request->dump, "emit"));
+  lowered->questions = l.scheduler.asked;
+  if (request->only_asks) return OK;
   for (int i = 0; i < COUNT_OF(GRAPH_PASSES); i++) {
     GRAPH_PASSES[i].run(&l);
     TRY(after_graph_pass(&l, request->dump, GRAPH_PASSES[i].name));

@@ -206,7 +206,7 @@ static bool mixes_rows(Lowering *l, const Matmul *p) {
   Layout layout = layout_of(l, p->rows.value);
   bool is_matrix = layout.stored || size_of_axes(p->rows.value, VIEW(p->rows.free)) ==
                                         shape_of(p->rows.value).at[wanted.at[wanted.count - 1]];
-  return is_matrix && choose_whether(&l->scheduler, "weights first", shape_of(p->rows.value), true);
+  return is_matrix && choose_whether_locally(&l->scheduler, "weights first", shape_of(p->rows.value), true);
 }
 
 void lower_dot(Lowering *l, const Node *node) {

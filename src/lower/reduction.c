@@ -66,6 +66,13 @@ static QnnTensorId reduce_middle(Lowering *l, Op op, QnnTensorId x, int64_t oute
     shape = dims_from(tensor_shape(e, x));
     axes = dims_from(INTS(span.axis));
   }
+  /* Either form of an image's mean is five times the other's cost at some sizes. */
+  bool is_of_image = op == OP_MEAN && shape.count == NPU_RANK && ints_equal(VIEW(axes), INTS(1, 2));
+  if (is_of_image && is_for_htp(l->target) && l->numbers == IN_FLOATS &&
+      choose_whether_locally(&l->scheduler, "mean by rows", VIEW(shape), false)) {
+    x = reduce_middle(l, op, x, outer * shape.at[1], shape.at[2]);
+    return reduce_middle(l, op, x, outer, shape.at[1]);
+  }
   FOR_EACH (axis, axes) shape.at[axis] = 1;
   /* The cost model gives QOP_REDUCE_MIN half a million cycles, unless it is along one row, or an image's channels. */
   bool is_quick = axes.at[0] == shape.count - 1 && (shape.count == NPU_RANK || outer == 1);

@@ -14,7 +14,8 @@ int choose_among(Scheduler *scheduler, const char *name, Ints site, int quick_co
   FOR_EACH (decision, scheduler->schedule) {
     if (decision.question == question && decision.answer >= 0 && decision.answer < count) answer = (int)decision.answer;
   }
-  PUSH(scheduler->arena, scheduler->asked, (Question){question, name, answer, count, MIN(quick_count, count)});
+  PUSH(scheduler->arena, scheduler->asked,
+       (Question){question, name, answer, count, MIN(quick_count, count), .origin = scheduler->origin});
   return answer;
 }
 
@@ -24,6 +25,17 @@ int choose(Scheduler *scheduler, const char *name, Ints site, int count) {
 
 bool choose_whether(Scheduler *scheduler, const char *name, Ints site, bool guess) {
   return choose(scheduler, name, site, 2) == 0 ? guess : !guess;
+}
+
+int choose_locally(Scheduler *scheduler, const char *name, Ints site, int count) {
+  int known = scheduler->asked.count;
+  int answer = choose(scheduler, name, site, count);
+  if (scheduler->asked.count > known) scheduler->asked.at[known].is_local = true;
+  return answer;
+}
+
+bool choose_whether_locally(Scheduler *scheduler, const char *name, Ints site, bool guess) {
+  return choose_locally(scheduler, name, site, 2) == 0 ? guess : !guess;
 }
 
 Schedule schedule_copy(Arena *arena, Schedule schedule) {

@@ -29,6 +29,8 @@ typedef struct {
   const char *name;
   int answer, answer_count;
   int quick_count; /* how many of the first answers are worth a quick search */
+  bool is_local;   /* its answer changes the cost of only the ops next to the one that asks */
+  int origin;      /* the Location.origin of the first op that asked */
 } Question;
 
 typedef LIST(Question) Questions;
@@ -37,6 +39,7 @@ typedef struct {
   Arena *arena;
   Schedule schedule;
   Questions asked;
+  int origin; /* of the op that asks next */
 } Scheduler;
 
 /* Returns an answer below `count`, and records the question. */
@@ -45,6 +48,10 @@ int choose_among(Scheduler *scheduler, const char *name, Ints site, int quick_co
 
 /* A question of yes or no. Answer 0 gives `guess`, and answer 1 the opposite. */
 bool choose_whether(Scheduler *scheduler, const char *name, Ints site, bool guess);
+
+/* The same as choose() and choose_whether(), for a question that a few layers are enough to price. */
+int choose_locally(Scheduler *scheduler, const char *name, Ints site, int count);
+bool choose_whether_locally(Scheduler *scheduler, const char *name, Ints site, bool guess);
 
 Schedule schedule_copy(Arena *arena, Schedule schedule);
 Schedule schedule_with(Arena *arena, Schedule schedule, Decision decision);

@@ -70,6 +70,11 @@ Affine build_affine(Rewriter *rewriter, const AffineChain *chain, Ints shape) {
   return affine;
 }
 
+const Value *apply_affine(Builder *b, const Value *x, Affine affine, Ints axes) {
+  if (affine.scale) x = build_binary(b, OP_MULTIPLY, x, build_broadcast(b, affine.scale, axes, shape_of(x)));
+  return affine.shift ? build_binary(b, OP_ADD, x, build_broadcast(b, affine.shift, axes, shape_of(x))) : x;
+}
+
 bool has_magnitudes_within(const Value *constant, double low, double high) {
   if (!constant) return true;
   Blob *blob = NULL;

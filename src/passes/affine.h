@@ -35,5 +35,8 @@ typedef struct {
 /* `shape` arranges the index space of the chain's constants. */
 Affine build_affine(Rewriter *rewriter, const AffineChain *chain, Ints shape);
 
+/* Applies it to the float32 `x`, with its constants along `axes`. */
+const Value *apply_affine(Builder *b, const Value *x, Affine affine, Ints axes);
+
 /* Whether each element of a float32 constant has a magnitude from `low` to `high`. True for NULL. */
 bool has_magnitudes_within(const Value *constant, double low, double high);

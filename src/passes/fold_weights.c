@@ -2,6 +2,7 @@
 #include "passes/affine.h"
 #include "passes/match.h"
 #include "passes/passes.h"
+#include "passes/raised_info.h"
 
 typedef struct {
   AffineChain steps;             /* their base is the product */
@@ -109,6 +110,63 @@ static bool scale_before_clamp(Rewriter *rewriter, const Node *node) {
   return rewrite_replace(rewriter, root, scaled);
 }
 
+/* Whether the view is the only use of a concatenation, along the channels, of products and their biases. */
+static bool joins_products(const View *whole) {
+  const Node *concatenate = made_by(whole->value, OP_CONCATENATE);
+  if (!concatenate || whole->is_shared) return false;
+  int64_t axis = node_int(concatenate, ATTR_AXIS);
+  FOR_EACH (part, concatenate->operands) {
+    Access in_order = access_in_order(elements_of(part));
+    View inner = view_through(whole, part, &in_order);
+    Chain chain;
+    if (!match_chain(&inner, &chain) || !ints_equal(VIEW(chain.result_axes), INTS(axis))) return false;
+  }
+  return true;
+}
+
+/* concatenate(a, b) * scale + shift  ->  concatenate(a * scale_a + shift_a, ...), if products make all the parts */
+static bool scale_before_joining(Rewriter *rewriter, const Node *node) {
+  if (!makes_model_floats(node)) return false;
+  const Value *root = result(node, 0);
+  View view = view_root(rewriter, root);
+  AffineChain steps = match_affine_chain(&view);
+  View whole = steps.base;
+  if (steps.count == 0 || !joins_products(&whole)) return false;
+  const Node *concatenate = whole.value->node;
+  int axis = (int)node_int(concatenate, ATTR_AXIS);
+  if (!narrow_affine_chain(&steps, &whole, INTS(axis))) return false;
+  Builder *b = &rewriter->builder;
+  Affine affine = build_affine(rewriter, &steps, INTS(shape_of(whole.value).at[axis]));
+  Values parts = rewritten_all(rewriter, concatenate->operands);
+  for (int64_t i = 0, start = 0; i < parts.count; i++) {
+    int64_t limit = start + shape_of(parts.at[i]).at[axis];
+    Affine own = {affine.scale ? build_slice(b, affine.scale, 0, start, limit) : NULL,
+                  affine.shift ? build_slice(b, affine.shift, 0, start, limit) : NULL};
+    parts.at[i] = apply_affine(b, build_convert(b, parts.at[i], DT_F32), own, INTS(axis));
+    start = limit;
+  }
+  return replace_root(rewriter, root,
+                      build_access(b, build_concatenate(b, parts, axis), &whole.access, shape_of(root)));
+}
+
+/* silu(concatenate(a, b))  ->  concatenate(silu(a), silu(b)). The HTP folds an activation into the product before it,
+ * where it costs as little as a tenth. */
+static bool activate_before_joining(Rewriter *rewriter, const Node *node) {
+  if (node->op != OP_SILU && node->op != OP_GELU) return false;
+  View root = view_root(rewriter, result(node, 0));
+  View whole = view_operand(&root, 0);
+  if (whole.value != operand(node, 0) || !joins_products(&whole)) return false;
+  Builder *b = &rewriter->builder;
+  Values parts = rewritten_all(rewriter, whole.value->node->operands);
+  for (int i = 0; i < parts.count; i++) parts.at[i] = rebuild_elementwise(b, node, VALUES(parts.at[i]));
+  return rewrite_replace(rewriter, result(node, 0), result(build_clone(b, whole.value->node, parts), 0));
+}
+
+static bool bring_scales_nearer(Rewriter *rewriter, const Node *node) {
+  return scale_before_clamp(rewriter, node) || scale_before_joining(rewriter, node);
+}
+
 const Region *fold_weights(Arena *arena, const Region *region) {
-  return rewrite_with_views(arena, rewrite_with_views(arena, region, scale_before_clamp), fold);
+  region = rewrite_with_views(arena, rewrite_with_views(arena, region, bring_scales_nearer), fold);
+  return rewrite_with_views(arena, region, activate_before_joining);
 }

@@ -3,6 +3,7 @@
 #include <pthread.h>
 #include <stdlib.h>
 
+#include "base/progress.h"
 #include "base/recycler.h"
 #include "base/trace.h"
 #include "compiler/verified.h"
@@ -38,6 +39,7 @@ struct Program {
   bool may_use_npu;
   bool is_cheap_to_repeat; /* a call overwrites no argument and has no effect, so keeping them costs nothing */
   History history;
+  atomic_bool has_begun_to_plan;
 
   pthread_mutex_t mutex; /* guards what follows, and is held while planning */
   Frozen frozen;
@@ -156,6 +158,7 @@ static Status update_plan(void *context) {
   Visit *visit = context;
   Program *program = visit->program;
   PlanRequest request = request_of(visit);
+  program->has_begun_to_plan = true;
   TRY(frozen_update(&program->frozen, &request, visit->arguments));
   const Runner *old = program->runner;
   if (old && old->generation == program->frozen.generation && old->plan.ban_count == program->history.ban_count)
@@ -241,13 +244,16 @@ Status program_run(Program *program, const HostContext *context, Blob **argument
   if (!program->may_use_npu) return host_run(program->on_host, context, arguments, results);
   HostContext given = context ? *context : (HostContext){0};
   Visit visit = {program, arguments, {given.cancelled}};
+  Progress *progress =
+      program->has_begun_to_plan ? NULL : progress_begin("Compiling and checking", program->module->name);
   Status status = acquire_runner(&visit);
   if (status) {
     release_all(arguments, program->module->main->params);
-    return status;
+  } else {
+    status = run_plan(&visit, given, arguments, results);
+    runner_release(visit.runner);
   }
-  status = run_plan(&visit, given, arguments, results);
-  runner_release(visit.runner);
+  progress_end(progress);
   return status;
 }
 

@@ -2,6 +2,7 @@
 
 import jax
 import jax.numpy as jnp
+import pytest
 
 import jax_qnn
 from support.on_npu import check_on_npu, normal, weights
@@ -39,3 +40,19 @@ def test_an_array_of_rank_five_enters_and_leaves_at_rank_four():
 
     x, w = normal(0, 2, 2, 4, 4, 256), weights(1, 256, 256)
     assert jax_qnn.explain(f, x, w, tune="off").cycles <= jax_qnn.explain(f, x.reshape(64, 256), w, tune="off").cycles
+
+
+@pytest.mark.slow
+def test_a_graph_too_large_to_search_is_tuned_a_few_layers_at_a_time(npu):
+    """At 13 x 13 x 1,000, a mean costs the least one axis after the other."""
+
+    def f(x):
+        for features in (*range(1400, 1040, -24), 256, 264, 1000):
+            kernel = weights(features, features, x.shape[1], 1, 1)
+            x = jax.nn.relu(jax.lax.conv(x, kernel, (1, 1), "VALID"))
+        return x.mean((2, 3))
+
+    x = normal(0, 1, 32, 13, 13)
+    tuned, guessed = (jax_qnn.explain(f, x, tune=effort) for effort in ("quick", "off"))
+    assert "mean by rows 1" in tuned.graph_details[0].spelling
+    assert tuned.cycles < guessed.cycles

@@ -175,3 +175,23 @@ def test_a_convolution_of_padded_features(npu):
 def test_a_tiny_bias_stays_tiny(npu):
     w, bias = weights(1, 64, 64) / 4000, 1e-7 * normal(2, 64)
     check_on_npu(npu, lambda x: x @ w + bias, normal(0, 64, 64), placement="all")
+
+
+@pytest.mark.parametrize(("size", "groups"), [(3, 1), (3, 16), (5, 16), (7, 16), (7, 1)])
+def test_a_kernel_as_large_as_its_image_may_keep_that_size(npu, size, groups):
+    def f(x):
+        kernel, layout = weights(1, size, size, 16 // groups, 16), ("NHWC", "HWIO", "NHWC")
+        return lax.conv_general_dilated(x, kernel, (1, 1), "SAME", None, None, layout, groups)
+
+    check_strict(npu, f, normal(0, 1, size, size, 16))
+
+
+@pytest.mark.parametrize(
+    ("size", "stride", "padding"), [(3, 2, (1, 1)), (5, 1, (2, 2)), (4, 1, (3, 0)), (8, 4, (2, 2))]
+)
+def test_a_sequence_of_many_channels_is_a_column_of_pixels(npu, size, stride, padding):
+    def conv(x, seed, features):
+        kernel, layout = weights(seed, size, 128, features), ("NWC", "WIO", "NWC")
+        return lax.conv_general_dilated(x, kernel, (stride,), [padding], None, None, layout)
+
+    check_strict(npu, lambda x: conv(jnp.abs(conv(x, 1, 128)), 2, 8), normal(0, 2, 48, 128))

@@ -90,3 +90,9 @@ def test_only_the_row_at_a_position_goes_through_the_last_layer(pick, position):
     outcome = run_passes(f, normal(1, 12, 8), np.int32([position]))
     outcome.assert_close()
     assert "float32[1,1,16]" in outcome.lines("dot_general")[0]
+
+
+def test_a_resize_to_the_same_size_is_nothing():
+    outcome = run_passes(lambda x: by_lerps(x, 6, 8), IMAGE)
+    outcome.assert_exact()
+    assert outcome.work == {}

@@ -67,3 +67,28 @@ def test_only_a_permutation_of_the_channels_folds():
 def test_a_hard_sigmoid_after_a_product_is_one_clamp():
     outcome = legalized(lambda x: jnp.minimum(jnp.maximum(x @ normal(8, 4) + 3, 0), 6) / 6)
     assert outcome.work == {"dot_general": 1, "add": 1, "maximum": 1, "minimum": 1}
+
+
+def branch(x, size, stride=1, groups=1, padding=None):
+    kernel, pads = normal(8, 8 // groups, size, size), [(size // 2 if padding is None else padding,) * 2] * 2
+    return lax.conv_general_dilated(x, kernel, (stride, stride), pads, None, None, ("NHWC", "OIHW", "NHWC"), groups)
+
+
+@pytest.mark.parametrize(
+    ("f", "count"),
+    [
+        (lambda x: batch_norm(branch(x, 3)) + branch(x, 1) + batch_norm(x), 1),
+        (lambda x: x + GAIN * (branch(x, 1, groups=8) + branch(x, 5, groups=8) - batch_norm(x)), 1),
+        (lambda x: branch(x, 3, 2, groups=2) - branch(x, 1, 2, groups=2), 1),
+        (lambda x: branch(x, 3, groups=2) + x, 1),
+        (lambda x: branch(x, 3, groups=2) + branch(x, 1), 2),
+        (lambda x: branch(x, 3) + branch(jnp.abs(x), 1), 2),
+    ],
+)
+def test_branches_of_one_input_become_one_convolution(f, count):
+    assert legalized(f).ops["convolution"] == count
+
+
+def test_a_batch_norm_folds_into_the_convolutions_that_were_joined_before_it():
+    outcome = legalized(lambda x: jax.nn.gelu(batch_norm(jnp.concatenate([x @ normal(8, 3), x @ normal(8, 5)], -1))))
+    assert on_data(outcome) == [] and outcome.ops["gelu"] == 2

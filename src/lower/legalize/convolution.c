@@ -247,7 +247,9 @@ static void avoid_window_faults(Builder *b, Convolution *c) {
   }
   bool has_one_tap = ints_all_are(ints_range(shape_of(c->kernel), 0, 2), 1);
   if (has_one_tap && is_depthwise(c) && avoids(c, FAULT_SINGLE_TAP)) add_zero_taps(b, c, 1, 1);
-  bool must_pad = is_image_sized(c) && avoids(c, FAULT_IMAGE_SIZED_KERNEL);
+  bool gives_one_pixel = output_size(c, 0) * output_size(c, 1) == 1;
+  bool keeps_its_size = output_size(c, 0) == shape_of(c->input).at[1] && output_size(c, 1) == shape_of(c->input).at[2];
+  bool must_pad = is_image_sized(c) && (gives_one_pixel || !keeps_its_size) && avoids(c, FAULT_IMAGE_SIZED_KERNEL);
   for (int i = 0; i < c->rank; i++) {
     Window w = c->window[i];
     if (must_pad || w.base_dilation > 1 || MIN(w.low, w.high) < 0 || MAX(w.low, w.high) >= reach(c, i))
@@ -313,13 +315,20 @@ static const Value *build_transposed(Builder *b, Convolution c) {
   return build_convolution(b, &c);
 }
 
+/* A sequence of many channels costs up to 7 times less as a column of pixels, and one of few less as a row. */
+static bool runs_along_height(Legalizer *z, const Convolution *c) {
+  enum { MANY_CHANNELS = 128 };
+  bool is_wide = c->groups == 1 && last_size(c->input) >= MANY_CHANNELS;
+  return choose_whether(z->scheduler, "sequence axis", INTS(is_wide), is_wide && is_for_htp(z->target));
+}
+
 const Value *legalize_convolution(Legalizer *z, const Node *node, Values operands) {
   Builder *b = z->builder;
   Convolution c = describe(z, node, operands);
   if (node_int(node, ATTR_BATCH_GROUPS) > 1) regroup_batch(b, &c, node_int(node, ATTR_BATCH_GROUPS));
   if (c.rank == 3) fold_depth(b, &c);
   if (c.rank == 0) add_window_axis(b, &c, 0);
-  if (c.rank == 1) add_window_axis(b, &c, choose(z->scheduler, "sequence axis", NO_INTS, 2));
+  if (c.rank == 1) add_window_axis(b, &c, runs_along_height(z, &c) ? 1 : 0);
   if (is_depthwise(&c) && c.kernel->is_constant && is_better_ungrouped(&c)) ungroup(b, &c);
   const Value *y = is_transposed(&c) ? build_transposed(b, c) : build_safely(b, c);
   Dims order = features_last(node_ints(node, ATTR_OUTPUT_LAYOUT));

@@ -62,13 +62,14 @@ static bool legalize_rule(Rewriter *rewriter, const Node *node) {
   for (int i = 0; op_is(node->op, OP_ELEMENTWISE) && i < operands.count; i++) { /* or new constants would get 8 bits */
     if (dtype_of(operands.at[i]) == DT_BF16) operands.at[i] = build_convert(b, operands.at[i], DT_F32);
   }
+  job->scheduler->origin = node->location.origin;
   Legalizer z = {b, job->target, job->scheduler, numbers_of(node, job->is_fixed), job->is_exact_sigmoid};
   const Value *value = LEGALIZERS[node->op](&z, node, operands);
   return value && rewrite_replace(rewriter, result(node, 0), build_convert(b, value, dtype_of(result(node, 0))));
 }
 
 const Region *legalize(Arena *arena, const Region *region, const Target *target, Scheduler *scheduler) {
-  region = without_key_biases(arena, region);
+  region = without_key_biases(arena, merge_branches(arena, region));
   LegalizeContext job = {region, find_fixed_point_values(arena, region), find_exact_sigmoids(arena, region), target,
                          scheduler};
   return fold_scales(arena, simplify(arena, rewrite_region(arena, region, legalize_rule, &job)));

@@ -42,6 +42,9 @@ LegalizeFunction legalize_convolution, legalize_dot, legalize_pad, legalize_pool
 
 bool has_legalizer(Op op);
 
+/* The first step: makes one convolution of a sum of several with the same input. */
+const Region *merge_branches(Arena *arena, const Region *region);
+
 /* The last step, on a region whose ops are legal. */
 const Region *fold_scales(Arena *arena, const Region *region);
 

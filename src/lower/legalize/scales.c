@@ -114,11 +114,6 @@ static const Value *build_folded(Builder *b, const Node *product, const Value *x
   return build_binary(b, OP_ADD, y, build_broadcast(b, bias, channels, type.shape));
 }
 
-static const Value *applied(Builder *b, const Value *x, Affine affine, Ints axes) {
-  if (affine.scale) x = build_binary(b, OP_MULTIPLY, x, build_broadcast(b, affine.scale, axes, shape_of(x)));
-  return affine.shift ? build_binary(b, OP_ADD, x, build_broadcast(b, affine.shift, axes, shape_of(x))) : x;
-}
-
 static bool fits_one_op(Affine affine) {
   return has_magnitudes_within(affine.scale, NPU_SMALLEST_NORMAL, NPU_LARGEST) &&
          has_magnitudes_within(affine.shift, 0, affine.scale ? LARGEST_SHIFT : NPU_LARGEST);
@@ -144,7 +139,7 @@ static bool fold_into_product(Rewriter *rewriter, const Node *node) {
                    !ints_all_are(node_ints(node, ATTR_BASE_DILATION), 1);
   if ((is_padded && affine.shift) || !has_magnitudes_within(affine.scale, LEAST_FOLDED_SCALE, LARGEST_FOLDED_SCALE)) {
     if (node->op == OP_DOT) return false;
-    x = applied(b, x, affine, VIEW(p.axes));
+    x = apply_affine(b, x, affine, VIEW(p.axes));
     affine = (Affine){0};
   }
   return replace_root(rewriter, result(node, 0), build_folded(b, node, x, weights, affine));
@@ -173,7 +168,8 @@ static bool merge_chain(Rewriter *rewriter, const Node *node) {
   AffineChain chain = match_affine_chain(&view);
   bool is_merged = chain.count == 2 && node->op == OP_ADD && chain.at[1].op == OP_MULTIPLY;
   /* A product adds its own bias for nothing. */
-  bool would_lose_bias = is_product(chain.base.value->node) && affine_chain_scales(&chain);
+  bool would_lose_bias = is_product(chain.base.value->node) && affine_chain_scales(&chain) && chain.count &&
+                         chain.at[chain.count - 1].op == OP_ADD;
   Dims axes;
   if (chain.count < 2 || is_merged || would_lose_bias || made_by(chain.base.value, OP_QUANTIZE) ||
       access_repeats(&chain.base.access) || !find_varying_axes(&chain, shape_of(root), &axes) ||
@@ -184,7 +180,7 @@ static bool merge_chain(Rewriter *rewriter, const Node *node) {
   Affine affine = build_affine(rewriter, &chain, VIEW(sizes));
   if (!fits_one_op(affine)) return false;
   const Value *x = build_view(rewriter, &chain.base, (Type){DT_F32, shape_of(root)});
-  return replace_root(rewriter, root, applied(&rewriter->builder, x, affine, VIEW(axes)));
+  return replace_root(rewriter, root, apply_affine(&rewriter->builder, x, affine, VIEW(axes)));
 }
 
 const Region *fold_scales(Arena *arena, const Region *region) {

@@ -138,6 +138,10 @@ static bool add_blends(Arena *arena, const Blend *a, const Blend *b, double sign
   if (!a || !b || a->source != b->source || a->first_axis != b->first_axis || a->side_count != b->side_count ||
       !ints_equal(VIEW(a->sides), VIEW(b->sides)))
     return false;
+  if (b->factor == 0) {
+    *sum = *a;
+    return true;
+  }
   int differing = 0;
   for (int side = 0, count = 0; side < a->side_count; side++) {
     if (matrices_agree(a->matrices[side], b->matrices[side])) continue;
@@ -179,7 +183,8 @@ static bool weigh_blend(Arena *arena, const Value *constant, Blend *blend) {
   for (int64_t i = 0; i < count; i++) {
     if (fabsf(weights[i]) > fabsf(weights[peak])) peak = i;
   }
-  if (!isnormal(weights[peak])) return false;
+  if (weights[peak] == 0) blend->factor = 0; /* as in a resize to the same size */
+  if (!isnormal(weights[peak])) return weights[peak] == 0;
   float *expected = NEW_ARRAY(arena, float, count);
   for (int64_t i = 0; i < count; i++) expected[i] = 1;
   for (int64_t side = 0, step = count; side < blend->side_count; side++) {
@@ -253,6 +258,13 @@ static bool follow_arithmetic(Rewriter *rewriter, const Node *node, Blend *blend
 
 /* ---- Building */
 
+static bool is_identity(Matrix m) {
+  for (int64_t i = 0; i < m.from * m.to; i++) {
+    if (m.at[i] != (i / m.to == i % m.to ? 1.0F : 0.0F)) return false;
+  }
+  return m.from == m.to;
+}
+
 /* NULL unless each matrix interpolates, once the factors that they share are spread evenly. */
 static const Value *build_blend(Rewriter *rewriter, Blend blend) {
   Builder *b = &rewriter->builder;
@@ -268,8 +280,10 @@ static const Value *build_blend(Rewriter *rewriter, Blend blend) {
   }
   if (fabs(blend.factor - 1) > 1e-5) return NULL;
   const Value *x = rewritten(rewriter, blend.source);
-  for (int side = 0; side < blend.side_count; side++)
-    x = build_resample(b, x, blend.first_axis + side, blend.matrices[side], dtype_of(x));
+  for (int side = 0; side < blend.side_count; side++) {
+    Matrix m = blend.matrices[side];
+    if (!is_identity(m)) x = build_resample(b, x, blend.first_axis + side, m, dtype_of(x));
+  }
   return x;
 }
 

@@ -24,9 +24,11 @@ Status peer_receive(Peer *peer, void *data, size_t size) {
 }
 
 bool peer_gives_up(const Peer *peer) {
-  return (peer->cancelled && *peer->cancelled) || (peer->deadline > 0 && os_seconds() > peer->deadline);
+  if (peer->cancelled && *peer->cancelled) return true;
+  if (peer->deadline > 0 && os_seconds() > peer->deadline) return true;
+  return peer->memory_limit && peer_resident_bytes(peer) > peer->memory_limit;
 }
 
 bool peer_may_give_up(const Peer *peer) {
-  return peer->cancelled || peer->deadline > 0;
+  return peer->cancelled || peer->deadline > 0 || peer->memory_limit;
 }

@@ -20,6 +20,7 @@ typedef struct {
 #endif
   const atomic_bool *cancelled; /* may be NULL; once true, sending and receiving fail */
   double deadline;              /* by os_seconds(), or 0; the same once it has passed */
+  size_t memory_limit;          /* of a child's resident bytes, or 0; the same once it holds more */
   char last_words[PEER_LAST_WORDS];
 } Peer;
 
@@ -33,6 +34,9 @@ Peer peer_parent(void);
 /* Each moves exactly `size` bytes, or fails. */
 MUST_USE Status peer_send(Peer *peer, const void *data, size_t size);
 MUST_USE Status peer_receive(Peer *peer, void *data, size_t size);
+
+/* The memory that the child holds now, or 0 if that cannot be found out. */
+size_t peer_resident_bytes(const Peer *child);
 
 /* Ends the child, and returns how it ended, with the last that it printed. */
 MUST_USE Status peer_stop(Peer *child);

@@ -140,6 +140,18 @@ Status peer_transfer(Peer *peer, bool is_sending, char *data, size_t size) {
   return OK;
 }
 
+/* The second number in statm is the count of resident pages. */
+size_t peer_resident_bytes(const Peer *child) {
+  enum { LONGEST_TEXT = 64, DECIMAL = 10 };
+  char path[LONGEST_TEXT];
+  char numbers[LONGEST_TEXT] = "";
+  (void)snprintf(path, sizeof path, "/proc/%d/statm", child->pid);
+  int file = open(path, O_RDONLY | O_CLOEXEC);
+  const char *second = file >= 0 && read(file, numbers, sizeof numbers - 1) > 0 ? strchr(numbers, ' ') : NULL;
+  close_if_open(file);
+  return second ? (size_t)strtoull(second, NULL, DECIMAL) * (size_t)sysconf(_SC_PAGESIZE) : 0;
+}
+
 Status peer_stop(Peer *child) {
   /* Where the application ignores SIGCHLD or reaps every child, the id of one that has ended is no longer ours. */
   int how = 0;

@@ -5,6 +5,8 @@
 #ifdef _WIN32
 #include <string.h>
 #include <windows.h>
+/* after windows.h, which it needs */
+#include <psapi.h>
 
 #include "base/files.h"
 #include "base/interrupt.h"
@@ -157,6 +159,11 @@ Status peer_transfer(Peer *peer, bool is_sending, char *data, size_t size) {
   CloseHandle(finished);
   if (log_is_on(LOG_DEBUG)) hear(peer);
   return status;
+}
+
+size_t peer_resident_bytes(const Peer *child) {
+  PROCESS_MEMORY_COUNTERS counters;
+  return K32GetProcessMemoryInfo(child->process, &counters, sizeof counters) ? counters.WorkingSetSize : 0;
 }
 
 Status peer_stop(Peer *child) {

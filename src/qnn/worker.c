@@ -164,11 +164,20 @@ static Status ask(void *context) {
   return OK;
 }
 
+static double tensor_bytes(const QnnGraph *graph) {
+  double bytes = 0;
+  FOR_EACH (tensor, graph->tensors) bytes += (double)qnn_tensor_bytes(&tensor);
+  return bytes;
+}
+
 /* QAIRT 2.51 never finishes some graphs. This is many times what the others take on a busy machine. */
 static double seconds_allowed(const QnnGraph *graph) {
-  double seconds = 120 + 0.5 * graph->nodes.count;
-  FOR_EACH (tensor, graph->tensors) seconds += 1e-6 * (double)qnn_tensor_bytes(&tensor);
-  return seconds;
+  return 120 + 0.5 * graph->nodes.count + 1e-6 * tensor_bytes(graph);
+}
+
+/* On others it takes all the memory that there is. This comes on top of what the worker holds from earlier jobs. */
+static double bytes_allowed(const QnnGraph *graph) {
+  return 2e9 + 1e6 * graph->nodes.count + 16 * tensor_bytes(graph);
 }
 
 void worker_compile(Peer *worker, QnnTarget target, QnnJob *job, const atomic_bool *cancelled) {
@@ -176,12 +185,18 @@ void worker_compile(Peer *worker, QnnTarget target, QnnJob *job, const atomic_bo
   double allowed = seconds_allowed(job->graph);
   worker->cancelled = cancelled;
   worker->deadline = os_seconds() + allowed;
+  worker->memory_limit = peer_resident_bytes(worker) + (size_t)bytes_allowed(job->graph);
   *worker->last_words = '\0';
   Status broken = arena_guard(ask, &asking);
   if (broken && os_seconds() > worker->deadline) {
     status_destroy(broken);
     broken = status_error(STATUS_INTERNAL, "Qualcomm's compiler did not finish in %.0f s", allowed);
+  } else if (broken && status_code(broken) == STATUS_CANCELLED && !(cancelled && *cancelled)) {
+    status_destroy(broken);
+    broken = status_error(STATUS_INTERNAL, "Qualcomm's compiler took more than %.1f GB of memory",
+                          bytes_allowed(job->graph) / 1e9);
   }
+  worker->memory_limit = 0;
   worker->cancelled = NULL;
   worker->deadline = 0;
   arena_clear(&asking.arena);

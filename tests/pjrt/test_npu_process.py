@@ -8,6 +8,7 @@ import signal
 import time
 from pathlib import Path
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -98,7 +99,7 @@ def test_exit_with_one_launch_running_and_more_queued(run_python):
 
 
 @pytest.mark.parametrize(
-    "fault", [pytest.param(f, marks=pytest.mark.slow if f == "hang compile" else ()) for f in FAULTS]
+    "fault", [pytest.param(f, marks=pytest.mark.slow if f in ("hang compile", "bloat compile") else ()) for f in FAULTS]
 )
 def test_a_fault_of_qnn_gives_the_host_s_answer_and_says_so(npu, fault):
     w = W + FAULTS.index(fault) / 64  # a graph that the cache does not have
@@ -107,6 +108,13 @@ def test_a_fault_of_qnn_gives_the_host_s_answer_and_says_so(npu, fault):
         got, _, warned = call(npu, f, X)
     assert_close(got, X @ w, tolerance=1e-6)
     assert warned or [op.reason for op in jax_qnn.explain(f, X).host_ops if op.op == "dot_general"]
+
+
+@pytest.mark.slow
+def test_a_compiler_that_takes_all_memory_is_stopped(npu):
+    f = jax_qnn.jit(lambda x: x @ (W + 0.3), placement="strict", tune="off")
+    with npu.fault("bloat compile"), pytest.raises(jax.errors.JaxRuntimeError, match=r"more than 2\.0 GB of memory"):
+        f(X).block_until_ready()
 
 
 def test_killing_the_compiler_costs_no_answer(start_python):

@@ -103,9 +103,21 @@ static void add_up(const uint64_t *events, uint32_t count, uint64_t totals[EVENT
   }
 }
 
+/* Takes 4 GB, in steps that the parent can keep up with, and then hangs. */
+static void take_memory(void) {
+  enum { STEP_BYTES = 1 << 26, STEPS = 64, PAUSE_US = 10000 };
+  static void *volatile steps[STEPS];
+  for (int i = 0; i < STEPS; i++, usleep(PAUSE_US)) {
+    steps[i] = malloc(STEP_BYTES);
+    if (steps[i]) memset(steps[i], 1, STEP_BYTES);
+  }
+  pause();
+}
+
 static AbiResult graph_finalize(AbiHandle graph, AbiHandle profile, AbiHandle signal) {
   if (fault_is("crash compile", "")) abort();
   while (fault_is("hang compile", "")) sleep(1);
+  if (fault_is("bloat compile", "")) take_memory();
   if (fault_is("fail compile", "")) return INJECTED_ERROR;
   AbiHandle own = NULL;
   if (!profile && !real.profile_create(latest_backend, ABI_PROFILE_BASIC, &own)) profile = own;

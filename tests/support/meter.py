@@ -27,7 +27,7 @@ from typing import Any
 SOC_NAME, SOC_ID = "SA8255", 52
 LIBRARY = "libQnnHtp.so"
 COSTS = ("cycles", "read", "spill", "uncosted")
-FAULTS = ("corrupt", "fail launch", "fail load", "fail compile", "crash compile", "hang compile")
+FAULTS = ("corrupt", "fail launch", "fail load", "fail compile", "crash compile", "hang compile", "bloat compile")
 
 
 @dataclasses.dataclass

@@ -101,3 +101,7 @@ Dims dims_strides(Ints shape) {
   }
   return strides;
 }
+
+int64_t ints_gcd(int64_t a, int64_t b) {
+  return b ? ints_gcd(b, a % b) : a;
+}

@@ -31,6 +31,7 @@ bool ints_all_are(Ints ints, int64_t value);
 bool ints_are_iota(Ints ints); /* 0, 1, 2, ... */
 bool ints_contain(Ints ints, int64_t value);
 int ints_find(Ints ints, int64_t value); /* -1 if absent */
+int64_t ints_gcd(int64_t a, int64_t b);
 int64_t ints_product(Ints ints);
 
 /* The caller keeps every Dims within MAX_RANK; the verifier holds every type to it. */

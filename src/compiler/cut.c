@@ -1,6 +1,7 @@
 #include "compiler/cut.h"
 
 #include "ir/rewrite.h"
+#include "passes/match.h"
 
 static bool is_light(const Node *node) {
   return result(node, 0)->is_constant || op_is_view(node->op);
@@ -26,6 +27,12 @@ static const bool *needed_from(Arena *arena, const Region *region, int position)
   return is_needed;
 }
 
+/* A rounded value is rounded again, which changes nothing but lets its readers keep their integer kernels. */
+static const Value *build_entry(Builder *b, const Value *value) {
+  const Value *param = build_param(b, value->type);
+  return made_by(value, OP_QUANTIZE) ? result(build_clone(b, value->node, VALUES(param)), 0) : param;
+}
+
 /* Copies the nodes before `stop`, with a parameter for each value that enters at `start`. */
 static Rewriter copy_from(Arena *arena, const Region *region, int start, int stop) {
   const bool *enters = needed_from(arena, region, start);
@@ -35,7 +42,7 @@ static Rewriter copy_from(Arena *arena, const Region *region, int start, int sto
     const Value *value = result(node, 0);
     rewrite_keep(&part, node);
     if (i < start && !is_light(node) && enters[value->id])
-      rewrite_replace(&part, value, build_param(&part.builder, value->type));
+      rewrite_replace(&part, value, build_entry(&part.builder, value));
   }
   return part;
 }

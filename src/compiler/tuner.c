@@ -9,6 +9,7 @@
 #include "compiler/cut.h"
 #include "compiler/measure.h"
 #include "passes/place.h"
+#include "passes/quantized.h"
 
 /* Work is counted in rough seconds of Qualcomm's compiler on one core. */
 static const double QUICK_BUDGET = 6;
@@ -84,8 +85,9 @@ static double score_of(const Candidate *candidate) {
 
 static bool is_better(const Search *s, const Candidate *candidate) {
   if (isinf(s->score)) return !s->questions.count || !candidate->refusal;
-  return score_of(candidate) < s->score && candidate->cost.uncosted_kernels <= s->uncosted_kernels &&
-         candidate->lowered.graph.nodes.count <= s->most_nodes;
+  /* Each Quantize is such a kernel, so a choice between integers and floats could not be made without adding some. */
+  bool hides_work = candidate->cost.uncosted_kernels > s->uncosted_kernels && !has_quantized_activations(s->region);
+  return score_of(candidate) < s->score && !hides_work && candidate->lowered.graph.nodes.count <= s->most_nodes;
 }
 
 static void adopt(Search *s, const Candidate *candidate) {

@@ -76,6 +76,7 @@ static int64_t choose_block(Lowering *l, const Node *node) {
 /* x * scale + shift, for vectors with an entry for each channel. Either may be NULL. */
 typedef struct {
   const Value *x, *scale, *shift;
+  Grid grid; /* that the result is rounded to, unless its scale is 0 */
 } Normalised;
 
 /* Takes `op` off `x`, if it applies a constant that varies only by channel, and returns that as a vector. */
@@ -93,11 +94,21 @@ static const Value *peel_by_channel(Lowering *l, const Value **x, Op op) {
 /* An elementwise op on an image of three channels works on 32, and costs more than a small network. */
 static Normalised match_normalised(Lowering *l, const Value *images) {
   Normalised n = {images};
-  if (last_size(images) > MOST_CHANNELS_IN_BLOCKS || !is_for_htp(l->target) || l->numbers != IN_FLOATS) return n;
+  if (last_size(images) > MOST_CHANNELS_IN_BLOCKS || !is_for_htp(l->target)) return n;
   if (MIN(shape_of(images).at[1], shape_of(images).at[2]) == 1) return n; /* see FAULT_FEW_CHANNELS */
+  if (made_by(images, OP_QUANTIZE) && l->only_user[images->id])
+    n = (Normalised){operand(images->node, 0), .grid = node_grid(images->node)};
+  if (l->is_fixed[n.x->id]) return (Normalised){images};
   n.shift = peel_by_channel(l, &n.x, OP_ADD);
   n.scale = peel_by_channel(l, &n.x, OP_MULTIPLY);
-  return n;
+  return n.scale || n.shift ? n : (Normalised){images};
+}
+
+/* Whether `x` holds a camera's bytes, which are levels already. */
+static bool holds_bytes(const Lowering *l, const Value *x) {
+  x = l->in_prelude[x->id];
+  while (x && x->node && op_is_view(x->node->op)) x = operand(x->node, 0);
+  return x && made_by(x, OP_CONVERT) && dtype_of(operand(x->node, 0)) == DT_U8;
 }
 
 /* How the pixels of a block lie among the features: each channel's together, or each pixel's channels. */
@@ -172,7 +183,9 @@ static void prepare_stem(Lowering *l, const Node *node, Convolution *c, Normalis
     /* The HTP writes whole blocks of 32 features fastest, and packs the taps of a larger window if there are fewer. */
     int64_t step = shape_of(kernel).at[0] * shape_of(kernel).at[1] <= 4 ? FEATURES_AT_ONCE : MOST_CHANNELS_IN_BLOCKS;
     int64_t width = (features + step - 1) / step * step;
+    if (n.grid.scale != 0 && holds_bytes(l, n.x)) c->input = emit_rounding(l, c->input, (Grid){1, 0, UINT8_MAX});
     c->input = normalise(l, c->input, n, blocks, width);
+    if (n.grid.scale != 0) c->input = emit_rounding(l, c->input, n.grid);
     kernel = pad_axis(b, kernel, build_splat(b, (Type){dtype_of(kernel)}, 0), 2, 0, width - features, 0);
   }
   c->kernel = bring_in(l, kernel, shape_of(kernel));

@@ -201,9 +201,7 @@ void lower_quantize(Lowering *l, const Node *node) {
   Grid grid = node_grid(node);
   QnnTensorId y = as_stored(l, x);
   if (is_for_htp(l->target)) {
-    y = emit_like(e, QOP_FAKE_QUANT, IDS(y),
-                  PARAMS(scalar_param("scale", QNN_FLOAT32, grid.scale), scalar_param("lowest", QNN_INT32, grid.lowest),
-                         scalar_param("highest", QNN_INT32, grid.highest)));
+    y = emit_rounding(l, y, grid);
   } else {
     y = emit_clamp(e, y, (double)grid.lowest * grid.scale, (double)grid.highest * grid.scale);
     y = times(l, emit_like(e, QOP_ROUND, IDS(times(l, y, 1 / grid.scale)), NO_PARAMS), grid.scale);

@@ -101,7 +101,7 @@ Status lower(Arena *arena, Arena *weights, const LowerRequest *request, Lowered 
                 .prelude = build_begin(arena, (Location){0}),
                 .weights = weights,
                 .lowered = lowered};
-  l.region = legalize(arena, request->region, l.target, &l.scheduler);
+  l.region = legalize(arena, choose_integers(&l, request->region), l.target, &l.scheduler);
   TRY(after_pass(arena, request->dump, "legalize", l.region));
   emit_graph(&l);
   TRY(after_graph_pass(&l, request->dump, "emit"));

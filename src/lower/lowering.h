@@ -8,6 +8,7 @@
 #include "ir/build.h"
 #include "lower/graph_rewrite.h"
 #include "lower/lower.h"
+#include "passes/quantized.h"
 
 /* The HTP holds float activations in blocks of 8 rows by 4 columns of an image. */
 enum { BLOCK_HEIGHT = 8, BLOCK_WIDTH = 4 };
@@ -32,6 +33,7 @@ typedef struct {
   bool prefers_half_inputs; /* for those that the current node brings in. Inside, every float is float16 */
   bool prefers_small_vtcm;  /* as the first guess */
   int channel_axis;         /* that of the current node's result, from `channel_axes` */
+  bool widens_weights;      /* integer weights are to be stored as float16 */
 
   Layout *layouts;          /* by value id */
   const Value **in_prelude; /* by value id: the same value in the prelude, for constants and moves of parameters */
@@ -62,6 +64,14 @@ typedef void LowerFunction(Lowering *l, const Node *node);
  * port_shapes.c and prelude/absorb.c. */
 #define GRAPH_PASS(name) void name(Lowering *l);
 #include "passes/passes.def"
+
+/* ---- fixed/ */
+
+/* A fake-quant node, which notes for choose_types() that `x` is rounded. */
+QnnTensorId emit_rounding(Lowering *l, QnnTensorId x, Grid grid);
+
+/* Asks whether integers pay in `region` at all. If not, returns it without its roundings, and sets `widens_weights`. */
+const Region *choose_integers(Lowering *l, const Region *region);
 
 /* ---- port_shapes.c */
 

@@ -73,11 +73,22 @@ static QnnTensorId convert(Emitter *e, QnnTensorId x, QnnTensor wanted) {
   return emit_reshape(e, emit_making(e, QOP_QUANTIZE, IDS(x), NO_PARAMS, levels), wanted.shape);
 }
 
+/* If `x` is a wider copy of bytes, and `levels` hold the same numbers, they need no floats on the way. */
+static QnnTensorId bytes_as_levels(Emitter *e, QnnTensorId x, QnnTensor levels) {
+  while (x != NO_TENSOR && tensor_type(e, x) != QNN_UINT8) x = tensor_before(e, e->sources.at[x], QOP_CAST);
+  if (x == NO_TENSOR || levels.type != QNN_UFIXED8 || levels.encoding.scales[0] != 1 || levels.encoding.offset)
+    return NO_TENSOR;
+  Ints shape = levels.shape;
+  levels.shape = tensor_shape(e, x);
+  return emit_reshape(e, emit_making(e, QOP_CAST, IDS(x), NO_PARAMS, levels), shape);
+}
+
 /* A port's new conversion may undo the one beside it. */
 static bool merge_conversions(GraphRewriter *r, const QnnNode *node) {
   QnnTensorId y = node->outputs.at[0];
   QnnTensor made = r->source.tensors.at[y];
   if (node->op == QOP_RESHAPE) return graph_replace(r, y, emit_reshape(&r->emitter, node->inputs.at[0], made.shape));
+  if (node->op == QOP_QUANTIZE) return graph_replace(r, y, bytes_as_levels(&r->emitter, node->inputs.at[0], made));
   bool is_plain_cast = node->op == QOP_CAST && !made.encoding.count;
   return is_plain_cast && graph_replace(r, y, cast(&r->emitter, node->inputs.at[0], made.type));
 }

@@ -17,6 +17,9 @@ typedef struct {
 
 Grid node_grid(const Node *quantize);
 
+/* Whether float16 could hold its numbers without overflow, and without losing its steps among the subnormals. */
+bool grid_fits_float16(Grid grid);
+
 /* An OP_QUANTIZE of `x`, or `x` itself if the grid has a scale of 0. */
 const Value *build_rounded(Builder *b, const Value *x, Grid grid);
 
@@ -30,5 +33,6 @@ bool has_quantized_activations(const Region *region);
  * product or a move of such values. */
 const bool *find_fixed_point_values(Arena *arena, const Region *region);
 
-/* The region with each rounding left out, though not the clamping that goes with it. */
+/* The region with each rounding left out, though not the clamping that goes with it, apart from that inside
+ * attention. */
 const Region *without_rounding(Arena *arena, const Region *region);

@@ -93,13 +93,21 @@ const float *constant_floats(Conversion *c, Arena *arena, QnnTensorId id);
 
 /* ---- weight_levels.c */
 
+enum { HIGHEST_OF_4_BITS = 7 };
+
 /* Weights of [channels, depth], as levels around zero times a scale for each block along the depth. */
 typedef struct {
   int64_t channels, depth;
   int64_t block; /* the depth, if a whole channel has one scale */
   int8_t *levels;
   float *scales; /* none is negative, and one of 0 has only levels of 0 */
+  float *shifts; /* if not NULL, what is added to all the weights of each block */
 } WeightLevels;
+
+/* What a reader of levels can deal with. Each includes those before it. */
+typedef enum { ONE_SCALE_FOR_A_CHANNEL, SCALES_FOR_BLOCKS, SHIFTS_FOR_BLOCKS } LevelForm;
+
+bool levels_fit_4_bits(const WeightLevels *weights);
 
 /* Rounds half away from zero, in a way that vectorizes. */
 static inline int nearest_level(float x) {
@@ -107,7 +115,7 @@ static inline int nearest_level(float x) {
 }
 
 /* From the constant's encoding. Fails if it has none, or one that QNN cannot express. */
-bool read_weight_levels(Conversion *c, Arena *arena, const Value *by_channel, bool takes_blocks, WeightLevels *weights);
+bool read_weight_levels(Conversion *c, Arena *arena, const Value *by_channel, LevelForm form, WeightLevels *weights);
 
 /* For floats whose channels hold small multiples of one number each, as weights do that were rounded before JAX saw
  * them. */
@@ -125,6 +133,9 @@ typedef struct {
   bool has_float_activations; /* then blocks will do, and the weights must have an encoding */
   bool needs_whole_words;     /* then a matrix may come back with more columns, of zeros */
   const float *least_scales;  /* for each channel; may be NULL */
+  /* If not NULL, the weights may lack a shift for each block, so as to fit fewer bits. This is then set to those shifts
+   * times the size of a block, as float16 of [channels, blocks], and otherwise to NO_TENSOR. */
+  QnnTensorId *shifts;
 } WeightRules;
 
 /* The static tensor in fixed point, or NO_TENSOR if its numbers are no levels times scales. */
@@ -133,6 +144,9 @@ QnnTensorId weights_as_fixed(Conversion *c, QnnTensorId id, WeightRules rules);
 /* `weights` as the 1x1 kernel of a convolution, if they are 4-bit blocks whose scales are small multiples of one for
  * their channel. Otherwise NO_TENSOR. */
 QnnTensorId stepped_blocks(Conversion *c, const WeightLevels *weights);
+
+/* Adds a convolution of one pixel whose result is `output`. QAIRT 2.51 takes stepped blocks in no other op. */
+QnnTensorId add_as_convolution(Conversion *c, Ids inputs, QnnTensor output);
 
 /* What the sums of products of these weights with inputs in `input` stay within. */
 Interval product_interval(const Conversion *c, QnnTensorId weights, Interval input);
@@ -156,7 +170,15 @@ QnnTensorId convert_logits(Conversion *c, const QnnNode *node);
 WeightRules weight_rules(const Conversion *c, const QnnNode *node);
 QnnTensorId bias_as_fixed(Conversion *c, QnnTensorId bias, QuantParams input, QnnEncoding weights);
 
+/* ---- softmax.c */
+
+/* Adds a softmax like `node` of the fixed-point tensor `x`, with its rows arranged as is quickest. */
+QnnTensorId add_softmax(Conversion *c, const QnnNode *node, QnnTensorId x, QuantParams params);
+
 /* ---- weights_only.c */
+
+/* Whether its weights are one matrix: it is a FullyConnected, or a 1x1 convolution with no groups. */
+bool is_dense(const Conversion *c, const QnnNode *node);
 
 /* Whether it is a dense layer with constant weights and bias, of a few rows and thousands of columns. */
 bool is_wide_with_few_rows(const Conversion *c, const QnnNode *node);

@@ -93,7 +93,7 @@ static QnnTensorId convert_squashing(Conversion *c, const QnnNode *node, bool is
   QuantParams output = {bits, (is_signed ? 2.0F : 1.0F) / (float)levels, is_signed ? -levels / 2 : 0};
   if (wanted.bits == bits && (bits == 8 || node_is(node, QOP_SOFTMAX))) output = wanted;
   QnnTensorId x = as_fixed(c, node->inputs.at[0], widened_params(input_params(c, node, 0), bits));
-  return add_quantized(c, node, IDS(x), output);
+  return node_is(node, QOP_SOFTMAX) ? add_softmax(c, node, x, output) : add_quantized(c, node, IDS(x), output);
 }
 
 /* ---- The mask or bias of a softmax */

@@ -56,17 +56,9 @@ static Interval result_interval(NormBounds norm, const WeightLevels *weights, co
   return all;
 }
 
-/* QAIRT 2.51 takes weights with stepped blocks only in a convolution. */
-static QnnTensorId add_as_convolution(Conversion *c, Ids inputs, Ints shape, QuantParams params) {
-  Params window =
-      PARAMS(list_param(c->e, "stride", INTS(1, 1)), table_param(c->e, "pad_amount", QNN_UINT32, INTS(0, 0, 0, 0), 2));
-  QnnTensor image = quantized_tensor(c, INTS(1, 1, shape.at[0], shape.at[1]), params);
-  return emit_reshape(c->e, emit_making(c->e, QOP_CONV, inputs, window, image), shape);
-}
-
 QnnTensorId convert_logits(Conversion *c, const QnnNode *node) {
   NormBounds norm;
-  if (!is_for_htp(c->l->target) || !is_wide_with_few_rows(c, node) ||
+  if (!is_for_htp(c->l->target) || c->l->widens_weights || !is_wide_with_few_rows(c, node) ||
       !has_encoding(tensor_at(c, node->inputs.at[1]).source) || c->forms[node->outputs.at[0]].is_computed_with ||
       !c->l->target->has_16_bit_weights ||
       !match_norm(c, node->inputs.at[0], tensor_at(c, node->inputs.at[1]).shape.at[1], &norm)) {
@@ -77,7 +69,7 @@ QnnTensorId convert_logits(Conversion *c, const QnnNode *node) {
   Arena *scratch = arena_child(c->l->weights);
   QnnTensorId inputs[] = {NO_TENSOR, NO_TENSOR, NO_TENSOR};
   WeightLevels weights;
-  if (read_weight_levels(c, scratch, constant_by_channel(c, node->inputs.at[1], 0), /*takes_blocks=*/true, &weights))
+  if (read_weight_levels(c, scratch, constant_by_channel(c, node->inputs.at[1], 0), SCALES_FOR_BLOCKS, &weights))
     inputs[1] = stepped_blocks(c, &weights);
   Interval sums = {0};
   if (inputs[1] != NO_TENSOR)
@@ -87,6 +79,7 @@ QnnTensorId convert_logits(Conversion *c, const QnnNode *node) {
   QuantParams input = params_covering(input_interval(norm), 16);
   if (bias != NO_TENSOR) inputs[2] = bias_as_fixed(c, bias, input, tensor_at(c, inputs[1]).encoding);
   if (bias != NO_TENSOR && inputs[2] == NO_TENSOR) return NO_TENSOR;
-  inputs[0] = emit_reshape(c->e, as_fixed(c, node->inputs.at[0], input), INTS(1, 1, shape.at[0], norm.size));
-  return add_as_convolution(c, (Ids){node->inputs.count, inputs}, shape, params_covering(sums, 16));
+  inputs[0] = as_fixed(c, node->inputs.at[0], input);
+  return add_as_convolution(c, (Ids){node->inputs.count, inputs},
+                            quantized_tensor(c, shape, params_covering(sums, 16)));
 }

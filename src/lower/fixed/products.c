@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "lower/fixed/conversion.h"
+#include "passes/encoding.h"
 
 /* Leaves half of the accumulator's 32 bits to the products. */
 static const float LARGEST_BIAS_LEVEL = 0x1p30F;
@@ -26,6 +27,35 @@ QnnTensorId bias_as_fixed(Conversion *c, QnnTensorId bias, QuantParams input, Qn
   return constant_as_int32(c, bias, scales, weights.count);
 }
 
+static bool has_blocks(Conversion *c, const Value *by_channel) {
+  Encoding encoding;
+  return find_encoding(&c->l->prelude, by_channel, &encoding) && shape_of(encoding.scales).at[1] > 1;
+}
+
+/* A dense layer with 4-bit weights in blocks. They are half as much to read as the 8-bit weights that they multiply out
+ * to, but the NPU must do that multiplying, so they pay where there are few rows. */
+static QnnTensorId with_stepped_blocks(Conversion *c, const QnnNode *node, QuantParams input, QuantParams output) {
+  if (!is_dense(c, node) || input.bits != 16 || !c->l->target->has_16_bit_weights) return NO_TENSOR;
+  if (!has_encoding(tensor_at(c, node->inputs.at[1]).source)) return NO_TENSOR;
+  const Value *by_channel = constant_by_channel(c, node->inputs.at[1], weight_rules(c, node).channel_axis);
+  Ints shape = tensor_at(c, node->outputs.at[0]).shape;
+  int64_t rows = ints_product(shape) / shape.at[shape.count - 1];
+  if (!has_blocks(c, by_channel) || !choose_whether(&c->l->scheduler, "blocks", INTS(rows), true)) return NO_TENSOR;
+  Arena *scratch = arena_child(c->l->weights);
+  QnnTensorId inputs[] = {as_fixed(c, node->inputs.at[0], input), NO_TENSOR, NO_TENSOR};
+  WeightLevels weights;
+  if (read_weight_levels(c, scratch, by_channel, SCALES_FOR_BLOCKS, &weights)) inputs[1] = stepped_blocks(c, &weights);
+  arena_clear(scratch);
+  if (inputs[1] == NO_TENSOR) return NO_TENSOR;
+  if (node->inputs.count > 2) {
+    inputs[2] = bias_as_fixed(c, node->inputs.at[2], input, tensor_at(c, inputs[1]).encoding);
+    if (inputs[2] == NO_TENSOR) return NO_TENSOR;
+  }
+  Ids all = {node->inputs.count, inputs};
+  if (node_is(node, QOP_CONV)) return add_quantized(c, node, all, output);
+  return add_as_convolution(c, all, quantized_tensor(c, shape, output));
+}
+
 /* With no rounding after it, a product of 8-bit inputs gets 16 bits that cover every sum that it could make. Their
  * steps are still small beside what rounding the inputs has done. */
 static QnnTensorId with_constant_weights(Conversion *c, const QnnNode *node, QuantParams wanted) {
@@ -34,6 +64,8 @@ static QnnTensorId with_constant_weights(Conversion *c, const QnnNode *node, Qua
   QuantParams input = params_of(c, c->forms[x].fixed);
   if ((!wanted.bits && input.bits > 8) || (bias != NO_TENSOR && !is_static(c, bias))) return NO_TENSOR;
   input = widened_params(input, wanted.bits ? wanted.bits : 16);
+  QnnTensorId y = wanted.bits ? with_stepped_blocks(c, node, input, widened_params(wanted, input.bits)) : NO_TENSOR;
+  if (y != NO_TENSOR) return y;
   WeightRules rules = weight_rules(c, node);
   if (bias != NO_TENSOR) rules.least_scales = least_weight_scales(c, bias, input);
   QnnTensorId inputs[] = {as_fixed(c, x, input), weights_as_fixed(c, node->inputs.at[1], rules), NO_TENSOR};

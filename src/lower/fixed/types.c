@@ -1,6 +1,23 @@
 /* choose_types(): makes each op in fixed point if it can, and otherwise in floats. */
 #include "lower/fixed/conversion.h"
 
+/* Kernels of 8 bits are quicker than float ones. Those of 16 bits are not always, and float16 may stand in for them. */
+static bool could_be_floats(const Region *region) {
+  bool rounds = false;
+  FOR_EACH (node, region->nodes) {
+    if (node->op != OP_QUANTIZE) continue;
+    if (params_of_grid(node_grid(node)).bits == 8 || !grid_fits_float16(node_grid(node))) return false;
+    rounds = true;
+  }
+  return rounds;
+}
+
+const Region *choose_integers(Lowering *l, const Region *region) {
+  l->widens_weights = is_for_htp(l->target) && l->target->has_floats && could_be_floats(region) &&
+                      choose_whether(&l->scheduler, "floats", NO_INTS, false);
+  return l->widens_weights ? without_rounding(l->emitter.arena, region) : region;
+}
+
 /* A grid that lacks more than the last level at either end of its type takes a clamp too. */
 static QnnTensorId convert_rounding(Conversion *c, const QnnNode *rounding) {
   Grid grid = rounding_grid(rounding);
@@ -21,7 +38,7 @@ static QnnTensorId convert_to_fixed(Conversion *c, const QnnNode *node) {
 
 static void keep_in_floats(Conversion *c, const QnnNode *node) {
   FOR_EACH (output, node->outputs) c->forms[output].has_floats = true;
-  if (is_for_htp(c->l->target) && convert_weights_only(c, node)) return;
+  if (is_for_htp(c->l->target) && !c->l->widens_weights && convert_weights_only(c, node)) return;
   FOR_EACH (input, node->inputs) (void)as_floats(c, input);
   emit_node(c->e, node->op, IDS_OF(node->inputs), PARAMS_OF(node), IDS_OF(node->outputs));
 }

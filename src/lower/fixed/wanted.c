@@ -1,6 +1,13 @@
 /* Carries the encoding of each rounding back to the op that computes its input, through the ops that only move it. */
 #include "lower/fixed/conversion.h"
 
+QnnTensorId emit_rounding(Lowering *l, QnnTensorId x, Grid grid) {
+  return emit_like(
+      &l->emitter, QOP_FAKE_QUANT, IDS(x),
+      PARAMS(scalar_param("scale", QNN_FLOAT32, grid.scale), scalar_param("lowest", QNN_INT32, grid.lowest),
+             scalar_param("highest", QNN_INT32, grid.highest)));
+}
+
 Grid rounding_grid(const QnnNode *fake_quant) {
   return (Grid){(float)node_param(fake_quant, "scale"), (int)node_param(fake_quant, "lowest"),
                 (int)node_param(fake_quant, "highest")};

@@ -89,7 +89,8 @@ static bool take_levels(const uint8_t *levels, DType dtype, Blocks scales, Block
     for (int64_t start = 0, end = 0; start < weights->depth; start = end) {
       end = MIN((start / scales.length + 1) * scales.length, (start / zero_points.length + 1) * zero_points.length);
       float scale = block_at(scales, channel, start);
-      float zero_point = scale == 0 ? 0 : block_at(zero_points, channel, start);
+      float zero_point = block_at(zero_points, channel, start);
+      if (scale == 0 && !isinf(zero_point)) zero_point = 0;
       if (!(fabsf(zero_point) <= UINT16_MAX) || zero_point != truncf(zero_point)) return false;
       int64_t first = channel * weights->depth + start;
       int sign = scale == 0 ? 0 : (int)copysignf(1, scale);
@@ -100,8 +101,80 @@ static bool take_levels(const uint8_t *levels, DType dtype, Blocks scales, Block
   return true;
 }
 
-bool read_weight_levels(Conversion *c, Arena *arena, const Value *by_channel, bool takes_blocks,
-                        WeightLevels *weights) {
+bool levels_fit_4_bits(const WeightLevels *weights) {
+  bool fits = true;
+  for (int64_t i = 0, count = weights->channels * weights->depth; i < count; i++)
+    fits &= weights->levels[i] >= -HIGHEST_OF_4_BITS - 1 && weights->levels[i] <= HIGHEST_OF_4_BITS;
+  return fits;
+}
+
+/* ---- With shifts. Less a zero point of 6, the levels 0 to 15 run from -6 to 9, which 4 bits cannot hold. They are
+ * also the levels -8 to 7, plus a shift of 2. A negative scale, which mirrors the levels, needs a shift of 1. */
+
+typedef struct {
+  const uint8_t *levels;
+  DType dtype;
+  Blocks scales, zero_points;
+} Stored;
+
+/* One block's weights, in multiples of its scale's magnitude. */
+static void read_block(const Stored *stored, const WeightLevels *weights, int64_t block, float *multiples) {
+  int64_t channel = block * weights->block / weights->depth;
+  int64_t first = block * weights->block % weights->depth;
+  const uint8_t *levels = stored->levels + block * weights->block;
+  int64_t run = ints_gcd(ints_gcd(stored->scales.length, stored->zero_points.length), weights->block);
+  for (int64_t start = 0; start < weights->block; start += run) {
+    float scale = block_at(stored->scales, channel, first + start);
+    float zero_point = block_at(stored->zero_points, channel, first + start);
+    bool is_zero = scale == 0 && !isinf(zero_point);
+    for (int64_t i = start; i < start + run; i++) {
+      float level = stored->dtype == DT_I8 ? (float)(int8_t)levels[i] : (float)levels[i];
+      multiples[i] = is_zero ? 0 : (level - zero_point) * copysignf(1, scale);
+    }
+  }
+}
+
+/* The least shift that leaves whole levels from -`top` - 1 to `top`; NaN if there is none. */
+static float shift_block(const float *multiples, int64_t count, int top, int8_t *levels) {
+  static const float SLACK = 0.01F;
+  float lowest = INFINITY;
+  float highest = -INFINITY;
+  for (int64_t i = 0; i < count; i++) {
+    if (!(fabsf(multiples[i]) <= UINT16_MAX)) return NAN;
+    lowest = MIN(lowest, multiples[i]);
+    highest = MAX(highest, multiples[i]);
+  }
+  float fraction = lowest - rintf(lowest);
+  float least = rintf(highest - fraction) - (float)top;
+  float most = rintf(lowest) + (float)top + 1;
+  if (least > most) return NAN;
+  float shift = fraction + MIN(MAX(0, least), most);
+  for (int64_t i = 0; i < count; i++) {
+    levels[i] = (int8_t)nearest_level(multiples[i] - shift);
+    if (fabsf(multiples[i] - shift - (float)levels[i]) > SLACK) return NAN;
+  }
+  return shift;
+}
+
+/* Leaves `weights` alone where it fails. */
+static bool take_shifted_levels(Arena *arena, const Stored *stored, int top, WeightLevels *weights) {
+  int64_t count = weights->channels * (weights->depth / weights->block);
+  float *multiples = NEW_ARRAY(arena, float, weights->block);
+  float *shifts = NEW_ARRAY(arena, float, count);
+  int8_t *levels = blob_in_arena(arena, (size_t)(count * weights->block))->data;
+  for (int64_t block = 0; block < count; block++) {
+    read_block(stored, weights, block, multiples);
+    shifts[block] =
+        weights->scales[block] * shift_block(multiples, weights->block, top, levels + block * weights->block);
+    if (!(fabsf(shifts[block]) * (float)weights->block < NPU_LARGEST)) return false;
+  }
+  weights->levels = levels;
+  weights->shifts = shifts;
+  return true;
+}
+
+bool read_weight_levels(Conversion *c, Arena *arena, const Value *by_channel, LevelForm form, WeightLevels *weights) {
+  bool takes_blocks = form >= SCALES_FOR_BLOCKS;
   Encoding encoding;
   if (!find_encoding(&c->l->prelude, by_channel, &encoding)) return false;
   *weights = (WeightLevels){shape_of(by_channel).at[0], shape_of(by_channel).at[1]};
@@ -110,7 +183,12 @@ bool read_weight_levels(Conversion *c, Arena *arena, const Value *by_channel, bo
   if (!scales.numbers || !zero_points.numbers || !merge_scales(arena, scales, takes_blocks, weights)) return false;
   const Blob *levels = evaluate_in(c->l, arena, encoding.levels);
   weights->levels = blob_in_arena(arena, (size_t)elements_of(by_channel))->data;
-  return levels && take_levels(levels->data, dtype_of(encoding.levels), scales, zero_points, weights);
+  if (!levels) return false;
+  Stored stored = {levels->data, dtype_of(encoding.levels), scales, zero_points};
+  bool is_taken = take_levels(stored.levels, stored.dtype, scales, zero_points, weights);
+  if (form != SHIFTS_FOR_BLOCKS || (is_taken && levels_fit_4_bits(weights))) return is_taken;
+  return take_shifted_levels(arena, &stored, HIGHEST_OF_4_BITS, weights) || is_taken ||
+         take_shifted_levels(arena, &stored, INT8_MAX, weights);
 }
 
 /* ---- From floats */

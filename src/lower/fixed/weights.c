@@ -3,21 +3,13 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/half.h"
 #include "lower/fixed/conversion.h"
 #include "passes/encoding.h"
 #include "qnn/levels.h"
 
-enum { LOWEST_OF_4_BITS = -8, HIGHEST_OF_4_BITS = 7 };
-
 static int64_t block_count(const WeightLevels *weights) {
   return weights->channels * (weights->depth / weights->block);
-}
-
-static bool fits_4_bits(const WeightLevels *weights) {
-  bool fits = true;
-  for (int64_t i = 0, count = weights->channels * weights->depth; i < count; i++)
-    fits &= weights->levels[i] >= LOWEST_OF_4_BITS && weights->levels[i] <= HIGHEST_OF_4_BITS;
-  return fits;
 }
 
 static int largest_level(const WeightLevels *weights, int64_t block) {
@@ -95,12 +87,52 @@ static void pad_to_words(Arena *arena, WeightLevels *weights, int bits) {
   weights->depth = weights->block = depth;
 }
 
+/* For each channel, the unit of which the scales of its blocks are small multiples; NULL if there is none, or if the
+ * levels have more than 4 bits. */
+static float *units_of_steps(Arena *arena, const WeightLevels *weights) {
+  int64_t blocks = weights->depth / weights->block; /* in a channel */
+  if (!levels_fit_4_bits(weights)) return NULL;
+  float *units = NEW_ARRAY(arena, float, weights->channels);
+  for (int64_t channel = 0; channel < weights->channels; channel++) {
+    units[channel] = common_unit(weights->scales + channel * blocks, blocks, QNN_LARGEST_STEP);
+    if (units[channel] < 0) return NULL;
+  }
+  replace_zero_scales(units, weights->channels);
+  return units;
+}
+
+/* A level of 4 bits times a step of up to 16 is a level of 8 bits, so stepped blocks can do with a scale a channel. */
+static bool multiply_out_steps(Arena *arena, WeightLevels *weights) {
+  float *units = units_of_steps(arena, weights);
+  if (!units) return false;
+  int64_t blocks = weights->depth / weights->block;
+  for (int64_t block = 0; block < block_count(weights); block++) {
+    int step = nearest_level(weights->scales[block] / units[block / blocks]);
+    int8_t *levels = weights->levels + block * weights->block;
+    for (int64_t i = 0; i < weights->block; i++) levels[i] = (int8_t)(levels[i] * step);
+  }
+  weights->block = weights->depth;
+  weights->scales = units;
+  return true;
+}
+
 static bool find_levels(Conversion *c, Arena *arena, QnnTensorId id, WeightRules rules, WeightLevels *weights) {
   bool is_encoded = has_encoding(tensor_at(c, id).source);
   if (!is_encoded && rules.has_float_activations) return false;
   const Value *by_channel = constant_by_channel(c, id, rules.channel_axis);
-  return is_encoded ? read_weight_levels(c, arena, by_channel, /*takes_blocks=*/rules.has_float_activations, weights)
-                    : search_weight_levels(c, arena, by_channel, weights);
+  if (!is_encoded) return search_weight_levels(c, arena, by_channel, weights);
+  if (!read_weight_levels(c, arena, by_channel, rules.shifts ? SHIFTS_FOR_BLOCKS : SCALES_FOR_BLOCKS, weights))
+    return false;
+  return rules.has_float_activations || weights->block == weights->depth || multiply_out_steps(arena, weights);
+}
+
+static QnnTensorId add_shifts(Conversion *c, const WeightLevels *weights) {
+  QnnTensor tensor = {QNN_STATIC, QNN_FLOAT16, INTS(weights->channels, weights->depth / weights->block)};
+  Blob *data = blob_in_arena(c->l->weights, qnn_tensor_bytes(&tensor));
+  for (int64_t i = 0; i < block_count(weights); i++) weights->shifts[i] *= (float)weights->block;
+  halves_from_floats(data->data, weights->shifts, (size_t)block_count(weights));
+  tensor.data = data;
+  return emit_tensor(c->e, tensor);
 }
 
 QnnTensorId weights_as_fixed(Conversion *c, QnnTensorId id, WeightRules rules) {
@@ -108,9 +140,10 @@ QnnTensorId weights_as_fixed(Conversion *c, QnnTensorId id, WeightRules rules) {
   WeightLevels weights;
   QnnTensorId made = NO_TENSOR;
   if (find_levels(c, scratch, id, rules, &weights)) {
+    if (rules.shifts) *rules.shifts = weights.shifts ? add_shifts(c, &weights) : NO_TENSOR;
     int64_t count = block_count(&weights);
     bool is_per_tensor = count == 1 && must_avoid(c->l->target, FAULT_SINGLE_CHANNEL_BIAS, IN_ANY);
-    bool is_narrow = !is_per_tensor && fits_4_bits(&weights);
+    bool is_narrow = !is_per_tensor && levels_fit_4_bits(&weights);
     const float *scales =
         finest_scales(c->arena, &weights, is_narrow ? HIGHEST_OF_4_BITS : INT8_MAX, rules.least_scales);
     change_scales(&weights, scales);
@@ -133,13 +166,8 @@ QnnTensorId weights_as_fixed(Conversion *c, QnnTensorId id, WeightRules rules) {
 
 QnnTensorId stepped_blocks(Conversion *c, const WeightLevels *weights) {
   int64_t blocks = weights->depth / weights->block; /* in a channel */
-  if (blocks == 1 || !fits_4_bits(weights)) return NO_TENSOR;
-  float *units = NEW_ARRAY(c->arena, float, weights->channels);
-  for (int64_t channel = 0; channel < weights->channels; channel++) {
-    units[channel] = common_unit(weights->scales + channel * blocks, blocks, QNN_LARGEST_STEP);
-    if (units[channel] < 0) return NO_TENSOR;
-  }
-  replace_zero_scales(units, weights->channels);
+  const float *units = blocks > 1 ? units_of_steps(c->arena, weights) : NULL;
+  if (!units) return NO_TENSOR;
   int64_t count = block_count(weights);
   uint8_t *steps = NEW_ARRAY(c->arena, uint8_t, count);
   for (int64_t i = 0; i < count; i++) steps[i] = (uint8_t)MAX(nearest_level(weights->scales[i] / units[i / blocks]), 1);
@@ -151,6 +179,17 @@ QnnTensorId stepped_blocks(Conversion *c, const WeightLevels *weights) {
                           .steps = steps};
   Ints shape = INTS(1, 1, weights->depth, weights->channels);
   return add_weights(c, weights, weights->depth, (QnnTensor){QNN_STATIC, QNN_SFIXED4, shape, .encoding = encoding});
+}
+
+QnnTensorId add_as_convolution(Conversion *c, Ids inputs, QnnTensor output) {
+  Params window =
+      PARAMS(list_param(c->e, "stride", INTS(1, 1)), table_param(c->e, "pad_amount", QNN_UINT32, INTS(0, 0, 0, 0), 2));
+  Ints shape = output.shape;
+  int64_t depth = tensor_at(c, inputs.at[1]).shape.at[2];
+  QnnTensorId own[] = {emit_reshape(c->e, inputs.at[0], INTS(1, 1, shape.at[0], depth)), inputs.at[1],
+                       inputs.count > 2 ? inputs.at[2] : NO_TENSOR};
+  output.shape = INTS(1, 1, shape.at[0], shape.at[1]);
+  return emit_reshape(c->e, emit_making(c->e, QOP_CONV, (Ids){inputs.count, own}, window, output), shape);
 }
 
 Interval product_interval(const Conversion *c, QnnTensorId weights, Interval input) {

@@ -1,10 +1,14 @@
 /* Attention as two products and a softmax, over all heads at once or over a few at a time. */
 #include "lower/legalize/legalize.h"
+#include "passes/match.h"
 #include "passes/passes.h"
 
 enum {
   HEAD_AXIS = 2,
   LONG_SEQUENCE = 128, /* from here on, a few heads at a time are usually cheapest */
+  LONG_INTEGER_SEQUENCE = 64,
+  FEW_QUERIES = 16,
+  LONG_CACHE = 512,
 };
 
 static const Value *dot_by_head(Builder *b, const Value *lhs, Ints lhs_batch, const Value *rhs, int rhs_contracting) {
@@ -43,17 +47,26 @@ static const Value *attend(Builder *b, const Attention *a, int64_t first, int64_
                        INTS(batch, tokens, count * group, values.at[3]));
 }
 
+/* How many heads to take at a time, the best guess first. */
+static Dims head_steps(int64_t heads, int64_t queries, Numbers numbers) {
+  int64_t half = MAX(heads / 2, 1);
+  Dims ranked = dims_from(INTS(heads, 1, half, 4, 2, 3, 6, 8));
+  if (numbers != IN_FIXED_POINT && queries >= LONG_SEQUENCE) ranked = dims_from(INTS(4, half, heads, 1, 2, 3, 6, 8));
+  /* An integer softmax is quickest on the rows of one head, if those can be arranged as an image. */
+  if (numbers == IN_FIXED_POINT && queries >= LONG_INTEGER_SEQUENCE && queries % 4 == 0)
+    ranked = dims_from(INTS(1, heads, 4, half, 2, 3, 6, 8));
+  Dims steps = {0};
+  FOR_EACH (step, ranked) {
+    if (heads % step == 0 && !ints_contain(VIEW(steps), step)) dims_push(&steps, step);
+  }
+  return steps;
+}
+
 static const Value *attend_in_steps(Builder *b, Scheduler *scheduler, Numbers numbers, Attention attention) {
   Ints queries = shape_of(attention.queries);
   Ints keys = shape_of(attention.keys);
   int64_t heads = keys.at[HEAD_AXIS];
-  int64_t half = MAX(heads / 2, 1);
-  Dims steps = {0};
-  Ints ranked =
-      queries.at[1] >= LONG_SEQUENCE ? INTS(4, half, heads, 1, 2, 3, 6, 8) : INTS(heads, 1, half, 4, 2, 3, 6, 8);
-  FOR_EACH (step, ranked) {
-    if (heads % step == 0 && !ints_contain(VIEW(steps), step)) dims_push(&steps, step);
-  }
+  Dims steps = head_steps(heads, queries.at[1], numbers);
   Ints site = INTS(queries.at[0], queries.at[1], keys.at[1], heads, keys.at[3], numbers);
   int64_t step = steps.at[choose_among(scheduler, "heads", site, 4, steps.count)];
   Values parts = {0};
@@ -61,10 +74,44 @@ static const Value *attend_in_steps(Builder *b, Scheduler *scheduler, Numbers nu
   return build_concatenate(b, parts, HEAD_AXIS);
 }
 
+/* ---- Quantized attention may run in float16, which is finer than its grids */
+
+/* Whether `x` is an input of the graph, or that with some rows replaced or appended. */
+static bool is_cache(const Value *x) {
+  for (const Node *node = x->node; node; node = operand(node, 0)->node) {
+    bool adds_rows = node->op == OP_DYNAMIC_UPDATE_SLICE || node->op == OP_SCATTER;
+    if (!adds_rows && !op_is(node->op, OP_MOVES) && node->op != OP_CONVERT) return false;
+  }
+  return true;
+}
+
+/* Keys or values as they were before a cache was rounded; NULL if they come from anywhere else. */
+static const Value *unrounded_cache(Builder *b, const Value *x) {
+  const Node *node = x->node;
+  if (made_by(x, OP_QUANTIZE)) return is_cache(operand(node, 0)) ? operand(node, 0) : NULL;
+  if (!node || node->operands.count != 1 || !(op_is(node->op, OP_MOVES) || node->op == OP_CONVERT)) return NULL;
+  const Value *inner = unrounded_cache(b, operand(node, 0));
+  return inner ? result(build_clone(b, node, VALUES(inner)), 0) : NULL;
+}
+
+/* A few queries do little with a long cache, so rounding that would be most of their work. Returns what is chosen. */
+static Numbers choose_numbers(Legalizer *z, Attention *a) {
+  if (!z->target->has_floats || !grid_fits_float16(a->score_grid)) return z->numbers;
+  const Value *keys = unrounded_cache(z->builder, a->keys);
+  const Value *values = unrounded_cache(z->builder, a->values);
+  Ints queries = shape_of(a->queries);
+  bool is_likely_better = keys && values && queries.at[1] <= FEW_QUERIES && shape_of(keys).at[1] >= LONG_CACHE;
+  Ints site = INTS(queries.at[0], queries.at[1], shape_of(a->keys).at[1], queries.at[HEAD_AXIS], queries.at[3]);
+  if (!choose_whether(z->scheduler, "float attention", site, is_likely_better)) return z->numbers;
+  *a = (Attention){a->queries, keys ? keys : a->keys, values ? values : a->values, a->logits};
+  return IN_FLOATS;
+}
+
 const Value *legalize_attention(Legalizer *z, const Node *node, Values operands) {
   Attention attention = node_attention(node, operands);
+  Numbers numbers = node_rounds(node) ? choose_numbers(z, &attention) : z->numbers;
   join_cache(z, &attention);
-  return attend_in_steps(z->builder, z->scheduler, z->numbers, attention);
+  return attend_in_steps(z->builder, z->scheduler, numbers, attention);
 }
 
 static bool split_rule(Rewriter *rewriter, const Node *node) {

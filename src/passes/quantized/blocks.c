@@ -3,12 +3,8 @@
 #include "passes/box.h"
 #include "passes/match.h"
 
-static int64_t gcd(int64_t a, int64_t b) {
-  return b ? gcd(b, a % b) : a;
-}
-
 static int64_t lcm(int64_t a, int64_t b) {
-  return a / MAX(gcd(a, b), 1) * b;
+  return a / MAX(ints_gcd(a, b), 1) * b;
 }
 
 const Value *blocks_refined(Builder *b, const Value *blocks, Ints counts) {
@@ -50,7 +46,7 @@ static int64_t shared_length(Ints sizes, Ints counts) {
 static int64_t fitted_length(Ints sizes, int64_t length) {
   int64_t fitted = 1;
   for (int axis = sizes.count - 1; axis >= 0; axis--) {
-    int64_t part = gcd(length / fitted, sizes.at[axis]);
+    int64_t part = ints_gcd(length / fitted, sizes.at[axis]);
     fitted *= part;
     if (part < sizes.at[axis]) break;
   }
@@ -85,7 +81,7 @@ static const Value *reshaped(Builder *b, const Value *blocks, Ints from, Ints to
     Ints to_run = ints_range(to, to_counts.count, j);
     int64_t length = shared_length(from_run, ints_range(shape_of(blocks), from_counts.count, i));
     while (fitted_length(from_run, length) != fitted_length(to_run, length))
-      length = gcd(fitted_length(from_run, length), fitted_length(to_run, length));
+      length = ints_gcd(fitted_length(from_run, length), fitted_length(to_run, length));
     length = fitted_length(from_run, length);
     append_counts(&from_counts, from_run, length);
     append_counts(&to_counts, to_run, length);
@@ -108,7 +104,8 @@ static const Value *sliced(Builder *b, const Node *node, const Value *blocks) {
     int axis = size_index;
     int64_t count = shape_of(blocks).at[axis];
     if (count == 1) continue;
-    int64_t block = box.strides.at[axis] > 1 ? 1 : gcd(size / count, gcd(box.starts.at[axis], box.sizes.at[axis]));
+    int64_t block =
+        box.strides.at[axis] > 1 ? 1 : ints_gcd(size / count, ints_gcd(box.starts.at[axis], box.sizes.at[axis]));
     blocks = build_strided_slice(b, refined_along(b, blocks, axis, size / block), axis, box.starts.at[axis] / block,
                                  box.sizes.at[axis] / block, box.strides.at[axis]);
   }
@@ -151,7 +148,7 @@ const Value *blocks_joined(Builder *b, const Node *concatenate, Values blocks) {
   int64_t block = 0; /* along the axis */
   FOR_EACH (part, blocks) {
     FOR_EACH (count, shape_of(part)) counts.at[count_index] = lcm(counts.at[count_index], count);
-    block = gcd(shape_of(operand(concatenate, part_index)).at[axis] / shape_of(part).at[axis], block);
+    block = ints_gcd(shape_of(operand(concatenate, part_index)).at[axis] / shape_of(part).at[axis], block);
   }
   Values parts = {0};
   FOR_EACH (part, blocks) {

@@ -133,7 +133,8 @@ static bool find_joined(Builder *b, const Node *node, Encoding *joined) {
   return true;
 }
 
-/* A factor goes into the scales. A term goes into the zero points, provided that nothing has been scaled yet. */
+/* A factor goes into the scales, and a term into the zero points. One that follows a factor, as a block's minimum does
+ * in GGUF's Q4_1, leaves fractions there, or infinities where a scale is 0. */
 static bool find_combined(Builder *b, const Node *node, Encoding *e) {
   int own = has_encoding(operand(node, 0)) ? 0 : 1;
   if (!find_encoding(b, operand(node, own), e)) return false;
@@ -142,8 +143,9 @@ static bool find_combined(Builder *b, const Node *node, Encoding *e) {
     e->scales = blocks_combined(b, node->op, e->scales, other);
     return true;
   }
+  if (!is_all(e->scales, 1)) other = blocks_combined(b, OP_DIVIDE, other, e->scales);
   e->zero_points = blocks_combined(b, node->op == OP_ADD ? OP_SUBTRACT : OP_ADD, e->zero_points, other);
-  return is_all(e->scales, 1);
+  return true;
 }
 
 bool find_encoding(Builder *b, const Value *value, Encoding *encoding) {
@@ -185,14 +187,15 @@ const Value *build_dequantize(Builder *b, Encoding encoding, DType dtype) {
 /* ---- The pass */
 
 /* Whether an OP_DEQUANTIZE could stand for the node, whose operands have been raised. The host runs the result, so it
- * takes in no step that would skip a rounding to 16 bits. */
+ * takes in no step that would skip a rounding to 16 bits, nor a term that it would have to divide by a scale. */
 static bool extends_an_encoding(const Node *node) {
   if (node->op == OP_CONVERT && dtype_is_integer(dtype_of(operand(node, 0)))) return true;
   bool reads_one = false;
   FOR_EACH (value, node->operands) {
     if (!made_by(value, OP_DEQUANTIZE)) continue;
-    bool is_rounded = dtype_of(value) != DT_F32 && !is_all(operand(value->node, 1), 1);
-    if (is_rounded && !op_is(node->op, OP_MOVES)) return false;
+    bool is_scaled = !is_all(operand(value->node, 1), 1);
+    if (is_scaled && dtype_of(value) != DT_F32 && !op_is(node->op, OP_MOVES)) return false;
+    if (is_scaled && (node->op == OP_ADD || node->op == OP_SUBTRACT)) return false;
     reads_one = true;
   }
   return reads_one && node->op != OP_DEQUANTIZE;

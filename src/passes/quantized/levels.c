@@ -85,6 +85,14 @@ static bool stays_in_type(const Value *value, const Levels *l) {
   return l->lowest + l->offset >= type.lowest && l->highest + l->offset <= type.highest;
 }
 
+/* `value` as moves of `number / x`, where x is computed. */
+static bool match_reciprocal(const Value *value, const Value **x, double *number) {
+  const Node *division = made_by(strip_moves(value), OP_DIVIDE);
+  if (!division || value->is_constant || !match_splat(operand(division, 0), number)) return false;
+  *x = operand(division, 1);
+  return true;
+}
+
 static void peel_division(Levels *l) {
   const Node *division = made_by(l->x, OP_DIVIDE);
   const Value *x = NULL;
@@ -96,6 +104,13 @@ static void peel_division(Levels *l) {
   } else if (division && !operand(division, 1)->is_constant) {
     l->x = operand(division, 0);
     l->divisor = operand(division, 1);
+  }
+  const Node *product = l->scale == 1 && !l->divisor ? made_by(l->x, OP_MULTIPLY) : NULL;
+  for (int side = 0; product && side < 2 && !l->divisor; side++) {
+    if (!match_reciprocal(operand(product, side), &x, &number)) continue;
+    l->x = operand(product, 1 - side);
+    l->divisor = operand(product, side);
+    l->is_inverse = true;
   }
 }
 
@@ -166,7 +181,9 @@ bool is_fine_dynamic_rounding(const Levels *l) {
   const Value *peak = NULL;
   double steps = 0;
   const Value *scale = without_guard(l->divisor);
-  if (match_number(scale, OP_MULTIPLY, &peak, &steps)) {
+  if (l->is_inverse) {
+    if (!match_reciprocal(l->divisor, &peak, &steps)) return false;
+  } else if (match_number(scale, OP_MULTIPLY, &peak, &steps)) {
     steps = 1 / steps;
   } else if (!match_number(scale, OP_DIVIDE, &peak, &steps)) {
     return false;

@@ -8,6 +8,7 @@ typedef struct {
   const Value *x;
   double scale, lowest, highest, offset;
   const Value *divisor; /* what x is divided by in place of `scale`, where that is not one number; else NULL */
+  bool is_inverse;      /* x is multiplied by `divisor`, as in Keras, which keeps 127 / peak */
 } Levels;
 
 bool match_levels(const Value *value, Levels *levels);

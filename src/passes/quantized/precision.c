@@ -2,6 +2,7 @@
 #include "ir/rewrite.h"
 #include "passes/match.h"
 #include "passes/quantized.h"
+#include "passes/raised.h"
 
 bool node_rounds(const Node *node) {
   if (node->op == OP_ATTENTION)
@@ -57,7 +58,9 @@ static bool skip_rounding(Rewriter *rewriter, const Node *node) {
   Values operands = rewritten_all(rewriter, node->operands);
   const Value *y = operands.at[0];
   if (node->op == OP_ATTENTION) {
-    y = build_inline(b, without_rounding(b->arena, node->regions.at[0]), operands).at[0];
+    Attention attention = node_attention(node, operands);
+    attention.score_grid = attention.weight_grid = (Grid){0};
+    y = build_attention(b, attention);
   } else if (node->op == OP_QUANTIZE) {
     Grid grid = node_grid(node);
     y = build_with_number(b, OP_MAX, y, (double)grid.lowest * grid.scale);

@@ -130,17 +130,17 @@ typedef struct {
   double unit; /* what the floats built so far must be multiplied by, to equal the integers */
 } Operand;
 
-/* Takes out of the chain the scale that undoes the division by `divisor`, if there is one. */
-static bool cancel_divisor(Operand *o, const Value *divisor) {
+/* Takes out of the chain the scale that undoes the levels' divisor, if there is one. */
+static bool cancel_divisor(Operand *o, const Levels *levels) {
   const Node *product = o->chain->product.value->node;
   View whole = view_root(o->rewriter, operand(product, o->side));
-  View divided = view_through(&whole, divisor, &whole.access);
+  View divided = view_through(&whole, levels->divisor, &whole.access);
   View frame = {operand(product, o->side), whole.access};
   OwnAxes axes = own_axes(product, o->side);
   if (!narrow_to_axes(&divided, &frame, VIEW(axes.in_operand))) return false;
   for (int i = 0; i < o->chain->count; i++) {
     Scale *scale = &o->chain->scales[i];
-    if (scale->side != o->side || scale->divides || !view_equal(&scale->view, &divided)) continue;
+    if (scale->side != o->side || scale->divides != levels->is_inverse || !view_equal(&scale->view, &divided)) continue;
     *scale = o->chain->scales[--o->chain->count];
     return true;
   }
@@ -153,7 +153,7 @@ static const Value *levels_as_floats(Operand *o, const Value *value, bool is_mov
   if (!match_levels(value, &l)) return NULL;
   bool is_dynamic = !is_moved && is_fine_dynamic_rounding(&l) && l.offset == 0;
   const Region *definition = is_dynamic || levels_are_static(&l) ? scaled_levels(b->arena, &l, value) : NULL;
-  if (!definition || (is_dynamic && !cancel_divisor(o, l.divisor))) return NULL;
+  if (!definition || (is_dynamic && !cancel_divisor(o, &l))) return NULL;
   const Value *y = build_convert(b, build_rounding(b, rewritten(o->rewriter, l.x), &l, definition), DT_F32);
   o->unit = 1 / l.scale;
   if (l.offset == 0) return y;

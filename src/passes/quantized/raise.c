@@ -23,7 +23,7 @@ static bool raise_rounding(Rewriter *rewriter, const Node *node) {
     double scale = 0;
     bool is_static = levels_are_static(&l) && match_splat(factor, &scale) &&
                      fabs((node->op == OP_DIVIDE ? 1 / scale : scale) / l.scale - 1) <= SCALE_SLACK;
-    bool is_dynamic = node->op == OP_MULTIPLY && l.divisor == factor && is_fine_dynamic_rounding(&l);
+    bool is_dynamic = (node->op == OP_DIVIDE) == l.is_inverse && l.divisor == factor && is_fine_dynamic_rounding(&l);
     const Region *definition = is_static || is_dynamic ? region_between(b->arena, l.x, root) : NULL;
     if (!definition) continue;
     const Value *x = rewritten(rewriter, l.x);

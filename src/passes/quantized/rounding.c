@@ -45,7 +45,7 @@ const Region *scaled_levels(Arena *arena, const Levels *levels, const Value *val
   if (!y || (levels->divisor && !divisor)) return NULL;
   y = build_convert(b, y, DT_F32);
   if (levels->offset != 0) y = build_with_number(b, OP_SUBTRACT, y, levels->offset);
-  y = build_binary(b, OP_MULTIPLY, y,
+  y = build_binary(b, levels->is_inverse ? OP_DIVIDE : OP_MULTIPLY, y,
                    divisor ? build_convert(b, divisor, DT_F32) : build_splat(b, y->type, levels->scale));
   return build_end(b, VALUES(build_convert(b, y, dtype_of(levels->x))));
 }
@@ -71,6 +71,11 @@ const Value *build_rounded(Builder *b, const Value *x, Grid grid) {
 Grid node_grid(const Node *quantize) {
   return (Grid){(float)node_float(quantize, ATTR_SCALE), (int)node_int(quantize, ATTR_LOWEST),
                 (int)node_int(quantize, ATTR_HIGHEST)};
+}
+
+bool grid_fits_float16(Grid grid) {
+  double reach = (double)MAX(-grid.lowest, grid.highest) * grid.scale;
+  return grid.scale >= 0x1p-24F && reach < 0x1p14;
 }
 
 const Value *build_rounding(Builder *b, const Value *x, const Levels *l, const Region *definition) {

@@ -10,6 +10,7 @@ model = nn.Sequential([nn.Conv(16, (3, 3)), nn.relu, lambda x: x.mean((1, 2)), n
 images = np.random.default_rng(0).random((128, 1, 32, 32, 3), np.float32)  # use real samples here
 params = model.init(jax.random.key(0), images[0])
 quantized = jax_qnn.quantize(lambda image: model.apply(params, image), images, scheme="w8a8")
+assert quantized.error < 0.05, quantized.errors  # measured against the float model, on the samples
 manifest = jax_qnn.export(quantized, images[0], path="build/model.bin", soc="8 Gen 3")
 
 np.save("build/image.npy", images[1])

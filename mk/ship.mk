@@ -1,7 +1,7 @@
 # The examples, and the checks of reports and exports that need other programs. See docs/export.md and bundle.md.
 .PHONY: examples test-apps test-clients bench-export bench-library
 
-EXAMPLES := quantize_and_export train search_sentences classify_photo generate_text
+EXAMPLES := quantize_and_export fine_tune_quantized train search_sentences classify_photo generate_text
 
 examples: build $(call needs,examples)
 	@for name in $(EXAMPLES); do echo "--- $$name"; $(RUN) -m examples.$$name || exit 1; done

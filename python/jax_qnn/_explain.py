@@ -1,38 +1,22 @@
 """jax_qnn.explain, profile and compare."""
 
-import enum
 from collections.abc import Callable, Mapping, Sequence
-from ctypes import c_void_p
 from typing import Any, overload
 
-import jax
-
 from jax_qnn import _native
-from jax_qnn._capture import capture, name_of
+from jax_qnn._inspect import Kind, report_on
+from jax_qnn._quantize.account import with_quantization
 from jax_qnn._report import ChipComparison, Report
-from jax_qnn._spinner import spinner
 
 Chips = list[str] | list[int] | list[str | int] | tuple[str | int, ...]
 
 
-class _Kind(enum.IntEnum):
-    """As ReportKind in src/report/report.h."""
-
-    EXPLAINING = 0
-    PROFILING = 1
-    COMPARING = 2
-
-
-def _report(kind: _Kind, f: Callable[..., Any], args: Sequence[Any], options: Mapping[str, Any]) -> Report:
-    chip = f" for {options['soc']}" if options.get("soc") else ""
-    with spinner(f"{kind.name.capitalize()} {name_of(f)}{chip}"):
-        work = c_void_p()
-        _native.check(_native.extension().report(capture(f, args, options).handle, kind, work))
-        return Report.from_json(_native.text_of(work.value, jax.errors.JaxRuntimeError))
+def _report(kind: Kind, f: Callable[..., Any], args: Sequence[Any], options: Mapping[str, Any]) -> Report:
+    return with_quantization(report_on(kind, f, args, options), f, args, options)
 
 
 def _reports(
-    kind: _Kind, f: Callable[..., Any], args: Sequence[Any], options: Mapping[str, Any]
+    kind: Kind, f: Callable[..., Any], args: Sequence[Any], options: Mapping[str, Any]
 ) -> Report | ChipComparison:
     chips = options.get("soc")
     if not isinstance(chips, list | tuple):
@@ -55,7 +39,7 @@ def explain(f: Callable[..., Any], /, *args: Any, **options: Any) -> Report | Ch
     report of a function from `jax_qnn.jit` includes what its calls so far have changed. With a list for `soc`, it
     compares those chips.
     """
-    return _reports(_Kind.EXPLAINING, f, args, options)
+    return _reports(Kind.EXPLAINING, f, args, options)
 
 
 @overload
@@ -64,7 +48,7 @@ def profile(f: Callable[..., Any], /, *args: Any, soc: str | int | None = None, 
 def profile(f: Callable[..., Any], /, *args: Any, soc: Chips, **options: Any) -> ChipComparison: ...
 def profile(f: Callable[..., Any], /, *args: Any, **options: Any) -> Report | ChipComparison:
     """As `explain`, with measured times. It calls `f` at least twice, callbacks included, and donates nothing."""
-    return _reports(_Kind.PROFILING, f, args, options)
+    return _reports(Kind.PROFILING, f, args, options)
 
 
 @overload
@@ -73,4 +57,4 @@ def compare(f: Callable[..., Any], /, *args: Any, soc: str | int | None = None, 
 def compare(f: Callable[..., Any], /, *args: Any, soc: Chips, **options: Any) -> ChipComparison: ...
 def compare(f: Callable[..., Any], /, *args: Any, **options: Any) -> Report | ChipComparison:
     """As `explain`, with each NPU layer's error against the host. It calls `f` once, and donates nothing."""
-    return _reports(_Kind.COMPARING, f, args, options)
+    return _reports(Kind.COMPARING, f, args, options)

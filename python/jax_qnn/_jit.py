@@ -89,6 +89,9 @@ class QnnFunction:
         merged = {"frozen_argnums": self._frozen_argnums, **self._jax_keywords, **self._options, **keywords}
         return QnnFunction(self._fun, merged.pop("frozen_argnums"), merged)
 
+    def with_function(self, fun: Callable[..., Any]) -> "QnnFunction":
+        return QnnFunction(fun, self._frozen_argnums, self._jax_keywords | self._options)
+
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return self.specialize(args, kwargs)(*args, **kwargs)
 
@@ -116,7 +119,7 @@ def as_qnn_function(f: Callable[..., Any], keywords: Mapping[str, Any]) -> QnnFu
     """`f`, which may be plain or jitted in either way, with `keywords` on top of its own."""
     if not isinstance(f, QnnFunction):
         fun, own_keywords = jit_internals.unwrap(f)
-        f = QnnFunction(fun, None, own_keywords)
+        f = QnnFunction(fun, getattr(fun, "frozen_argnums", None), own_keywords)  # as a quantized function has
     return f.with_keywords(keywords) if keywords else f
 
 

@@ -76,7 +76,8 @@ static Status inspection_create(Captured *const *calls, int count, Inspection **
 }
 
 Status inspection_report(Captured *call, ReportKind kind, Buffer **json) {
-  bool calls_back = kind != REPORT_EXPLAIN && call->executable->workload.has_callbacks;
+  bool runs_program = kind == REPORT_PROFILE || kind == REPORT_COMPARE;
+  bool calls_back = runs_program && call->executable->workload.has_callbacks;
   Inspection *inspection = NULL;
   TRY(inspection_create(&call, 1, &inspection));
   inspection->kind = kind;

@@ -5,6 +5,7 @@
 #include "base/map.h"
 #include "compiler/cached_graph.h"
 #include "lower/graph_rewrite.h"
+#include "passes/encoding.h"
 #include "qnn/encode.h"
 #include "qnn/targets.h"
 #include "report/facts.h"
@@ -158,6 +159,7 @@ static void note_node(Arena *arena, const QnnGraph *graph, const QnnNode *node, 
   const QnnTensor *weights = &graph->tensors.at[node->inputs.at[1]];
   if (weights->role != QNN_STATIC) return;
   layer->weight_type = qnn_type_name(weights->type);
+  layer->has_widened_weights = weights->type == QNN_FLOAT16 && weights->source && has_encoding(weights->source);
   if (weights->type == QNN_FLOAT16)
     layer->weight_peak = halves_peak(weights->data->data, (size_t)ints_product(weights->shape));
 }
@@ -196,7 +198,7 @@ static Status price_graph(Report *report, Arena *scratch, const Lowered *lowered
   for (int i = 0; i < layer_count; i++) {
     if (cutter.nodes[i].count == graph->nodes.count) {
       quotes[i] = whole;
-    } else if (has_work(&cutter, i)) {
+    } else if (has_work(&cutter, i) && !report->prices_only_graphs) {
       TRY(ask_price(&pricer, cut_out(&cutter, i), &quotes[i]));
     }
   }

@@ -7,6 +7,7 @@
 typedef struct {
   LIST(const char *) qnn_ops;
   const char *used_type, *weight_type;
+  bool has_widened_weights;                    /* the program holds integers, and the graph float16 */
   double weight_peak;                          /* the largest magnitude, of float16 weights */
   int64_t weight_bytes, compiled_weight_bytes; /* as given to Qualcomm's compiler, and as its graph reads them */
   double cycles;                               /* estimated, of the layer as a graph of its own */
@@ -40,6 +41,7 @@ typedef struct {
   GraphFacts *graphs;
   double host_microseconds;
   double error; /* of the function's worst result, against the program as JAX sent it */
+  bool prices_only_graphs;
 } Report;
 
 /* ---- costs.c */

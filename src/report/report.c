@@ -93,6 +93,7 @@ static void write_layer(Text *json, PlacedOp layer, const LayerFacts *facts, con
   json_close(json, ']');
   json_string(json, "used_dtype", facts->used_type);
   json_string(json, "weight_dtype", facts->weight_type);
+  if (facts->has_widened_weights) json_bool(json, "has_widened_weights", true);
   write_known(json, "weight_peak", facts->weight_peak);
   if (facts->weight_bytes) {
     json_int(json, "weight_bytes", facts->weight_bytes);
@@ -200,6 +201,7 @@ static Status gather_and_write(void *context, const ProgramView *view) {
     if (library.chip) TRY(report_add_npu_times(report));
   }
   if (reporter->kind == REPORT_COMPARE) TRY(report_add_errors(report));
+  report->prices_only_graphs = reporter->kind == REPORT_PRICE;
   TRY(report_add_costs(report));
   write_report(reporter->json, NULL, report, view->frozen, library.is_simulator);
   reporter->is_written = true;

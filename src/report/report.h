@@ -5,9 +5,10 @@
 #include "runtime/for_file.h"
 #include "runtime/program.h"
 
-typedef enum { REPORT_EXPLAIN, REPORT_PROFILE, REPORT_COMPARE } ReportKind;
+/* The last is as the first, but prices only whole graphs. */
+typedef enum { REPORT_EXPLAIN, REPORT_PROFILE, REPORT_COMPARE, REPORT_PRICE } ReportKind;
 
-/* It only reads `arguments`. All kinds but the first run the program, in `context`, which has no `launch`. Call it
+/* It only reads `arguments`. A profile and a comparison run the program, in `context`, which has no `launch`. Call it
  * inside an arena guard. */
 MUST_USE Status report_write(Text *json, Program *program, ReportKind kind, HostContext context,
                              Blob *const *arguments);

@@ -104,6 +104,22 @@ def test_an_op_without_an_integer_kernel_stays_in_floats_within_the_graph(npu):
     assert (seen.ops["Dequantize"], seen.ops["Quantize"]) == (1, 1)
 
 
+def test_16_bits_become_floats_by_way_of_two_halves_and_lose_nothing(npu):
+    g = jax_qnn.quantize(lambda x: jnp.sin(x @ weights(1, 16, 128)), samples(64, 16))
+    seen = run_on_npu(npu, g, normal(0, 64, 16), limit=NPU_ERROR[None])
+    assert seen.ops["Dequantize"] == 2
+
+
+def test_a_long_cache_is_read_in_floats(npu):
+    def f(x, keys, values):
+        q = (x @ weights(1, 16, 32)).reshape(1, 1, 2, 16)
+        return jax.nn.dot_product_attention(q, keys, values).reshape(1, 32) @ weights(2, 32, 16)
+
+    args = normal(0, 1, 16), *normal(1, 2, 1, 512, 2, 16)
+    seen = run_on_npu(npu, jax_qnn.quantize(f, [args]), *args, limit=NPU_ERROR[16])
+    assert (seen.ops["Dequantize"], seen.ops["Quantize"]) == (1, 1)
+
+
 def test_a_bias_far_larger_than_its_weights_still_fits(npu):
     w = weights(1, 16, 8) * np.float32([1, 1e-9, 0, 1, 1, 1, 1, 1])
     g = jax_qnn.quantize(lambda x: x @ w + 5, samples(4, 16))

@@ -35,7 +35,32 @@ def scaled_by_row(x):
     return int_dot(to_int8(x, scale), W8) * (scale * SCALES)
 
 
+def unsigned_blocks():
+    """Levels from 0 to 15, eight to a word, as GPTQ stores them."""
+    words = jnp.asarray(np.random.default_rng(0).integers(-(2**31), 2**31, (SIZE // 8, 1, SIZE), np.int32))
+    return ((words >> np.arange(0, 32, 4, dtype=np.int32)[:, None]) & 15).reshape(4, -1, SIZE).astype(jnp.float32)
+
+
+def in_blocks(dequantize):
+    return lambda x: x @ dequantize(unsigned_blocks()).reshape(SIZE, SIZE)
+
+
+def as_keras_does(x):
+    scale = 127 / (jnp.abs(x).max(-1, keepdims=True) + 1e-7)
+    levels = jnp.clip(jnp.round(x * scale), -127, 127).astype(jnp.int8)
+    return int_dot(levels, W8).astype(jnp.float32) / (scale * (1 / SCALES))
+
+
+ZERO_POINTS = np.rint(8 + 2 * normal(3, 4, 1, SIZE))
+
 WEIGHTS_ONLY = {
+    "zero points": (in_blocks(lambda levels: (levels - ZERO_POINTS) * BLOCK_SCALES), 0.55),
+    "signed scales": (in_blocks(lambda levels: (levels - 8) * (BLOCK_SCALES * np.sign(8.5 - ZERO_POINTS))), 0.55),
+    "a minimum for each block": (in_blocks(lambda levels: levels * BLOCK_SCALES - 7.3 * BLOCK_SCALES[::-1]), 0.55),
+    "uint8 with zero points": (
+        lambda x: x @ ((W8.astype(jnp.uint8).astype(jnp.float32) - 9 * ZERO_POINTS[0]) * SCALES),
+        1,
+    ),
     "times a scale": (lambda x: x @ (W8 * SCALES), 1),
     "scaled afterwards": (lambda x: x @ W8.astype(jnp.float32) * SCALES + 1, 1),
     "from NumPy": (lambda x: x @ (jnp.asarray(np.asarray(W8), jnp.float32) * SCALES), 1),
@@ -87,9 +112,16 @@ def test_an_input_may_be_int8_already(npu):
     assert_only_integers(run_on_npu(npu, lambda x: int_dot(x, W8) * (0.03 * SCALES), levels(2, SIZE), limit=4e-3))
 
 
-def test_activations_that_are_scaled_on_each_call_stay_in_the_graph(npu):
-    seen = run_on_npu(npu, lambda x: scaled_by_row(jnp.tanh(scaled_by_row(x))), normal(0, 2, SIZE), limit=0.02)
+@pytest.mark.parametrize("layer", [scaled_by_row, as_keras_does])
+def test_activations_that_are_scaled_on_each_call_stay_in_the_graph(npu, layer):
+    seen = run_on_npu(npu, lambda x: layer(jnp.tanh(layer(x))), normal(0, 2, SIZE), limit=0.02)
     assert seen.read < 1.4 * 2 * SIZE**2
+
+
+def test_weights_that_cannot_stay_integers_are_reported():
+    kernel = levels(3, 3, 8, 16)
+    report = jax_qnn.explain(lambda x: conv(x, kernel * SCALES[:16]), normal(0, 1, 6, 6, 8), placement="all")
+    assert "are stored as float16" in report.memory_findings[0].what
 
 
 def test_integer_results_stay_exact(npu):

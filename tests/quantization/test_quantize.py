@@ -55,6 +55,7 @@ def test_arguments_and_results_are_pytrees_and_integers_pass_untouched():
     assert error(got["y"], mlp(X)) < 0.03
 
 
+@pytest.mark.filterwarnings("ignore:In w8a8, output is")
 def test_a_percentile_resists_an_outlier_that_min_max_does_not():
     data = samples(64, 16, count=32)
     data[5][0, 0] = 500
@@ -136,20 +137,21 @@ def test_overrides_go_by_name_scope():
 
 
 def with_outliers(x):
-    """One feature in the middle is huge, so 8 bits leave little for the rest."""
+    """One feature in the middle is huge, so 8 bits leave little for the rest. Reversing prevents equalization."""
     loud = np.where(np.arange(16), 1, 100).astype(np.float32)
     for name, w in (
         ("a", weights(1, 16, 16)),
         ("b", weights(2, 16, 16) * loud),
-        ("c", weights(3, 16, 16) * (loud == 1)[:, None]),
+        ("c", weights(3, 16, 16) * (loud == 1)[::-1, None]),
     ):
         with jax.named_scope(name):
-            x = x @ w
+            x = x[:, ::-1] @ w
     return x @ weights(4, 16, 16)
 
 
 def test_max_error_raises_only_the_sensitive_layers_and_the_file_remembers(tmp_path):
-    assert error(quantize(with_outliers, DATA, "w8a8")(X), with_outliers(X)) > 0.2
+    with pytest.warns(jax_qnn.QnnWarning, match=r'output is \d\d% off.*activations of b/dense_0.*"b/dense_0": "w8a16"'):
+        assert error(quantize(with_outliers, DATA, "w8a8")(X), with_outliers(X)) > 0.2
     g = quantize(with_outliers, DATA, "w8a8", max_error=0.04)
     raised = {name for name, scheme in g.layers.items() if scheme != "w8a8"}
     assert raised in ({"b/dense_0"}, {"c/dense_0"})
@@ -211,5 +213,5 @@ def test_bad_settings_are_refused(settings, message):
 def test_what_stays_in_floats_is_warned_of():
     with pytest.warns(jax_qnn.QnnWarning, match="must close over its weights"):
         quantize(jnp.matmul, scheme="w8")(X, weights(1, 16, 4))
-    with pytest.warns(jax_qnn.QnnWarning, match=r"test_quantize\.py:\d+.*inside this cond stay in floats"):
-        quantize(lambda x: lax.cond(x[0, 0] > 0, mlp, lambda x: x[:, :8], x), DATA)
+    with pytest.warns(jax_qnn.QnnWarning, match=r"quantized\.py:\d+.*cond_0/branch_1/body stay in floats"):
+        quantize(lambda x: lax.cond(x[0, 0] > 99, mlp, lambda x: x[:, :8], x), DATA)

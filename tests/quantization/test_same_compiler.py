@@ -39,6 +39,17 @@ def test_a_pad_is_folded_into_its_convolution(npu, bits):
     assert seen.ops == {"Conv2d": 2}
 
 
+@pytest.mark.parametrize("ports", ["exact", "quick"])
+def test_a_camera_s_bytes_are_normalised_in_integers(npu, tmp_path, ports):
+    def f(frame):
+        return layer((frame.astype(np.float32) / 255 - np.float32([0.5, 0.4, 0.45])) / 0.23, 1, stride=2)
+
+    frame = np.random.default_rng(0).integers(0, 256, (1, 16, 16, 3), np.uint8)
+    with npu.watch() as seen:  # an export fails unless it gives the host's result
+        jax_qnn.export(jax_qnn.quantize(f, [frame], "w8a8"), frame, path=tmp_path / "model.bin", ports=ports)
+    assert (seen.ops["Conv2d"], seen.ops["Quantize"]) == (2, ports == "quick")
+
+
 def group_norm(x):
     return jax.nn.standardize(x.reshape(1, -1, 4, 4), (1, 3)).reshape(x.shape) * (1 + normal(3, 16) / 4)
 

@@ -14,6 +14,7 @@ from jax_qnn._export.order import Function, Functions, Interface, Names, Ranges,
 from jax_qnn._export.state import StateArgnums
 from jax_qnn._files import staged, user_path
 from jax_qnn._jit import as_qnn_function
+from jax_qnn._quantize.account import add_quantization
 from jax_qnn._spinner import spinner
 from jax_qnn._warnings import warn
 
@@ -101,6 +102,8 @@ def _export_graphs(
     with staged(path, manifest_path(path)) as (file, beside):
         inner = "context" if format == "onnx" else format
         description = compile_to(file, functions, inner, ranges, options, interface, shares_weights=bool(share_weights))
+        for function in description["functions"]:
+            add_quantization(function, *functions[function["name"]][0], options)
         if format == "onnx":
             wrap_in_onnx(file, description)
             del description["xxh128"]  # which was of the context binary alone

@@ -1,7 +1,7 @@
 """Which schemes a chip can run."""
 
 from jax_qnn._chips import find_chip
-from jax_qnn._quantize.schemes import SCHEMES
+from jax_qnn._quantize.schemes import AUTO, SCHEMES
 
 
 def schemes_for(soc: str | int | None, scheme: str) -> list[str]:
@@ -10,7 +10,7 @@ def schemes_for(soc: str | int | None, scheme: str) -> list[str]:
     if chip is None or chip.has_floats:
         return list(SCHEMES)
     allowed = [name for name, each in SCHEMES.items() if each.activation_bits]
-    if scheme not in allowed:
+    if scheme not in (*allowed, AUTO):
         raise ValueError(
             f"the scheme {scheme} keeps activations in floats, but {chip.part} (Hexagon v{chip.hexagon}) takes no "
             f"floats, so it needs quantized activations as well as weights: one of {', '.join(allowed)}"

@@ -21,6 +21,8 @@ VIEWS = frozenset(
     {"reshape", "transpose", "broadcast_in_dim", "squeeze", "convert_element_type", "copy", "copy_p", "stop_gradient"}
     | {"name", "sharding_constraint", "device_put"}
 )
+# These keep some of them.
+SELECTIONS = frozenset({"slice", "split", "dynamic_slice", "rev", "unstack"})
 
 # Weights mostly reach their product through these, which JAX would compile one by one.
 _IN_NUMPY: dict[str, Callable[[Any, Eqn], Any]] = {
@@ -67,8 +69,11 @@ class Dataflow:
         self._makers: dict[Var, Eqn] = {}
         self._readers: dict[Var, list[Eqn]] = collections.defaultdict(list)
         self._varying = set(self.jaxpr.invars)
+        self._traced = {var for var, value in self.constants.items() if isinstance(value, jax.core.Tracer)}
         for eqn in self.jaxpr.eqns:
             operands = self.varying(eqn)
+            if any(self.is_constant(var) and not self.is_known(var) for var in eqn.invars):
+                self._traced.update(eqn.outvars)
             for var in operands:
                 self._readers[var].append(eqn)
             self._makers.update(dict.fromkeys(eqn.outvars, eqn))
@@ -77,6 +82,14 @@ class Dataflow:
 
     def is_constant(self, var: Var) -> bool:
         return isinstance(var, core.Literal) or var not in self._varying
+
+    def is_known(self, var: Var) -> bool:
+        """Whether it is a constant with a value. Frozen arguments are constants too, but have none while JAX traces."""
+        return isinstance(var, core.Literal) or (var not in self._varying and var not in self._traced)
+
+    @property
+    def has_traced_constants(self) -> bool:
+        return bool(self._traced)
 
     def varying(self, eqn: Eqn) -> list[Var]:
         """The operands that are not constant, each once."""
@@ -107,7 +120,7 @@ class Dataflow:
         if eqn is None or kind(eqn) not in ("max", "min", "clamp") or len(operands := self.varying(eqn)) != 1:
             return -math.inf, math.inf
         low, high = self.limits(operands[0])
-        constants = [(i, self.evaluate(each)) for i, each in enumerate(eqn.invars) if self.is_constant(each)]
+        constants = [(i, self.evaluate(each)) for i, each in enumerate(eqn.invars) if self.is_known(each)]
         for position, bound in constants:
             if kind(eqn) == "max" or (kind(eqn) == "clamp" and position == 0):
                 low, high = max(low, float(bound.min())), max(high, float(bound.max()))
@@ -127,8 +140,18 @@ class Dataflow:
                 pending += eqn.invars
         return any(kind(eqn) == "iota" for eqn in eqns)
 
+    def number(self, var: Var) -> float | None:
+        """The one number that a known constant holds in all its elements, if it is a broadcast of that."""
+        source = self.before_views(var)
+        return float(self.evaluate(source).item()) if self.is_known(var) and source.aval.size == 1 else None
+
+    def value(self, var: Var) -> Any:
+        """That of any constant: a tracer, unless it is known."""
+        is_plain = self.is_known(var) and isinstance(var.aval.dtype, np.dtype)
+        return self.evaluate(var) if is_plain else self._compute(var, {})
+
     def evaluate(self, var: Var) -> np.ndarray[Any, Any]:
-        """The value of a constant."""
+        """The value of a known constant."""
         eqn = self.maker(var)
         if eqn is None:
             return np.asarray(var.val if isinstance(var, core.Literal) else self.constants[var], var.aval.dtype)

@@ -63,7 +63,7 @@ def _apply_widened(eqn: core.JaxprEqn, operands: Sequence[Any]) -> list[Any]:
     return apply(eqn, [*map(_widened, operands)], **changes)
 
 
-def _scan_sizes(eqn: core.JaxprEqn) -> tuple[int, int]:
+def scan_sizes(eqn: core.JaxprEqn) -> tuple[int, int]:
     """How many operands of a scan are constants, and how many are carried."""
     if "num_consts" in eqn.params:
         return eqn.params["num_consts"], eqn.params["num_carry"]
@@ -72,13 +72,13 @@ def _scan_sizes(eqn: core.JaxprEqn) -> tuple[int, int]:
 
 
 def _unroll(eqn: core.JaxprEqn, operands: Sequence[Any], widens: bool) -> list[Any]:
-    fixed, carried = _scan_sizes(eqn)
+    fixed, carried = scan_sizes(eqn)
     constants, carry, stacks = operands[:fixed], operands[fixed : fixed + carried], operands[fixed + carried :]
     steps = range(eqn.params["length"])
     outputs = {}
     for step in reversed(steps) if eqn.params["reverse"] else steps:
         rows = [lax.index_in_dim(stack, step, keepdims=False) for stack in stacks]
-        results = _inline(eqn.params["jaxpr"], [*constants, *carry, *rows], widens)
+        results = inline(eqn.params["jaxpr"], [*constants, *carry, *rows], widens)
         carry, outputs[step] = results[:carried], results[carried:]
     return [*carry, *(jnp.stack(rows) for rows in zip(*(outputs[step] for step in steps), strict=True))]
 
@@ -87,13 +87,13 @@ def _evaluate(eqn: core.JaxprEqn, operands: Sequence[Any], widens: bool) -> list
     name = eqn.primitive.name
     body = eqn.params.get("jaxpr", eqn.params.get("call_jaxpr"))
     if name in _CALLS and body is not None:
-        return _inline(body, operands, widens)
+        return inline(body, operands, widens)
     if name == "scan" and 0 < eqn.params["length"] <= _LONGEST_UNROLLED_SCAN and has_products(eqn):
         return _unroll(eqn, operands, widens)
     return (_apply_widened if widens else apply)(eqn, operands)
 
 
-def _inline(closed: Any, arguments: Sequence[Any], widens: bool) -> list[Any]:
+def inline(closed: Any, arguments: Sequence[Any], widens: bool = False) -> list[Any]:
     jaxpr = getattr(closed, "jaxpr", closed)
     values = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*getattr(closed, "consts", ()), *arguments], strict=True))
 
@@ -115,6 +115,6 @@ def flatten(f: Callable[..., Any], inputs: Sequence[Any], widens: bool) -> tuple
         closed, shapes = jax.make_jaxpr(f, return_shape=True)(*inputs)
 
         def flat(*arguments: Any) -> list[Any]:
-            return [*map(_as_declared, _inline(closed, arguments, widens), closed.jaxpr.outvars)]
+            return [*map(_as_declared, inline(closed, arguments, widens), closed.jaxpr.outvars)]
 
         return jax.make_jaxpr(flat)(*jax.tree.leaves(inputs)), jax.tree.structure(shapes)

@@ -30,6 +30,7 @@ _LARGEST_NORM = 64  # in equations
 
 @dataclasses.dataclass(eq=False)
 class Layer:
+    flow: Dataflow
     kind: str
     eqns: list[Eqn]
     """The first is the one that it is named after."""
@@ -40,6 +41,15 @@ class Layer:
     """Which operand of the first equation is constant."""
     scope: str = ""
     name: str = ""
+
+    @property
+    def multiply_adds(self) -> int:
+        first = self.eqns[0]
+        return int(first.outvars[0].aval.size * depth_of(first)) if kind(first) in PRODUCTS else 0
+
+    @property
+    def weight_count(self) -> int:
+        return 0 if self.weights is None else int(self.eqns[0].invars[self.weights].aval.size)
 
 
 class _Finder:
@@ -151,9 +161,9 @@ class _Finder:
                 self._before_masking(eqns, x)
                 self.taken.update(eqns)
         elif kinds & {"exp", "exp2"}:
-            self._add(Layer("softmax", eqns, [self._before_masking(eqns, x)], list(root.outvars)))
+            self._add(Layer(self.flow, "softmax", eqns, [self._before_masking(eqns, x)], list(root.outvars)))
         elif kinds & {"sqrt", "rsqrt", "pow"}:
-            self._add(Layer("norm", eqns, [x], [self._with_tail(eqns, root.outvars[0], x.aval.size)]))
+            self._add(Layer(self.flow, "norm", eqns, [x], [self._with_tail(eqns, root.outvars[0], x.aval.size)]))
 
     # ---- Layers with weights
 
@@ -164,20 +174,20 @@ class _Finder:
 
     def find_weighted(self, eqn: Eqn) -> None:
         if self._is_embedding(eqn):
-            self._add(Layer("embedding", [eqn], [], list(eqn.outvars), weights=0))
+            self._add(Layer(self.flow, "embedding", [eqn], [], list(eqn.outvars), weights=0))
         if kind(eqn) not in PRODUCTS or not all(map(is_float, eqn.invars)) or not eqn.outvars[0].aval.size:
             return
         is_dot, y = kind(eqn) == "dot_general", eqn.outvars[0]
         positions = (1, 0) if is_dot else (1,)
         weights = next((i for i in positions if self.flow.is_constant(eqn.invars[i])), None)
         if weights is None:
-            self._add(Layer("matmul" if is_dot else "conv", [eqn], self.flow.varying(eqn), [y]))
+            self._add(Layer(self.flow, "matmul" if is_dot else "conv", [eqn], self.flow.varying(eqn), [y]))
             return
         shape = eqn.invars[weights].aval.shape
         channels = math.prod(shape[axis] for axis in channel_axes(eqn, weights))
         eqns = [eqn]
         end = self._with_tail(eqns, y, channels)
-        self._add(Layer("dense" if is_dot else "conv", eqns, self.flow.varying(eqn), [end], weights))
+        self._add(Layer(self.flow, "dense" if is_dot else "conv", eqns, self.flow.varying(eqn), [end], weights))
 
     # ---- The rest
 
@@ -209,7 +219,7 @@ class _Finder:
             return True
         made = [var for eqn in eqns for var in eqn.outvars if is_float(var)]
         outputs = [var for var in made if var in self.flow.results or not set(self.flow.readers(var)) <= set(eqns)]
-        self._add(Layer("activation", eqns, [x], outputs))
+        self._add(Layer(self.flow, "activation", eqns, [x], outputs))
         return True
 
     def find_other(self, eqn: Eqn) -> None:
@@ -221,16 +231,16 @@ class _Finder:
         y = eqn.outvars[0]
         is_live = bool(self.after_weights.intersection(operands))
         if kind(eqn) in _PICKS and (is_live or kind(eqn) == "reduce_window_max"):
-            self._add(Layer("pool", eqns, operands, []))
+            self._add(Layer(self.flow, "pool", eqns, operands, []))
         elif kind(eqn) in _SUMS and (is_live or kind(eqn) == "reduce_window_sum"):
-            self._add(Layer("pool", eqns, operands, [self._with_tail(eqns, y, 1)]))
+            self._add(Layer(self.flow, "pool", eqns, operands, [self._with_tail(eqns, y, 1)]))
         elif (
             is_live
             and kind(eqn) in _AFFINE | {"max", "min"}
             and (kind(eqn) != "div" or self.flow.is_constant(eqn.invars[1]))
         ):
             end = self._with_tail(eqns, y, y.aval.size if len(operands) == 1 else 0)
-            self._add(Layer(kind(eqn), eqns, operands, [end]))
+            self._add(Layer(self.flow, kind(eqn), eqns, operands, [end]))
 
 
 def channel_axes(product: Eqn, weights: int) -> list[int]:
@@ -243,12 +253,20 @@ def channel_axes(product: Eqn, weights: int) -> list[int]:
     return [axis for axis in range(product.invars[weights].aval.ndim) if axis not in (*contracting, *batch)]
 
 
-def _scope_of(eqn: Eqn) -> str:
+def depth_of(product: Eqn) -> int:
+    """How many terms each element of a product sums."""
+    numbers, shape = product.params["dimension_numbers"], product.invars[1].aval.shape
+    return int(
+        math.prod(shape[axis] for axis in (numbers[0][1] if kind(product) == "dot_general" else numbers.rhs_spec[1:]))
+    )
+
+
+def scope_of(eqn: Eqn) -> str:
     """Without the transformations, as in "vmap(block)/dense"."""
     return "/".join(filter(None, re.sub(r"\w+\(|\)", "", str(eqn.source_info.name_stack)).split("/")))
 
 
-def find_layers(flow: Dataflow) -> list[Layer]:
+def find_layers(flow: Dataflow, prefix: str) -> list[Layer]:
     """In the order of the program. A layer's name does not depend on the shapes that it is traced with."""
     finder = _Finder(flow)
     eqns = flow.jaxpr.eqns
@@ -259,7 +277,7 @@ def find_layers(flow: Dataflow) -> list[Layer]:
     layers = sorted(finder.layers, key=lambda layer: flow.position[layer.eqns[0]])
     counts: collections.Counter[str] = collections.Counter()
     for layer in layers:
-        layer.scope = _scope_of(layer.eqns[0])
+        layer.scope = (prefix + scope_of(layer.eqns[0])).rstrip("/")
         stem = f"{layer.scope}/{layer.kind}".lstrip("/")
         layer.name = f"{stem}_{counts[stem]}"
         counts[stem] += 1

@@ -1,24 +1,22 @@
 """Mixed precision: which scheme each layer gets."""
 
 import fnmatch
-import math
-from collections.abc import Collection, Mapping, Sequence
-from typing import Any
-
-import jax
-import jax.numpy as jnp
-import numpy as np
+from collections.abc import Callable, Collection, Mapping, Sequence
 
 from jax_qnn._quantize.calibration import Calibration
-from jax_qnn._quantize.dataflow import off_the_npu
-from jax_qnn._quantize.layers import Layer
-from jax_qnn._quantize.model import Changes, Model, Point, round_to
-from jax_qnn._quantize.observe import Leaves, progress_bar
-from jax_qnn._quantize.schemes import FLOAT, SCHEMES
-
-Schemes = dict[str, str]  # by the name of a layer
+from jax_qnn._quantize.layers import Layer, depth_of
+from jax_qnn._quantize.model import Model
+from jax_qnn._quantize.schemes import AUTO, FLOAT, SCHEMES, Schemes, scheme_name
+from jax_qnn._quantize.search import Search, estimated_cycles
+from jax_qnn._quantize.trials import Trials
+from jax_qnn._quantize.weights import WIDE_LAYER
 
 _MOST_LISTED_NAMES = 20
+_LARGEST_SHARE_OF_A_HEAD = 1 / 3  # of the weights that a call reads
+_LEAST_GAIN_FROM_4_BITS = 0.75
+_FEWEST_ROWS_FOR_4_BITS = 256  # with fewer, the rounding fits the samples, and their error says little of other inputs
+# The search has seen its samples twice, once to calibrate, and it picks what did well on them.
+_MARGIN = 0.9
 
 
 def overridden(layers: Sequence[Layer], overrides: Mapping[str, str]) -> Schemes:
@@ -34,94 +32,105 @@ def overridden(layers: Sequence[Layer], overrides: Mapping[str, str]) -> Schemes
     return schemes
 
 
-class _Trials:
-    """Measures the error of any choice of schemes. The choice is an argument, so that JAX compiles only once."""
-
-    def __init__(self, model: Model, calibration: Calibration, samples: list[Leaves]) -> None:
-        self._model, self._calibration, self._samples = model, calibration, samples
-        self._weighted = [layer for layer in model.layers if layer.weights is not None]
-        self._weights: dict[tuple[Layer, int | None, int | None], tuple[Any, Any]] = {}
-        self._constants = model.constants_on_device()
-        self._run = jax.jit(self._traced)
-        self._expected = self._results({layer.name: FLOAT for layer in model.layers})
-
-    def _traced(self, constants: Leaves, grids: Any, weights: list[tuple[Any, Any]], leaves: Leaves) -> Leaves:
-        rows = {point: i for i, point in enumerate(self._model.points)}
-        by_layer = dict(zip(self._weighted, weights, strict=True))
-
-        def rounded(point: Point, x: Any) -> Any:
-            scale, lowest, highest = grids[rows[point]]
-            return jnp.where(highest > lowest, round_to(x, scale, lowest, highest).astype(x.dtype), x)
-
-        changes = Changes(
-            rounded,
-            lambda layer, w: by_layer[layer][0].astype(w.dtype),
-            lambda layer, y: y + by_layer[layer][1].astype(y.dtype),
-        )
-        return [
-            y for y in self._model.run(leaves, changes, constants) if jnp.issubdtype(jnp.result_type(y), jnp.floating)
-        ]
-
-    def _weights_of(self, layer: Layer, scheme: str) -> tuple[Any, Any]:
-        key = layer, SCHEMES[scheme].weight_bits, SCHEMES[scheme].block
-        if key not in self._weights:
-            rounded = self._model.rounded_weights(layer, scheme, self._calibration)
-            lost = self._model.correction(layer, scheme if rounded else "w8", self._calibration)
-            correction = np.float32(0) if lost is None else lost * bool(rounded)  # the same shape for every scheme
-            self._weights[key] = jax.device_put(
-                (rounded.values() if rounded else self._model.float_weights(layer), correction)
-            )
-        return self._weights[key]
-
-    def _results(self, schemes: Schemes, float_bits: int = 16) -> list[Any]:
-        grids = self._model.grids(schemes, self._calibration, float_bits)
-        table = np.array([grids.get(point, (1, 0, 0)) for point in self._model.points], np.float32)
-        weights = [self._weights_of(layer, schemes[layer.name]) for layer in self._weighted]
-        runs = [self._run(self._constants, table, weights, leaves) for leaves in self._samples]
-        if not runs[0]:
-            raise ValueError("max_error needs a function with a float result")
-        return [np.stack(result).astype(np.float64) for result in zip(*runs, strict=True)]
-
-    def error(self, schemes: Schemes, float_bits: int = 16) -> float:
-        """Of the worst result, by root mean square, as a share of that result's."""
-        pairs = zip(self._results(schemes, float_bits), self._expected, strict=True)
-        finite = [(got[np.isfinite(want)], want[np.isfinite(want)]) for got, want in pairs]
-        errors = [float(np.linalg.norm(got - want) / max(float(np.linalg.norm(want)), 1e-30)) for got, want in finite]
-        return math.inf if np.isnan(errors).any() else max(errors)
+def _head(layers: Sequence[Layer]) -> Layer | None:
+    """The logits of a vocabulary lose the most in 4 bits. It is None where 8 would add much to the cost of a step."""
+    dense = [layer for layer in layers if layer.kind == "dense"]
+    if not dense or dense[-1].weight_count < WIDE_LAYER * depth_of(dense[-1].eqns[0]):
+        return None
+    return (
+        dense[-1] if dense[-1].weight_count <= _LARGEST_SHARE_OF_A_HEAD * sum(x.weight_count for x in dense) else None
+    )
 
 
-def raise_until(
-    max_error: float,
-    model: Model,
-    calibration: Calibration,
-    samples: list[Leaves],
+def unseen_layers(model: Model, calibration: Calibration) -> list[Layer]:
+    """Those in loops and branches that the calibration knows nothing of."""
+    inner = [layer for layer in model.layers if layer.flow is not model.flow] if calibration.samples else []
+    return [x for x in inner if any(model.tensor_of[var] not in calibration.ranges for var in (*x.inputs, *x.outputs))]
+
+
+def fixed_schemes(model: Model, calibration: Calibration, overrides: Mapping[str, str]) -> Schemes:
+    """Those that `max_error` leaves alone."""
+    exact = [layer for layer in model.layers if layer.name in calibration.float_layers]
+    return overridden(model.layers, overrides) | {x.name: FLOAT for x in (*exact, *unseen_layers(model, calibration))}
+
+
+def schemes_of(model: Model, calibration: Calibration, scheme: str, overrides: Mapping[str, str]) -> Schemes:
+    schemes = dict.fromkeys((layer.name for layer in model.layers), "w8a16" if scheme == AUTO else scheme)
+    has_4_bits = scheme != AUTO and SCHEMES[scheme].weight_bits == 4
+    if has_4_bits and calibration.has_blocks and (head := _head(model.layers)):
+        schemes[head.name] = str(SCHEMES[scheme].finer)
+    raised = {name: scheme_name(each) for name, each in calibration.raised.get(scheme, {}).items() if name in schemes}
+    return schemes | raised | fixed_schemes(model, calibration, overrides)
+
+
+def _ladder(layer: Layer, scheme: str, allowed: Collection[str]) -> list[str]:
+    ladder = [scheme]
+    while SCHEMES[ladder[-1]].finer in allowed and (layer.weights is not None or SCHEMES[scheme].activation_bits):
+        ladder.append(str(SCHEMES[ladder[-1]].finer))
+    return ladder
+
+
+def _unmet(max_error: float, error: float) -> ValueError:
+    return ValueError(
+        f"max_error={max_error:g} cannot be met: the error is {error:.3g} with every layer as fine as the overrides "
+        "and the chip allow"
+    )
+
+
+def raised_schemes(
+    trials: Trials,
+    layers: Sequence[Layer],
     schemes: Schemes,
-    pinned: Collection[str],
+    fixed: Schemes,
     allowed: Collection[str],
-    progress: bool | None,
-) -> tuple[Schemes, float]:
-    """Gives the layer that alone causes the most error its next finer scheme, until the whole is within `max_error`.
+    max_error: float,
+) -> Schemes:
+    """`schemes`, or finer ones for as few cycles as will meet the target."""
+    if trials.error(schemes) <= max_error:
+        return schemes
+    choices = {x.name: [fixed[x.name]] if x.name in fixed else _ladder(x, schemes[x.name], allowed) for x in layers}
+    found, error = Search(trials, layers, choices, max_error).best(choices, minds_conversions=False)
+    if error > max_error:
+        raise _unmet(max_error, error)
+    return found
 
-    Returns the layers that it raised, and the error that is left.
-    """
-    with off_the_npu(), progress_bar(progress, "Raising precision", "trial") as bar:
-        trials = _Trials(model, calibration, samples)
-        raised: Schemes = {}
-        alone: dict[str, float] = {}
-        weighted = {layer.name for layer in model.layers if layer.weights is not None}
-        while (error := trials.error(schemes | raised)) > max_error:
-            for name, scheme in (schemes | raised).items():
-                matters = name in weighted or SCHEMES[scheme].activation_bits
-                if matters and name not in alone and name not in pinned and SCHEMES[scheme].finer in allowed:
-                    alone[name] = trials.error(dict.fromkeys(schemes, FLOAT) | {name: scheme}, float_bits=0)
-                    bar.update()
-            if not alone:
-                raise ValueError(
-                    f"max_error={max_error:g} cannot be met: the error is {error:.3g} with every layer as fine as the "
-                    "overrides and the chip allow"
-                )
-            worst = max(alone, key=alone.__getitem__)
-            del alone[worst]
-            raised[worst] = str(SCHEMES[raised.get(worst, schemes[worst])].finer)
-            bar.set_postfix(error=f"{error:.3g}")
-    return raised, error
+
+def _pays_in_4_bits(layers: Sequence[Layer], narrow: str, wide: str) -> bool:
+    """They do only where reading the weights takes the time."""
+    cycles = [sum(estimated_cycles(layer, scheme) for layer in layers) for scheme in (narrow, wide)]
+    return cycles[0] < _LEAST_GAIN_FROM_4_BITS * cycles[1]
+
+
+def _automatic_choices(layer: Layer, samples: int, allowed: Collection[str]) -> list[str]:
+    """Float activations beside integer weights are never the quickest."""
+    is_well_known = layer.multiply_adds * samples >= _FEWEST_ROWS_FOR_4_BITS * layer.weight_count
+    pairs = (("w4a8", "w8a8"), ("w4a16", "w8a16")) if is_well_known else ()
+    narrow = [a for a, b in pairs if _pays_in_4_bits([layer], a, b)]
+    return [scheme for scheme in (*narrow, "w8a8", "w8a16", FLOAT) if scheme in allowed]
+
+
+def automatic_schemes(
+    trials: Trials,
+    layers: Sequence[Layer],
+    samples: int,
+    fixed: Schemes,
+    allowed: Collection[str],
+    max_error: float,
+    price: Callable[[Schemes], float],
+) -> Schemes:
+    """Of the best mix, the best with 16-bit activations alone and plain floats, the one that `price` finds cheapest."""
+    if not _pays_in_4_bits(layers, "w4a16", "w8a16"):
+        allowed = [scheme for scheme in allowed if SCHEMES[scheme].weight_bits != 4]
+    every = {x.name: [fixed[x.name]] if x.name in fixed else _automatic_choices(x, samples, allowed) for x in layers}
+    wide = {name: [x for x in each if SCHEMES[x].activation_bits != 8] or each for name, each in every.items()}
+    search = Search(trials, layers, every, _MARGIN * max_error)
+    found = [search.best(every, minds_conversions=True)]
+    if len({SCHEMES[scheme].activation_bits for name, scheme in found[0][0].items() if name not in fixed}) > 1:
+        found.append(search.best(wide, minds_conversions=True))
+    if FLOAT in allowed:
+        floats = dict.fromkeys(every, FLOAT) | fixed
+        found.append((floats, trials.error(floats) if fixed else 0))
+    good = list({tuple(schemes.values()): schemes for schemes, error in found if error <= max_error}.values())
+    if not good:
+        raise _unmet(max_error, min(error for _, error in found))
+    return min(good, key=price) if len(good) > 1 else good[0]

@@ -1,5 +1,7 @@
 """Chooses the range of a tensor from the values that stream by, in constant memory."""
 
+import itertools
+import math
 from typing import Any
 
 import numpy as np
@@ -19,6 +21,10 @@ _CENTRES = (_EDGES + _TOPS) / 2
 _TRIED_SHARES = np.geomspace(1, 1 / 32, 61)
 # Sixteen bits can spare some for values beyond all that the samples had.
 _HEADROOM = 1.5
+# One vector for each sample, as after a global pool, tells little of the largest values. Such a tensor gets more, if
+# its median keeps enough levels. Others do not, since the NPU's kernels are a few levels off.
+_HEADROOM_OF_VECTORS, _LEVELS_OF_THE_MEDIAN = 4, 512
+_MOST_COUNTED = 1 << 20  # values of one array
 
 Counts = np.ndarray[Any, Any]
 
@@ -39,6 +45,7 @@ def _bound_above(counts: Counts, allowed: float) -> float:
 class Histogram:
     def __init__(self) -> None:
         self.low = self.high = 0.0
+        self._has_only_vectors = True
         self._counts = np.zeros((2, _BINS_PER_SIGN), np.int64)
 
     def add(self, values: Any) -> bool:
@@ -47,9 +54,11 @@ class Histogram:
         low, high = float(flat.min(initial=0)), float(flat.max(initial=0))
         if not np.isfinite(high - low):
             return False
+        self._has_only_vectors &= flat.size == max(np.shape(values), default=1)
         self.low, self.high = min(self.low, low), max(self.high, high)
-        bins = flat.view(np.uint32) >> _DROPPED_BITS
-        self._counts += np.bincount(bins, minlength=self._counts.size).reshape(self._counts.shape)
+        step = next(n for n in itertools.count(flat.size // _MOST_COUNTED or 1) if math.gcd(n, flat.size or 1) == 1)
+        bins = flat[::step].view(np.uint32) >> _DROPPED_BITS  # such a step visits every channel
+        self._counts += step * np.bincount(bins, minlength=self._counts.size).reshape(self._counts.shape)
         return True
 
     def _least_error(self, bits: int) -> Range:
@@ -68,12 +77,20 @@ class Histogram:
         low, high = max(self.low, -_bound_above(negative, allowed)), min(self.high, _bound_above(positive, allowed))
         return (low, high) if high - low > 1e-30 else (self.low, self.high)
 
+    def _headroom(self) -> float:
+        magnitudes = self._counts.sum(0)[:_FINITE_BINS]
+        if not self._has_only_vectors or self.high == self.low:
+            return _HEADROOM
+        median = _bound_above(magnitudes, magnitudes[1:].sum() / 2)
+        spare = median / max(self.high, -self.low) * 2**15 / _LEVELS_OF_THE_MEDIAN
+        return min(max(spare, _HEADROOM), _HEADROOM_OF_VECTORS)
+
     def range(self, method: str, bits: int, percentile: float, is_result: bool) -> Range:
         """The largest values of a result, such as the top logit, are what it is computed for, so "mse" keeps them."""
         if method == "percentile":
             low, high = self._percentile(percentile)
         elif method == "mse" and bits == 16:
-            low, high = self.low * _HEADROOM, self.high * _HEADROOM
+            low, high = self.low * self._headroom(), self.high * self._headroom()
         elif method == "mse" and not is_result:
             low, high = self._least_error(bits)
         else:

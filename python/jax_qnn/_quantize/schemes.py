@@ -1,11 +1,14 @@
 """The schemes, and the grids that activations are rounded to."""
 
 import dataclasses
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import jax
+import jax.numpy as jnp
 import numpy as np
+from jax import Array, lax
 
-FLOAT = "float"
+FLOAT, AUTO = "float", "auto"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,11 +34,14 @@ SCHEMES = {
 }
 
 
-def scheme_name(name: object) -> str:
-    """`name` as a key of SCHEMES."""
+Schemes = dict[str, str]  # by the name of a layer
+
+
+def scheme_name(name: object, *others: str) -> str:
+    """`name` as a key of SCHEMES, or as one of `others`."""
     key = FLOAT if name is None else str(name).strip().lower()
-    if key not in SCHEMES:
-        raise ValueError(f"unknown scheme {name!r}; the valid ones are {', '.join(SCHEMES)}")
+    if key not in (*SCHEMES, *others):
+        raise ValueError(f"unknown scheme {name!r}; the valid ones are {', '.join([*SCHEMES, *others])}")
     return key
 
 
@@ -47,12 +53,12 @@ class Grid(NamedTuple):
     highest: int
 
 
-def grid_covering(low: float, high: float, bits: int) -> Grid:
-    """A signed grid of 16 bits is symmetric, as the NPU needs where two activations are multiplied."""
+def grid_covering(low: float, high: float, bits: int, is_symmetric: bool) -> Grid:
+    """`is_symmetric` is for a signed grid of 16 bits. The NPU needs that where two activations are multiplied."""
     low, high, top = min(low, 0.0), max(high, 0.0), 2**bits - 1
     if high - low < 1e-30:
         high = 1.0
-    if bits == 16 and low < 0:
+    if bits == 16 and low < 0 and is_symmetric:
         scale, lowest = max(-low, high) / (top // 2), -(top // 2) - 1
     else:
         scale = (high - low) / top
@@ -60,3 +66,18 @@ def grid_covering(low: float, high: float, bits: int) -> Grid:
     single = np.float32(scale)
     # A compiler would drop a factor of 1, and the rounding could then not be recognised.
     return Grid(float(single if single != 1 else np.float32(1 + 2**-20)), lowest, lowest + top)
+
+
+@jax.custom_jvp
+def _rounded(x: Array) -> Array:
+    return lax.round(x, lax.RoundingMethod.TO_NEAREST_EVEN)
+
+
+@_rounded.defjvp
+def _straight_through(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    return _rounded(primals[0]), tangents[0]
+
+
+def round_to(x: Array, scale: float | Array, lowest: Any, highest: Any) -> Array:
+    """Plain arithmetic, which any backend runs and ours recognises. Gradients pass straight through the rounding."""
+    return jnp.minimum(jnp.maximum(_rounded(x * (1 / scale)), lowest), highest) * scale

@@ -2,29 +2,31 @@
 
 import dataclasses
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jax_qnn._quantize.calibration import Features
+from jax_qnn._quantize.calibration import Calibration, Features
+from jax_qnn._quantize.compensate import UNCORRECTED_MEAN, compensated_levels
 from jax_qnn._quantize.dataflow import kind
 from jax_qnn._quantize.layers import Layer, channel_axes
+from jax_qnn._quantize.matrices import Floats, as_matrices, contracted_axes, feature_axes, from_matrices
 from jax_qnn._quantize.schemes import Scheme
 
-Floats = np.ndarray[Any, np.dtype[np.float32]]
 Bytes = np.ndarray[Any, np.dtype[np.int8]]
 
 # At 4 bits it pays to clip the largest weights, for finer steps among the rest.
 _CHANNEL_CLIPS = np.linspace(1, 0.4, 13, dtype=np.float32)
 _BLOCK_CLIPS = np.linspace(1.05, 0.8, 6, dtype=np.float32)
-# The bias is corrected for a feature's mean, but other inputs than the samples have other means.
-_UNCORRECTED_MEAN = 0.5
 _LEAST_SIZE = 0.3
 _GAIN_EXPONENT, _LARGEST_GAIN = 0.4, 8
-# In a layer so wide, a block's scale is a small multiple of its channel's, so that the NPU may use an integer kernel.
-_WIDE_LAYER, _LARGEST_STEP = 6000, 16
+# An integer kernel takes blocks only if each one's scale is a small multiple of a unit for its channel.
+_INTEGER_BLOCK, _LARGEST_STEP = 32, 16
+WIDE_LAYER = 6000
+"""With so many channels, a layer yields the logits of a vocabulary. It may get that kernel beside float activations."""
 _CHUNK = 1 << 17  # weights at a time, to stay in the cache
 
 
@@ -80,112 +82,155 @@ class RoundedWeights:
         floats = lax.convert_element_type(self.levels.traced(), np.float32) * scales
         return lax.convert_element_type(floats.reshape(self.shape), dtype)
 
-    def adapted_input(self, layer: Layer, x: Array) -> Array:
-        if self.gains is None:
-            return x
-        factors = (1 / self.gains.reshape(-1)).astype(x.dtype)
-        return x * lax.broadcast_in_dim(factors, x.shape, feature_axes(layer) or ())
+
+class Format(NamedTuple):
+    """What a layer's weights are rounded to."""
+
+    bits: int
+    block: int | None = None
+    """How many weights of a channel share a scale; None for all."""
+    has_steps: bool = False
+    has_gains: bool = False
+    """Whether its input may be multiplied, feature by feature."""
+    is_symmetric: bool = True
+    """Then the levels fit their bits even after a negative factor has been folded in."""
+
+    @property
+    def highest(self) -> int:
+        return int(2 ** (self.bits - 1) - 1)
+
+    @property
+    def lowest(self) -> int:
+        return -self.highest if self.is_symmetric else -self.highest - 1
+
+    @property
+    def clips(self) -> Floats:
+        return _BLOCK_CLIPS if self.block else _CHANNEL_CLIPS[: 1 if self.bits == 8 else None]
 
 
-def _contracted_axes(layer: Layer, side: int) -> list[int]:
-    return list(layer.eqns[0].params["dimension_numbers"][0][side])
+def format_of(layer: Layer, scheme: Scheme, calibration: Calibration) -> Format:
+    assert layer.weights is not None and scheme.weight_bits
+    if layer.kind == "embedding":  # a lookup reads little anyway
+        return Format(8 if scheme.block or calibration.recipe > 1 else scheme.weight_bits)
+    shape = layer.eqns[0].invars[layer.weights].aval.shape
+    axes = contracted_axes(layer, layer.weights) if layer.kind == "dense" and feature_axes(layer) else []
+    is_integer_kernel = calibration.has_blocks and scheme.weight_bits == 4 and scheme.activation_bits == 16
+    block = _INTEGER_BLOCK if is_integer_kernel else scheme.block
+    if not block or not axes or shape[axes[-1]] % block:
+        return Format(scheme.weight_bits)
+    is_wide = layer.weight_count // shape[axes[-1]] >= WIDE_LAYER
+    if not is_integer_kernel:
+        return Format(scheme.weight_bits, block, has_steps=is_wide, has_gains=True, is_symmetric=False)
+    may_change_sign = any(kind(eqn) in ("mul", "div", "sub") for eqn in layer.eqns)
+    return Format(scheme.weight_bits, block, has_steps=True, is_symmetric=may_change_sign)
 
 
-def _best_scales(runs: Floats, importance: Floats, lowest: int, highest: int, clips: Floats) -> Floats:
-    """For each row, the scale with the least squared error, weighted by `importance`."""
-    widest = np.maximum(runs.max(1, keepdims=True) / highest, runs.min(1, keepdims=True) / lowest)
-    widest = np.where(widest > 1e-30, widest, 1)
-    if len(clips) == 1:
-        return widest
-    errors, unclipped = [], runs / widest
-    for clip in clips:
-        exact = unclipped * (1 / clip)
-        exact -= np.clip(np.rint(exact), lowest, highest)
-        errors.append(np.einsum("ij,ij,ij->i", exact, exact, importance) * clip**2)
-    best: Floats = widest * clips[np.argmin(errors, axis=0)][:, None]
-    return best
+class _Runs(NamedTuple):
+    """Weights, arranged so that those which share a scale differ only along `axes`."""
+
+    weights: Any
+    sizes: Floats
+    """How much an error in each counts, as a factor near 1 that broadcasts against them."""
+    axes: tuple[int, ...]
+    block_axis: int | None
+    """The axis that counts the blocks."""
 
 
-def _stepped(scales: Floats, axis: int) -> Floats:
-    """Rounds up more often than down, since a scale that is too small clips."""
-    unit = scales.max(axis, keepdims=True, initial=1e-30) / np.float32(_LARGEST_STEP)
-    stepped: Floats = np.clip(np.floor(scales / unit + np.float32(0.7)), 1, _LARGEST_STEP) * unit
-    return stepped
-
-
-def _feature_sizes(layer: Layer, shape: tuple[int, ...], features: Features | None) -> Floats:
-    """How much an error in each weight counts, as a factor near 1 that broadcasts against the weights."""
+def _feature_sizes(layer: Layer, features: Features | None) -> Floats:
     assert layer.weights is not None
-    axes = _contracted_axes(layer, layer.weights) if features and layer.kind == "dense" else []
+    rank = layer.eqns[0].invars[layer.weights].aval.ndim
+    axes = contracted_axes(layer, layer.weights) if features and layer.kind == "dense" else []
     if features is None or len(axes) != 1:
-        return np.ones((1,) * len(shape), np.float32)
-    sizes = np.hypot(features.deviation, features.mean * _UNCORRECTED_MEAN)
+        return np.ones((1,) * rank, np.float32)
+    sizes = np.hypot(features.deviation, features.mean * UNCORRECTED_MEAN)
     typical = max(float(np.median(sizes)), float(sizes.max()) * 1e-3, 1e-30)
     relative: Floats = np.maximum(sizes / typical, _LEAST_SIZE).astype(np.float32)
-    return relative.reshape([-1 if axis in axes else 1 for axis in range(len(shape))])
+    return relative.reshape([-1 if axis in axes else 1 for axis in range(rank)])
 
 
-def _block_axis(layer: Layer, shape: tuple[int, ...], block: int | None) -> int | None:
-    assert layer.weights is not None
-    axes = _contracted_axes(layer, layer.weights) if feature_axes(layer) and layer.kind == "dense" else []
-    return axes[-1] if block and axes and shape[axes[-1]] % block == 0 else None
+def input_gains(layer: Layer, form: Format, features: Features | None) -> Floats | None:
+    """The weights of a large feature get finer steps, at the cost of the others in their block.
 
-
-def round_weights(layer: Layer, weights: Floats, scheme: Scheme, features: Features | None) -> RoundedWeights:
-    """Each output channel has its own scale, so folding a batch norm in before or after gives the same integers."""
-    assert layer.weights is not None and scheme.weight_bits
-    shape, own = weights.shape, channel_axes(layer.eqns[0], layer.weights)
-    bits = 8 if layer.kind == "embedding" and scheme.block else scheme.weight_bits  # a lookup reads little anyway
-    highest = 2 ** (bits - 1) - 1
-    lowest, clips = -highest, _CHANNEL_CLIPS[: 1 if bits == 8 else None]  # symmetric, as a folded scale may be negative
-    sizes, gains = _feature_sizes(layer, shape, features), None
-    if (axis := _block_axis(layer, shape, scheme.block)) is not None:
-        if sizes.size > 1:  # the weights of a large feature get finer steps, at the cost of the others in their block
-            gains = np.minimum(sizes**_GAIN_EXPONENT, _LARGEST_GAIN)
-            weights, sizes = weights * gains, sizes / gains
-        split = (*shape[:axis], -1, scheme.block or 1, *shape[axis + 1 :])
-        weights, sizes = weights.reshape(split), np.broadcast_to(sizes, shape).reshape(split)
-        own = [each for each in range(weights.ndim) if each != axis + 1]
-        lowest, clips = -highest - 1, _BLOCK_CLIPS
-    scale_shape = [size if axis in own else 1 for axis, size in enumerate(weights.shape)]
-    runs, importance = (
-        np.moveaxis(np.broadcast_to(each, weights.shape), own, range(len(own))).reshape(math.prod(scale_shape), -1)
-        for each in (weights, sizes)
-    )
-    step = max(_CHUNK // runs.shape[1], 1)
-    chunks = [slice(start, start + step) for start in range(0, len(runs), step)]
-    parts = [_best_scales(runs[chunk], importance[chunk] ** 2, lowest, highest, clips) for chunk in chunks]
-    scales = np.concatenate(parts).astype(np.float32).reshape(scale_shape)
-    if axis is not None and scales.size // scales.shape[axis] >= _WIDE_LAYER:
-        scales = _stepped(scales * np.any(np.abs(weights) > 1e-30, axis + 1, keepdims=True), axis)
-    levels = np.clip(np.rint(weights / scales), lowest, highest).astype(np.int8, order="C")
-    return RoundedWeights(Levels.of(levels, bits), scales, shape, gains)
-
-
-def feature_axes(layer: Layer) -> list[int] | None:
-    """The axes of a layer's input that its weights contract; None if its bias is not corrected."""
-    if layer.weights is None or layer.kind == "embedding":
-        return None
-    numbers = layer.eqns[0].params["dimension_numbers"]
-    if kind(layer.eqns[0]) == "dot_general":
-        return None if any(numbers[1]) else _contracted_axes(layer, 1 - layer.weights)
-    return [numbers.lhs_spec[1]] if layer.eqns[0].params["batch_group_count"] == 1 else None
-
-
-def bias_correction(layer: Layer, error: Floats, mean: Floats) -> Floats:
-    """What the weights' rounding `error` takes from each output channel, for an input whose features have this `mean`.
-
-    It has the rank of the product's result.
+    They are multiplied by these, which broadcast against them, and so the input must be divided by the same.
     """
+    sizes = _feature_sizes(layer, features) if form.has_gains else None
+    return None if sizes is None or sizes.size == 1 else np.minimum(sizes**_GAIN_EXPONENT, _LARGEST_GAIN)
+
+
+def _arranged(layer: Layer, weights: Any, form: Format, features: Features | None) -> _Runs:
     assert layer.weights is not None
-    params, rank = layer.eqns[0].params, layer.eqns[0].outvars[0].aval.ndim
-    if layer.kind == "dense":
-        axes = _contracted_axes(layer, layer.weights)
-        lost = np.tensordot(mean.reshape([error.shape[axis] for axis in axes]), error, (range(len(axes)), axes))
-        ones = (1,) * (rank - lost.ndim)
-        return np.asarray(lost, np.float32).reshape(ones + lost.shape if layer.weights else lost.shape + ones)
-    numbers, groups = params["dimension_numbers"], params["feature_group_count"]
-    taps = error.transpose(numbers.rhs_spec)
-    summed = taps.reshape(groups, taps.shape[0] // groups, taps.shape[1], -1).sum(-1)
-    lost = np.einsum("goi,gi->go", summed, mean.reshape(groups, -1)) / math.prod(params["lhs_dilation"])
-    return np.asarray(lost, np.float32).reshape([-1 if axis == numbers.out_spec[1] else 1 for axis in range(rank)])
+    shape, sizes = weights.shape, _feature_sizes(layer, features)
+    if not form.block:
+        channels = channel_axes(layer.eqns[0], layer.weights)
+        return _Runs(weights, sizes, tuple(axis for axis in range(len(shape)) if axis not in channels), None)
+    if (gains := input_gains(layer, form, features)) is not None:
+        weights, sizes = weights * gains, sizes / gains
+    axis = contracted_axes(layer, layer.weights)[-1]
+    if sizes.size > 1:
+        sizes = sizes.reshape(*sizes.shape[:axis], -1, form.block, *sizes.shape[axis + 1 :])
+    return _Runs(weights.reshape(*shape[:axis], -1, form.block, *shape[axis + 1 :]), sizes, (axis + 1,), axis)
+
+
+def _best_scales(rows: Any, importance: Any, form: Format, xp: Any) -> Any:
+    """For each row, the scale with the least squared error, weighted by `importance`."""
+    widest = xp.maximum(rows.max(1, keepdims=True) / form.highest, rows.min(1, keepdims=True) / form.lowest)
+    widest = xp.where(widest > 1e-30, widest, 1)
+    if len(form.clips) == 1:
+        return widest
+    errors, unclipped = [], rows / widest
+    for clip in form.clips:
+        exact = unclipped * (1 / clip)
+        exact -= xp.clip(xp.rint(exact), form.lowest, form.highest)
+        squares = np.einsum("ij,ij,ij->i", exact, exact, importance) if xp is np else (exact**2 * importance).sum(1)
+        errors.append(squares * clip**2)
+    return widest * xp.asarray(form.clips)[xp.argmin(xp.stack(errors), axis=0)][:, None]
+
+
+def _scales(runs: _Runs, form: Format, xp: Any) -> Any:
+    shape = [1 if axis in runs.axes else size for axis, size in enumerate(runs.weights.shape)]
+    rows, sizes = (
+        xp.moveaxis(xp.broadcast_to(each, runs.weights.shape), runs.axes, range(-len(runs.axes), 0)).reshape(
+            math.prod(shape), -1
+        )
+        for each in (runs.weights, runs.sizes)
+    )
+    step = max(_CHUNK // rows.shape[1], 1) if xp is np else len(rows)
+    parts = [_best_scales(rows[i : i + step], sizes[i : i + step] ** 2, form, xp) for i in range(0, len(rows), step)]
+    scales = xp.concatenate(parts).astype(np.float32).reshape(shape)
+    if not form.has_steps:
+        return scales
+    scales = scales * xp.any(xp.abs(runs.weights) > 1e-30, runs.axes, keepdims=True)
+    contracted = runs.block_axis
+    unit = scales.max(contracted, keepdims=True, initial=1e-30) / np.float32(_LARGEST_STEP)
+    # Up more often than down, since a scale that is too small clips.
+    return xp.clip(xp.floor(scales / unit + np.float32(0.7)), 1, _LARGEST_STEP) * unit
+
+
+def round_weights(layer: Layer, weights: Floats, form: Format, features: Features | None) -> RoundedWeights:
+    """Each output channel has its own scale, so folding a batch norm in before or after gives the same integers."""
+    runs, gains = _arranged(layer, weights, form, features), input_gains(layer, form, features)
+    scales = _scales(runs, form, np)
+    if features is None or features.loadings is None:
+        levels = np.clip(np.rint(runs.weights / scales), form.lowest, form.highest)
+    else:
+        whole = (np.broadcast_to(each, runs.weights.shape).reshape(weights.shape) for each in (runs.weights, scales))
+        matrices, steps = (as_matrices(layer, each) for each in whole)
+        features = features if gains is None else features.divided_by(gains.reshape(-1))
+        levels = compensated_levels(matrices, steps, features, form.lowest, form.highest)
+        levels = from_matrices(layer, levels, weights.shape).reshape(runs.weights.shape)
+    return RoundedWeights(Levels.of(levels.astype(np.int8, order="C"), form.bits), scales, weights.shape, gains)
+
+
+def round_traced_weights(layer: Layer, weights: Array, form: Format, features: Features | None) -> Array:
+    """The same in JAX's operations, to the nearest level, and times the gains. Gradients pass straight through."""
+
+    @jax.custom_jvp
+    def rounded(exact: Array) -> Array:
+        scales = _scales(runs._replace(weights=exact), form, jnp)
+        levels = jnp.clip(jnp.rint(exact / scales), form.lowest, form.highest).astype(jnp.int8)
+        floats: Array = levels.astype(jnp.float32) * scales
+        return floats
+
+    rounded.defjvp(lambda primals, tangents: (rounded(*primals), tangents[0]))
+    runs = _arranged(layer, weights.astype(jnp.float32), form, features)
+    return rounded(runs.weights).reshape(weights.shape)

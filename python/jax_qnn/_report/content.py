@@ -60,6 +60,16 @@ def headline(report: "Report") -> str:
     return f"{graphs} {target}, {count(len(report.host_ops), 'op')} on the host"
 
 
+def _quantization(scheme: str, errors: Mapping[str, float], float_cycles: int | None, **_: Any) -> str:
+    worst = max(errors, key=errors.__getitem__, default=None)
+    accuracy = (
+        f"{worst} was {errors[worst]:.2%} off the float function's on the samples" if worst else "no error was measured"
+    )
+    return f"Quantized as {scheme}: {accuracy}" + (
+        f"; untuned floats take {float_cycles:,} cycles" if float_cycles else ""
+    )
+
+
 def summary(report: "Report") -> Iterator[str]:
     graphs = report.graph_details
     if report.cycles is not None:
@@ -83,6 +93,10 @@ def summary(report: "Report") -> Iterator[str]:
     elif errors := [each for each in (report.error, *(graph.error for graph in graphs)) if each is not None]:
         where = "simulator" if report.is_simulated else "device"
         yield f"Error {error(max(errors))} of the largest magnitude, measured on the {where} against the host"
+    if report.quantization:
+        yield _quantization(**report.quantization)
+    if report.slowdown:
+        yield report.slowdown
     if report.frozen:
         more = f" and {len(report.frozen) - 6} more" if len(report.frozen) > 6 else ""
         yield f"Frozen: {', '.join(report.frozen[:6])}{more}"

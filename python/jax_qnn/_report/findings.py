@@ -105,6 +105,17 @@ def _narrowed_types(layers: Sequence[Layer]) -> Iterator[Finding]:
             yield Finding(f"{what}, since the function is quantized", advice, members)
 
 
+def _widened_weights(layers: Sequence[Layer]) -> Iterator[Finding]:
+    if members := [i for i, layer in enumerate(layers) if layer.has_widened_weights]:
+        more = f" and {count(len(members) - 1, 'more layer')}" if len(members) > 1 else ""
+        yield Finding(
+            f"the integer weights of {mention(layers[members[0]])}{more} are stored as float16",
+            "The NPU keeps integers beside float activations only in dense layers and 1x1 convolutions, in blocks of a "
+            'multiple of 16. If the schedule has "floats 1", the tuner found floats faster; tune="off" undoes that.',
+            members,
+        )
+
+
 def _surprises(layer: Layer) -> Iterator[tuple[str, str]]:
     given, kept = layer.weight_bytes or 0, layer.compiled_weight_bytes or 0
     if given >= _SMALLEST_WEIGHED_BYTES and kept < _LEAST_SHARE_OF_WEIGHTS * given:
@@ -155,7 +166,8 @@ def precision_losses(graphs: Sequence[Graph], layers: Sequence[Layer]) -> list[F
     return [*unasked, *_lost_in_fusing(graphs, layers), *_narrowed_types(layers)]
 
 
-def misfits(graphs: Sequence[Graph]) -> Iterator[Finding]:
+def misfits(graphs: Sequence[Graph], layers: Sequence[Layer]) -> Iterator[Finding]:
+    yield from _widened_weights(layers)
     for number, graph in enumerate(graphs):
         if graph.spill_bytes:
             yield Finding(

@@ -113,6 +113,8 @@ class Layer:
     """The same when the host is given the NPU's operands."""
     peak: float | None = None
     """The largest magnitude of its result."""
+    has_widened_weights: bool = False
+    """The program holds them as integers, and the graph as float16."""
 
     @property
     def source(self) -> str:

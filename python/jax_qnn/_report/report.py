@@ -48,6 +48,10 @@ class Report:
     """Measured by `compare`: that of the function's worst result, against the program as JAX sent it."""
     has_stray_nans: bool = False
     """In `compare`, a result held a NaN or an infinity that the host's did not, or the reverse. It has no `error`."""
+    quantization: dict[str, Any] | None = None
+    """Of a function from `quantize`: its "scheme", "error" and "errors", and the "float_cycles" without quantizing."""
+    slowdown: str | None = None
+    """Says so, with the layers to blame, if quantizing has made it slower."""
 
     @classmethod
     def from_json(cls, text: str | bytes) -> Self:
@@ -123,7 +127,7 @@ class Report:
 
     @property
     def memory_findings(self) -> list[Finding]:
-        return list(findings.misfits(self.graph_details))
+        return list(findings.misfits(self.graph_details, self.layers))
 
     def __repr__(self) -> str:
         return terminal.report_text(self)

@@ -1,5 +1,4 @@
-.PHONY: bench-quantized
 
-# Accuracy and cycles of quantized models beside ONNX Runtime's; ARGS='resnet18 --no-peer' runs a part.
-bench-quantized: build $(call needs,bench)
-	$(RUN) -m bench.quantized $(ARGS)
+# scheme="auto" on five pretrained models, and SmolLM2's perplexity; ARGS=mobilenet runs a part.
+bench-quantized-auto: build $(call needs,bench)
+	$(RUN) -m bench.quantized_auto $(ARGS)

@@ -59,3 +59,36 @@ def token_windows(repo: str, count: int, tokens: int) -> np.ndarray:
     """Return [count, 1, tokens] of running text, from the story on."""
     ids = load_tokenizer(repo).encode("\n".join([STORY, *paragraphs()[1::2][: count * 4]])).ids
     return np.array(ids[: count * tokens], np.int32).reshape(count, 1, tokens)
+
+
+def calibration_windows(repo: str, count: int, tokens: int) -> np.ndarray:
+    """Return [count, 1, tokens] of the paragraphs that `token_windows` leaves out."""
+    ids = load_tokenizer(repo).encode("\n".join(paragraphs()[0::2][: count * 4])).ids
+    return np.array(ids[: count * tokens], np.int32).reshape(count, 1, tokens)
+
+
+def _babble(rng: np.random.Generator) -> np.ndarray:
+    """Return 30 seconds at 16 kHz: syllables of a buzz or a hiss through three formants, then silence."""
+    audio, at = np.zeros(30 * 16000), 0
+    for _ in range(rng.integers(30, 100)):
+        time = np.arange(rng.integers(1500, 4000)) / 16000
+        buzz = np.cumsum(rng.uniform(90, 220) * (1 + rng.normal(0, 0.5) * time)) / 16000 % 1 - 0.5
+        source = buzz if rng.random() < 0.8 else rng.normal(0, 0.05, time.size)
+        pitches = np.fft.rfftfreq(time.size, 1 / 16000)[:, None]
+        formants = (1 / (1 + ((pitches - rng.uniform([300, 900, 2300], [800, 2200, 3200])) / 90) ** 2)).sum(1)
+        audio[at : at + time.size] = np.fft.irfft(np.fft.rfft(source) * formants, time.size) * np.hanning(time.size)
+        at += time.size + rng.integers(700)
+    return audio + rng.normal(0, 3e-4, audio.size) * (np.arange(audio.size) < at)
+
+
+def babble_spectra(first: int, count: int) -> Iterator[tuple[np.ndarray]]:
+    """Yield log-mel spectra of synthetic speech, [1, 3000, 80], scaled as Whisper's are. It has no words."""
+    edges = 700 * (10 ** (np.linspace(0, 2840, 82) / 2595) - 1)
+    pitches = np.linspace(0, 8000, 201)[:, None]
+    slopes = np.minimum((pitches - edges[:-2]) / np.diff(edges)[:-1], (edges[2:] - pitches) / np.diff(edges)[1:])
+    bank = np.maximum(slopes, 0) * 2 / (edges[2:] - edges[:-2])
+    for seed in range(first, first + count):
+        audio = np.pad(_babble(np.random.default_rng(seed)), 200)
+        frames = audio[160 * np.arange(3000)[:, None] + np.arange(400)] * np.hanning(400)
+        level = np.log10(np.maximum(np.abs(np.fft.rfft(frames)) ** 2 @ bank, 1e-10))
+        yield (((np.maximum(level, level.max() - 8) + 4) / 4)[None].astype(np.float32),)

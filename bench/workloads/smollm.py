@@ -70,9 +70,9 @@ def chat(question: str, answer: str = "") -> np.ndarray:
     return tokenize(REPO, f"<|im_start|>user\n{question}<|im_end|>\n<|im_start|>assistant\n{answer}")
 
 
-def load_params() -> PyTree:
+def load_params(repo: str = REPO) -> PyTree:
     """Return the pretrained weights, with the layers stacked along a leading axis."""
-    weights = load_weights(REPO)
+    weights = load_weights(repo)
     names = {
         "attention_norm": "input_layernorm",
         "q": "self_attn.q_proj",

@@ -109,6 +109,8 @@ class Calibration:
     """Those that always get 16 bits, likewise."""
     gains: dict[str, list[float]] = dataclasses.field(default_factory=dict)
     """What each channel of a layer's input is divided by, to even them out."""
+    benefits: dict[str, float] = dataclasses.field(default_factory=dict)
+    """How many times smaller each set of gains is expected to make the squared error."""
     equalized_ranges: dict[str, dict[int, Range]] = dataclasses.field(default_factory=dict)
     """The ranges of the tensors that the gains change."""
     errors: dict[str, dict[str, float]] = dataclasses.field(default_factory=dict)
@@ -144,7 +146,9 @@ class Calibration:
             for key, value in (header | {"recipe": self.recipe, "has_blocks": self.has_blocks}).items()
         ]
         sections = "errors", "raised", "float_layers", "float_points", "wide_tensors", "ranges", "equalized_ranges"
-        parts += [_section(name, getattr(self, name)) for name in (*sections, "gains", "features", "correlations")]
+        parts += [
+            _section(name, getattr(self, name)) for name in (*sections, "benefits", "gains", "features", "correlations")
+        ]
         write_text(path, "{\n" + ",\n".join(parts) + "\n}\n")
 
     @classmethod
@@ -169,6 +173,7 @@ class Calibration:
                 float_points=dict(fields.get("float_points", {})),
                 wide_tensors=dict(fields.get("wide_tensors", {})),
                 gains={name: _gains(each) for name, each in fields.get("gains", {}).items()},
+                benefits={name: float(each) for name, each in fields.get("benefits", {}).items()},
                 equalized_ranges=_ranges(fields.get("equalized_ranges", {})),
                 errors={
                     scheme: {name: float(error) for name, error in each.items()}

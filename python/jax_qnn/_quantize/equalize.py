@@ -9,7 +9,7 @@ import collections
 import dataclasses
 import math
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -27,6 +27,8 @@ _WINDOWS = frozenset({"reduce_window_sum", "reduce_window_max"})
 _STRENGTHS = (0.5, 0.8)  # at 1, all channels would end at the same size, and none would have room to exceed it
 _SMALLEST_GAIN = 2.0**-10
 _LEAST_BENEFIT = 1.5  # in squared error
+LEAST_BENEFIT_IN_8_BITS = 8
+"""Eight bits leave no headroom, so an evened channel clips as soon as it exceeds what the samples showed of it."""
 _MOST_HARM_TO_WEIGHTS = 1.2  # which are all that matters beside 16-bit activations
 _HEADROOM = 1.5
 
@@ -207,14 +209,21 @@ class Reader:
         return np.array([step**2 * (self.squares * gains**2).sum(), (weight_steps**2 * inputs).sum()]) / 12
 
 
+class Gains(NamedTuple):
+    values: Floats
+    """At most 1 each."""
+    benefit: float
+    """How many times smaller the squared error is expected to be."""
+
+
 def _sizes(extremes: Extremes) -> Any:
     """A channel that the samples left at 0 may be as large as any on other inputs."""
     sizes = np.abs(extremes).max(0)
     return np.where(sizes > 0, sizes, np.median(sizes[sizes > 0]) if sizes.any() else 1)
 
 
-def choose_gains(channels: Channels, readers: list[Reader], extremes: list[Extremes]) -> Floats | None:
-    """At most 1 each; None if they would gain little. `extremes` are those of all its tensors."""
+def choose_gains(channels: Channels, readers: list[Reader], extremes: list[Extremes]) -> Gains | None:
+    """None if they would gain little. `extremes` are those of all its tensors."""
     sizes = _sizes(np.concatenate(extremes))
     weights = np.sqrt(sum(reader.squares for reader in readers))
     weights = np.maximum(weights, 0.01 * np.median(weights) + 1e-30)
@@ -225,5 +234,5 @@ def choose_gains(channels: Channels, readers: list[Reader], extremes: list[Extre
         gains = np.clip(gains / gains.max(), np.maximum(_HEADROOM * sizes / channels.ceiling, _SMALLEST_GAIN), 1)
         noise = np.sum([reader.noise(gains) for reader in readers], 0)
         if noise.sum() < least and noise[1] <= _MOST_HARM_TO_WEIGHTS * plain[1]:
-            best, least = gains.astype(np.float32), noise.sum() / _LEAST_BENEFIT
+            best, least = Gains(gains, float(plain.sum() / noise.sum())), noise.sum() / _LEAST_BENEFIT
     return best

@@ -13,7 +13,7 @@ from tqdm.auto import tqdm
 from jax_qnn._quantize.calibration import RECIPE, Calibration, Range, packed_loadings, short
 from jax_qnn._quantize.correlations import Sketch, can_correlate, feature_rows
 from jax_qnn._quantize.dataflow import Var, kind
-from jax_qnn._quantize.equalize import Channels, Extremes, Reader, choose_gains, find_channels
+from jax_qnn._quantize.equalize import Channels, Extremes, Gains, Reader, choose_gains, find_channels
 from jax_qnn._quantize.exact import MASK, Exact, find_exact, is_fill, is_sinusoid, looks_like_a_mask
 from jax_qnn._quantize.flatten import PRODUCTS, is_float
 from jax_qnn._quantize.layers import Layer
@@ -172,7 +172,7 @@ class _Observer:
             readers.append(Reader.of(layer, finite_weights(layer), features, own))
         return choose_gains(channels, readers, list(extremes.values()))
 
-    def find_gains(self, calibration: Calibration) -> dict[str, list[float]]:
+    def find_gains(self, calibration: Calibration) -> dict[str, Gains]:
         """Only for the channels that are alike at all shapes, so that each tensor has one range."""
 
         def described(watcher: _Watcher, channels: Channels) -> tuple[Any, ...]:
@@ -183,7 +183,7 @@ class _Observer:
         elsewhere = [{described(watcher, channels) for channels in watcher.channels} for watcher in others]
         alike = [channels for channels in first.channels if all(described(first, channels) in x for x in elsewhere)]
         found = ((channels.name, self._gains(calibration, first, channels)) for channels in alike)
-        return {name: short(gains) for name, gains in found if gains is not None}
+        return {name: gains for name, gains in found if gains is not None}
 
     def equalized_ranges(self, gains: dict[str, list[float]], kept: list[tuple[_Watcher, Kept]]) -> dict[str, Any]:
         """The extremes are those of all samples, and the distributions those of the kept ones."""
@@ -250,6 +250,9 @@ def calibrate(
                 sample = Kept(watcher.simulator, [leaf.copy() for leaf in leaves], run.results)
                 kept[place : place + 1] = [(watcher, sample)]
     calibration = _with_mixed_units(observer.plain_calibration(count), kept)
-    gains = observer.find_gains(calibration)
-    calibration = dataclasses.replace(calibration, gains=gains, equalized_ranges=observer.equalized_ranges(gains, kept))
+    found = observer.find_gains(calibration)
+    gains = {name: short(each.values) for name, each in found.items()}
+    benefits = {name: round(each.benefit, 1) for name, each in found.items()}
+    ranges = observer.equalized_ranges(gains, kept)
+    calibration = dataclasses.replace(calibration, gains=gains, benefits=benefits, equalized_ranges=ranges)
     return calibration, [sample for _, sample in kept], [watcher.model for watcher in observer.watchers.values()]

@@ -14,6 +14,7 @@ from jax.extend import source_info_util
 from jax_qnn._frozen import FrozenArguments
 from jax_qnn._internals.jitted import is_tracing
 from jax_qnn._quantize.calibration import Calibration
+from jax_qnn._quantize.equalize import LEAST_BENEFIT_IN_8_BITS
 from jax_qnn._quantize.exact import find_exact
 from jax_qnn._quantize.mixed import schemes_of, unseen_layers
 from jax_qnn._quantize.model import Changes, Model
@@ -77,7 +78,13 @@ class Quantized:
         return model
 
     def _calibration_for(self, model: Model) -> Calibration:
-        """With only weights to round, equalizing gains nothing, and a function without samples can still be read."""
+        """With the gains that suit the scheme. Without samples, it has what can be read from the function itself."""
+        if self.scheme == AUTO or any(
+            SCHEMES[x].activation_bits == 8 for x in (self.scheme, *self._overrides.values())
+        ):
+            gains, benefits = self.calibration.gains, self.calibration.benefits
+            strong = {name: gains[name] for name in gains if benefits.get(name, 0) >= LEAST_BENEFIT_IN_8_BITS}
+            return dataclasses.replace(self.calibration, gains=strong)
         if self._widens:
             return self.calibration
         if self.calibration.samples or self.calibration.features:

@@ -75,6 +75,16 @@ static bool has_same_graph(const Rescaled *a, const Rescaled *b) {
          ints_equal(VIEW(a->norm_exponents), VIEW(b->norm_exponents));
 }
 
+static bool has_far_other_factors(const Launch *launch, const Rescaled *rescaled) {
+  enum { MOST_OCTAVES = 5 };
+  const Rescaled *kept = &launch->variant.rescaled;
+  bool is_far = false;
+  FOR_EACH (factor, rescaled->factors) is_far |= fabs(log2(factor / kept->factors.at[factor_index])) > MOST_OCTAVES;
+  for (int i = 0; i < launch->planned->region->params.count; i++)
+    is_far |= fabs(log2(rescaled->param_factors[i] / kept->param_factors[i])) > MOST_OCTAVES;
+  return is_far;
+}
+
 /* Keeps the launch's graph, and gives it the factors of `rescaled`. */
 static void adopt_factors(Launch *launch, const Rescaled *rescaled) {
   Rescaled *kept = &launch->variant.rescaled;
@@ -96,6 +106,7 @@ static Status try_rescaling(Call *call, FactorForm form, Error before, bool *is_
       !rescaled->changes_anything)
     return OK;
   bool keeps_graph = has_same_graph(&current->rescaled, rescaled);
+  if (keeps_graph && before.largest <= COARSE_ERROR && !has_far_other_factors(launch, rescaled)) return OK;
   if (keeps_graph) {
     variant->candidate = current->candidate;
     variant->graph = current->graph;
@@ -107,7 +118,7 @@ static Status try_rescaling(Call *call, FactorForm form, Error before, bool *is_
   Run run;
   TRY(variant_run(call, variant, &run));
   Error after = error_of(call, &run);
-  if (after.typical < before.typical) TRY(judge(call, variant, &run, is_adopted));
+  if (after.typical < before.typical || (keeps_graph && before.largest <= COARSE_ERROR)) TRY(judge(call, variant, &run, is_adopted));
   if (!*is_adopted) return OK;
   call->run = run;
   bool is_news = !current->rescaled.region;
@@ -174,7 +185,8 @@ Status verify_and_repair(Call *call, bool *is_sound) {
   Launch *launch = call->launch;
   Error error = error_of(call, &call->run);
   bool overflows = call->peak > NPU_LARGEST && !launch->variant.rescaled.region; /* a mask may hide what that did */
-  *is_sound = error.largest <= COARSE_ERROR && !overflows;
+  /* Factors that suit larger inputs lose the small elements first, which that error does not show. */
+  *is_sound = error.largest <= COARSE_ERROR && !overflows && !launch->variant.rescaled.region;
   if (!*is_sound)
     TRY(is_within_rounding(&call->arena, launch->planned->region, call->inputs, &call->run, call->expected, is_sound));
   bool is_standalone = launch->planned->standalone != NULL;

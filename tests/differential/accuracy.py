@@ -20,7 +20,7 @@ import numpy as np
 
 import jax_qnn
 from differential.stages import ROWS, WIDTH, Arithmetic, draw_stages, run_stages
-from differential.tpu import PROMISED, errors_of, verdict
+from differential.tpu import PROMISED, as_tpu, errors_of, verdict
 from jax_qnn import _native
 from support.meter import Meter
 from support.on_npu import call, normal, on_cpu
@@ -64,7 +64,8 @@ def judge_quantized(meter, f, stages, seed, options):
         off, by_rounding, size = (
             np.quantile(errors_of(y, want), 0.9, method="lower") for y in (got, on_cpu(f, x), 0 * want)
         )
-    if off > max(PROMISED * size, 3 * by_rounding):
+        on_tpu = np.quantile(errors_of(run_stages(stages, as_tpu(1), x), on_cpu(f, x)), 0.9, method="lower")
+    if off > max(PROMISED * size, 3 * by_rounding, on_tpu):
         return f"WRONG: {off:.3g} off beside {size:.3g}, in {scheme}"
     return "right, after a warning" if said else "right, on the NPU" if seen.launches else "right, on the host"
 
@@ -89,7 +90,7 @@ def judge_export(f, stages, calls, options):
             if ran.stderr:
                 return "refused when it ran" if ran.returncode else "warned of when it ran"
             got = np.load(folder / f"{function['outputs'][0]['name']}.npy")
-            if limit := verdict(got, stages, x, is_export=True):
+            if limit := verdict(got, stages, x):
                 return f"{limit}, on {kind} data" if limit.startswith("WRONG") else limit
     return "right, on the NPU"
 

@@ -82,33 +82,34 @@ def fault_in(got, stages, x, excused=0.0):
     return f"{is_wrong.sum()} of {want.size} are wrong, such as {got.flat[worst]:.6g} for {want.flat[worst]:.6g}"
 
 
-def by_tails(stages, x):
-    """How far the results move if an activation after the last dense layer is off as the NPU's tables are."""
+def by_float16(stages, x, has_tails):
+    """How far the results move if each stage's are off by float16's rounding, and a bias below 2e-5 is dropped.
+
+    With `has_tails`, an activation after the last dense layer is also off as the NPU's tables are.
+    """
     last_dense = max(i for i, stage in enumerate(stages) if stage.name == "dense")
-    want, moved = run_stages(stages, as_tpu(0), x), 0.0
-    for i, stage in enumerate(stages):
-        if i > last_dense and stage.name in CURVES:
-            operand = run_stages(stages[:i], as_tpu(0), x)
-            y = run_stages([stage], as_tpu(0), operand)
-            error = CURVE_ERROR * np.maximum(abs(operand[:, ::-1]), 1) if stage.name == "gated" else CURVE_ERROR
-            for signs in 1, -1, *np.random.default_rng(0).choice([-1, 1], (4, *y.shape)):
-                off = run_stages(stages[i + 1 :], as_tpu(0), np.float32(y + signs * error))
-                moved = np.maximum(moved, errors_of(off, want))
+    want, moved, rng = run_stages(stages, as_tpu(0), x), 0.0, np.random.default_rng(0)
+    for run in range(MOST_RUNS):
+        y = x
+        for i, stage in enumerate(stages):
+            operand, y = y, run_stages([stage], as_tpu(0), y)
+            if y.dtype.kind != "f":
+                continue
+            error = 2.0**-10 * abs(y) + 2.0**-24 + (2e-5 if 0 < stage.settings.get("bias", 0) < 2e-5 else 0)
+            if has_tails and i > last_dense and stage.name in CURVES:
+                error = error + CURVE_ERROR * (np.maximum(abs(operand[:, ::-1]), 1) if stage.name == "gated" else 1)
+            y = np.float32(y + error * ((-1) ** run if run < 2 else rng.choice([-1, 1], y.shape)))
+            y = np.where(abs(y) < 65504, y.astype(np.float16), y) if stage is not stages[-1] else y  # so sums can be 0
+        moved = np.maximum(moved, errors_of(y, want))
     return moved
 
 
-def verdict(got, stages, x, is_export=False):
+def verdict(got, stages, x):
     """None if `got` is right. Otherwise the limit in docs/numerics.md that it falls under, or what is wrong."""
     with np.errstate(all="ignore"):
         if not (fault := fault_in(got, stages, x)):
             return None
-        tails = by_tails(stages, x)
-        if not fault_in(got, stages, x, tails):
-            return "off in the tail of an activation"
-        if (
-            is_export
-            and stages[-1].name in ("softmax", "rare labels")
-            and not fault_in(got, stages, x, tails + 2.0**-24)
-        ):
-            return "off in probabilities below float16"
+        for has_tails, limit in (False, "by float16's rounding"), (True, "in the tail of an activation"):
+            if not fault_in(got, stages, x, by_float16(stages, x, has_tails)):
+                return f"coarser than a TPU {limit}"
     return f"WRONG: {fault}"

@@ -81,6 +81,14 @@ def test_gradients_that_underflow_are_rescaled_and_new_factors_need_no_compile(n
         assert seen.launches and (seen.compiles, warned) == (0, [])
 
 
+def test_factors_for_large_inputs_are_given_up_for_small_ones(npu):
+    jitted, quiet = jax_qnn.jit(lambda x: x @ (40 * W), tune="off"), X * np.logspace(0, -4, 64, dtype="f4")[:, None]
+    assert "rescaled" in call(npu, jitted, 1e4 * X)[2][0]
+    got, seen, warned = call(npu, jitted, quiet)
+    assert (seen.compiles, warned) == (0, [])
+    assert_close(got[-1], quiet[-1] @ (40 * W))
+
+
 def test_overflow_that_arrives_in_a_later_call(npu):
     def f(x, up, down):
         return jnp.tanh(jax.nn.relu(x @ up) @ down / 8000)

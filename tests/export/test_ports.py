@@ -53,7 +53,7 @@ def test_exact_ports_of_a_quantized_model_are_floats(exported, soc):
 
 
 def test_16_bits_take_their_whole_range(exported):
-    function = exported(lambda pcm: jnp.sin(pcm / 900) @ W, np.ones((2, 64), np.int16))
+    function = exported(lambda pcm: jnp.sin(pcm / 900) @ W, np.arange(128, dtype=np.int16).reshape(2, 64))
     assert function["inputs"][0]["range"] == [-32768, 32767]
 
 

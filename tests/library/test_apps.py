@@ -54,4 +54,4 @@ def test_an_app_matches_jax(folder, npu, name, word, shape, tolerances):
     assert seen.launches >= len(plan["graphs"]) >= 1
     on_host = [product["reason"] for product in plan["products_on_host"]]
     assert len(on_host) == (name == "transcribe")  # its mel filters, which ask for float32
-    assert all("HIGHEST" in reason.upper() for reason in on_host)
+    assert all("asks for more precision" in reason for reason in on_host)

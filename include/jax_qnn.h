@@ -84,10 +84,11 @@ typedef struct JaxQnnRuntime JaxQnnRuntime;
  *
  *   npu           "required": where no NPU starts or suits the file, creating a call fails. "preferred": the host then
  *                 runs the graphs, with a warning. "off": it always does. Both need a bundle with host weights
- *   verify        "first": compares a graph with the host when its inputs are far larger or smaller than any that it
- * was verified on. "off" checks        "on". "off" accepts values that the NPU gets wrong, and never turns to the host
- * for them power         "burst", or another mode of jax_qnn's option soc           on x86-64, the chip to simulate; by
- * default the file's first
+ *   verify        "first": compares a graph with the host when its inputs are far larger or smaller than any that
+ *                 it was verified on. "off"
+ *   checks        "on". "off" accepts values that the NPU gets wrong, and never turns to the host for them
+ *   power         "burst", or another mode of jax_qnn's option
+ *   soc           on x86-64, the chip to simulate; by default the file's first
  *
  * These hold for the whole process:
  *

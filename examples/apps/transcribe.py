@@ -10,7 +10,6 @@ import wave
 from pathlib import Path
 from typing import Any
 
-import jax
 import numpy as np
 import scipy.signal
 
@@ -30,14 +29,11 @@ def speak(text: str) -> np.ndarray:
 
 def main(folder: Path) -> tuple[dict[str, Any], str]:
     """Returns the manifest, and the first line that transcribe.c should print, by JAX on the CPU."""
-    params, samples = whisper.load_params(), jax.ShapeDtypeStruct((whisper.SAMPLES,), np.int16)
-    # A few of the encoder's 1,500 rows magnify float16's rounding to over 5% of its largest output, though the tokens
-    # stay the same. Verification would move ops to the host for that, so this is held to JAX's tokens instead.
-    path = folder / "transcribe.bundle"
-    manifest = jax_qnn.export(whisper.transcribe, params, samples, path=path, frozen_argnums=0, verify="off")
-    pcm = speak("The old man walked down to the river to watch the boats.")
+    params, pcm = whisper.load_params(), speak("The old man walked down to the river to watch the boats.")
+    padded = np.pad(pcm, (0, whisper.SAMPLES - len(pcm)))
+    manifest = jax_qnn.export(whisper.transcribe, params, padded, path=folder / "transcribe.bundle", frozen_argnums=0)
     pcm.tofile(folder / "transcribe.input")
-    tokens, count = nn.on_cpu(whisper.transcribe, params, np.pad(pcm, (0, whisper.SAMPLES - len(pcm))))
+    tokens, count = nn.on_cpu(whisper.transcribe, params, padded)
     print("JAX hears:", data.load_tokenizer(whisper.REPO).decode(tokens[:count].tolist()))
     return manifest, f"tokens: {' '.join(map(str, tokens[:count]))}\n"
 

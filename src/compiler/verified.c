@@ -11,6 +11,17 @@ bool is_one_number(Type type, const Blob *blob) {
   return bytes <= size || memcmp(blob->data, (const char *)blob->data + size, bytes - size) == 0;
 }
 
+bool is_example_plain(Values params, const bool *is_input, Blob *const *arguments) {
+  bool has_arrays = false;
+  FOR_EACH (param, params) {
+    if (!is_input[param_index]) continue;
+    bool is_one_integer = elements_of(param) == 1 && dtype_is_integer(dtype_of(param));
+    if (is_one_integer || !is_one_number(param->type, arguments[param_index])) return false;
+    has_arrays |= elements_of(param) > 1;
+  }
+  return has_arrays;
+}
+
 Digest plan_digest(Arena *scratch, const Plan *plan) {
   Text text = {scratch};
   print_region(&text, plan->placed.region);

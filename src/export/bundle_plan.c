@@ -108,6 +108,8 @@ static Status store_graph(Settling *s, const ProgramView *view, int index) {
   Text *json = export->json;
   Arena *scratch = arena_child(s->arena);
   LaunchView launch = launch_view(s->arena, view->launches[index]);
+  const Signature *signature = export->signature;
+  if (is_example_plain(signature->module->main->params, signature->is_input, export->arguments)) launch.verified = NULL;
   QnnContext context = *qnn_session_context(launch.graph->session);
   if (!qnn_session_is_simulated(launch.graph->session))
     TRY(compile_for_another_machine(scratch, &view->request, launch.graph, &context));

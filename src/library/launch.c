@@ -101,9 +101,11 @@ static void note_as_seen(const Attempt *a) {
   pthread_mutex_unlock(&a->model->lock);
 }
 
+/* A deep model may magnify any rounding in a few of its many elements. */
 static bool is_close(Arena *arena, Type type, const Blob *got, const Blob *wanted) {
+  enum { ELEMENTS_PER_MISS = 10000 };
   Misses misses = count_misses(arena, type, got, wanted, CURVE_ERROR);
-  return !misses.misplaced && !misses.far;
+  return !misses.misplaced && misses.far <= type_elements(type) / ELEMENTS_PER_MISS;
 }
 
 static Status verify(Attempt *a) {

@@ -12,12 +12,13 @@
 
 typedef enum {
   TO_PRODUCT = 1,   /* by any ops */
-  TO_USER = 2,      /* it is returned or ranked as it is */
+  TO_USER = 2,      /* it is returned as it is */
   TO_RESULT = 4,    /* it is returned, perhaps after sums and constant factors */
   TO_LOGARITHM = 8, /* or a root, or another op that magnifies what is near 0 */
   TO_FRACTION = 16, /* an op that depends on its last digits, such as floor or sin */
   TO_INTEGER = 32,  /* it is taken for a whole number */
   TO_SOLVE = 64,    /* it is a matrix that is inverted */
+  TO_RANKING = 128, /* a sort, a top-k or an argmax */
 } Destination;
 
 typedef struct {
@@ -59,8 +60,10 @@ static unsigned destination_in(const Node *node) {
     case OP_ROUND_AWAY:
     case OP_ROUND_EVEN: return TO_FRACTION | TO_INTEGER;
     case OP_CONVERT: return dtype_is_integer(dtype_of(result(node, 0))) ? TO_FRACTION | TO_INTEGER : 0;
+    case OP_REDUCE: return node->results.count > 1 ? TO_RANKING : 0;
+    case OP_RANKING:
     case OP_SORT:
-    case OP_TOP_K: return TO_USER;
+    case OP_TOP_K: return TO_RANKING;
     default: return inverts_matrix(node) ? TO_SOLVE : 0;
   }
 }
@@ -72,7 +75,7 @@ static unsigned destinations_through(const Node *node) {
   switch (node->op) {
     case OP_ADD:
     case OP_NEGATE:
-    case OP_SUBTRACT: return ~(unsigned)TO_USER;
+    case OP_SUBTRACT: return ~(unsigned)(TO_USER | TO_RANKING);
     case OP_DIVIDE:
     case OP_MULTIPLY:
       return TO_PRODUCT | TO_LOGARITHM | TO_SOLVE | (has_constant_operand(node) ? TO_RESULT | TO_FRACTION : 0);
@@ -334,8 +337,8 @@ static Hazard hazard_of_product(Search *s, const Node *product) {
 static bool returns_probabilities(const Search *s, const Node *node) {
   enum { MOST_ELEMENTS = 1 << 17 };
   if (goes(s, node, TO_PRODUCT) || elements_of(result(node, 0)) > MOST_ELEMENTS) return false;
-  return node->op == OP_LOG_SOFTMAX ||
-         ((node->op == OP_SOFTMAX || node->op == OP_LOGISTIC) && goes(s, node, TO_USER | TO_RESULT));
+  if (node->op == OP_SOFTMAX || node->op == OP_LOGISTIC) return goes(s, node, TO_USER | TO_RESULT | TO_RANKING);
+  return node->op == OP_LOG_SOFTMAX || (node->op == OP_TANH && goes(s, node, TO_RANKING));
 }
 
 static void examine(Search *s, const Node *node) {

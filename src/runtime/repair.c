@@ -5,11 +5,15 @@
 #include "base/map.h"
 #include "compiler/cut.h"
 #include "host/call.h"
+#include "passes/passes.h"
 #include "runtime/verify_file.h"
 #include "runtime/verify_quantized.h"
 
 /* An error that passes, but is worth removing if range or a folded activation is its cause. */
 static const double COARSE_ERROR = 0.01;
+
+/* The share of the error that a rescaled graph must get below, to be worth its cycles and a warning. */
+static const double REAL_GAIN = 0.75;
 
 int main_op(const Launch *launch) {
   const Region *region = launch->planned->region;
@@ -45,12 +49,27 @@ static Error error_of(Call *call, const Run *run) {
   return measure_error(&call->arena, call->launch->planned->region->results, run, call->expected);
 }
 
+/* A deep model may magnify any rounding in a few elements: Whisper's encoder is 5% off in one, and 0.25% in all. */
+static Status is_as_close_as_a_tpu(Call *call, const Run *run, bool *is_close) {
+  const Launch *launch = call->launch;
+  Arena *scratch = arena_child(&call->arena);
+  Reference reference = {scratch, expand_raised(scratch, launch->planned->region), launch->planned->region,
+                         call->inputs, launch->request.cancelled};
+  Verdict verdict;
+  TRY(reference_compute(&reference));
+  TRY(reference_judge(&reference, run->results, &verdict));
+  *is_close = verdict.wrong_result < 0;
+  arena_clear(scratch);
+  return OK;
+}
+
 /* Once a graph's jumps have been checked one by one, a small typical error puts a large one down to them. */
 static Status judge(Call *call, const Variant *variant, const Run *run, bool *is_sound) {
   Error error = error_of(call, run);
   const Launch *launch = call->launch;
   const Candidate *candidate = variant->candidate;
   *is_sound = error.largest <= WRONG_ERROR;
+  if (!*is_sound && error.typical <= COARSE_ERROR) TRY(is_as_close_as_a_tpu(call, run, is_sound));
   if (!*is_sound && candidate->standalone) TRY(only_jumps_differ(call, run, is_sound));
   if (*is_sound || !has_jumps(candidate->region)) return OK;
   *is_sound = launch->verified && launch->request.options->verify != VERIFY_ALWAYS && error.typical <= WRONG_ERROR;
@@ -118,7 +137,9 @@ static Status try_rescaling(Call *call, FactorForm form, Error before, bool *is_
   Run run;
   TRY(variant_run(call, variant, &run));
   Error after = error_of(call, &run);
-  if (after.typical < before.typical || (keeps_graph && before.largest <= COARSE_ERROR)) TRY(judge(call, variant, &run, is_adopted));
+  double worthwhile = keeps_graph ? before.typical : REAL_GAIN * before.typical;
+  if (after.typical < worthwhile || (keeps_graph && before.largest <= COARSE_ERROR))
+    TRY(judge(call, variant, &run, is_adopted));
   if (!*is_adopted) return OK;
   call->run = run;
   bool is_news = !current->rescaled.region;

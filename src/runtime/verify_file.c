@@ -21,17 +21,11 @@ Status only_jumps_differ(Call *call, const Run *run, bool *only_jumps) {
   return OK;
 }
 
-/* One token or position is a real input, even beside an empty cache. */
-static bool is_example_plain(const Call *call) {
+static bool proves_nothing(Call *call) {
   const Candidate *graph = call->launch->planned;
-  bool has_arrays = false;
-  FOR_EACH (index, graph->lowered.input_params) {
-    const Value *param = graph->region->params.at[index];
-    bool is_one_integer = elements_of(param) == 1 && dtype_is_integer(dtype_of(param));
-    if (is_one_integer || !is_one_number(param->type, call->inputs[index])) return false;
-    has_arrays |= elements_of(param) > 1;
-  }
-  return has_arrays;
+  bool *is_input = NEW_ARRAY(&call->arena, bool, graph->region->params.count);
+  FOR_EACH (index, graph->lowered.input_params) is_input[index] = true;
+  return is_example_plain(graph->region->params, is_input, call->inputs);
 }
 
 static Status warn_of_misses(Call *call) {
@@ -66,7 +60,7 @@ Status conclude_for_file(Call *call) {
   const Launch *launch = call->launch;
   bool has_ops = main_op(launch) >= 0;
   if (has_ops) TRY(warn_of_hazards(call));
-  if (has_ops && is_example_plain(call)) {
+  if (has_ops && proves_nothing(call)) {
     call->settled->error = NAN;
     return warn_about(&call->arena, launch, main_op(launch),
                       "each argument of the example holds one number over and over, which verifies nothing, so the "

@@ -98,7 +98,7 @@ def by_float16(stages, x, has_tails):
             error = 2.0**-10 * abs(y) + 2.0**-24 + (2e-5 if 0 < stage.settings.get("bias", 0) < 2e-5 else 0)
             if has_tails and i > last_dense and stage.name in CURVES:
                 error = error + CURVE_ERROR * (np.maximum(abs(operand[:, ::-1]), 1) if stage.name == "gated" else 1)
-            y = np.float32(y + error * ((-1) ** run if run < 2 else rng.choice([-1, 1], y.shape)))
+            y = np.float32(y + error * ((-1) ** run if run < 2 else rng.uniform(-1, 1, y.shape)))
             y = np.where(abs(y) < 65504, y.astype(np.float16), y) if stage is not stages[-1] else y  # so sums can be 0
         moved = np.maximum(moved, errors_of(y, want))
     return moved

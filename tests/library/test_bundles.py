@@ -157,3 +157,10 @@ def test_a_callback_is_refused_with_its_line(bundled, tmp_path):
     with pytest.raises(ValueError, match=r"test_bundles\.py:\d+ .*calls back into Python"):
         bundled(f, X)
     assert not list(tmp_path.iterdir())
+
+
+def test_an_example_of_ones_leaves_the_first_launch_to_be_verified(tmp_path):
+    jax_qnn.export(layer, np.ones_like(X), path=tmp_path / "model.bundle", placement="all", tune="off")
+    model = jax_qnn.load(tmp_path / "model.bundle")
+    model(np.tanh(X))
+    assert counts(model) == (1, 0, 1)

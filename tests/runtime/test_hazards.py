@@ -39,6 +39,12 @@ def test_a_softmax_returns_probabilities_below_float16(npu):
     np.testing.assert_allclose(got, want, rtol=0.05)
 
 
+@pytest.mark.parametrize("squash", [nn.sigmoid, jnp.tanh])
+def test_scores_near_1_are_ranked_in_float32(npu, squash):
+    got, want = as_planned(npu, lambda x: squash(x @ W + (6 if squash is nn.sigmoid else 2)).argmax(1), X)
+    assert (got == want).all()
+
+
 def test_slow_gates_keep_a_long_memory(npu):
     def f(x):
         gates = nn.sigmoid(x @ (W / 2) + np.linspace(-8, -4, 256, dtype=np.float32))

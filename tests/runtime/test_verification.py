@@ -103,6 +103,17 @@ def test_what_a_tpu_would_flip_too_is_no_failure(npu, decide):
     assert not np.allclose(got, on_cpu(f, X), rtol=0.05)
 
 
+def test_a_few_elements_that_magnify_any_rounding_are_no_failure(npu):
+    gains = np.where(normal(3, 64, 256) > 0, 500, 1).astype(np.float32)
+
+    def f(x):
+        return jnp.tanh(nn.leaky_relu(x @ W, 0.5) * gains)
+
+    got, seen, warned = call(npu, jax_qnn.jit(f, tune="off"), X)
+    assert (seen.launches, warned) == (1, [])
+    assert np.abs(got - on_cpu(f, X)).max() > 0.05
+
+
 def test_a_loop_that_rounding_keeps_from_converging_ends_anyway(npu):
     matrix = np.eye(16, dtype=np.float32) + weights(3, 16, 16) / 8
 

@@ -32,8 +32,11 @@ def _products(jaxpr: Jaxpr, repeats: int = 1) -> Iterator[tuple[int, int]]:
         yield repeats * depth * equation.outvars[0].aval.size, repeats * weights
 
 
-def least_cycles(work: Workload) -> int:
+def least_cycles_of(jaxpr: Jaxpr) -> int:
     """Return the larger of the cycles to read the weights once, and to do the multiply-adds."""
-    products = _products(jax.make_jaxpr(work.fn)(work.params, *work.inputs).jaxpr)
-    multiply_adds, weights = map(sum, zip(*products, strict=True))
+    multiply_adds, weights = map(sum, zip(*_products(jaxpr), strict=True))
     return round(max(multiply_adds / MULTIPLY_ADDS_PER_CYCLE, weights * WEIGHT_BYTES / DDR_BYTES_PER_CYCLE))
+
+
+def least_cycles(work: Workload) -> int:
+    return least_cycles_of(jax.make_jaxpr(work.fn)(work.params, *work.inputs).jaxpr)

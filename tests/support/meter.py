@@ -35,6 +35,7 @@ class Seen:
     """What happened inside a `watch`. It is filled in when the block ends."""
 
     compiles: int = 0  # graphs finalized, with those that were only priced
+    compiled_cycles: list[int] = dataclasses.field(default_factory=list)  # of each of those
     loads: int = 0  # context binaries loaded
     launches: int = 0  # those that succeeded; the next six are summed over them
     cycles: int = 0
@@ -151,6 +152,8 @@ class Meter:
 
 def _count(seen: Seen, event: dict[str, Any], graph: dict[str, Any]) -> None:
     seen.compiles += event["call"] == "finalize"
+    if event["call"] == "finalize" and event["cycles"]:
+        seen.compiled_cycles.append(event["cycles"])
     seen.loads += event["call"] == "load"
     if event["call"] == "execute":
         seen.launches += 1

@@ -1,5 +1,7 @@
 #include "compiler/plan.h"
 
+#include <string.h>
+
 #include "base/map.h"
 #include "compiler/cut.h"
 #include "compiler/integer_chips.h"
@@ -163,15 +165,37 @@ static Status needs_exact_masks(const Planner *p, Arena *arena, const Candidate 
   return OK;
 }
 
+/* The part of the option `schedule` for graph `index`, which is empty if it has none; NULL without the option. */
+static const char *forced_schedule(const Planner *p, int index) {
+  const char *text = p->request->options->schedule;
+  for (int i = 0; text && i < index; i++) {
+    text += strcspn(text, ";");
+    if (*text) text++;
+  }
+  return text;
+}
+
+/* After a repair the graphs are others, and keep what fits of it. */
+static Status check_forced_schedule(const Planner *p, Arena *arena, const Candidate *graph) {
+  const char *forced = graph->schedule.forced;
+  if (!forced || p->request->history->ban_count || has_forced_answers(forced, graph->lowered.questions)) return OK;
+  return status_error(
+      STATUS_INVALID,
+      "option schedule: '%.*s' does not fit its graph, which has '%s'. Take each graph's `spelling` from "
+      "jax_qnn.explain, and join them with ';'",
+      (int)strcspn(forced, ";"), forced, answers_text(arena, graph->lowered.questions));
+}
+
 static Status compile_graph(const Planner *p, Arena *arena, int graph_count, Candidate *graph) {
   Toolchain toolchain = toolchain_for(p->request);
   const Region *tuned = p->standalone ? without_prelude_results(arena, graph->region) : graph->region;
   graph->schedule.seed = p->request->options->schedule_seed;
-  if (tuned->results.count && !graph->schedule.seed)
+  if (tuned->results.count && !graph->schedule.seed && !graph->schedule.forced)
     TRY(tune(arena, toolchain, p->request->options->tune, graph_count, tuned, &graph->schedule));
   TRY(candidate_compile(arena, toolchain, graph));
   TRY(needs_exact_masks(p, arena, graph, &graph->schedule.has_exact_masks));
   if (graph->schedule.has_exact_masks) TRY(candidate_compile(arena, toolchain, graph));
+  TRY(check_forced_schedule(p, arena, graph));
   TRY(obstacles_status(&graph->lowered.obstacles));
   if (p->standalone) TRY(check_ports(arena, graph, p->request->file->arguments));
   if (!graph->refusal || !(graph->schedule.count || graph->schedule.seed)) return OK;
@@ -212,6 +236,7 @@ static Status attempt(Planner *p, Arena *arena, bool is_last_resort, Plan *plan,
   for (int i = 0; i < plan->placed.graphs.count; i++) {
     Candidate *graph = &plan->graphs[i];
     *graph = (Candidate){plan->placed.graphs.at[i], .standalone = p->standalone, .dump = p->dump};
+    graph->schedule.forced = forced_schedule(p, i);
     graph->schedule.has_public_ports = is_one_graph(&plan->placed);
     if (p->dump) p->dump->part = arena_printf(p->arena, "graph%d-", i);
     TRY(compile_graph(p, arena, plan->placed.graphs.count, graph));
@@ -247,6 +272,7 @@ static Status begin_standalone(Planner *p, const Region **prepared) {
   standalone->ports.updated_params = find_updated_params(p->arena, *prepared, standalone->ports.updated_params);
   p->standalone = standalone;
   *prepared = raise_integer_results(p->arena, fold_bounds(p->arena, *prepared, standalone->ranges));
+  *prepared = simplify(p->arena, raise_float_masks(p->arena, *prepared));
   if (chip->has_floats || has_quantized_activations(*prepared) || !region_multiply_adds(*prepared, 1)) return OK;
   return status_error(STATUS_INVALID,
                       "the NPU of %s (Hexagon v%d) takes no floats. Quantize the function first, with "

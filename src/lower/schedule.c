@@ -1,7 +1,40 @@
 #include "lower/schedule.h"
 
+#include <stdlib.h>
+#include <string.h>
+
 #include "base/map.h"
 #include "base/text.h"
+
+static const char SPACES[] = " \t\r\n";
+
+/* Where item `position` of a forced schedule starts, or NULL if it has fewer. */
+static const char *forced_item(const char *forced, int position) {
+  for (int i = 0; i < position; i++) {
+    forced += strcspn(forced, ",;");
+    if (*forced != ',') return NULL;
+    forced++;
+  }
+  forced += strspn(forced, SPACES);
+  return *forced && *forced != ';' ? forced : NULL;
+}
+
+/* The number in item `position`, if that item is `name` and a number; otherwise -1. */
+static long forced_answer(const char *forced, int position, const char *name) {
+  const char *item = forced ? forced_item(forced, position) : NULL;
+  if (!item || strncmp(item, name, strlen(name)) != 0) return -1;
+  char *end = NULL;
+  long answer = strtol(item + strlen(name), &end, 10);
+  bool is_whole_item = end != item + strlen(name) && strcspn(end, ",;") == strspn(end, SPACES);
+  return is_whole_item ? answer : -1;
+}
+
+bool has_forced_answers(const char *forced, Questions questions) {
+  FOR_EACH (asked, questions) {
+    if (forced_answer(forced, asked_index, asked.name) != asked.answer) return false;
+  }
+  return !forced_item(forced, questions.count);
+}
 
 int choose_among(Scheduler *scheduler, const char *name, Ints site, int quick_count, int count) {
   if (count < 2) return 0;
@@ -14,6 +47,8 @@ int choose_among(Scheduler *scheduler, const char *name, Ints site, int quick_co
   FOR_EACH (decision, scheduler->schedule) {
     if (decision.question == question && decision.answer >= 0 && decision.answer < count) answer = (int)decision.answer;
   }
+  long forced = forced_answer(scheduler->schedule.forced, scheduler->asked.count, name);
+  if (forced >= 0 && forced < count) answer = (int)forced;
   PUSH(scheduler->arena, scheduler->asked,
        (Question){question, name, answer, count, MIN(quick_count, count), .origin = scheduler->origin});
   return answer;

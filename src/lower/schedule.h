@@ -14,8 +14,9 @@ typedef struct {
 typedef struct {
   int count;
   const Decision *at;
-  int other_answer; /* for the questions with no decision, modulo their count of answers. Tests set it */
-  uint64_t seed;    /* unless 0, it draws those answers at random instead, for a fuzzer */
+  const char *forced; /* NULL, or the answers as answers_text() gives them, up to a ";" or the end */
+  int other_answer;   /* for the questions with no decision, modulo their count of answers. Tests set it */
+  uint64_t seed;      /* unless 0, it draws those answers at random instead, for a fuzzer */
   /* Whether to pay for masks that may hide a whole row of a softmax. The data decides that, and not the tuner. */
   bool has_exact_masks;
   /* Whether to pay for GELUs and sigmoids that are not folded into their products. Verification decides that. */
@@ -55,6 +56,9 @@ bool choose_whether_locally(Scheduler *scheduler, const char *name, Ints site, b
 
 Schedule schedule_copy(Arena *arena, Schedule schedule);
 Schedule schedule_with(Arena *arena, Schedule schedule, Decision decision);
+
+/* Whether `forced`, as in a Schedule, gives just these answers. */
+bool has_forced_answers(const char *forced, Questions questions);
 
 /* "heads 1, dense 3" */
 const char *answers_text(Arena *arena, Questions questions);

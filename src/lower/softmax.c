@@ -133,14 +133,31 @@ static Layout bias_to_add(Lowering *l, const Node *softmax, Logits logits, int a
   return is_masked_in_graph ? relative_to_visible(l, finite, logits.mask, axis) : layout_of_stored(l, finite);
 }
 
+/* The same tensor each time, so that all layers share the selects on one mask. */
+static Layout shared_splat(Lowering *l, double number, int rank) {
+  const Value *offered = splat_layout(l, number, rank).stored;
+  return layout_of_stored(l, shared_in_prelude(l, INTS(OP_SELECT, (int64_t)number, rank), offered));
+}
+
+static Layout select_or(Lowering *l, const Value *mask, Layout visible, double hidden) {
+  Layout operands[] = {layout_of(l, mask), visible, shared_splat(l, hidden, rank_of(mask))};
+  return combine(l, QOP_SELECT, operands, COUNT_OF(operands), QNN_FLOAT16);
+}
+
+/* A select costs several times a product and a sum, so it is done on the mask, if that is much the smaller. */
+static Layout apply_computed_mask(Lowering *l, Layout x, const Value *mask) {
+  enum { MUCH_SMALLER = 16 };
+  if (l->numbers != IN_FLOATS || ints_product(layout_of(l, mask).extent) * MUCH_SMALLER > ints_product(x.extent))
+    return select_or(l, mask, x, -HUGE_LOGIT);
+  x = apply(l, QOP_MULTIPLY, x, select_or(l, mask, shared_splat(l, 1, rank_of(mask)), 0));
+  return apply(l, QOP_ADD, x, select_or(l, mask, shared_splat(l, 0, rank_of(mask)), -HUGE_LOGIT));
+}
+
 /* Adding a mask is nearly free, but wrong for a row that is all hidden: under -inf that must be NaN, and under a finite
  * fill uniform. Capping the logits costs more, and makes it uniform. */
 static Layout apply_mask(Lowering *l, const Node *softmax, Layout x, const Value *mask, int axis, double fill) {
   const Value *in_prelude = l->in_prelude[mask->id];
-  if (!in_prelude) {
-    return combine(l, QOP_SELECT, (Layout[]){layout_of(l, mask), x, splat_layout(l, -HUGE_LOGIT, rank_of(mask))}, 3,
-                   QNN_FLOAT16);
-  }
+  if (!in_prelude) return apply_computed_mask(l, x, mask);
   Builder *b = &l->prelude;
   const Value *are_visible = rows_are_visible(b, in_prelude, axis);
   bool may_hide_a_row = mask->is_constant ? !is_all_true(l, are_visible) : l->scheduler.schedule.has_exact_masks;

@@ -39,6 +39,10 @@ const Region *raise_rankings(Arena *arena, const Region *region);
  * integer results. */
 const Region *raise_integer_results(Arena *arena, const Region *region);
 
+/* For such a program too: takes a softmax's bias that is a float input times a huge negative number as a mask, which
+ * hides the logits where that input is not 0. */
+const Region *raise_float_masks(Arena *arena, const Region *region);
+
 /* Turns running sums and segment sums into linear maps. */
 const Region *raise_sums(Arena *arena, const Region *region);
 

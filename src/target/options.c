@@ -29,6 +29,7 @@ typedef enum {
   OPTION_DUMP,
   OPTION_SKIP_WORKAROUNDS,
   OPTION_SCHEDULE_SEED,
+  OPTION_SCHEDULE,
   OPTION_FROZEN, /* how jax_qnn.jit passes frozen_argnums; it and what follows are not for users */
   OPTION_COUNT
 } OptionId;
@@ -57,6 +58,7 @@ static const struct {
     [OPTION_DUMP] = {"dump", ""},
     [OPTION_SKIP_WORKAROUNDS] = {"skip_workarounds", ""},
     [OPTION_SCHEDULE_SEED] = {"schedule_seed", ""},
+    [OPTION_SCHEDULE] = {"schedule", ""},
     [OPTION_FROZEN] = {"frozen"},
 };
 
@@ -217,6 +219,10 @@ static Status read_guarded(void *context) {
   TRY(status_context(faults_parse(values[OPTION_SKIP_WORKAROUNDS], &options.skipped_workarounds),
                      "option skip_workarounds"));
   if (*values[OPTION_SCHEDULE_SEED]) options.schedule_seed = hash_string(0, values[OPTION_SCHEDULE_SEED]);
+  if (*values[OPTION_SCHEDULE]) {
+    options.schedule = intern(values[OPTION_SCHEDULE]);
+    if (!options.schedule) return status_out_of_memory();
+  }
   if (*values[OPTION_DUMP]) {
     options.dump = intern(os_expand_home(&reading->arena, values[OPTION_DUMP]));
     if (!options.dump) return status_out_of_memory();

@@ -36,6 +36,7 @@ typedef struct {
   int vtcm_mb; /* 0 for the chip's size */
   FaultSet skipped_workarounds;
   uint64_t schedule_seed; /* as Schedule.seed */
+  const char *schedule;   /* each graph's answers, with ";" between, or NULL. It stays valid as `dump` does */
   const char *dump;       /* a folder, or NULL. It stays valid until the process ends */
   /* NULL to guess which arguments are weights; otherwise '1' (freeze) or '0' for each argument of the program that is
    * not jax.const. Owned by the options. */

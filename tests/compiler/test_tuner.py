@@ -56,3 +56,18 @@ def test_a_graph_too_large_to_search_is_tuned_a_few_layers_at_a_time(npu):
     tuned, guessed = (jax_qnn.explain(f, x, tune=effort) for effort in ("quick", "off"))
     assert "mean by rows 1" in tuned.graph_details[0].spelling
     assert tuned.cycles < guessed.cycles
+
+
+def test_a_saved_schedule_gives_the_same_graph_with_no_search(npu):
+    args = normal(0, 96, 384), weights(1, 384, 256)
+    [tuned] = jax_qnn.explain(dense, *args).graph_details
+    seen = check_on_npu(npu, dense, *args, schedule=f" {tuned.spelling} ;\n")
+    assert seen.cycles == tuned.cycles and seen.compiles <= 1
+
+
+@pytest.mark.parametrize("schedule", ["dense 999", "heads 1", "dense", "dense 1x", ";"])
+def test_a_schedule_that_does_not_fit_is_an_error(schedule):
+    with pytest.raises(
+        jax.errors.JaxRuntimeError, match=r"option schedule: .* does not fit its graph, which has 'dense 0"
+    ):
+        jax_qnn.explain(dense, normal(0, 96, 384), weights(1, 384, 256), schedule=schedule)

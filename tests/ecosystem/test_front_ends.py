@@ -28,7 +28,9 @@ def keras(npu):
 
 def on_cpu(model, x):
     with jax.default_device(jax.devices("cpu")[0]):
-        variables = ([np.asarray(v) for v in group] for group in (model.trainable_variables, model.non_trainable_variables))
+        variables = (
+            [np.asarray(v) for v in group] for group in (model.trainable_variables, model.non_trainable_variables)
+        )
         return np.asarray(jax.jit(model.stateless_call)(*variables, x)[0])
 
 

@@ -168,3 +168,24 @@ def test_leaky_activations_have_integer_kernels(npu, scheme, activation):
     model = jax_qnn.quantize(between_products(activation), [X], scheme, progress=False)
     check_on_npu(npu, model, X, placement="all", tolerance=3e-2 if scheme == "w8a8" else 5e-3)
     assert jax_qnn.explain(model, X, soc="QCM6490", placement="all", tune="off").graphs == 1
+
+
+def masked_attention(x, mask, hide):
+    q, k, v = (y.reshape(32, 2, 16) for y in jnp.split(x @ weights(1, 64, 96), 3, -1))
+    return jnp.einsum("hts,shd->thd", jax.nn.softmax(hide(jnp.einsum("thd,shd->hts", q, k) / 4, mask)), v)
+
+
+@pytest.mark.parametrize("visible", [20, 0])
+def test_a_mask_that_the_graph_computes_hides_its_logits(npu, visible):
+    def f(x, mask):
+        return masked_attention(x, mask, lambda scores, mask: jnp.where(mask == 0, -1e9, scores))
+
+    check_on_npu(npu, f, X, np.float32(np.arange(32) < visible)[None], placement="all")
+
+
+def test_a_float_mask_is_an_input_of_its_export(tmp_path):
+    def f(x, mask):
+        return masked_attention(x, mask, lambda scores, mask: scores + (1 - mask) * jnp.finfo(np.float32).min)
+
+    manifest = jax_qnn.export(f, X, np.float32(np.arange(32) < 20)[None], path=tmp_path / "model.bin", tune="off")
+    assert [port["name"] for port in manifest["functions"][0]["inputs"]] == ["x", "mask"]

@@ -52,7 +52,7 @@ def test_predict_costs_what_jit_does(npu, keras):
 def test_fit_trains_on_the_npu_and_predict_sees_the_new_weights(npu, keras):
     model = keras.Sequential([keras.Input((256,)), keras.layers.Dense(256, "relu"), keras.layers.Dense(10)])
     x = normal(0, 64, 256)
-    model.compile(keras.optimizers.SGD(0.1), "mse")
+    model.compile(keras.optimizers.SGD(0.1 / 64), keras.losses.MeanSquaredError(reduction="sum"))
     model.predict(x, batch_size=64, verbose=0)
     losses, seen, warned = call(npu, lambda: model.fit(x, np.ones((64, 10)), 64, 4, verbose=0).history["loss"])
     assert seen.launches >= 4 and warned == [] and losses[-1] < losses[0] / 2
@@ -67,7 +67,7 @@ def test_a_text_classifier_of_keras_hub_is_one_graph(npu, keras):
     tokens = np.random.default_rng(0).integers(0, 100, (1, 32), np.int32)
     x = {"token_ids": tokens, "segment_ids": 0 * tokens, "padding_mask": np.int32(np.arange(32) < 20)[None]}
     for _ in range(2):
-        y, seen, warned = call(npu, lambda: model.predict(x, verbose=0))
+        y, seen, warned = call(npu, model.predict_on_batch, x)
     assert (seen.launches, warned) == (1, [])
     assert_close(y, on_cpu(model, x), tolerance=1e-2)
 

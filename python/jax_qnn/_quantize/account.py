@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from jax_qnn._chips import find_chip
 from jax_qnn._inspect import Kind, report_on
 from jax_qnn._jit import QnnFunction, as_qnn_function
 from jax_qnn._quantize.quantized import Quantized, warn
@@ -57,10 +58,12 @@ def _account(f: QnnFunction, args: Sequence[Any], cycles: float, report: Report 
     record = {"scheme": g.scheme, "error": max(errors.values(), default=None), "errors": errors, "float_cycles": None}
     if not _FEWEST_COMPARED_CYCLES <= cycles < math.inf or g._weight_count > _MOST_COMPARED_WEIGHTS:
         return record, None
+    if report and not find_chip(report.soc).has_floats:  # an export has no cycles on such a chip
+        return record, None
     original = f.with_function(g.float_function)
     options = _PRICING | {"placement": "all"}
     floats = report_on(Kind.PRICING, original, args, options)
-    if products_on_host(floats):  # as on a chip without floats
+    if products_on_host(floats):
         return record, None
     record["float_cycles"] = floats.cycles
     if (ratio := cycles / charged_cycles(floats)) < _LEAST_SLOWDOWN:

@@ -1,6 +1,7 @@
 """Mixed precision: which scheme each layer gets."""
 
 import fnmatch
+import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 
 from jax_qnn._quantize.calibration import Calibration
@@ -17,6 +18,8 @@ _LEAST_GAIN_FROM_4_BITS = 0.75
 _FEWEST_ROWS_FOR_4_BITS = 256  # with fewer, the rounding fits the samples, and their error says little of other inputs
 # The search has seen its samples twice, once to calibrate, and it picks what did well on them.
 _MARGIN = 0.9
+# The error of a few numbers, such as two logits, comes mostly from rare inputs, and so is known far less well.
+_SPREAD = 6
 
 
 def overridden(layers: Sequence[Layer], overrides: Mapping[str, str]) -> Schemes:
@@ -123,7 +126,8 @@ def automatic_schemes(
         allowed = [scheme for scheme in allowed if SCHEMES[scheme].weight_bits != 4]
     every = {x.name: [fixed[x.name]] if x.name in fixed else _automatic_choices(x, samples, allowed) for x in layers}
     wide = {name: [x for x in each if SCHEMES[x].activation_bits != 8] or each for name, each in every.items()}
-    search = Search(trials, layers, every, _MARGIN * max_error)
+    margin = min(_MARGIN, 1 / (1 + _SPREAD / math.sqrt(trials.count_of_numbers())))
+    search = Search(trials, layers, every, margin * max_error)
     found = [search.best(every, minds_conversions=True)]
     if len({SCHEMES[scheme].activation_bits for name, scheme in found[0][0].items() if name not in fixed}) > 1:
         found.append(search.best(wide, minds_conversions=True))

@@ -92,6 +92,10 @@ class Trials:
         errors = np.nan_to_num(np.sqrt(sums[:, 0] / np.maximum(sums[:, 1], 1e-60)), nan=math.inf, posinf=math.inf)
         return {part.name: float(error) for part, error in zip(self.parts, errors, strict=True)}
 
+    def count_of_numbers(self) -> int:
+        """Of the smallest result, over all samples."""
+        return max(min(sum(np.size(x.results[part.position]) for x in self._samples) for part in self.parts), 1)
+
     def put_worst_first(self, schemes: Mapping[str, str]) -> None:
         """`blame` takes only the first few samples, and one alone may be what has collapsed."""
         self._samples = sorted(self._samples, key=lambda sample: -max(self.errors(schemes, samples=[sample]).values()))

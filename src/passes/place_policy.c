@@ -99,6 +99,8 @@ static unsigned poles_of_operand(const Policy *p, const Node *node, int position
 static bool saturates_before_pole(const Policy *p, const Node *node) {
   bool saturates =
       node->op == OP_LOGISTIC || node->op == OP_TANH || node->op == OP_ERF || raised_op_has(node->op, SATURATES);
+  bool has_tail = node->op == OP_GELU || node->op == OP_SILU || node->op == OP_SOFTPLUS || node->op == OP_ELU;
+  saturates |= has_tail && (!p->feeds_product[node->id] || p->poles[node->id] & POLE_UNCHECKED) && !p->rules.takes_all;
   if (p->rules.takes_all && p->poles[node->id] & POLE_DIRECTLY && !node_multiply_adds(node)) return true;
   FOR_EACH (value, node->operands) {
     saturates |= value->node && p->assignments[value->node->id].reason == NEAR_A_POLE && !node_multiply_adds(node);

@@ -110,7 +110,7 @@ MIDDLES = {
     "relu": lambda m, x: m.xp.maximum(x, 0),
     "relu squared": lambda m, x: m.xp.maximum(x, 0) ** 2,
     "relu6": lambda m, x: m.xp.clip(x, 0, 6),
-    "gelu": lambda m, x: 0.5 * x * (1 + m.xp.tanh(0.7978845608 * (x + 0.044715 * x**3))),
+    "gelu": lambda m, x: x * sigmoid(m, 1.5957691216 * (x + 0.044715 * x**3)),
     "silu": lambda m, x: x * sigmoid(m, x),
     "tanh": lambda m, x: m.xp.tanh(x),
     "gated": lambda m, x: x * sigmoid(m, x) * x[:, ::-1],

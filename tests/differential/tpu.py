@@ -83,16 +83,20 @@ def fault_in(got, stages, x, excused=0.0):
 
 
 def by_float16(stages, x, has_tails):
-    """How far the results move if each stage's are off by float16's rounding, and a bias below 2e-5 is dropped.
+    """How far the results move if those of each product and stage are off by float16's rounding, and a bias below 2e-5 is dropped.
 
     With `has_tails`, an activation after the last dense layer is also off as the NPU's tables are.
     """
     last_dense = max(i for i, stage in enumerate(stages) if stage.name == "dense")
     want, moved, rng = run_stages(stages, as_tpu(0), x), 0.0, np.random.default_rng(0)
+
+    def matmul(a, b):
+        return (y := a @ b) * np.float32(1 + 2.0**-10 * rng.uniform(-1, 1, y.shape))
+
     for run in range(MOST_RUNS):
         y = x
         for i, stage in enumerate(stages):
-            operand, y = y, run_stages([stage], as_tpu(0), y)
+            operand, y = y, run_stages([stage], Arithmetic(np, matmul), y)
             if y.dtype.kind != "f":
                 continue
             error = 2.0**-10 * abs(y) + 2.0**-24 + (2e-5 if 0 < stage.settings.get("bias", 0) < 2e-5 else 0)

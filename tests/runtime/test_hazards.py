@@ -45,6 +45,12 @@ def test_scores_near_1_are_ranked_in_float32(npu, squash):
     assert (got == want).all()
 
 
+@pytest.mark.parametrize("activation", [nn.gelu, nn.silu])
+def test_the_tail_of_an_activation_before_a_logarithm(npu, activation):
+    got, want = as_planned(npu, lambda x: jnp.log(jnp.abs(activation(x @ W / 4 - 3)) + 1e-8), X)
+    np.testing.assert_allclose(got, want, atol=0.02)
+
+
 def test_slow_gates_keep_a_long_memory(npu):
     def f(x):
         gates = nn.sigmoid(x @ (W / 2) + np.linspace(-8, -4, 256, dtype=np.float32))

@@ -83,9 +83,10 @@ def fault_in(got, stages, x, excused=0.0):
 
 
 def by_float16(stages, x, has_tails):
-    """How far the results move if those of each product and stage are off by float16's rounding, and a bias below 2e-5 is dropped.
+    """How far the results move if each product and stage is off by float16's rounding.
 
-    With `has_tails`, an activation after the last dense layer is also off as the NPU's tables are.
+    A bias below 2e-5 is dropped. With `has_tails`, an activation after the last dense layer is also off as
+    the NPU's tables are.
     """
     last_dense = max(i for i, stage in enumerate(stages) if stage.name == "dense")
     want, moved, rng = run_stages(stages, as_tpu(0), x), 0.0, np.random.default_rng(0)

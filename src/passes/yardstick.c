@@ -2,6 +2,7 @@
 
 #include "ir/rewrite.h"
 #include "npu/misses.h"
+#include "passes/hazards.h"
 #include "passes/match.h"
 #include "passes/place.h"
 #include "passes/raised_info.h"
@@ -89,6 +90,23 @@ static bool keeps_errors(const Node *node) {
   }
 }
 
+static bool is_decayed_parameter(const Value *value) {
+  const Node *product = made_by(value, OP_MULTIPLY);
+  for (int side = 0; product && side < 2; side++) {
+    if (!operand(product, side)->node && elements_of(strip_broadcasts(operand(product, 1 - side))) == 1) return true;
+  }
+  return false;
+}
+
+/* state + rate * step, or decay * state + step */
+static bool updates_state(const Node *node) {
+  for (int side = 0; (node->op == OP_ADD || node->op == OP_SUBTRACT) && side < 2; side++) {
+    const Value *state = operand(node, side);
+    if (is_decayed_parameter(state) || (!state->node && is_scaled_step(operand(node, 1 - side)->node))) return true;
+  }
+  return false;
+}
+
 static bool holds_products(const Node *node) {
   bool holds = node_multiply_adds(node) > 0;
   FOR_EACH (inner, node->regions) holds |= region_multiply_adds(inner, 1) > 0;
@@ -100,10 +118,11 @@ const Sensitivity *find_sensitivities(Arena *arena, const Region *region) {
   Sensitivity *known = NEW_ARRAY(arena, Sensitivity, region->value_count);
   FOR_EACH (node, region->nodes) {
     bool rounds = holds_products(node);
-    Sensitivity made = {.tail_error = own_tail_error(node)};
+    Sensitivity made = {.tail_error = own_tail_error(node), .is_update = updates_state(node)};
     FOR_EACH (value, node->operands) {
       rounds |= is_rounded[value->id];
       made.may_jump |= known[value->id].may_jump;
+      made.is_update |= known[value->id].is_update && op_is(node->op, OP_ELEMENTWISE);
       if (keeps_errors(node)) made.tail_error = MAX(made.tail_error, known[value->id].tail_error);
     }
     made.may_jump |= rounds && (node_jumps(node) || jumps_on_host(node));

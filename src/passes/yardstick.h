@@ -17,6 +17,9 @@ const Region *with_rounded_products(Arena *arena, const Region *region, Rounding
 typedef struct {
   bool may_jump;     /* it depends on a comparison, a ranking or a rounding of what a product made */
   double tail_error; /* the absolute error of an activation that ends it, which does not shrink with the result */
+  /* It is an optimizer's state after a step. A gradient that is 0 by symmetry, as that of a bias before a batch norm
+   * is, comes out as noise in any arithmetic, and float16's is louder. */
+  bool is_update;
 } Sensitivity;
 
 /* One for each result of `region`, whose ops have been raised. */

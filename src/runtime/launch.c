@@ -54,7 +54,8 @@ static bool needs_verifying(const Launch *launch, const Run *run) {
  * does, so a call that peaks at 8,192 vouches for inputs twice as large. Rescaling leaves that much room. */
 static float headroom(const Call *call) {
   float peak = call->launch->variant.rescaled.region ? SAFE_PEAK / 4 : call->peak;
-  return peak < SAFE_PEAK ? MIN(sqrtf(SAFE_PEAK / MAX(peak, 1)), WIDEST_SLACK) : 1;
+  float room = peak < SAFE_PEAK ? sqrtf(SAFE_PEAK / MAX(peak, 1)) : 1;
+  return call->settled ? room : MIN(room, WIDEST_SLACK); /* a file can only warn, so it does that as late as it may */
 }
 
 static void record_verified(const Call *call) {

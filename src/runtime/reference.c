@@ -70,8 +70,10 @@ Status reference_run(const Reference *reference, Arena *arena, const Region *reg
 }
 
 static Misses misses_of(const Reference *reference, int index, const Blob *got) {
-  return count_misses(reference->arena, reference->program->results.at[index]->type, got, reference->results[index],
-                      reference->sensitivities[index].tail_error);
+  Sensitivity sensitivity = reference->sensitivities[index];
+  Misses misses = count_misses(reference->arena, reference->program->results.at[index]->type, got,
+                               reference->results[index], sensitivity.tail_error);
+  return sensitivity.is_update ? (Misses){misses.misplaced} : misses;
 }
 
 static Status try_next_direction(Reference *reference, Yardstick *yardstick, double gain) {

@@ -49,7 +49,7 @@ def test_integers_that_become_floats_are_held_to_float16(tmp_path, run):
     assert "65504" in refusal(run, tmp_path, 1000 * counts)
 
 
-@pytest.mark.parametrize(("gain", "warns"), [(1e-3, True), (0.1, False), (3, False), (10, True)])
+@pytest.mark.parametrize(("gain", "warns"), [(1e-3, True), (0.1, False), (10, False), (200, True)])
 def test_an_input_unlike_the_example_is_warned_of(tmp_path, run, gain, warns):
     export(tmp_path, lambda x: x @ W, X)
     np.save(tmp_path / "x.npy", gain * X)

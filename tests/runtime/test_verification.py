@@ -186,3 +186,14 @@ def test_an_error_from_folded_activations_is_removed(npu):
     assert (seen.launches, warned) == (1, [])
     assert np.std(got - want) < np.std(folded - want) / 2
     assert "apart from its products" in jax_qnn.explain(jitted, X).changes[0]
+
+
+def test_the_noise_in_a_gradient_that_is_zero_is_no_failure(npu):
+    def step(momentum, bias, x):
+        gradient = jax.grad(lambda bias: jnp.square(nn.relu(nn.standardize(x @ W + bias, 0)) @ V).sum())(bias)
+        return 0.9 * momentum + gradient
+
+    _, seen, warned = call(
+        npu, jax_qnn.jit(step, tune="off", frozen_argnums=()), normal(3, 256) / 10, normal(4, 256), X
+    )
+    assert (seen.launches, warned) == (1, [])

@@ -185,7 +185,8 @@ static QnnTensorId emit_dense(Lowering *l, const Node *node, const Matmul *p) {
   int input_count = bias == NO_TENSOR ? 2 : 3;
   if (form == AS_FULLY_CONNECTED) {
     QnnTensorId inputs[] = {as_matrices(l, &p->rows, NO_INTS, true), as_matrices(l, &p->columns, NO_INTS, true), bias};
-    QnnTensorId y = emit(e, QOP_FULLY_CONNECTED, (Ids){input_count, inputs}, NO_PARAMS, QNN_FLOAT16, INTS(rows, columns));
+    QnnTensorId y =
+        emit(e, QOP_FULLY_CONNECTED, (Ids){input_count, inputs}, NO_PARAMS, QNN_FLOAT16, INTS(rows, columns));
     return after_fully_connected(l, p->rows.value, y);
   }
   Tiling t = tilings.at[form];

@@ -173,7 +173,8 @@ def test_x86_libraries_that_do_not_load_cost_only_what_needs_them(run_python, tm
 def test_the_parent_compiles_when_a_worker_cannot_open_the_npu(run_python, board):
     script = """
     from devices.snapdragon import Device
-    jax_qnn.export({"a": (lambda x: x @ w, w), "b": (lambda x: x @ w + 1, w)}, path="two.bin", share_weights=False)
+    x = np.linspace(0, 1, w.size, dtype=np.float32).reshape(w.shape)
+    jax_qnn.export({"a": (lambda x: x @ w, x), "b": (lambda x: x @ w + 1, x)}, path="two.bin", share_weights=False)
     print(Device.attach().compiles, Device.attach().mapped_compiles)
     """
     ran = run_python(RUN_A_LAYER + script, **board | {"STAND_IN_SESSIONS": 1, "JAX_QNN_CACHE_DIR": "off"})

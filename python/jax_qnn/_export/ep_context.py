@@ -1,5 +1,6 @@
 """Wraps a context binary in an ONNX model, whose one EPContext node ONNX Runtime gives to its QNN provider."""
 
+import importlib
 from collections.abc import Mapping
 from pathlib import Path
 from types import ModuleType
@@ -14,10 +15,9 @@ _IR_VERSION = 10
 
 def onnx_package() -> ModuleType:
     try:
-        import onnx
+        return importlib.import_module("onnx")
     except ImportError:
         raise ImportError('format="onnx" needs the package onnx: pip install onnx') from None
-    return onnx
 
 
 def wrap_in_onnx(file: Path, description: Mapping[str, Any]) -> None:

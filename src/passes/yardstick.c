@@ -10,6 +10,9 @@
 /* What float16 makes of the smallest probabilities of a softmax, and of a dead channel's weights and bias. */
 static const double UNDERFLOW_ERROR = 0x1p-14;
 
+/* A trained norm may give a channel a gain near 0, as MiniLM's last does to three. Float16 holds that gain to 2^-25. */
+static const double DEAD_GAIN_ERROR = 0x1p-20;
+
 static const Value *with_rounding_error(Builder *b, const Value *operand, double gain) {
   enum { EXPONENT_BITS = 8, MANTISSA_BITS = 7 };
   if (!is_model_float(dtype_of(operand))) return operand;
@@ -70,6 +73,7 @@ static bool jumps_on_host(const Node *node) {
 static double own_tail_error(const Node *node) {
   bool is_raised_curve = op_is(node->op, OP_RAISED) && op_is(node->op, OP_ELEMENTWISE);
   if (is_raised_curve || node->op == OP_LOGISTIC || node->op == OP_ERF) return CURVE_ERROR;
+  if (node->op == OP_LAYER_NORM || node->op == OP_RMS_NORM) return DEAD_GAIN_ERROR;
   bool rectifies = node->op == OP_MAX || node->op == OP_CLAMP;
   return rectifies || node->op == OP_SOFTMAX ? UNDERFLOW_ERROR : 0;
 }
@@ -125,6 +129,8 @@ const Sensitivity *find_sensitivities(Arena *arena, const Region *region) {
       made.is_update |= known[value->id].is_update && op_is(node->op, OP_ELEMENTWISE);
       if (keeps_errors(node)) made.tail_error = MAX(made.tail_error, known[value->id].tail_error);
     }
+    /* A dead channel stays dead in a mean over the tokens, and in a vector of unit length. */
+    if (node->op == OP_DIVIDE) made.tail_error = MIN(known[operand(node, 0)->id].tail_error, DEAD_GAIN_ERROR);
     made.may_jump |= rounds && (node_jumps(node) || jumps_on_host(node));
     FOR_EACH (value, node->results) {
       is_rounded[value->id] = rounds;

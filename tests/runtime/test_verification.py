@@ -32,6 +32,18 @@ def test_a_host_op_that_magnifies_rounding_moves_the_op_that_rounds(npu):
     assert_close(got, on_cpu(magnified, X))
 
 
+@pytest.mark.parametrize("ending", [lambda h: h, lambda h: unit_length(h.reshape(16, 4, 256).sum(1) / 3)])
+def test_the_dead_channels_of_a_last_norm_are_no_fault(npu, ending):
+    gain = np.where(np.arange(256) % 100, 1, 2e-8).astype(np.float32)
+
+    def f(x):
+        return ending(nn.standardize(x @ W) * gain + 0.1 * gain)
+
+    got, seen, warned = call(npu, jax_qnn.jit(f, tune="off"), X)
+    assert (seen.launches, warned) == (1, []) and "LayerNorm" in seen.ops
+    assert_close(got, on_cpu(f, X))
+
+
 def test_compare_gives_the_error_of_the_results():
     report = jax_qnn.compare(lambda x: magnified(x), X, tune="off")
     assert report.graph_details[0].error < 1e-3 and report.error > 0.05

@@ -39,6 +39,7 @@ def measure(meter: Meter, work: Workload, folder: Path, tries_clients: bool) -> 
 
     f, args = jax_qnn.jit(work.fn), jax.device_put((work.params, *work.inputs), jax.devices("qnn")[0])
     report = jax_qnn.explain(f, *args)
+    jax.block_until_ready(f(*args))  # verification may launch a second form of the graph
     with meter.watch() as seen:
         in_jax = jax.block_until_ready(f(*args))
     path = folder / "model.bin"

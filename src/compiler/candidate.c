@@ -4,6 +4,7 @@
 #include "compiler/cached_graph.h"
 #include "compiler/integer_chips.h"
 #include "compiler/ports.h"
+#include "ir/reasons.h"
 #include "qnn/print.h"
 #include "qnn/targets.h"
 
@@ -60,8 +61,7 @@ static Status start_job(Arena *arena, Arena *weights, Toolchain toolchain, Candi
   const Chip *chip = toolchain.target.chip;
   TRY(lower_into(arena, weights, toolchain, candidate, candidate->dump, &candidate->lowered));
   if (lowered->obstacles.lines.count) refuse(arena, candidate, lowered->obstacles.lines.at[0], -1);
-  if (lowered->op_out_of_range >= 0)
-    refuse(arena, candidate, "a constant is out of the NPU's range", lowered->op_out_of_range);
+  if (lowered->op_out_of_range >= 0) refuse(arena, candidate, WHY_CONSTANT_RANGE, lowered->op_out_of_range);
   if (lowered->first_float_op >= 0 && toolchain.target.backend == BACKEND_HTP && !chip->has_floats)
     refuse(arena, candidate, float_refusal(arena, chip), lowered->first_float_op);
   *job = (QnnJob){&candidate->lowered.graph};

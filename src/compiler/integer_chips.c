@@ -1,5 +1,6 @@
 #include "compiler/integer_chips.h"
 
+#include "ir/reasons.h"
 #include "passes/quantized.h"
 
 void find_integer_nodes(Arena *arena, const Region *region, Map *nodes) {
@@ -12,8 +13,6 @@ void find_integer_nodes(Arena *arena, const Region *region, Map *nodes) {
 }
 
 const char *float_refusal(Arena *arena, const Chip *chip) {
-  return arena_printf(arena,
-                      "%s (Hexagon v%d) takes no floats, so it needs quantized activations as well as weights; "
-                      "jax_qnn.quantize(f, calibration, scheme=\"w8a8\") gives it both",
-                      chip->name, chip->arch);
+  return arena_printf(arena, "%s (Hexagon v%d) %s; jax_qnn.quantize(f, calibration, scheme=\"w8a8\") gives it both",
+                      chip->name, chip->arch, WHY_NO_FLOATS);
 }

@@ -11,6 +11,7 @@
 #include "compiler/tuner.h"
 #include "compiler/weights.h"
 #include "host/call.h"
+#include "ir/reasons.h"
 #include "lower/legalize/legalize.h"
 #include "passes/passes.h"
 #include "passes/pipeline.h"
@@ -67,7 +68,7 @@ static bool lacks_floats_for(const Planner *p, const Node *node) {
 
 static const char *ban_reason(void *planner, const Node *node) {
   Planner *p = planner;
-  if (history_skipped_passes(p->request->history) == EVERY_PASS) return "the compiler changed the function's meaning";
+  if (history_skipped_passes(p->request->history) == EVERY_PASS) return WHY_MISCOMPILED;
   const char *reason = history_ban_reason(p->request->history, op_key(node));
   return reason ? reason : history_ban_reason(p->request->history, narrow_key(p, node));
 }

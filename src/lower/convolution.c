@@ -1,5 +1,6 @@
 /* Legalization has brought every convolution to two spatial axes, features last, with no negative padding. One that
  * still dilates its input is a transposed convolution, with its kernel reversed already. */
+#include "ir/reasons.h"
 #include "lower/images.h"
 #include "lower/legalize/legalize.h"
 #include "lower/tiling.h"
@@ -8,7 +9,7 @@
 enum { MOST_SPATIAL_AXES = 3, MOST_CHANNELS_IN_BLOCKS = 8 };
 
 const char *convolution_refusal(const Node *node) {
-  return rank_of(result(node, 0)) - 2 > MOST_SPATIAL_AXES ? "the NPU convolves over at most three axes" : NULL;
+  return rank_of(result(node, 0)) - 2 > MOST_SPATIAL_AXES ? WHY_CONVOLUTION_AXES : NULL;
 }
 
 /* With the input as [batch, height, width, features], and the kernel as [height, width, input, output features]. */

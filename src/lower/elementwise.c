@@ -1,4 +1,5 @@
 /* Elementwise ops, with the checks of their domains. */
+#include "ir/reasons.h"
 #include "lower/legalize/legalize.h"
 #include "lower/lowering.h"
 #include "passes/match.h"
@@ -31,9 +32,9 @@ QnnOp qnn_op_of(const Node *elementwise) {
 
 const char *elementwise_refusal(const Node *node) {
   if (node->op == OP_AND || node->op == OP_OR || node->op == OP_NOT || node->op == OP_CONVERT) return NULL;
-  if (node_int(node, ATTR_TOTAL_ORDER)) return "the NPU cannot order NaNs and signed zeros";
-  if (qnn_op_of(node) == QOP_NONE && !has_legalizer(node->op)) return "it has no NPU kernel";
-  return dtype_of(operand(node, node->operands.count - 1)) == DT_BOOL ? "the NPU does no arithmetic on booleans" : NULL;
+  if (node_int(node, ATTR_TOTAL_ORDER)) return WHY_TOTAL_ORDER;
+  if (qnn_op_of(node) == QOP_NONE && !has_legalizer(node->op)) return WHY_NO_KERNEL;
+  return dtype_of(operand(node, node->operands.count - 1)) == DT_BOOL ? WHY_BOOLEAN_ARITHMETIC : NULL;
 }
 
 static QnnTensorId as_stored(Lowering *l, Layout layout) {

@@ -1,5 +1,6 @@
 /* Ops that move data by index. Indices are computed and clamped in the prelude: the NPU's integers are not exact, and
  * one index out of range fails the whole launch. */
+#include "ir/reasons.h"
 #include "lower/lowering.h"
 #include "passes/match.h"
 
@@ -39,8 +40,7 @@ static Rows find_rows(const Node *node, const Value *windows) {
 static const char *rows_refusal(const Node *node, const Value *windows) {
   enum { SHORTEST_ROW = 8, FEW_ELEMENTS = 4096 };
   bool is_small = MAX(elements_of(operand(node, 0)), elements_of(windows)) <= FEW_ELEMENTS;
-  return is_small || find_rows(node, windows).size >= SHORTEST_ROW ? NULL
-                                                                   : "the NPU indexes large arrays only by whole rows";
+  return is_small || find_rows(node, windows).size >= SHORTEST_ROW ? NULL : WHY_SHORT_ROWS;
 }
 
 const char *gather_refusal(const Node *node) {
@@ -49,8 +49,7 @@ const char *gather_refusal(const Node *node) {
 
 const char *scatter_refusal(const Node *node) {
   const Region *region = node->regions.at[0];
-  if (node->results.count != 1 || region->results.at[0] != region->params.at[1])
-    return "the NPU's scatters only overwrite";
+  if (node->results.count != 1 || region->results.at[0] != region->params.at[1]) return WHY_SCATTER_COMBINES;
   return rows_refusal(node, operand(node, 2));
 }
 

@@ -1,6 +1,7 @@
 /* Legalization has left only the pools that QNN gets right. */
 #include <math.h>
 
+#include "ir/reasons.h"
 #include "lower/lowering.h"
 #include "passes/match.h"
 
@@ -17,18 +18,18 @@ static Dims pooled_axes(const Node *node) {
 
 const char *pooling_refusal(const Node *node) {
   if (reduction_refusal(node)) return reduction_refusal(node);
-  if (combiner_of(node) == OP_MIN) return "the NPU pools only by sum and maximum";
+  if (combiner_of(node) == OP_MIN) return WHY_POOL_REDUCER;
   if (!ints_all_are(node_ints(node, ATTR_BASE_DILATION), 1) ||
       !ints_all_are(node_ints(node, ATTR_WINDOW_DILATION), 1)) {
-    return "the NPU has no dilated pooling";
+    return WHY_POOL_DILATION;
   }
   Dims axes = pooled_axes(node);
-  if (axes.count > 3) return "the NPU pools over at most three axes";
+  if (axes.count > 3) return WHY_POOL_AXES;
   FOR_EACH (axis, axes) {
     int64_t low = node_ints(node, ATTR_LOW).at[axis];
     int64_t high = node_ints(node, ATTR_HIGH).at[axis];
     if (MIN(low, high) < 0 || 2 * MAX(low, high) > node_ints(node, ATTR_WINDOW).at[axis]) {
-      return "the NPU has no running totals, or other windows that are mostly padding";
+      return WHY_RUNNING_TOTAL;
     }
   }
   return NULL;

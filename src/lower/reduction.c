@@ -1,6 +1,7 @@
 /* Sums, means, maxima and minima along axes. */
 #include <math.h>
 
+#include "ir/reasons.h"
 #include "lower/tiling.h"
 #include "passes/match.h"
 
@@ -14,12 +15,12 @@ Op combiner_of(const Node *node) {
 
 const char *reduction_refusal(const Node *node) {
   Op op = combiner_of(node);
-  if (node->operands.count != 2 || !QNN_REDUCTIONS[op]) return "the NPU reduces only by sum, maximum and minimum";
+  if (node->operands.count != 2 || !QNN_REDUCTIONS[op]) return WHY_REDUCER;
   double initial = NAN;
   double extreme = op == OP_MAX ? -INFINITY : INFINITY;
   double identity = op == OP_ADD ? 0 : extreme;
   bool is_plain = match_splat(operand(node, 1), &initial) && initial == identity;
-  return is_plain ? NULL : "the NPU's reductions take no initial value";
+  return is_plain ? NULL : WHY_INITIAL_VALUE;
 }
 
 /* Where the reduced axis is only a part of one of the tensor's, this spares it a reshape. Otherwise NO_TENSOR. */

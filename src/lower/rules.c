@@ -2,6 +2,7 @@
 
 #include <math.h>
 
+#include "ir/reasons.h"
 #include "passes/match.h"
 
 /* Legalization adds a few axes, and QNN counts elements in 32 bits. */
@@ -64,12 +65,12 @@ static bool is_npu_integer(const Value *value) {
 }
 
 static const char *value_refusal(const Value *value, Rule rule) {
-  if (elements_of(value) == 0) return "the NPU takes no empty arrays";
-  if (elements_of(value) > MOST_ELEMENTS || rank_of(value) > LARGEST_RANK) return "the array is too large for the NPU";
+  if (elements_of(value) == 0) return WHY_EMPTY;
+  if (elements_of(value) > MOST_ELEMENTS || rank_of(value) > LARGEST_RANK) return WHY_TOO_LARGE;
   DType dtype = dtype_of(value);
   if (dtype == DT_F32 || dtype == DT_F16 || dtype == DT_BF16) return NULL;
-  if (dtype == DT_BOOL) return rule.takes_bools ? NULL : "it has no NPU kernel for booleans";
-  return dtype_is_integer(dtype) ? "integers must be exact, and the NPU's are not" : "the NPU has no such float type";
+  if (dtype == DT_BOOL) return rule.takes_bools ? NULL : WHY_NO_BOOLEAN_KERNEL;
+  return dtype_is_integer(dtype) ? WHY_INTEGERS : WHY_FLOAT_TYPE;
 }
 
 static bool is_index(const Node *node, int position) {
@@ -91,18 +92,18 @@ static const char *constant_refusal(const Node *node, int position) {
   double size = node->op == OP_DIVIDE && position == 1 ? 1 / fabs(number) : fabs(number);
   bool is_factor = node->op == OP_MULTIPLY || node->op == OP_DIVIDE || node->op == OP_COMPARE;
   bool fits = size <= NPU_LARGEST && (!is_factor || size == 0 || size >= NPU_SMALLEST_NORMAL);
-  return fits ? NULL : "a constant is out of the NPU's range";
+  return fits ? NULL : WHY_CONSTANT_RANGE;
 }
 
 const char *lower_refusal(const Node *node) {
   Rule rule = rule_for(node->op);
-  if (!rule.lower) return "it has no NPU kernel";
-  if (node_int(node, ATTR_PRECISION) != PRECISION_DEFAULT) return "it asks for more precision than the NPU has";
+  if (!rule.lower) return WHY_NO_KERNEL;
+  if (node_int(node, ATTR_PRECISION) != PRECISION_DEFAULT) return WHY_PRECISION;
   bool makes_integers = is_npu_integer(result(node, 0));
   const char *refusal = makes_integers ? NULL : value_refusal(result(node, 0), rule);
   for (int i = 0; i < node->operands.count && !refusal; i++) {
     bool is_from_npu = is_npu_integer(operand(node, i));
-    if (is_from_npu && is_index(node, i)) return "its indices are made on the NPU, which indexes by those only in rows";
+    if (is_from_npu && is_index(node, i)) return WHY_NPU_INDICES;
     if (is_index(node, i) || (is_from_npu && (makes_integers || node->op == OP_PICK))) continue;
     refusal = value_refusal(operand(node, i), rule);
     if (!refusal) refusal = constant_refusal(node, i);

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/half.h"
+#include "ir/reasons.h"
 #include "passes/match.h"
 #include "passes/place.h"
 #include "passes/ranges.h"
@@ -181,7 +182,6 @@ static double folded_rate(Search *s, const Node *update, const Value *step) {
 }
 
 static bool find_small_step(Search *s, const Node *update) {
-  static const char REASON[] = "it updates state in small steps, which needs float32";
   for (int side = 0; side < 2; side++) {
     const Value *state = state_in(s, operand(update, side));
     const Value *step = operand(update, 1 - side);
@@ -190,8 +190,8 @@ static bool find_small_step(Search *s, const Node *update) {
     bool is_scaled = rate <= (state->node ? LATER_STEP : FIRST_STEP);
     if (!is_scaled) rate = folded_rate(s, update, step);
     if (!is_scaled && isinf(rate)) continue;
-    if (is_scaled && s->uses[step->id] == 1) s->hazards[step->node->id] = (Hazard){REASON};
-    s->hazards[update->id] = (Hazard){REASON, rate > 0 && rate <= GRAVE_STEP && s->is_rounded[step->id]};
+    if (is_scaled && s->uses[step->id] == 1) s->hazards[step->node->id] = (Hazard){WHY_SMALL_STEPS};
+    s->hazards[update->id] = (Hazard){WHY_SMALL_STEPS, rate > 0 && rate <= GRAVE_STEP && s->is_rounded[step->id]};
     s->is_state[result(update, 0)->id] = true;
     return true;
   }
@@ -253,9 +253,7 @@ static void find_offset(Search *s, const Node *sum) {
   Arena *scratch = arena_child(s->arena);
   double ratio = offset_ratio(scratch, signal_of(s, other_operand(sum, offset)), offset);
   arena_clear(scratch);
-  if (ratio >= LARGE_OFFSET)
-    s->hazards[sum->id] =
-        (Hazard){"it adds a large offset to a small signal, which needs float32", ratio >= GRAVE_OFFSET};
+  if (ratio >= LARGE_OFFSET) s->hazards[sum->id] = (Hazard){WHY_LARGE_OFFSET, ratio >= GRAVE_OFFSET};
 }
 
 /* ---- Products */
@@ -323,10 +321,8 @@ static bool counts(Search *s, const Node *product) {
 }
 
 static Hazard hazard_of_product(Search *s, const Node *product) {
-  if (sums_wide_values(s, product))
-    return (Hazard){"it sums a spectrum or probabilities, whose small values float16 would lose"};
-  if (counts(s, product))
-    return (Hazard){"it makes whole numbers that may exceed 2048, which float16 would round", true};
+  if (sums_wide_values(s, product)) return (Hazard){WHY_SMALL_TERMS};
+  if (counts(s, product)) return (Hazard){WHY_LARGE_COUNTS, true};
   return (Hazard){0};
 }
 
@@ -347,14 +343,14 @@ static void examine(Search *s, const Node *node) {
   if (is_sum && find_small_step(s, node)) return;
   if (!s->is_rounded[result(node, 0)->id]) return;
   if (goes(s, node, TO_SOLVE) && (is_product(node) || op_is(node->op, OP_ELEMENTWISE))) {
-    *hazard = (Hazard){"it makes a matrix that is then factored, which magnifies every rounding"};
+    *hazard = (Hazard){WHY_FACTORED};
   } else if (is_sum) {
     find_offset(s, node);
     find_decaying_state(s, node);
   } else if (is_product(node)) {
     *hazard = hazard_of_product(s, node);
   } else if (returns_probabilities(s, node)) {
-    *hazard = (Hazard){"it returns probabilities, and float16 would make the small ones 0"};
+    *hazard = (Hazard){WHY_PROBABILITIES};
   }
 }
 

@@ -2,6 +2,7 @@
 #include "passes/place.h"
 
 #include "base/map.h"
+#include "ir/reasons.h"
 #include "ir/rewrite.h"
 #include "passes/place_policy.h"
 
@@ -138,8 +139,7 @@ static const Region *place_region(Arena *arena, const Region *region, PlacementR
               placed->ops.count};
   FOR_EACH (node, region->nodes) {
     const char *reason = p.assignments[node->id].reason;
-    PUSH(arena, placed->ops,
-         (PlacedOp){node, ON_HOST, reason ? reason : "it only moves data, which keeps its bits on the host"});
+    PUSH(arena, placed->ops, (PlacedOp){node, ON_HOST, reason ? reason : WHY_MOVES_DATA});
   }
   find_demands(&p);
   const Stage *stages = sort_into_stages(&p);

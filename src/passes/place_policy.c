@@ -4,6 +4,7 @@
 
 #include <math.h>
 
+#include "ir/reasons.h"
 #include "npu/check.h"
 #include "passes/conditioning.h"
 #include "passes/hazards.h"
@@ -11,9 +12,6 @@
 #include "passes/raised_info.h"
 
 enum { MOST_JOINED_RESULTS = 4 };
-
-static const char NEAR_A_POLE[] = "a logarithm or a division needs the digits of its result near 0 or 1";
-static const char GUARDS_A_POLE[] = "its epsilon guards a logarithm or a division, and float16 would make it 0";
 
 typedef struct {
   const Region *region;
@@ -103,7 +101,7 @@ static bool saturates_before_pole(const Policy *p, const Node *node) {
   saturates |= has_tail && (!p->feeds_product[node->id] || p->poles[node->id] & POLE_UNCHECKED) && !p->rules.takes_all;
   if (p->rules.takes_all && p->poles[node->id] & POLE_DIRECTLY && !node_multiply_adds(node)) return true;
   FOR_EACH (value, node->operands) {
-    saturates |= value->node && p->assignments[value->node->id].reason == NEAR_A_POLE && !node_multiply_adds(node);
+    saturates |= value->node && p->assignments[value->node->id].reason == WHY_NEAR_A_POLE && !node_multiply_adds(node);
   }
   if (saturates) return p->poles[node->id] & POLE_SHIFTED;
   return node->op == OP_EXP && p->poles[node->id] & POLE_DIRECTLY;
@@ -166,17 +164,15 @@ static bool is_safe_to_end_with(const Policy *p, const Node *node) {
 
 static const char *reason_for_host(const Policy *p, const Node *node) {
   if (p->refusals[node->id]) return p->refusals[node->id];
-  if (saturates_before_pole(p, node)) return NEAR_A_POLE;
-  if (p->is_ill_conditioned && p->is_ill_conditioned[node->id])
-    return "a range reduction or a solve needs every digit here";
+  if (saturates_before_pole(p, node)) return WHY_NEAR_A_POLE;
+  if (p->is_ill_conditioned && p->is_ill_conditioned[node->id]) return WHY_ILL_CONDITIONED;
   if (p->hazards && p->hazards[node->id].reason) return p->hazards[node->id].reason;
-  if (!p->rules.is_strict && p->poles[node->id] & POLE_UNCHECKED && has_tiny_number(node)) return GUARDS_A_POLE;
+  if (!p->rules.is_strict && p->poles[node->id] & POLE_UNCHECKED && has_tiny_number(node)) return WHY_GUARDS_A_POLE;
   if (p->rules.takes_all || node_multiply_adds(node) > 0) return NULL;
   bool follows_npu = false;
   FOR_EACH (value, node->operands) follows_npu |= is_on_npu(p, value);
-  if (!follows_npu) return "it does not follow an NPU matmul or convolution, so it keeps its precision";
-  if (!p->feeds_product[node->id] && !is_safe_to_end_with(p, node))
-    return "it ends the program, and is more accurate on the host";
+  if (!follows_npu) return WHY_BEFORE_PRODUCTS;
+  if (!p->feeds_product[node->id] && !is_safe_to_end_with(p, node)) return WHY_AFTER_PRODUCTS;
   return NULL;
 }
 
@@ -231,8 +227,7 @@ static void return_small_graphs_to_host(Policy *p, Arena *arena) {
     if (assignment->reason ||
         work[assignment->stage] >= (p->rules.least_work ? p->rules.least_work : LAUNCH_MULTIPLY_ADDS))
       continue;
-    *assignment =
-        (Assignment){"there is too little work around it to repay a launch", assignment->stage, op_is_view(node->op)};
+    *assignment = (Assignment){WHY_SMALL_GRAPH, assignment->stage, op_is_view(node->op)};
   }
 }
 
@@ -247,8 +242,7 @@ const Assignment *decide_places(Arena *arena, const Region *region, PlacementRul
               .poles = NEW_ARRAY(arena, unsigned, count)};
   if (rules.takes_all && !rules.is_strict) p.is_ill_conditioned = find_ill_conditioned(arena, region);
   FOR_EACH (node, region->nodes) {
-    p.refusals[node->id] =
-        is_constant(node) ? "its operands are constant, so it is computed once" : rules.refusal(rules.context, node);
+    p.refusals[node->id] = is_constant(node) ? WHY_CONSTANT : rules.refusal(rules.context, node);
   }
   look_ahead(&p);
   int last_effect_stage = 0;

@@ -6,6 +6,7 @@
 #include "base/map.h"
 #include "compiler/standalone.h"
 #include "compiler/weights.h"
+#include "ir/reasons.h"
 #include "qnn/targets.h"
 #include "report/facts.h"
 
@@ -156,8 +157,8 @@ static void write_report(Text *json, const char *key, const Report *report, Blob
 
 static const char *reason_to_keep_all(void *options, const Node *node) {
   (void)node;
-  if (((const Options *)options)->placement == PLACEMENT_HOST) return "placement=host";
-  return "the program has too few multiply-adds to repay a launch";
+  if (((const Options *)options)->placement == PLACEMENT_HOST) return WHY_PLACEMENT_HOST;
+  return WHY_SMALL_PROGRAM;
 }
 
 static void begin_report(Report *report, const ProgramView *view) {

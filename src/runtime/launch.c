@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "host/call.h"
+#include "ir/reasons.h"
 #include "runtime/verify_file.h"
 
 /* What the values of a later call should stay below, with room for data that differ in more than their size. */
@@ -136,7 +137,7 @@ static Status explain_retreat(Call *call) {
   const char *reason = "a result of this NPU graph is NaN, inf or beyond 65504";
   if (run->outcome == RUN_BAD_INPUT) reason = "an input of this NPU graph holds NaN, inf or a value beyond 65504";
   if (run_failed(run, CHECK_VISIBLE_ROWS)) reason = "its mask or bias hides a whole row, or holds NaN or inf";
-  if (run_failed(run, CHECK_DOMAIN)) reason = "its operand left the range in which the NPU computes it correctly";
+  if (run_failed(run, CHECK_DOMAIN)) reason = WHY_OPERAND_RANGE;
   if (run_failed(run, CHECK_OVERFLOW)) reason = "its result is beyond 65504";
   if (is_standalone)
     return refuse_file(launch, origin,

@@ -5,6 +5,7 @@
 #include "base/map.h"
 #include "compiler/cut.h"
 #include "host/call.h"
+#include "ir/reasons.h"
 #include "passes/passes.h"
 #include "runtime/verify_file.h"
 #include "runtime/verify_quantized.h"
@@ -220,8 +221,8 @@ Status verify_and_repair(Call *call, bool *is_sound) {
   if (main_op(launch) < 0) return refuse_file(launch, -1, "a result is out of the NPU's range");
   const Node *culprit = NULL;
   TRY(find_first_failure(&call->arena, launch->planned->region, diverges, call, &culprit));
-  const char *reason = isinf(error.largest) ? "its result is out of the NPU's range"
-                                            : arena_printf(&call->arena, "the NPU's result was %.0f%% off the host's",
+  const char *reason = isinf(error.largest) ? WHY_RESULT_RANGE
+                                            : arena_printf(&call->arena, "%s %.0f%% off the host's", WHY_WRONG_RESULT,
                                                            100 * error.largest);
   return move_to_host(&call->arena, call->launch, culprit->location.origin, reason);
 }

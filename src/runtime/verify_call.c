@@ -2,6 +2,7 @@
 
 #include "compiler/cut.h"
 #include "host/call.h"
+#include "ir/reasons.h"
 #include "passes/passes.h"
 #include "passes/pipeline.h"
 #include "passes/quantized.h"
@@ -156,7 +157,7 @@ static Status move_culprit_to_host(Audit *audit, Verdict verdict) {
   audit->graph = first;
   const Node *culprit = NULL;
   TRY(find_first_failure(&audit->arena, call->plan->graphs[first].region, spoils_results, audit, &culprit));
-  const char *reason = arena_printf(&audit->arena, "with it on the NPU, %s", verdict_text(&audit->reference, verdict));
+  const char *reason = arena_printf(&audit->arena, "%s %s", WHY_MAGNIFIED, verdict_text(&audit->reference, verdict));
   return move_to_host(&audit->arena, call->launches[first], culprit->location.origin, reason);
 }
 

@@ -114,6 +114,7 @@ class Meter:
             (self.folder / ("real" if real.name == LIBRARY else real.name)).symlink_to(real)
         source = Path(__file__).with_name("meter.c")
         flags = ["-O1", "-shared", "-fPIC", "-D_GNU_SOURCE", f"-I{source.parents[2] / 'src'}"]
+        flags.append(f"-Wl,-soname,{LIBRARY}")  # for a client that asks for it by name alone, as Genie does
         subprocess.run(["cc", *flags, source, "-o", self.library, "-ldl"], check=True)
 
     def _catch_up(self) -> None:

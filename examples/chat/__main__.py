@@ -21,7 +21,8 @@ def _parser() -> argparse.ArgumentParser:
     add("--context", type=int, default=1024, help="the most tokens in a conversation (%(default)s)")
     add("--chunk", type=int, default=128, help="how many tokens of a prompt one step reads (%(default)s)")
     add("--scheme", choices=SCHEMES, default="float", help="how to quantize (%(default)s)")
-    add("--calibration", type=Path, metavar="FILE", help="typical text in UTF-8, which w8a16 and w4a16 need")
+    add("--calibration", type=Path, metavar="FILE", help="typical text in UTF-8, which w8a16, w4a16 and auto need")
+    add("--max-error", type=float, help="give sensitive layers more bits until this relative error is met")
     add("--soc", help='the chip, such as "8 Gen 3"; `jax-qnn chips` lists them')
     add("--tune", choices=("quick", "full", "off"), help="how long to search for the cheapest graphs")
     add("--memory-gb", type=float, help="the memory that compiling may take (all that is available)")
@@ -75,7 +76,8 @@ def _run(arguments: argparse.Namespace) -> bool:
     sampler = Sampler(arguments.temperature, arguments.top_k, arguments.top_p, arguments.seed)
     if arguments.genie and not arguments.bundle and arguments.system is not None:
         raise ValueError("a folder for Genie holds no system prompt; give it with each prompt")
-    settings = {name: getattr(arguments, name) for name in ("context", "chunk", "scheme", "memory_gb", "soc", "tune")}
+    names = "context", "chunk", "scheme", "max_error", "memory_gb", "soc", "tune"
+    settings = {name: getattr(arguments, name) for name in names}
     model = load(arguments.model, calibration=arguments.calibration and _read_text(arguments.calibration), **settings)
     if arguments.bundle:
         manifest = export_bundle(model, arguments.bundle, arguments.system, sampler, not arguments.no_host_weights)

@@ -56,7 +56,7 @@ def rms_norm(config: Config, gain: Array, x: Array) -> Array:
 
 def dense(params: Params, name: str, x: Array) -> Array:
     with jax.named_scope(name):
-        y = jnp.einsum("...i,oi->...o", x, params[name].astype(x.dtype))
+        y = jnp.tensordot(x, params[name].astype(x.dtype), (-1, 1))
         return y + params[f"{name}_bias"].astype(x.dtype) if f"{name}_bias" in params else y
 
 

@@ -20,9 +20,9 @@ from .gguf_file import open_gguf
 from .llama import Cache, Config, Params
 from .text import Tokenizer
 
-SCHEMES = ("float", "w8a16", "w4a16", "w8", "w4")
-PEAK_BYTES_PER_WEIGHT = 16
-"""What the process and the compiler's worker hold together; see "Memory" in docs/llm.md."""
+SCHEMES = ("float", "w8a16", "w4a16", "w8", "w4", "auto")
+PEAK_BYTES_PER_WEIGHT = 20
+"""What the process and the compiler's workers hold together, in a chat. See "Memory" in docs/llm.md."""
 _WINDOW, _MOST_WINDOWS = 128, 32  # of calibration
 _QUESTION = "Which planet is nearest to the Sun, and how many days does it take to go round it once?"
 _float_step = jax.jit(llama.step, static_argnums=0)
@@ -47,6 +47,7 @@ class Model:
     scheme: str
     calibration: list[list[int]]
     """Windows of tokens, all of one length."""
+    max_error: float | None
     options: dict[str, Any]
 
     def program_of(self, f: Callable[..., Any], samples: Iterable[tuple[Any, ...]]) -> Program:
@@ -59,7 +60,8 @@ class Model:
         def with_weights(_: tuple[()], *inputs: Any) -> Any:
             return f(self.params, *inputs)
 
-        return jax_qnn.quantize(with_weights, calibration, self.scheme, soc=self.options.get("soc")), ()
+        soc = self.options.get("soc")
+        return jax_qnn.quantize(with_weights, calibration, self.scheme, max_error=self.max_error, soc=soc), ()
 
     @functools.cached_property
     def program(self) -> Program:
@@ -156,6 +158,7 @@ def load(
     chunk: int = 128,
     scheme: str = "float",
     calibration: str | None = None,
+    max_error: float | None = None,
     memory_gb: float | None = None,
     **options: Any,
 ) -> Model:
@@ -166,13 +169,16 @@ def load(
         context: The most tokens that a conversation can hold.
         chunk: How many tokens of a prompt one step reads.
         scheme: One of SCHEMES.
-        calibration: Text like that of the conversations, which "w8a16" and "w4a16" need. About 4,000 tokens are used.
+        calibration: Text like that of the conversations, of which about 4,000 tokens are used. "w8" and "w4" need none.
+        max_error: As for `jax_qnn.quantize`: sensitive layers get more bits until this is met. "auto" needs it.
         memory_gb: The memory that compiling may take; by default all that is available.
         **options: Those of `jax_qnn.jit`, such as `soc` and `tune`.
     """
     if scheme not in SCHEMES:
         raise ValueError(f"unknown scheme {scheme!r}; the valid ones are {', '.join(SCHEMES)}")
-    if scheme.endswith("a16") and calibration is None:
+    if scheme == "float" and (calibration is not None or max_error is not None):
+        raise ValueError("calibration and max_error are for quantizing, so they need a scheme (--scheme)")
+    if scheme not in ("float", "w8", "w4") and calibration is None:
         raise ValueError(f"{scheme} needs calibration text, like that of the conversations (--calibration FILE)")
     if not 1 <= chunk <= context:
         raise ValueError(f"the chunk must be from 1 to the context, {context}, not {chunk}")
@@ -186,4 +192,4 @@ def load(
     windows = [] if calibration is None else _calibration_windows(tokenizer, calibration)
     for tokens in (*(tokenizer.encode_turn(turn, "") for turn in turns), *windows):
         check_tokens(config, tokens)
-    return Model(config, tokenizer, checkpoint.read_params(), context, chunk, scheme, windows, options)
+    return Model(config, tokenizer, checkpoint.read_params(), context, chunk, scheme, windows, max_error, options)

@@ -153,6 +153,7 @@ def test_a_missing_file(tmp_path):
     [
         ({"chunk": 33}, "the chunk must be from 1 to the context"),
         ({"scheme": "w3"}, "unknown scheme 'w3'"),
+        ({"calibration": "text"}, "they need a scheme"),
         ({"scheme": "w4a16"}, "needs calibration text"),
         ({"scheme": "w8a16", "calibration": "short"}, "needs at least 128"),
     ],

@@ -118,3 +118,11 @@ def test_quantized_exports(npu, wide_folder, scheme, run_c_program, ask_genie, t
         in_genie = ask_genie(tmp_path, QUESTION, COUNT)
     assert (said.numbers("answer"), said.numbers("host runs"), in_genie) == ([answer], [[0]], answer)
     assert seen.launches == 2 * STEPS
+
+
+@pytest.mark.chat
+def test_max_error_gives_some_layers_more_bits(folder):
+    quantized, _ = load(folder, scheme="w4a16", calibration=3 * TEXT, max_error=0.1).program
+    assert quantized.error <= 0.1
+    assert {"w4a16", "w8a16"} <= set(quantized.layers.values())
+    assert "layer_1/down/dense_0" in quantized.layers

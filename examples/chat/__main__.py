@@ -93,7 +93,7 @@ def _run(arguments: argparse.Namespace) -> bool:
 def main(argv: list[str] | None = None) -> int:
     try:
         return 0 if _run(_parser().parse_args(argv)) else 1
-    except (ValueError, OSError, MemoryError) as error:
+    except (ValueError, OSError, MemoryError, RuntimeError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:

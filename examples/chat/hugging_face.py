@@ -37,11 +37,14 @@ Fetch = Callable[[list[str]], Path]
 """Returns the checkpoint's folder, once it has the files that match these patterns."""
 
 
-def _read_json(file: Path) -> Any:
+def _read_json(file: Path) -> dict[str, Any]:
     try:
-        return json.loads(file.read_bytes())
+        contents = json.loads(file.read_bytes())
     except ValueError as error:
         raise ValueError(f"{file} is not JSON: {error}") from None
+    if not isinstance(contents, dict):
+        raise ValueError(f"{file} holds no JSON object")
+    return contents
 
 
 def _rope_divisors(source: str, config: Config, rope: dict[str, Any]) -> tuple[float, ...] | None:

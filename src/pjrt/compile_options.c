@@ -87,6 +87,16 @@ static Status read_entry(Arena *arena, Chars message, Setting *setting) {
   return OK;
 }
 
+/* A program may carry XLA's options for its other backends. They mean nothing here, and their values are not read. */
+static bool is_option_of_xla(const char *name) {
+  static const char *const UNPREFIXED[] = {"exec_time_optimization_effort", "legacy_command_buffer_custom_call_targets",
+                                           "memory_fitting_effort", "memory_fitting_level", "optimization_level"};
+  for (size_t i = 0; i < COUNT_OF(UNPREFIXED); i++) {
+    if (strcmp(name, UNPREFIXED[i]) == 0) return true;
+  }
+  return strncmp(name, "xla_", strlen("xla_")) == 0;
+}
+
 Status compile_options_read(Arena *arena, Chars proto, Settings *settings) {
   while (proto.count) {
     Field field;
@@ -94,7 +104,11 @@ Status compile_options_read(Arena *arena, Chars proto, Settings *settings) {
     if (field.number != OPTIONS_OVERRIDES) continue;
     Setting setting;
     TRY(read_entry(arena, field.bytes, &setting));
-    if (strncmp(setting.name, OUR_PREFIX, strlen(OUR_PREFIX)) != 0) continue;
+    if (is_option_of_xla(setting.name)) continue;
+    if (strncmp(setting.name, OUR_PREFIX, strlen(OUR_PREFIX)) != 0) {
+      return status_error(STATUS_INVALID, "No such compile option: '%s'. Those of this device begin with %s",
+                          setting.name, OUR_PREFIX);
+    }
     setting.name += strlen(OUR_PREFIX);
     PUSH(arena, *settings, setting);
   }

@@ -141,12 +141,46 @@ static Status create_outputs(Execution *run, Array **arrays) {
   return OK;
 }
 
+static bool is_donated(const ExecuteArgs *args, size_t position) {
+  Ints kept = args->options ? (Ints){(int)args->options->kept_count, args->options->kept_inputs} : NO_INTS;
+  return program_module(args->executable->program)->arguments[position].is_donated &&
+         !ints_contain(kept, (int64_t)position);
+}
+
+typedef struct {
+  uintptr_t array;
+  size_t position;
+} Use;
+
+static int compare_uses(const void *first, const void *second) {
+  uintptr_t a = ((const Use *)first)->array, b = ((const Use *)second)->array;
+  return (a > b) - (a < b);
+}
+
+/* Refuses f(donate(x), x), as JAX's other backends do. A training step has thousands of arguments, so they are sorted. */
+static Status check_donations(const ExecuteArgs *args) {
+  size_t count = args->input_count, first_donated = 0;
+  while (first_donated < count && !is_donated(args, first_donated)) first_donated++;
+  if (first_donated == count) return OK;
+  Use *uses = calloc(count, sizeof *uses);
+  if (!uses) return status_out_of_memory();
+  for (size_t i = 0; i < count; i++) uses[i] = (Use){(uintptr_t)args->inputs[0][i], i};
+  qsort(uses, count, sizeof *uses, compare_uses);
+  Status status = OK;
+  for (size_t i = 1; i < count && !status; i++) {
+    size_t one = uses[i - 1].position, other = uses[i].position;
+    if (uses[i - 1].array != uses[i].array || !(is_donated(args, one) || is_donated(args, other))) continue;
+    status = status_error(STATUS_INVALID, "arguments %zu and %zu are the same array, which is donated. Pass a copy for one",
+                          MIN(one, other), MAX(one, other));
+  }
+  free(uses);
+  return status;
+}
+
 /* Afterwards the run holds the only reference, unless numpy or an earlier run still looks at the bytes. */
 static void donate_inputs(const ExecuteArgs *args) {
-  const Argument *arguments = program_module(args->executable->program)->arguments;
-  Ints kept = args->options ? (Ints){(int)args->options->kept_count, args->options->kept_inputs} : NO_INTS;
   for (size_t i = 0; i < args->input_count; i++) {
-    if (arguments[i].is_donated && !ints_contain(kept, (int64_t)i)) array_delete(args->inputs[0][i]);
+    if (is_donated(args, i)) array_delete(args->inputs[0][i]);
   }
 }
 
@@ -192,6 +226,7 @@ ENTRY(loaded_executable_execute, ExecuteArgs, 80) {
                         executable->parameters.count, args->input_count, args->device_count);
   }
   if (capture_is_wanted()) return capture_call(executable, args->inputs[0]);
+  TRY(check_donations(args));
   Execution *run = NULL;
   TRY(run_create(executable, &run));
   Status status = acquire_inputs(run, args->inputs[0]);

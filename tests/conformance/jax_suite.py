@@ -27,6 +27,24 @@ SUITES = (
     "linalg_test",
     "fft_test",
     "python_callback_test",
+    "api_test",
+    "array_test",
+    "export_test",
+    "custom_api_test",
+    "batching_test",
+    "checkify_test",
+    "ode_test",
+    "lax_scipy_test",
+    "lax_scipy_sparse_test",
+    "lax_scipy_special_functions_test",
+    "lax_scipy_spectral_dac_test",
+    "scipy_fft_test",
+    "scipy_interpolate_test",
+    "scipy_ndimage_test",
+    "scipy_optimize_test",
+    "scipy_signal_test",
+    "scipy_spatial_test",
+    "scipy_stats_test",
 )
 LEAST_PASS_RATE = 0.99
 HERE = Path(__file__).resolve().parent
@@ -53,6 +71,7 @@ def run_suite(checkout, suite, environment, logs):
     report.unlink(missing_ok=True)
     tests = checkout / "tests"
     options = ["-q", "--tb=short", "-c", os.devnull, "--noconftest", "-p", "no:cacheprovider", f"--junitxml={report}"]
+    options += ["--capture=no"]  # some tests capture the standard output themselves
     with (logs / f"{suite}.log").open("w") as log:
         command = [
             sys.executable,

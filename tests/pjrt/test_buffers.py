@@ -123,6 +123,14 @@ class TestDonation:
         with pytest.raises((RuntimeError, ValueError), match="deleted"):
             self.update(x)
 
+    @pytest.mark.parametrize("donated", [0, 2, (0, 2)])
+    def test_a_donated_array_cannot_be_another_argument_too(self, qnn, donated):
+        x, y = (jax.device_put(np.ones(8, np.float32), qnn) for _ in range(2))
+        add = jax.jit(lambda a, b, c: (a + b, b + c), donate_argnums=donated)
+        with pytest.raises((RuntimeError, ValueError), match="arguments 0 and 2 are the same array"):
+            add(x, y, x)
+        assert add(x, y, x.copy())[1].sum() == 16
+
     def test_views_copies_and_earlier_calls_keep_the_old_values(self, qnn):
         x = jax.device_put(np.zeros(1 << 20, np.float32), qnn)
         view, copy, earlier = np.asarray(x), jax.device_put(x, qnn, may_alias=False), x + 0

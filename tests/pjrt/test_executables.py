@@ -69,6 +69,26 @@ def test_an_exported_function_round_trips(qnn, arguments):
     np.testing.assert_allclose(gradient, 1 - np.tanh(1) ** 2, rtol=1e-5)
 
 
+@pytest.mark.parametrize("platforms", [["cpu"], ["tpu", "cpu"]])
+def test_a_function_that_was_exported_for_the_cpu_runs(qnn, npu, arguments, platforms):
+    def f(x, w):
+        return jax.lax.platform_dependent(x, cpu=lambda x: x @ w, default=lambda x: -x)
+
+    exported = jax.export.export(jax.jit(f), platforms=platforms)(*arguments)
+    with npu.watch() as seen:
+        np.testing.assert_array_equal(jax_qnn.jit(exported.call, placement="all")(*arguments), np.ones((4, 8)))
+    assert seen.launches == 1
+    with pytest.raises(ValueError, match="exported for platforms"):
+        jax.export.export(jax.jit(f), platforms=["tpu"])(*arguments).call(*arguments)
+
+
+def test_options_of_xla_are_let_through_and_unknown_ones_refused(arguments):
+    options = {"xla_cpu_enable_fast_math": False, "exec_time_optimization_effort": 0.0}
+    np.testing.assert_allclose(jax.jit(layer, compiler_options=options)(*arguments), np.tanh(1), rtol=1e-6)
+    with pytest.raises(jax.errors.JaxRuntimeError, match=r"No such compile option: 'placement'.* begin with qnn_"):
+        jax.jit(layer, compiler_options={"placement": "all"})(*arguments)
+
+
 def test_the_persistent_cache_serves_a_second_process(run_python, tmp_path):
     code = """
         import jax, numpy as np

@@ -2,8 +2,12 @@
 
 A decomposition becomes a `lapack_*_ffi` custom call, which the host executor implements, and the others become
 callbacks. Cholesky and triangular solves need nothing here, since StableHLO has ops for them.
+
+Since the executor runs what is lowered for the CPU, it may also call a function that was exported for the CPU.
 """
 
+import dataclasses
+import functools
 from typing import Any
 
 from jax_qnn._internals.backends import PLATFORM
@@ -48,14 +52,28 @@ class _Rules(dict[Any, Any]):
         return self[primitive] if primitive in self else default  # noqa: SIM401  (this is get)
 
 
+def _call_as_the_cpu(lower: Function, context: Any, *args: Any, exported: Any) -> Any:
+    if PLATFORM not in exported.platforms and "cpu" in exported.platforms:
+        platforms = tuple(PLATFORM if name == "cpu" else name for name in exported.platforms)
+        exported = dataclasses.replace(exported, platforms=platforms)
+    return lower(context, *args, exported=exported)
+
+
 def _apply() -> None:
     rules = private("interpreters.mlir:_platform_specific_lowerings")
 
+    @functools.cache
+    def calling_as_the_cpu(primitive: Any) -> Any:
+        common = private("interpreters.mlir:_lowerings")[primitive]
+        return dataclasses.replace(common, rule=PATCH.guard(common.rule, _call_as_the_cpu))
+
     def borrow(_: Function, primitive: Any) -> Any:
         """The CPU's rule is looked up when it is needed, since a later import may register one."""
+        if primitive.name == "call_exported":
+            return calling_as_the_cpu(primitive)
         return rules["cpu"].get(primitive) if primitive.name in PRIMITIVES else None
 
     rules[PLATFORM] = _Rules(rules[PLATFORM], PATCH.guard(lambda _: None, borrow))
 
 
-PATCH = Patch("cpu_rules", "eigh, svd and other decompositions, and jax.debug", _apply)
+PATCH = Patch("cpu_rules", "eigh, svd and other decompositions, jax.debug, and exports for the CPU", _apply)

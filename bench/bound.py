@@ -7,10 +7,10 @@ import jax
 from jax.extend.core import Jaxpr, jaxprs_in_params
 
 from bench.workloads import Workload
+from jax_qnn._report import silicon
 
-# The best rates seen from the cost model for the SA8255: one row through a dense layer, and a 3x3 convolution.
-DDR_BYTES_PER_CYCLE = 30.7
-MULTIPLY_ADDS_PER_CYCLE = 2110
+DDR_BYTES_PER_CYCLE = silicon.DDR_BYTES_PER_CYCLE
+MULTIPLY_ADDS_PER_CYCLE = silicon.MULTIPLY_ADDS_PER_CYCLE["float"]
 WEIGHT_BYTES = 2
 
 

@@ -17,7 +17,7 @@ static bool is_inside(const char *path, const char *folders) {
 }
 
 static FrameRank rank_of_file(const char *path) {
-  if (is_inside(path, "/jax/_src/")) return FRAME_NONE;
+  if (is_inside(path, "/jax/_src/") || is_inside(path, "/jax_qnn/_")) return FRAME_NONE;
   return is_inside(path, "-packages/") ? FRAME_OF_LIBRARY : FRAME_OF_USER;
 }
 
@@ -33,7 +33,10 @@ static Origin decode_frame(File *file, const SourceAttr *attr) {
 static Origin decode_named(File *file, const SourceAttr *attr, int depth) {
   String name = attribute_string(file, attr->children.at[0]);
   Origin origin = decode_at_depth(file, attr->children.at[1], depth + 1);
-  if (name.length && name.chars[name.length - 1] != ':') origin.location.scope = name.chars;
+  if (!name.length || name.chars[name.length - 1] == ':') return origin;
+  origin.location.scope = name.chars;
+  if (origin.rank && attribute_decode(file, attr->children.at[1])->kind == SOURCE_FILE_LOCATION)
+    origin.location.function = name.chars;
   return origin;
 }
 

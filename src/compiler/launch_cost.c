@@ -9,9 +9,17 @@
 #include "compiler/measure.h"
 #include "passes/place.h"
 
-/* The launch that LAUNCH_MULTIPLY_ADDS stands for, and how far a measured one may move that threshold. */
-static const double ASSUMED_LAUNCH_SECONDS = 0.5e-3;
+/* The launch that LAUNCH_MULTIPLY_ADDS stands for, and how far another one may move that threshold. */
+static const double USUAL_LAUNCH_SECONDS = 0.2e-3;
 static const double LARGEST_CORRECTION = 16;
+
+/* The fixed part of the times that Qualcomm publishes, by the fits in python/jax_qnn/_report/silicon.py. The X Elite's
+ * is the usual one. */
+static double published_launch_seconds(const Chip *chip) {
+  enum { SNAPDRAGON_8_GEN_3 = 57, QCS9075 = 77 };
+  if (chip->id == SNAPDRAGON_8_GEN_3) return 46e-6;
+  return chip->id == QCS9075 ? 165e-6 : USUAL_LAUNCH_SECONDS;
+}
 
 typedef struct {
   QnnTarget target;
@@ -60,7 +68,7 @@ static double launch_seconds(QnnTarget target) {
   static double known[POWER_DEFAULT + 1];
   pthread_mutex_lock(&lock);
   if (known[target.power] == 0) {
-    LaunchTiming timing = {target, ASSUMED_LAUNCH_SECONDS};
+    LaunchTiming timing = {target, published_launch_seconds(target.chip)};
     Status status = arena_guard(time_smallest_graph, &timing);
     arena_clear(&timing.arena);
     if (status) log_printf(LOG_INFO, "cannot time a launch: %s", status_message(status));
@@ -74,7 +82,8 @@ static double launch_seconds(QnnTarget target) {
 }
 
 double launch_multiply_adds(QnnTarget target) {
-  double correction = can_measure(target) ? launch_seconds(target) / ASSUMED_LAUNCH_SECONDS : 1;
+  double seconds = can_measure(target) ? launch_seconds(target) : published_launch_seconds(target.chip);
+  double correction = seconds / USUAL_LAUNCH_SECONDS;
   return LAUNCH_MULTIPLY_ADDS * fmin(fmax(correction, 1 / LARGEST_CORRECTION), LARGEST_CORRECTION);
 }
 

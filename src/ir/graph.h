@@ -12,8 +12,9 @@ typedef struct Region Region;
 typedef struct {
   const char *file; /* the innermost frame of the user's own code; NULL if unknown */
   int line;
-  const char *scope; /* the name stack, such as "jit(f)/layer/add"; may be NULL */
-  int origin;        /* inside an NPU graph, the placed op that it came from: a position in Placed.ops */
+  const char *scope;    /* the name stack, such as "jit(f)/layer/add"; may be NULL */
+  int origin;           /* inside an NPU graph, the placed op that it came from: a position in Placed.ops */
+  const char *function; /* the one that holds the line; may be NULL */
 } Location;
 
 typedef struct {

@@ -157,7 +157,8 @@ static int compare_uses(const void *first, const void *second) {
   return (a > b) - (a < b);
 }
 
-/* Refuses f(donate(x), x), as JAX's other backends do. A training step has thousands of arguments, so they are sorted. */
+/* Refuses f(donate(x), x), as JAX's other backends do. A training step has thousands of arguments, so they are sorted.
+ */
 static Status check_donations(const ExecuteArgs *args) {
   size_t count = args->input_count, first_donated = 0;
   while (first_donated < count && !is_donated(args, first_donated)) first_donated++;
@@ -170,8 +171,9 @@ static Status check_donations(const ExecuteArgs *args) {
   for (size_t i = 1; i < count && !status; i++) {
     size_t one = uses[i - 1].position, other = uses[i].position;
     if (uses[i - 1].array != uses[i].array || !(is_donated(args, one) || is_donated(args, other))) continue;
-    status = status_error(STATUS_INVALID, "arguments %zu and %zu are the same array, which is donated. Pass a copy for one",
-                          MIN(one, other), MAX(one, other));
+    status =
+        status_error(STATUS_INVALID, "arguments %zu and %zu are the same array, which is donated. Pass a copy for one",
+                     MIN(one, other), MAX(one, other));
   }
   free(uses);
   return status;

@@ -25,11 +25,24 @@ typedef struct {
   LIST(Quote *) open;
 } Pricer;
 
-static Status ask_price(Pricer *p, QnnGraph graph, const Quote **quote) {
+/* The scales and zero points of a layer do not change its price, and without them its repeats share one. */
+static QnnGraph with_plain_encodings(Arena *arena, QnnGraph graph) {
+  graph.tensors.at = arena_copy(arena, graph.tensors.at, (size_t)graph.tensors.count, sizeof *graph.tensors.at);
+  for (int i = 0; i < graph.tensors.count; i++) {
+    QnnEncoding *encoding = &graph.tensors.at[i].encoding;
+    encoding->offset = 0;
+    encoding->scales = NEW_ARRAY(arena, float, encoding->count);
+    encoding->steps = NEW_ARRAY(arena, uint8_t, encoding->step_count);
+  }
+  return graph;
+}
+
+/* Graphs with the same `model` get the same quote. */
+static Status ask_price(Pricer *p, QnnGraph graph, QnnGraph model, const Quote **quote) {
   Hasher hasher = {0};
   TRY(hash_qnn_target(&hasher, p->target));
   hasher_add_string(&hasher, "price");
-  Ints words = qnn_graph_encode(p->arena, &graph);
+  Ints words = qnn_graph_encode(p->arena, &model);
   hasher_add(&hasher, words.at, (size_t)words.count * sizeof *words.at);
   Digest key = hasher_digest(&hasher);
   *quote = map_get(&p->by_key, key.low);
@@ -193,13 +206,14 @@ static Status price_graph(Report *report, Arena *scratch, const Lowered *lowered
   Pricer pricer = {scratch, pricing_target(report, lowered)};
   if (!pricer.target.chip->has_cost_model) return OK;
   const Quote *whole = &(Quote){*graph, .cost = facts->cost};
-  if (!facts->cost.cycles) TRY(ask_price(&pricer, *graph, &whole));
+  if (!facts->cost.cycles) TRY(ask_price(&pricer, *graph, *graph, &whole));
   const Quote **quotes = NEW_ARRAY(scratch, const Quote *, layer_count);
   for (int i = 0; i < layer_count; i++) {
     if (cutter.nodes[i].count == graph->nodes.count) {
       quotes[i] = whole;
     } else if (has_work(&cutter, i) && !report->prices_only_graphs) {
-      TRY(ask_price(&pricer, cut_out(&cutter, i), &quotes[i]));
+      QnnGraph part = cut_out(&cutter, i);
+      TRY(ask_price(&pricer, part, with_plain_encodings(scratch, part), &quotes[i]));
     }
   }
   TRY(settle_prices(&pricer, report->request.cancelled));

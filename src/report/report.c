@@ -1,6 +1,7 @@
 #include "report/report.h"
 
 #include <math.h>
+#include <string.h>
 
 #include "base/json.h"
 #include "base/map.h"
@@ -71,19 +72,35 @@ static void find_makers(Arena *arena, const Map *positions, const Value *value, 
   PUSH(arena, *makers, *position);
 }
 
-static void write_layer(Text *json, PlacedOp layer, const LayerFacts *facts, const Map *positions) {
+static const char *reason_code(Arena *arena, const char *reason) {
+  const char *id = reason_id(reason);
+  if (!id) return reason ? "refused" : NULL;
+  char *code = arena_copy(arena, id, strlen(id) + 1, 1);
+  for (char *letter = code; *letter; letter++) {
+    if (*letter >= 'A' && *letter <= 'Z') *letter += 'a' - 'A';
+  }
+  return code;
+}
+
+/* `positions` and `parents` are by node: of its own layer, and of the loop or branch that holds it. */
+static void write_layer(Text *json, PlacedOp layer, const LayerFacts *facts, const Map *positions, const Map *parents) {
   const Node *node = layer.node;
   json_open(json, NULL, '{');
   json_string(json, "op", op_name(node->op));
   json_string(json, "file", node->location.file);
   json_int(json, "line", node->location.line);
+  json_string(json, "function", node->location.function);
   json_string(json, "scope", node->location.scope);
+  const int *parent = map_get(parents, (uintptr_t)node);
+  if (parent) json_int(json, "parent", *parent);
+  write_known(json, "multiply_adds", node_multiply_adds(node));
   if (node->results.count) {
     json_string(json, "dtype", dtype_name(dtype_of(result(node, 0))));
     json_ints(json, "shape", shape_of(result(node, 0)));
   }
   if (layer.graph != ON_HOST) json_int(json, "graph", layer.graph);
   json_string(json, "reason", layer.reason);
+  json_string(json, "reason_code", reason_code(json->arena, layer.reason));
   LayerIndices makers = {0};
   FOR_EACH (value, node->operands) find_makers(json->arena, positions, value, &makers);
   json_open(json, "inputs", '[');
@@ -112,16 +129,30 @@ static void write_layer(Text *json, PlacedOp layer, const LayerFacts *facts, con
 }
 
 static void write_layers(Text *json, const Report *report) {
-  Map positions = {0};
+  Map positions = {0}, parents = {0};
   int count = 0;
   json_open(json, "layers", '[');
   FOR_EACH (layer, report->plan->placed.ops) {
     if (!placed_op_is_reported(layer)) continue;
-    write_layer(json, layer, &report->layers[layer_index], &positions);
-    *map_slot(json->arena, &positions, (uintptr_t)layer.node) = arena_copy(json->arena, &count, 1, sizeof count);
+    write_layer(json, layer, &report->layers[layer_index], &positions, &parents);
+    const int *position = arena_copy(json->arena, &count, 1, sizeof count);
+    *map_slot(json->arena, &positions, (uintptr_t)layer.node) = position;
+    FOR_EACH (inner, layer.node->regions) {
+      FOR_EACH (node, inner->nodes) *map_slot(json->arena, &parents, (uintptr_t)node) = position;
+    }
     count++;
   }
   json_close(json, ']');
+}
+
+/* An array that the function closes over has no name, so it goes by its type. */
+static const char *frozen_name(Arena *arena, const Module *module, int position) {
+  if (!module->arguments[position].is_const) return argument_name(arena, module, position);
+  const Value *param = module->main->params.at[position];
+  Text name = {arena};
+  text_printf(&name, "closed-over %s", dtype_name(dtype_of(param)));
+  text_ints(&name, shape_of(param));
+  return text_string(&name);
 }
 
 static void write_report(Text *json, const char *key, const Report *report, Blob *const *frozen, bool is_simulator) {
@@ -145,7 +176,7 @@ static void write_report(Text *json, const char *key, const Report *report, Blob
   write_layers(json, report);
   json_open(json, "frozen", '[');
   for (int i = 0; frozen && i < module->main->params.count; i++) {
-    if (frozen[i]) json_string(json, NULL, argument_name(json->arena, module, i));
+    if (frozen[i]) json_string(json, NULL, frozen_name(json->arena, module, i));
   }
   json_close(json, ']');
   json_open(json, "changes", '[');

@@ -301,7 +301,7 @@ def test_the_clock_has_the_last_word_in_tuning(device, model_is_right):
 
 
 def test_a_slow_launch_keeps_small_work_on_the_host(device):
-    """8 million multiply-adds repay the half millisecond that is assumed, but not 20."""
+    """8 million multiply-adds repay the 0.2 ms that are assumed, but not 20 ms."""
     device.delay_us = device.marked_delay_us = 20_000
     layer = Layer(width=256, placement="auto", power="low_balanced")
     assert jax_qnn.explain(layer.call, normal(0, 128, 256)).graphs == 0

@@ -99,6 +99,42 @@ def test_bad_input_gets_one_message(command, words, cause):
     assert cause in err and "Traceback" not in err and out == ""
 
 
+@pytest.mark.parametrize("action", [["explain"], ["export", "-o", "out.bin"]])
+@pytest.mark.parametrize(
+    ("name", "data", "way"),
+    [
+        ("model.keras", b"PK\3\4\0", "keras.saving.load_model"),
+        ("model.ONNX", b"\x08\x09\x12\x07pytorch", "does not read ONNX"),
+        ("model.bin", bytes(range(256)), "jax-qnn-run"),
+        ("model.pt", b"", "torchax.extract_jax"),
+        ("model", b"\x7fELF\0\0\0", "neither StableHLO nor"),
+        ("model.xyz", b"\xff\xfe\x01", "as StableHLO"),
+    ],
+)
+def test_a_file_of_another_kind_gets_the_way_to_a_program(command, action, name, data, way):
+    Path(name).write_bytes(data)
+    out, err = command(action[0], name, *action[1:], code=1)
+    assert way in err and "jax.export.export(jax.jit(f))" in err and "Traceback" not in err and out == ""
+
+
+def test_a_program_is_read_whatever_its_name(command):
+    Path("model.bin").write_bytes(jax.export.export(jax.jit(dense))({"w": W}, X).serialize())
+    assert "dot_general" in command("explain", "model.bin", "--full").out
+
+
+def test_diff_compares_two_saved_reports(command):
+    for name, placement in (("before.json", "host"), ("after.json", "all")):
+        Path(name).write_text(command("explain", "dense é.mlir", "--placement", placement, "--json").out)
+    assert "host -> graph 0" in command("diff", "before.json", "after.json", "--html", "changes.html").out
+    assert "No longer on the host" in Path("changes.html").read_text()
+    assert "w.npy is not the report of one chip" in command("diff", "before.json", "w.npy", code=1).err
+
+
+def test_explain_prices_advice(command):
+    out, _ = command("explain", "dense é.mlir", "--placement=all", "--tune=off", "--frozen", "--advise", "freeze")
+    assert "Freeze arg0" in out
+
+
 def test_an_integer_that_does_not_fit_its_argument_is_refused(command):
     Path("ids.mlir").write_text(jax.jit(lambda ids: ids + 1).lower(np.zeros(2, np.int8)).as_text())
     np.save("ids.npy", [1, 300])

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import pytest
 
 import jax_qnn
+from report import real_models
 from support.on_npu import normal, weights
 
 pytestmark = pytest.mark.clients
@@ -37,7 +38,7 @@ def browser():
 @pytest.fixture
 def page(browser):
     """Fails a test whose page asks for anything but itself, or logs an error."""
-    page, trouble = browser.new_page(offline=True), []
+    page, trouble = browser.new_page(offline=True, viewport={"width": 1280, "height": 720}), []
     page.on("request", lambda request: request.url.endswith(".html") or trouble.append(request.url))
     page.on("console", lambda message: trouble.append(message.text))
     page.on("pageerror", trouble.append)
@@ -69,6 +70,86 @@ def test_the_page_draws_sorts_and_keeps_names_as_text(page, report, tmp_path):
     assert column(page, "est. cycles")[-1] == f"{cycles[0]:,}"
     page.locator("#dataflow .host").click()
     assert "it has no NPU kernel" in page.locator("tr.chosen").inner_text()
+
+
+def on_the_first_screen(locator):
+    box = locator.bounding_box()
+    return locator.is_visible() and box["y"] + box["height"] <= 720 and box["x"] + box["width"] <= 1280
+
+
+def check_first_screen(page, report):
+    """The costliest module has its box, and each split its line."""
+    costliest = max(report.modules.children, key=lambda module: module.cost)
+    box = page.locator("#picture > .box > .inside > .box > button").filter(has_text=costliest.name).first
+    assert on_the_first_screen(box) and on_the_first_screen(page.get_by_text(f"Costliest: {costliest.name}"))
+    whole = page.locator("#picture").bounding_box()["width"]
+    assert box.bounding_box()["width"] / whole == pytest.approx(costliest.cost / report.cycles, abs=0.12)
+    splits = page.locator("#splits li")
+    assert splits.all_text_contents() == [split.what for split in report.splits]
+    assert all(map(on_the_first_screen, splits.all())) and bool(report.splits) == (report.graphs > 1)
+
+
+def visible_modules(page):
+    return page.locator("#modules tbody tr:visible td:first-child").all_inner_texts()
+
+
+def test_the_tree_opens_zooms_and_is_searched(page, tmp_path):
+    def tower(x):
+        for number in range(30):
+            with jax.named_scope(f"block_{number}"):
+                with jax.named_scope("mix"):
+                    x = jnp.tanh(x @ weights(number, 256, 256))
+                with jax.named_scope(NAME.replace("/", "")):
+                    x = jnp.sort(x)
+        with jax.named_scope("head"):
+            return x @ PARAMS["a"]
+
+    report = jax_qnn.explain(tower, normal(0, 64, 256), tune="off")
+    report.to_html(tmp_path / "report.html")
+    page.goto((tmp_path / "report.html").as_uri())
+    check_first_screen(page, report)
+    assert NAME.replace("/", "") in visible_modules(page) and page.locator("img").count() == 0
+
+    page.locator("#modules").get_by_role("button", name="block_0..29 x30").click()
+    assert visible_modules(page) == ["block_0..29 x30", "head"]
+    mix = page.locator("#picture").get_by_role("button", name="mix")
+    mix.click()
+    assert mix.bounding_box()["width"] == pytest.approx(page.locator("#picture").bounding_box()["width"], abs=2)
+    assert page.locator("tr.chosen").inner_text().startswith("mix") and "tanh [64,256]" in visible_modules(page)
+
+    page.get_by_label("Search").fill("TANH")
+    assert visible_modules(page) == ["block_0..29 x30", "mix", "tanh [64,256]"]
+    assert page.locator("#layers tbody tr:visible").count() == 30
+
+
+def test_a_comparison_keeps_names_as_text(page, report, tmp_path):
+    report.diff(jax_qnn.explain(model, PARAMS, X, placement="host")).to_html(tmp_path / "changes.html")
+    page.goto((tmp_path / "changes.html").as_uri())
+    assert NAME.replace("/", "") in page.locator("#changes").inner_text() and page.locator("img").count() == 0
+
+
+@pytest.mark.front_ends
+@pytest.mark.parametrize(
+    ("build", "row"),
+    [
+        (real_models.detector, "(loop)"),
+        (real_models.vision_transformer, "transformer_block_1..11 x11"),
+        (real_models.decoder, "transformer_layer_0..29 x30"),
+    ],
+)
+def test_a_real_model_fits_a_screen(page, tmp_path, monkeypatch, build, row):
+    monkeypatch.setenv("KERAS_BACKEND", "jax")
+    pytest.importorskip("keras_hub", reason="make test-front-ends installs it")
+    f, args = build()
+    report = jax_qnn.explain(f, *args, tune="off")
+    assert report.graphs == 1 and sum(report.layer_cycles) == pytest.approx(report.cycles)
+    assert {layer.file for layer in report.layers} == {real_models.__file__}
+    lines = str(report).splitlines()
+    assert len(lines) <= 60 and max(map(len, lines)) <= 120 and row in str(report)
+    report.to_html(tmp_path / "report.html")
+    page.goto((tmp_path / "report.html").as_uri())
+    page.screenshot(path=tmp_path / "report.png")
+    check_first_screen(page, report)
 
 
 def test_it_works_inside_a_notebook(page, report):

@@ -13,6 +13,7 @@ import jax_qnn
 _COMMANDS = {
     "doctor": "show what was found, what is missing, and the fix",
     "explain": "show what runs where, for a jax.export file or StableHLO text",
+    "diff": "show what changed between two reports that were saved as JSON",
     "export": "compile such a file into a binary for a device",
     "bench": "time four layers on XLA:CPU and on each QNN backend that loads",
     "matrix": "try 15 layers in 5 types and 3 sizes on the NPU",

@@ -13,7 +13,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     kinds = parser.add_mutually_exclusive_group()
     kinds.add_argument("--profile", action="store_true", help="run it too, and add measured times")
     kinds.add_argument("--compare", action="store_true", help="run it too, and add each layer's error")
-    parser.add_argument("--json", action="store_true", help="print JSON instead of tables")
+    parser.add_argument(
+        "--advise", nargs="*", metavar="KIND", help="price changes to it: all, or some of freeze, pad, vtcm and tune"
+    )
+    forms = parser.add_mutually_exclusive_group()
+    forms.add_argument("--full", action="store_true", help="print every finding, graph and layer")
+    forms.add_argument("--json", action="store_true", help="print JSON instead of tables")
     parser.add_argument("--html", type=user_path, metavar="FILE", help="write the report there too")
 
 
@@ -23,11 +28,17 @@ def run(args: argparse.Namespace) -> int:
         options["soc"] = options["soc"][0]
     if args.frozen is not None:
         options["frozen_argnums"] = args.frozen
+    if args.advise is not None:
+        options["advise"] = args.advise or True
     if program.made_up and (args.profile or args.compare):
         print(f"jax-qnn: the values of arguments {program.made_up} are made up", file=sys.stderr)
     examine = jax_qnn.profile if args.profile else jax_qnn.compare if args.compare else jax_qnn.explain
-    report = examine(program.function, *program.arguments, **options)
+    report: jax_qnn.Report | jax_qnn.ChipComparison = examine(program.function, *program.arguments, **options)
     if args.html:
         report.to_html(args.html)
-    print(report.to_json() if args.json else report)
+    if args.full:
+        reports = report.values() if isinstance(report, jax_qnn.ChipComparison) else [report]
+        print(*(each.to_text(full=True) for each in reports), sep="\n\n")
+    else:
+        print(report.to_json() if args.json else report)
     return 0

@@ -12,6 +12,7 @@ import jax
 import numpy as np
 
 from jax_qnn import _native
+from jax_qnn._cli.other_files import WHAT_IT_TAKES, refuse_other_kinds
 from jax_qnn._cli.stablehlo import BYTECODE_MAGIC, read_stablehlo
 from jax_qnn._files import user_path
 from jax_qnn._internals.backends import PLATFORM
@@ -45,16 +46,20 @@ def options_of(args: argparse.Namespace) -> dict[str, Any]:
 
 
 def _read_program(path: Path) -> jax.export.Exported:
+    refuse_other_kinds(path)
     data = path.read_bytes()
     if data.startswith(BYTECODE_MAGIC) or b"\0" not in data:
-        return read_stablehlo(path)
+        try:
+            return read_stablehlo(path)
+        except ValueError as error:
+            raise ValueError(f"{error}\n{WHAT_IT_TAKES}") from None
     try:
         exported = jax.export.deserialize(bytearray(data))
     except ImportError as error:
         raise ValueError(f"to read {path}, JAX needs flatbuffers: pip install flatbuffers") from error
     except Exception as error:
         raise ValueError(
-            f"{path} is neither StableHLO nor a file that this JAX's jax.export can read: {error}"
+            f"{path} is neither StableHLO nor a file that this JAX's jax.export can read: {error}\n{WHAT_IT_TAKES}"
         ) from None
     if PLATFORM in exported.platforms:
         return exported

@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterator, Mapping
 
 from jax_qnn._files import write_text
-from jax_qnn._report import content, html, terminal
+from jax_qnn._report import html, tables, terminal
 from jax_qnn._report.report import JSON_VERSION, Report
 
 
@@ -33,7 +33,7 @@ class ChipComparison(Mapping[str | int, Report]):
         write_text(path, html.chips_page(self))
 
     def __repr__(self) -> str:
-        return terminal.table_text(content.chip_table(self))
+        return terminal.table_text(tables.chip_table(self))
 
     def _repr_html_(self) -> str:
         return html.framed(html.chips_page(self))

@@ -1,52 +1,22 @@
-"""What a report says, whether to a terminal or to a browser."""
+"""What a report says in words, whether to a terminal or to a browser."""
 
-import dataclasses
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import collections
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from jax_qnn._report import wording
-from jax_qnn._report.records import CYCLES_PER_MICROSECOND, Finding, Graph
-from jax_qnn._report.wording import count, duration, error, size, whole
+from jax_qnn._report.modules import Module
+from jax_qnn._report.records import Finding, Graph, Suggestion
+from jax_qnn._report.tables import module_label
+from jax_qnn._report.wording import count, duration, error, listed, milliseconds, percent
 
 if TYPE_CHECKING:
     from jax_qnn._report.report import Report
 
+SPLITS = "Splits between NPU graphs"
 
-@dataclasses.dataclass(frozen=True)
-class Column:
-    title: str
-    texts: list[str]
-    numbers: list[float | None] | None = None
-    """What to sort by, in a column of figures."""
-
-
-@dataclasses.dataclass(frozen=True)
-class Table:
-    title: str
-    columns: list[Column]
-    notes: list[str]
-
-
-class _Builder:
-    """Makes columns of `records`, and leaves out those with nothing in them."""
-
-    def __init__(self, records: Sequence[Any]) -> None:
-        self.records = records
-        self.columns: list[Column] = []
-
-    def text(self, title: str, of: Callable[[Any], str | None]) -> None:
-        texts = [of(record) or "" for record in self.records]
-        if any(texts):
-            self.columns.append(Column(title, texts))
-
-    def figure(self, title: str, field: str, shown: Callable[[Any], str]) -> None:
-        numbers = [getattr(record, field) for record in self.records]
-        if any(number is not None for number in numbers):
-            self.columns.append(Column(title, ["" if n is None else shown(n) for n in numbers], numbers))
-
-
-def _numbered(title: str, length: int) -> Column:
-    return Column(title, list(map(str, range(length))), list(range(length)))
+_MOST_NAMED = 4
+_NAMES_THAT_SAY_NOTHING = ("", "apply", "call", "main")
 
 
 def _total(graphs: Sequence[Graph], field: str) -> float | None:
@@ -54,10 +24,57 @@ def _total(graphs: Sequence[Graph], field: str) -> float | None:
     return None if not figures or None in figures else float(sum(figures))
 
 
+def name_of(report: "Report") -> str:
+    """A lambda goes by the outermost module that has nearly all its layers, if there is one."""
+    name, root = (report.name or "").removeprefix("jit_"), report.modules
+    if name not in _NAMES_THAT_SAY_NOTHING and not name.startswith("_"):
+        return name
+    main = [child for child in root.children if child.children and child.cost > 0.9 * root.cost]
+    name = (root.name or (main[0].name if main else "")).partition("/")[0]
+    return "" if name.startswith("(") else name
+
+
 def headline(report: "Report") -> str:
     target = f"for {report.soc}" if report.backend == "htp" else f"on QNN's {report.backend.upper()} backend"
     graphs = count(report.graphs, "NPU graph" if report.backend == "htp" else "graph")
-    return f"{graphs} {target}, {count(len(report.host_ops), 'op')} on the host"
+    name = name_of(report)
+    return f"{name + ': ' if name else ''}{graphs} {target}, {count(len(report.host_ops), 'op')} on the host"
+
+
+def _expected_times(report: "Report") -> Iterator[str]:
+    if not (times := report.chip_times):
+        return
+    figures = [
+        f"{t.chip} {milliseconds(t.milliseconds)} +-{t.spread:.0%}{'*' if t.is_extrapolated else ''}" for t in times
+    ]
+    yield f"Estimated time, by a fit to published ones: {', '.join(figures)}"
+    if any(time.is_extrapolated for time in times):
+        yield "* By the fit for another precision, so the error may be larger"
+
+
+def _frozen(names: Sequence[str]) -> str:
+    """The arrays of one argument are counted, not listed. Earlier versions numbered the closed-over ones."""
+    stems = (re.sub(r"^(closed-over|argument \d).*", "what it closes over", name) for name in names)
+    counts = collections.Counter(re.split(r"[\[.]", stem)[0] for stem in stems)
+    parts = [f"{stem} ({count(number, 'array')})" for stem, number in counts.items()]
+    return f"Frozen as weights: {listed(parts, _MOST_NAMED)}"
+
+
+def costliest_modules(root: Module) -> list[Module]:
+    """The costliest child, its costliest child, and so on, while they are a fair part of the whole."""
+    chain: list[Module] = []
+    least = 0.15 * root.cost
+    while root.cost and root.children:
+        root = max(root.children, key=lambda child: child.cost)
+        if chain and root.cost < least:
+            break
+        chain.append(root)
+    return chain
+
+
+def _costliest(root: Module) -> Iterator[str]:
+    if chain := costliest_modules(root):
+        yield "Costliest: " + " > ".join(f"{module_label(each)} {percent(each.cost / root.cost)}" for each in chain)
 
 
 def _quantization(scheme: str, errors: Mapping[str, float], float_cycles: int | None, **_: Any) -> str:
@@ -74,8 +91,8 @@ def summary(report: "Report") -> Iterator[str]:
     graphs = report.graph_details
     if report.cycles is not None:
         proxy = "" if report.cost_soc == report.soc else f", a proxy standing in for {report.soc}"
-        time = duration(report.cycles / CYCLES_PER_MICROSECOND)
-        yield f"{report.cycles:,} cycles: an estimate by Qualcomm's cost model of {report.cost_soc}{proxy} ({time})"
+        yield f"{report.cycles:,} cycles: an estimate by Qualcomm's cost model of {report.cost_soc}{proxy}"
+        yield from _expected_times(report)
     elif graphs:
         yield "No estimate of cycles: there is no cost model for this target"
     if (on_npu := _total(graphs, "measured_microseconds")) is not None:
@@ -97,85 +114,35 @@ def summary(report: "Report") -> Iterator[str]:
         yield _quantization(**report.quantization)
     if report.slowdown:
         yield report.slowdown
+    yield from _costliest(report.modules)
     if report.frozen:
-        more = f" and {len(report.frozen) - 6} more" if len(report.frozen) > 6 else ""
-        yield f"Frozen: {', '.join(report.frozen[:6])}{more}"
-    yield from (f"Changed: {change}" for change in report.changes)
+        yield _frozen(report.frozen)
+
+
+def _priced(trial: Suggestion, cycles: int | None) -> str:
+    return f"{trial.what}: {trial.cycles:,} cycles" + (f", {trial.cycles / cycles:.2f}x" if cycles else "")
+
+
+def advice(report: "Report") -> Iterator[str]:
+    if report.trials is None:
+        if report.cycles is not None and not report.measured_on:
+            yield "To have quantizing, freezing, padding and tuning priced, pass advise=True, or --advise."
+        return
+    yield from (_priced(trial, report.cycles) for trial in report.suggestions)
+    if losers := [f"{trial.what} ({trial.cycles:,})" for trial in report.trials if not trial.is_gain]:
+        yield f"Priced, with no clear gain: {'; '.join(losers)}"
+    if not report.trials:
+        yield "There was nothing to price."
 
 
 def sections(report: "Report") -> dict[str, list[Finding]]:
+    splits = report.splits
+    causes = {i for split in splits for i in split.layers}
     found = {
-        "Costliest layers": report.costliest,
-        "On the host": report.host_findings,
+        SPLITS: splits,
+        "Changes since the first call": [Finding(change, "") for change in report.changes],
+        "On the host": [finding for finding in report.host_findings if causes.isdisjoint(finding.layers)],
         "Precision": report.precision_losses,
         "Memory": report.memory_findings,
     }
     return {title: findings for title, findings in found.items() if findings}
-
-
-def graph_table(report: "Report") -> Table:
-    b = _Builder(report.graph_details)
-    b.figure("est. cycles", "cycles", whole)
-    b.text("bounds", lambda g: g.cycles and f"{whole(g.cycles_low)} to {whole(g.cycles_high)}")
-    b.figure("est. us", "microseconds", "{:,.1f}".format)
-    b.text("bounds", lambda g: g.cycles and f"{g.microseconds_low:,.1f} to {g.microseconds_high:,.1f}")
-    b.figure("measured cycles", "measured_cycles", whole)
-    b.figure("measured time", "measured_microseconds", duration)
-    b.figure("launches", "launches", whole)
-    if report.backend == "htp":
-        b.figure("DDR", "ddr_bytes", size)
-        b.figure("spill", "spill_bytes", size)
-        b.figure("fill", "fill_bytes", size)
-        b.text("fits", lambda g: "yes" if g.fits else "no")
-        b.figure("uncosted", "uncosted_kernels", whole)
-    b.figure("error", "error", error)
-    notes = []
-    if report.cycles_basis:
-        notes.append(
-            f"Cycles are {report.cycles_basis}, and microseconds assume 1.5 GHz. Bytes are the compiler's estimate for "
-            f"{report.soc}. The cost model counts uncosted kernels as free."
-        )
-    return Table("Graphs", [_numbered("graph", report.graphs), *b.columns], notes)
-
-
-def layer_table(report: "Report") -> Table:
-    b = _Builder(report.layers)
-    b.text("source", wording.short_source)
-    b.text("scope", wording.short_scope)
-    b.text("op", lambda layer: layer.op)
-    b.text("shape", lambda layer: layer.type.removeprefix(layer.dtype))
-    b.text("asked", lambda layer: layer.dtype)
-    b.text("used", lambda layer: layer.dtype if layer.graph is None else layer.used_dtype)
-    b.text("weights", lambda layer: layer.weight_dtype)
-    b.text("runs on", wording.place)
-    b.text("unit", lambda layer: layer.compute_unit)
-    b.figure("est. cycles", "cycles", whole)
-    b.figure("measured cycles", "measured_cycles", whole)
-    b.figure("measured time", "microseconds", duration)
-    b.figure("error", "error", error)
-    b.figure("own error", "own_error", error)
-    b.text(
-        "as, or because",
-        lambda layer: layer.reason or ", ".join(layer.qnn_ops) + " (fused)" * layer.is_fused or "no kernel of its own",
-    )
-    notes = []
-    if any(layer.cycles for layer in report.layers):
-        notes.append(
-            "The cost model gives no figure per layer, so each was priced as a graph of its own, which reads and "
-            f"writes DDR. These cycles are {report.cycles_basis}; they rank the layers, and need not add up."
-        )
-    return Table("Layers", [_numbered("#", len(report.layers)), *b.columns], notes)
-
-
-def chip_table(reports: Mapping[str | int, "Report"]) -> Table:
-    b = _Builder(list(reports.values()))
-    b.text("soc", lambda report: report.soc)
-    b.figure("graphs", "graphs", whole)
-    host_ops: list[float | None] = [len(report.host_ops) for report in reports.values()]
-    b.columns.append(Column("host ops", list(map(whole, host_ops)), host_ops))
-    b.figure("cycles", "cycles", whole)
-    b.figure("spill", "spill_bytes", size)
-    b.figure("DDR", "ddr_bytes", size)
-    b.text("cycles are", lambda report: report.cycles_basis)
-    note = "Spill and DDR traffic are the compiler's estimates for each chip itself. Nothing here is measured."
-    return Table("Chips", [Column("chip", list(map(str, reports))), *b.columns], [note])

@@ -1,19 +1,54 @@
-"""The dataflow of a report's layers, as SVG."""
+"""The pictures of a report: its modules sized by cost, and the dataflow of a small program."""
 
 import collections
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping, Sequence
 from html import escape
+from typing import TYPE_CHECKING
 
 from jax_qnn._report import wording
+from jax_qnn._report.modules import Module
 from jax_qnn._report.records import Layer
+from jax_qnn._report.tables import module_label
+
+if TYPE_CHECKING:
+    from jax_qnn._report.report import Report
 
 _WIDTH, _HEIGHT, _COLUMN, _ROW, _MARGIN = 104, 36, 122, 46, 22
 _LETTERS = 15
 _GRAPH_COLOURS = 3
+_WIDTH_OF_THE_HOST = 0.12  # of the picture, for all its ops
 
 
 def colour_class(layer: Layer) -> str:
     return "host" if layer.graph is None else f"npu npu{layer.graph % _GRAPH_COLOURS}"
+
+
+def icicle(report: "Report", numbers: Mapping[Module, int]) -> str:
+    """A box for each module, above those of its children. Host ops have no cycles, so they share a fixed width."""
+    root, layers = report.modules, report.layers
+    host_ops = max(len(report.host_ops), 4) if report.cost_unit != "microseconds measured" else math.inf
+
+    def box(module: Module) -> str:
+        on_npu = [layers[i] for i in module.layers if layers[i].graph is not None]
+        hosted = len(module.layers) - len(on_npu)
+        if root.cost:
+            width = module.cost / root.cost + _WIDTH_OF_THE_HOST * hosted / host_ops
+        else:
+            width = len(module.layers) / len(layers)
+        if not width:
+            return ""
+        label = module_label(module) or "all"
+        share = wording.percent(module.cost / root.cost) if module.cost else wording.count(len(module.layers), "op")
+        colour = colour_class(on_npu[0]) if on_npu else "host"
+        return (
+            f'<div class="box" style="flex-grow: {1e6 * width:.0f}"><button class="{colour}" '
+            f'data-module="{numbers.get(module, "")}" title="{escape(module.path)}: {escape(share)}">'
+            f"{escape(label)} <b>{escape(share)}</b></button>"
+            f'<div class="inside">{"".join(map(box, module.children))}</div></div>'
+        )
+
+    return f'<div id="picture">{box(root)}</div>'
 
 
 def _cut(text: str) -> str:

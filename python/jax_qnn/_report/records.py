@@ -116,6 +116,14 @@ class Layer:
     has_widened_weights: bool = False
     """The program holds them as integers, and the graph as float16."""
 
+    function: str | None = None
+    """The one that holds `line`."""
+    parent: int | None = None
+    """The position of the loop or the branch that holds it."""
+    reason_code: str | None = None
+    """Names the kind of `reason`, as "no_kernel" does. It is "refused" where Qualcomm's compiler gave the reason."""
+    multiply_adds: int = 0
+
     @property
     def source(self) -> str:
         """Such as "/home/me/model.py:41"."""
@@ -135,3 +143,20 @@ class Finding:
     advice: str
     layers: Sequence[int] = ()
     """Positions in the report's layers."""
+    code: str = ""
+    """Names its kind, for programs to tell findings apart. For ops on the host it is their `reason_code`."""
+    module: str = ""
+    """The path of the module that it is about, if there is one."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Suggestion:
+    """A change to the function or its options, which was compiled and priced."""
+
+    code: str
+    """One of "quantize", "floats", "freeze", "pad", "vtcm" and "tune"."""
+    what: str
+    cycles: int
+    """What `Report.cycles` would be."""
+    is_gain: bool
+    """It is at least 5% cheaper, counting launches and uncosted kernels, and leaves no more products to the host."""

@@ -19,7 +19,7 @@ def _parser() -> argparse.ArgumentParser:
     add = parser.add_argument
     add("model", help="a folder, a GGUF file, or on Hugging Face OWNER/MODEL or OWNER/MODEL/FILE.gguf")
     add("--context", type=int, default=1024, help="the most tokens in a conversation (%(default)s)")
-    add("--chunk", type=int, default=128, help="how many tokens of a prompt one step reads (%(default)s)")
+    add("--chunk", type=int, help="how many tokens of a prompt one step reads (128, or half of a small context)")
     add("--scheme", choices=SCHEMES, default="float", help="how to quantize (%(default)s)")
     add("--calibration", type=Path, metavar="FILE", help="typical text in UTF-8, which w8a16, w4a16 and auto need")
     add("--max-error", type=float, help="give sensitive layers more bits until this relative error is met")

@@ -155,7 +155,7 @@ def load(
     source: str | os.PathLike[str],
     *,
     context: int = 1024,
-    chunk: int = 128,
+    chunk: int | None = None,
     scheme: str = "float",
     calibration: str | None = None,
     max_error: float | None = None,
@@ -167,7 +167,7 @@ def load(
     Args:
         source: A folder, a GGUF file, or on Hugging Face the name OWNER/MODEL or OWNER/MODEL/FILE.gguf.
         context: The most tokens that a conversation can hold.
-        chunk: How many tokens of a prompt one step reads.
+        chunk: How many tokens of a prompt one step reads; by default 128, or half of a small context.
         scheme: One of SCHEMES.
         calibration: Text like that of the conversations, of which about 4,000 tokens are used. "w8" and "w4" need none.
         max_error: As for `jax_qnn.quantize`: sensitive layers get more bits until this is met. "auto" needs it.
@@ -180,6 +180,9 @@ def load(
         raise ValueError("calibration and max_error are for quantizing, so they need a scheme (--scheme)")
     if scheme not in ("float", "w8", "w4") and calibration is None:
         raise ValueError(f"{scheme} needs calibration text, like that of the conversations (--calibration FILE)")
+    if context < 2:
+        raise ValueError(f"the context must be 2 or more, not {context}")
+    chunk = min(128, context // 2) if chunk is None else chunk
     if not 1 <= chunk <= context:
         raise ValueError(f"the chunk must be from 1 to the context, {context}, not {chunk}")
     source = os.fspath(source)

@@ -11,11 +11,14 @@ import ctypes
 import importlib.util
 import json
 import os
+import platform
 import sys
 from collections.abc import Iterator
 from ctypes import POINTER, byref, c_int, c_uint32, c_void_p
 from pathlib import Path
 from typing import Any
+
+import jax_qnn
 
 from .genie import BINARY, CONFIG, EXTENSIONS
 from .hugging_face import read_tokenizer
@@ -44,15 +47,23 @@ def _zeroed_allocations() -> Iterator[None]:
         libc.mallopt(_M_PERTURB, 0)
 
 
-def _call(function: Any, *arguments: Any, hint: str = "") -> None:
+def _call(function: Any, *arguments: Any) -> None:
     if (status := function(*arguments)) == _CONTEXT_EXCEEDED:
         raise ValueError("the context is full: Genie reads a prompt only if it leaves room for one more chunk")
     if status:
-        raise ValueError(f"{function.__name__} failed with status {status}{hint}")
+        raise ValueError(f"{function.__name__} failed with status {status}")
+
+
+def _check_binary(folder: Path) -> None:
+    """Genie would run damaged weights, and crashes at shared ones on the simulator."""
+    jax_qnn.load(folder / BINARY)  # which checks the file, and starts no NPU
+    if platform.machine() == "x86_64" and json.loads((folder / f"{BINARY}.json").read_bytes())["shares_weights"]:
+        raise ValueError("Qualcomm's simulator cannot load shared weights. Export the folder with --no-share-weights")
 
 
 def generate(folder: Path, prompt: list[int], max_tokens: int) -> list[int]:
     """The answer's tokens. Genie gets tokens, since its own tokenizer would find special ones in a user's text."""
+    _check_binary(folder)
     settings = json.loads((folder / CONFIG).read_bytes())
     dialog = settings["dialog"]
     if len(prompt) + max_tokens > dialog["context"]["size"]:
@@ -70,8 +81,7 @@ def generate(folder: Path, prompt: list[int], max_tokens: int) -> list[int]:
     callback = _TokenCallback(lambda tokens, count, _code, _data: answer.extend(tokens[:count]))
     _call(genie.GenieDialogConfig_createFromJson, json.dumps(settings).encode(), byref(config))
     with _zeroed_allocations():
-        hint = ". On the simulator, the folder must be exported with --no-share-weights"
-        _call(genie.GenieDialog_create, config, byref(handle), hint=hint)
+        _call(genie.GenieDialog_create, config, byref(handle))
     try:
         tokens = (c_uint32 * len(prompt))(*prompt)
         _call(genie.GenieDialog_tokenQuery, handle, tokens, len(prompt), _WHOLE_QUERY, callback, None)

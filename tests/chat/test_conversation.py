@@ -124,5 +124,5 @@ def test_the_command_line(model, folder, monkeypatch, capsys):
     printed = capsys.readouterr()
     assert printed.out == f"{first}\n{second}\n{first}\n"
     assert printed.err.startswith("error: the context is full")
-    assert main([str(folder), "--context=64", "--chunk=12", "--memory-gb=0"]) == 1
+    assert main([str(folder), "--context=64", "--memory-gb=0"]) == 1
     assert "is too large for memory" in capsys.readouterr().err

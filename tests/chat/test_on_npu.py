@@ -10,7 +10,7 @@ import pytest
 import jax_qnn
 from chat.checkpoints import TEXT, write_folder
 from examples import chat
-from examples.chat import llama
+from examples.chat import llama, run_genie
 from examples.chat.checkpoint import count_weights
 from examples.chat.model import chunk_of
 
@@ -71,6 +71,16 @@ def test_what_genie_cannot_run(tmp_path):
     with pytest.raises(ValueError, match="no sliding window, so the context can be at most 6"):
         chat.export_genie(load(write_folder(tmp_path, "mistral")), tmp_path / "genie")
     assert not (tmp_path / "genie").exists()
+
+
+@pytest.mark.chat
+def test_a_binary_that_genie_must_not_get(folder, tmp_path):
+    chat.export_genie(load(folder), tmp_path)
+    with pytest.raises(ValueError, match="simulator cannot load shared weights"):
+        run_genie.generate(tmp_path, [20], 1)
+    (tmp_path / "model.bin").write_bytes((tmp_path / "model.bin").read_bytes()[::-1])
+    with pytest.raises(ValueError, match="damaged"):
+        run_genie.generate(tmp_path, [20], 1)
 
 
 def test_an_export_for_genie_spares_the_checkpoint(model, wide_folder):

@@ -35,7 +35,7 @@ requirements = $(PYTHON) -c 'import tomllib; p = tomllib.load(open("pyproject.to
   print(*p["dependencies"], *p["optional-dependencies"].get("$(1)", ()), sep="\n")'
 needs = build/stamps/$(notdir $(VENV))/$(1)
 
-.PHONY: demo build test test-c test-python test-slow test-install test-ecosystem sanitize lint format bench upgrade-jax clean
+.PHONY: demo build test test-c test-python test-slow test-install test-ecosystem sanitize lint format bench bench-llm upgrade-jax clean
 .NOTPARALLEL:
 
 demo: build $(call needs,runtime)
@@ -80,6 +80,9 @@ lint: build $(call needs,lint)
 format: $(call needs,lint)
 	@"$(VENV)/bin/clang-format" -i $(C_FILES) $(CLIENT_FILES)
 	"$(VENV)/bin/ruff" format
+
+bench-llm: build $(call needs,bench)
+	$(RUN) -m bench.llm $(ARGS)
 
 bench: build $(call needs,bench)
 	$(RUN) -m bench.dispatch

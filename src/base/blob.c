@@ -94,6 +94,7 @@ Blob *blob_retain(Blob *blob) {
 void blob_release(Blob *blob) {
   if (!blob || atomic_fetch_sub_explicit(&blob->references, 1, memory_order_acq_rel) != 1) return;
   count_bytes(-(int64_t)blob->size);
+  blob_drop_followers(blob);
   if (blob->give_back || blob->is_pooled) {
     (blob->is_pooled ? current_pool->give : blob->give_back)(blob->owner);
     workspace_give(blob, sizeof *blob);
@@ -105,6 +106,47 @@ void blob_release(Blob *blob) {
 bool blob_is_writable(const Blob *blob) {
   if (blob->give_back || atomic_load_explicit(&blob->references, memory_order_acquire) != 1) return false;
   return blob->has_asked_pool || !pool_for(blob->size);
+}
+
+void blob_add_follower(Blob *blob, BlobFollower *follower) {
+  follower->next = blob->followers;
+  while (!atomic_compare_exchange_weak(&blob->followers, &follower->next, follower)) {
+  }
+}
+
+static void note_bytes(Blob *blob, size_t offset, size_t size) {
+  BlobFollower *first = blob->followers;
+  for (BlobFollower **link = &first, *follower = first; follower; follower = *link) {
+    if (follower->follow(follower, blob, offset, size)) {
+      link = &follower->next;
+    } else {
+      *link = follower->next;
+      follower->destroy(follower);
+    }
+  }
+  atomic_store_explicit(&blob->followers, first, memory_order_relaxed);
+}
+
+void blob_note_window(Blob *blob, size_t offset, Ints shape, Ints window, size_t element_size) {
+  if (!atomic_load_explicit(&blob->followers, memory_order_relaxed)) return;
+  Ints inner_shape = ints_range(shape, MIN(1, shape.count), shape.count);
+  Ints inner_window = ints_range(window, MIN(1, shape.count), shape.count);
+  if (ints_equal(inner_shape, inner_window)) {
+    note_bytes(blob, offset, (size_t)ints_product(window) * element_size);
+    return;
+  }
+  size_t stride = (size_t)ints_product(inner_shape) * element_size;
+  for (size_t i = 0; i < (size_t)window.at[0]; i++)
+    blob_note_window(blob, offset + (i * stride), inner_shape, inner_window, element_size);
+}
+
+void blob_drop_followers(Blob *blob) {
+  if (!blob->is_state) return;
+  blob->is_state = false;
+  for (BlobFollower *follower = atomic_exchange(&blob->followers, NULL), *next = NULL; follower; follower = next) {
+    next = follower->next;
+    follower->destroy(follower);
+  }
 }
 
 static void release_deferred(void *blob) {

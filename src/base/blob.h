@@ -7,10 +7,21 @@
 #include <stdint.h>
 
 #include "base/arena.h"
+#include "base/ints.h"
 
 enum { BLOB_ALIGNMENT = 64 };
 
-typedef struct {
+typedef struct Blob Blob;
+typedef struct BlobFollower BlobFollower;
+
+/* Something that was derived from a blob's bytes, and keeps up with small changes to them. */
+struct BlobFollower {
+  bool (*follow)(BlobFollower *follower, const Blob *blob, size_t offset, size_t size); /* false to be destroyed */
+  void (*destroy)(BlobFollower *follower);
+  BlobFollower *next;
+};
+
+struct Blob {
   void *data; /* never NULL, even when empty */
   size_t size;
   atomic_int references;
@@ -18,7 +29,9 @@ typedef struct {
   void *owner;
   bool is_pooled;      /* its bytes are the pool's, and `owner` says where */
   bool has_asked_pool; /* the pool wanted its size when it was made, though it may have had no room */
-} Blob;
+  bool is_state;       /* its last change was to a window, in place, so more such are likely. Only then has it: */
+  _Atomic(BlobFollower *) followers;
+};
 
 /* Uninitialised, aligned bytes with one reference. */
 MUST_USE Status blob_create(size_t size, Blob **blob);
@@ -39,6 +52,14 @@ void blob_release(Blob *blob);
  * blob that belongs in the pool but was made before the pool would take it. The first update in place then copies such
  * an array into the pool, where it stays. */
 bool blob_is_writable(const Blob *blob);
+
+/* The blob owns the follower from now on. Safe beside other readers of the blob. */
+void blob_add_follower(Blob *blob, BlobFollower *follower);
+
+/* Whoever overwrites a blob that others have read calls one of these: the first after writing a `window` at byte
+ * `offset` of an array of `shape`, and the second for any other change. */
+void blob_note_window(Blob *blob, size_t offset, Ints shape, Ints window, size_t element_size);
+void blob_drop_followers(Blob *blob);
 
 /* Hands the caller's reference to `arena`, and returns `blob`. */
 Blob *blob_give_to_arena(Arena *arena, Blob *blob);

@@ -14,6 +14,7 @@ typedef struct {
   /* Only for a context binary: how its graph holds the port, and what JAX's number is times the graph's. */
   const QnnTensor *tensor;
   double factor;
+  Ints axes; /* if any, the tensor holds the array transposed by these */
 } Port;
 
 typedef LIST(Port) Ports;

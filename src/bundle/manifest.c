@@ -22,12 +22,21 @@ static Status add_tensor(Tensors *t, const Json *object, QnnRole role) {
   return read_tensor(t->arena, json_member(object, "tensor"), role, &t->tensors[next], &t->ports[next]);
 }
 
+static Status read_axes(Arena *arena, const Json *object, Port *port) {
+  TRY(read_ints(arena, json_member(object, "axes"), "axes", &port->axes));
+  for (int axis = 0; axis < port->type.shape.count; axis++) {
+    if (!ints_contain(port->axes, axis)) return invalid_field("axes");
+  }
+  return port->axes.count == port->type.shape.count ? OK : invalid_field("axes");
+}
+
 static Status add_port(Tensors *t, const Json *object, QnnRole role, Port *port) {
   TRY(add_tensor(t, object, role));
   port->tensor = &t->tensors[t->count - 1];
   port->factor = number_or(json_member(json_member(object, "tensor"), "factor"), 1);
   if (!isnormal(port->factor) || port->factor < 0 || (port->factor != 1 && !dtype_is_float(port->type.dtype)))
     return invalid_field("factor");
+  if (role == QNN_INPUT && json_member(object, "axes")->key) TRY(read_axes(t->arena, object, port));
   return type_elements(port->type) == ints_product(port->tensor->shape) ? OK : invalid_field("shape");
 }
 
@@ -42,6 +51,7 @@ static Status add_ports(Tensors *t, const Json *function, const char *key, QnnRo
 static const Value *build_input(Builder *b, const Port *port) {
   const Value *x = build_param(b, port->type);
   DType dtype = port->type.dtype;
+  if (port->axes.count) x = build_transpose(b, x, port->axes);
   if (port->factor != 1) x = build_with_number(b, OP_MULTIPLY, build_convert(b, x, DT_F64), 1 / port->factor);
   if (dtype_is_float(dtype)) return build_convert(b, x, dtype == DT_F16 && port->factor == 1 ? DT_F16 : DT_F32);
   return port->tensor->type == QNN_INT32 ? build_convert(b, x, DT_I32) : x;

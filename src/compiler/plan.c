@@ -213,6 +213,7 @@ static Status place_program(Planner *p, Arena *arena, Placed *placed) {
       .refusal = refusal,
       .context = p,
       .least_work = mode == PLACEMENT_AUTO ? launch_multiply_adds(target_of(p->request->options)) : 0,
+      .arguments = p->request->module->arguments,
       .is_strict = mode == PLACEMENT_STRICT};
   *placed = place(arena, p->prepared, rules);
   return rules.is_strict ? require_all_on_npu(placed) : OK;
@@ -239,6 +240,8 @@ static Status attempt(Planner *p, Arena *arena, bool is_last_resort, Plan *plan,
     *graph = (Candidate){plan->placed.graphs.at[i], .standalone = p->standalone, .dump = p->dump};
     graph->schedule.forced = forced_schedule(p, i);
     graph->schedule.has_public_ports = is_one_graph(&plan->placed);
+    graph->schedule.reads_state =
+        p->standalone ? p->standalone->ports.state_params.count > 0 : plan->placed.reads_state.at[i];
     if (p->dump) p->dump->part = arena_printf(p->arena, "graph%d-", i);
     TRY(compile_graph(p, arena, plan->placed.graphs.count, graph));
     if (!graph->refusal) continue;

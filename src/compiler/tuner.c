@@ -173,6 +173,7 @@ static Status key_of(const Search *s, Digest *key) {
   hasher_add_int(&hasher, can_measure(s->toolchain.target));
   hasher_add_int(&hasher, (int64_t)s->toolchain.skipped_workarounds);
   hasher_add_int(&hasher, s->best.has_public_ports);
+  hasher_add_int(&hasher, s->best.reads_state);
   hasher_add_int(&hasher, s->only ? (int64_t)s->only->id : 0);
   hasher_add_string(&hasher, s->is_quick ? "quick search" : "full search");
   FOR_EACH (node, s->region->nodes) {
@@ -281,15 +282,15 @@ static Status search(Search *s) {
   double work = estimate_work(whole);
   double window_budget = s->budget / 2;
   if (work > s->budget / 16) s->region = repeated_layer(s->arena, whole);
-  if (s->region != whole && is_bound_by_its_weights(whole)) {
+  bool is_whole_affordable = s->region == whole && work <= s->budget / FEWEST_CANDIDATES;
+  if (!is_whole_affordable && is_bound_by_its_weights(whole)) {
     log_printf(LOG_INFO, "the graph is not tuned: reading its weights bounds it, whatever its schedule");
     return OK;
   }
   s->best.has_public_ports &= s->region == whole;
   s->most_nodes = (int)((int64_t)MOST_NODES * s->region->nodes.count / whole->nodes.count);
-  bool is_affordable = s->region != whole || work <= s->budget / FEWEST_CANDIDATES;
-  if (is_affordable) TRY(search_region(s));
-  return is_affordable && s->region == whole ? OK : search_windows(s, whole, window_budget);
+  if (is_whole_affordable || s->region != whole) TRY(search_region(s));
+  return is_whole_affordable ? OK : search_windows(s, whole, window_budget);
 }
 
 Status tune(Arena *arena, Toolchain toolchain, Tune effort, int graph_count, const Region *region, Schedule *best) {

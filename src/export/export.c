@@ -17,6 +17,7 @@ static Status compile_entry(Arena *arena, const ExportRequest *request, const Ex
                            .dlc_path = request->dlc_path ? request->dlc_path : "",
                            .shares_its_file = request->functions.count > 1,
                            .is_run_here = can_run && signature->options->verify != VERIFY_OFF};
+  if (!request->has_exact_ports) standalone.ports.state_params = signature_state_params(arena, signature);
   entry->request = (FileRequest){standalone, function->arguments, request->ranges};
   PlanRequest plan = {signature->module, signature->options, .cancelled = request->cancelled, .file = &entry->request};
   TRY(compile_for_file(arena, plan, &entry->graph));

@@ -77,6 +77,7 @@ static void write_inputs(Text *json, const ExportedFile *file, const FileEntry *
     json_open(json, NULL, '{');
     write_tensor(json, file, entry, index_index, settled->param_factors ? 1 / settled->param_factors[index] : 1);
     describe_type(json, param);
+    if (!ints_are_iota(graph->lowered.port_orders[index])) json_ints(json, "axes", graph->lowered.port_orders[index]);
     if (settled->vouched && settled->vouched[index_index].high > 0)
       describe_vouched(json, settled->vouched[index_index]);
     if (file->request->describe_more) json_int(json, "position", index - closed_over);

@@ -172,6 +172,12 @@ Status signature_make(Arena *arena, const ExportFunction *function, Signature *s
   return OK;
 }
 
+Ints signature_state_params(Arena *arena, const Signature *signature) {
+  LIST(int64_t) params = {0};
+  FOR_EACH (rule, signature->states) PUSH(arena, params, rule.param);
+  return VIEW(params);
+}
+
 Ints signature_updated_params(Arena *arena, const Signature *signature) {
   int count = signature->result_names.count;
   int64_t *params = NEW_ARRAY(arena, int64_t, count);

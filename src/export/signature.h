@@ -31,5 +31,8 @@ MUST_USE Status signature_make(Arena *arena, const ExportFunction *function, Sig
 /* As PortRules.updated_params. */
 Ints signature_updated_params(Arena *arena, const Signature *signature);
 
+/* As PortRules.state_params. */
+Ints signature_state_params(Arena *arena, const Signature *signature);
+
 /* Writes the members "state" and "frozen" of a manifest's function. `names` are those of the results. */
 void signature_describe(Text *json, const Signature *signature, const char *const *names);

@@ -44,6 +44,8 @@ static bool reuse_input(const Step *step, Slot *slots, const Output *output) {
   FOR_EACH (index, output->reusable) {
     Slot *from = &slots[step->inputs.at[index].slot];
     if (step->inputs.at[index].is_last && from->owns_blob && blob_is_writable(from->blob)) {
+      if (!step->note_window) blob_drop_followers(from->blob);
+      from->blob->is_state = step->note_window != NULL;
       slot_adopt(&slots[output->slot], slot_take_blob(from, /*is_last=*/true));
       return true;
     }
@@ -72,7 +74,10 @@ static Status run_kernel(const Step *step, Frame *frame) {
     TRY(allocate(step, frame, &step->outputs.at[i]));
     outputs[i] = frame->slots[step->outputs.at[i].slot].data;
   }
-  return step->kernel(step->plan, frame->pointers, outputs);
+  TRY(step->kernel(step->plan, frame->pointers, outputs));
+  Blob *updated = step->note_window ? frame->slots[step->outputs.at[0].slot].blob : NULL;
+  if (updated) step->note_window(step->plan, frame->pointers, updated);
+  return OK;
 }
 
 Status frame_run(Frame *frame) {

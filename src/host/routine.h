@@ -42,6 +42,8 @@ typedef Status (*Control)(const Step *step, Frame *frame);
 struct Step {
   Kernel kernel; /* or else: */
   Control control;
+  /* For a kernel that writes only a window of its output: tells that blob which, with blob_note_window(). */
+  void (*note_window)(const void *plan, void *const *inputs, Blob *output);
   const void *plan;
   LIST(Input) inputs;
   LIST(Output) outputs;

@@ -163,7 +163,7 @@ static Status load_graph(Loading *l, const StoredGraph *stored, LoadedGraph *gra
   if (l->loaded->report.device == JAX_QNN_ON_HOST) return OK;
   graph->npu.session = l->model->sessions[stored->context];
   graph->npu.is_unguarded = !l->model->options.has_checks;
-  return host_compile_in(arena, stored->npu.prelude, &graph->npu.compiled_prelude);
+  return npu_graph_compile_prelude(arena, &graph->npu);
 }
 
 static Status load(void *context) {

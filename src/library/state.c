@@ -5,7 +5,10 @@
 #include "library/objects.h"
 
 static void zero_all(JaxQnnState *state) {
-  for (int i = 0; i < state->model->states.count; i++) memset(state->arrays[i]->data, 0, state->arrays[i]->size);
+  for (int i = 0; i < state->model->states.count; i++) {
+    blob_drop_followers(state->arrays[i]);
+    memset(state->arrays[i]->data, 0, state->arrays[i]->size);
+  }
 }
 
 JaxQnnStatus jax_qnn_state_create(JaxQnnModel *model, JaxQnnState **state) {
@@ -64,6 +67,7 @@ JaxQnnStatus jax_qnn_state_write(JaxQnnState *state, int index, const JaxQnnType
   REQUIRE_POINTER(type);
   Status status = acquire_array(state, index, type, data);
   if (status) return to_public(status);
+  blob_drop_followers(state->arrays[index]);
   copy_array(state->model->states.at[index].port->type, state->arrays[index]->data, data);
   state_release(state);
   return NULL;
@@ -107,6 +111,8 @@ static void apply_update(Blob *array, Type type, StateUpdate update, Ints window
   size_t element = dtype_size(type.dtype);
   copy_window((char *)array->data + ((size_t)offset * element), type.shape, results[update.result]->data, window,
               element);
+  array->is_state = true;
+  blob_note_window(array, (size_t)offset * element, type.shape, window, element);
 }
 
 Status state_apply(JaxQnnState *state, const StoredFunction *function, Blob *const *results) {

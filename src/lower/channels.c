@@ -2,7 +2,7 @@
  * have to move, and where two meet, the heavier one wins. */
 #include "lower/channels.h"
 
-#include "passes/access.h"
+#include "ir/access.h"
 #include "passes/match.h"
 
 /* The channels are a dimension and not an axis, since a reshape may hide them inside one for a while. */

@@ -44,14 +44,22 @@ static void copy_to_prelude(Lowering *l, const Node *node) {
   FOR_EACH (value, node->results) define_in_prelude(l, value, copies.at[value->index]);
 }
 
+/* Whether the node updates a cache, appends to one, or cuts out the part to which that is done. */
+static bool reads_a_cache(const Lowering *l, const Node *node) {
+  if (node->op == OP_DYNAMIC_UPDATE_SLICE || node->op == OP_SCATTER) return true;
+  if (node->op == OP_CONCATENATE) return looks_like_a_cache(node);
+  const Value *made = result(node, 0);
+  const Node *user = l->only_user[made->id];
+  bool only_cuts = node->op == OP_SLICE || node->op == OP_CONVERT || node->op == OP_RESHAPE || node->op == OP_TRANSPOSE;
+  return only_cuts && user && operand(user, 0) == made && reads_a_cache(l, user);
+}
+
 static void lower_node(Lowering *l, const Node *node) {
   l->emitter.origin = l->scheduler.origin = node->location.origin;
   l->prelude.location = node->location;
   l->numbers = numbers_of(node, l->is_fixed);
   l->channel_axis = l->channel_axes[result(node, 0)->id];
-  /* A cache costs only the bytes that are read. */
-  l->prefers_half_inputs = node->op == OP_DYNAMIC_UPDATE_SLICE || node->op == OP_SCATTER ||
-                           (node->op == OP_CONCATENATE && looks_like_a_cache(node));
+  l->prefers_half_inputs = reads_a_cache(l, node); /* which costs only the bytes that are read */
   bool belongs_to_prelude = result(node, 0)->is_constant || node->op == OP_PRELUDE;
   if (belongs_to_prelude || op_is(node->op, OP_MOVES)) copy_to_prelude(l, node);
   if (belongs_to_prelude && !op_is_view(node->op)) return;
@@ -93,6 +101,16 @@ static Status after_graph_pass(Lowering *l, Dump *dump, const char *pass) {
   return OK;
 }
 
+/* One that would spill from a small VTCM. */
+static bool has_large_attention(const Region *region) {
+  enum { MOST_KEYS_TIMES_QUERIES = 1 << 18 };
+  FOR_EACH (node, region->nodes) {
+    if (node->op != OP_ATTENTION) continue;
+    if (elements_of(operand(node, 1)) * shape_of(operand(node, 0)).at[1] > MOST_KEYS_TIMES_QUERIES) return true;
+  }
+  return false;
+}
+
 Status lower(Arena *arena, Arena *weights, const LowerRequest *request, Lowered *lowered) {
   *lowered = (Lowered){.op_out_of_range = -1, .first_float_op = -1, .obstacles = {arena}};
   Lowering l = {.target = &request->target,
@@ -101,7 +119,10 @@ Status lower(Arena *arena, Arena *weights, const LowerRequest *request, Lowered 
                 .prelude = build_begin(arena, (Location){0}),
                 .weights = weights,
                 .lowered = lowered};
-  l.region = legalize(arena, choose_integers(&l, request->region), l.target, &l.scheduler);
+  l.region = choose_integers(&l, request->region);
+  lowered->port_orders = l.port_orders = NEW_ARRAY(arena, Ints, l.region->params.count);
+  if (request->schedule.reads_state) l.region = with_state_in_device_form(arena, l.region, l.target, l.port_orders);
+  l.region = legalize(arena, l.region, l.target, &l.scheduler);
   TRY(after_pass(arena, request->dump, "legalize", l.region));
   emit_graph(&l);
   TRY(after_graph_pass(&l, request->dump, "emit"));
@@ -112,7 +133,8 @@ Status lower(Arena *arena, Arena *weights, const LowerRequest *request, Lowered 
     TRY(after_graph_pass(&l, request->dump, GRAPH_PASSES[i].name));
   }
   /* With less memory Qualcomm's compiler cuts finer tiles, which overlap better when a layer's weights are small. */
-  lowered->vtcm_mb = choose_whether(&l.scheduler, "small VTCM", NO_INTS, l.prefers_small_vtcm) ? SMALL_VTCM_MB : 0;
+  bool is_likely_better = l.prefers_small_vtcm && !has_large_attention(request->region);
+  lowered->vtcm_mb = choose_whether(&l.scheduler, "small VTCM", NO_INTS, is_likely_better) ? SMALL_VTCM_MB : 0;
   lowered->questions = l.scheduler.asked;
   lowered->prelude = region_prune(arena, build_end(&l.prelude, l.prelude_results));
   return after_pass(arena, request->dump, "prelude", lowered->prelude);

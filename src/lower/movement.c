@@ -53,6 +53,18 @@ static QnnTensorId subsample(Lowering *l, AxisSpan span, int64_t start, int64_t 
               QNN_FLOAT16, VIEW(shape));
 }
 
+/* One head of [tokens, heads, features] is cut from [tokens, heads * features]. A slice of [tokens, 1, features] would
+ * cost the products after it six times their price. */
+static AxisSpan as_channels_if_one_head(Emitter *e, AxisSpan span, int64_t tokens, int64_t count) {
+  enum { FEWEST_TOKENS = 16, CHANNEL_BLOCK = 32 };
+  Ints shape = tensor_shape(e, span.tensor);
+  int64_t features = shape.at[shape.count - 1];
+  bool is_one_head = span.axis == shape.count - 2 && count * span.step == 1 && span.axis > 0 &&
+                     shape.at[span.axis - 1] == tokens && tokens >= FEWEST_TOKENS && features % CHANNEL_BLOCK == 0;
+  if (!is_one_head) return span;
+  return (AxisSpan){emit_reshape(e, span.tensor, INTS(tokens, shape.at[span.axis] * features)), 1, features};
+}
+
 void lower_slice(Lowering *l, const Node *node) {
   Layout layout = layout_of(l, operand(node, 0));
   QnnTensorId x = arrange_layout(l, layout, layout.extent, layout.order, NO_INTS);
@@ -63,6 +75,7 @@ void lower_slice(Lowering *l, const Node *node) {
     if (count < extent.at[axis]) {
       int64_t stride = count > 1 ? node_ints(node, ATTR_STRIDES).at[axis] : 1;
       AxisSpan span = find_span(l, x, outer, extent.at[axis], stride > 1);
+      span = as_channels_if_one_head(&l->emitter, span, outer, count);
       int64_t start = node_ints(node, ATTR_STARTS).at[axis];
       bool skips_pixels =
           stride > 1 && tensor_shape(&l->emitter, span.tensor).count == NPU_RANK && (span.axis == 1 || span.axis == 2);

@@ -23,6 +23,8 @@ typedef struct {
   bool has_exact_curves;
   /* Whether the graph is a whole program, whose ports a file would show. The planner decides that. */
   bool has_public_ports;
+  /* Whether the graph reads arrays that are updated in place, from launch to launch. The planner decides that too. */
+  bool reads_state;
 } Schedule;
 
 typedef struct {

@@ -11,6 +11,7 @@ typedef struct {
   /* For each result: the parameter that it is the next value of, or has new rows for; else -1. The two ports get one
    * type, so that a client can feed the one into the other. */
   Ints updated_params;
+  Ints state_params; /* those that were declared as state, and so may have a port of any order */
 } PortRules;
 
 typedef struct {

@@ -1,7 +1,7 @@
 /* Transposes of any rank, as QNN's ops of rank 4. */
+#include "ir/access.h"
 #include "lower/emit.h"
 #include "lower/images.h"
-#include "passes/access.h"
 
 typedef struct {
   QnnTensorId source;

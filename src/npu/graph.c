@@ -4,7 +4,47 @@
 
 #include "base/half.h"
 #include "host/call.h"
+#include "ir/rewrite.h"
+#include "npu/mirror.h"
 #include "qnn/levels.h"
+
+/* An input that only moves the floats of one argument. It is made apart from the others, since a mirror may hold it. */
+typedef struct {
+  ArrayPart part;
+  const Region *moves; /* NULL for any other input */
+  const HostProgram *program;
+} MovedInput;
+
+struct CompiledPrelude {
+  MovedInput *moved;  /* by input */
+  const Region *rest; /* the other inputs, and the checks */
+  const HostProgram *program;
+};
+
+static const Value *copy_moves(Builder *b, const Value *value) {
+  if (!value->node) return build_param(b, value->type);
+  return result(build_clone(b, value->node, VALUES(copy_moves(b, operand(value->node, 0)))), 0);
+}
+
+Status npu_graph_compile_prelude(Arena *arena, NpuGraph *graph) {
+  enum { SMALLEST_MIRROR = 4096 };
+  CompiledPrelude *compiled = NEW(arena, CompiledPrelude);
+  compiled->moved = NEW_ARRAY(arena, MovedInput, graph->prelude->results.count);
+  Values others = {0};
+  FOR_EACH (value, graph->prelude->results) {
+    MovedInput *moved = &compiled->moved[value_index];
+    if (elements_of(value) < SMALLEST_MIRROR || !match_array_part(value, &moved->part)) {
+      PUSH(arena, others, value);
+      continue;
+    }
+    Builder b = build_begin(arena, (Location){0});
+    moved->moves = build_end(&b, VALUES(copy_moves(&b, value)));
+    TRY(host_compile_in(arena, moved->moves, &moved->program));
+  }
+  compiled->rest = region_for(arena, graph->prelude, others);
+  graph->compiled_prelude = compiled;
+  return host_compile_in(arena, compiled->rest, &compiled->program);
+}
 
 /* Replaces `blob`, which holds floats of type `from`, with floats of type `to`. Returns their largest magnitude, which
  * it finds in the same pass. */
@@ -86,26 +126,49 @@ static bool finish_result(Arena *arena, Backend backend, Blob **blob, const QnnT
   return peak < NPU_LARGEST;
 }
 
-/* Fills `inputs` from the prelude's results. Returns false, with the outcome set, if the graph must not run on them. */
-static bool admit_inputs(Arena *arena, const NpuGraph *graph, Blob *const *made, const void **inputs, Run *run) {
-  int count = run->magnitudes.count;
+static Converted convert_made(Arena *arena, const NpuGraph *graph, int input, Blob *made) {
+  DType dtype = dtype_of(graph->prelude->results.at[input]);
+  float peak = dtype_is_float(dtype) ? convert_input(arena, &made, float_type(dtype), &graph->ports[input]) : 0;
+  return (Converted){made, peak};
+}
+
+static Status convert_moved(Arena *arena, const NpuGraph *graph, int input, Blob *const *arguments, Converted *given) {
+  const MovedInput *moved = &graph->compiled_prelude->moved[input];
+  Blob *array = arguments[moved->part.param];
+  if (mirror_find(array, &moved->part, &graph->ports[input], given)) return OK;
+  Blob **made = NULL;
+  TRY(host_call(arena, moved->program, moved->moves, &array, &made));
+  *given = convert_made(arena, graph, input, made[0]);
+  mirror_keep(array, &moved->part, &graph->ports[input], *given);
+  return OK;
+}
+
+/* Runs the prelude, and fills `inputs`. The outcome is RUN_CLEAN if the graph may run on them. */
+static Status admit_inputs(Arena *arena, const NpuGraph *graph, Blob *const *arguments, const void **inputs, Run *run) {
+  const CompiledPrelude *prelude = graph->compiled_prelude;
+  Blob **made = NULL;
+  TRY(host_call(arena, prelude->program, prelude->rest, arguments, &made));
   bool takes_any = graph->takes_any_input || graph->is_unguarded;
   run->outcome = RUN_BAD_INPUT;
-  for (int i = 0; i < count; i++) {
-    Blob *input = made[i];
-    DType dtype = dtype_of(graph->prelude->results.at[i]);
-    if (dtype_is_float(dtype))
-      run->magnitudes.at[i] = convert_input(arena, &input, float_type(dtype), &graph->ports[i]);
+  for (int i = 0; i < run->magnitudes.count; i++) {
+    Converted given = {0};
+    if (prelude->moved[i].moves) {
+      TRY(convert_moved(arena, graph, i, arguments, &given));
+    } else {
+      given = convert_made(arena, graph, i, *made++);
+    }
+    run->magnitudes.at[i] = given.peak;
     run->failed_port = i;
-    if (!(run->magnitudes.at[i] <= NPU_LARGEST) && !takes_any) return false;
-    inputs[i] = input->data;
+    if (!(given.peak <= NPU_LARGEST) && !takes_any) return OK;
+    inputs[i] = given.blob->data;
   }
   run->outcome = RUN_CHECK_FAILED;
   for (int i = 0; i < graph->prelude_checks.count; i++) {
     run->failed_check = &graph->prelude_checks.at[i];
-    if (!*(const bool *)made[count + i]->data && !graph->is_unguarded) return false;
+    if (!*(const bool *)made[i]->data && !graph->is_unguarded) return OK;
   }
-  return true;
+  run->outcome = RUN_CLEAN;
+  return OK;
 }
 
 /* Checks and converts the graph's outputs, which `run->results` holds. */
@@ -132,10 +195,9 @@ Status npu_graph_run(Arena *arena, const NpuGraph *graph, Blob *const *arguments
                      Run *run) {
   int input_count = npu_graph_input_count(graph);
   *run = (Run){RUN_BAD_INPUT, .magnitudes = {input_count, NEW_ARRAY(arena, float, input_count)}};
-  Blob **made = NULL;
-  TRY(host_call(arena, graph->compiled_prelude, graph->prelude, arguments, &made));
   const void **inputs = NEW_ARRAY(arena, const void *, input_count);
-  if (!admit_inputs(arena, graph, made, inputs, run)) return OK;
+  TRY(admit_inputs(arena, graph, arguments, inputs, run));
+  if (run->outcome != RUN_CLEAN) return OK;
 
   int output_count = graph->results.count + graph->checks.count;
   run->results = NEW_ARRAY(arena, Blob *, output_count);

@@ -7,12 +7,14 @@
 #include "npu/check.h"
 #include "qnn/session.h"
 
+typedef struct CompiledPrelude CompiledPrelude;
+
 /* All that it points to outlives it. */
 typedef struct {
   /* From the arguments to the graph's inputs, then to one boolean for each of `prelude_checks`. A float input is
    * float32 or float16, and any other has the type of its port. */
   const Region *prelude;
-  const HostProgram *compiled_prelude;
+  const CompiledPrelude *compiled_prelude;
   Checks prelude_checks, checks;
   Types results;
   const QnnTensor *ports; /* the inputs, the results, then one float for each of `checks` */
@@ -45,6 +47,9 @@ static inline bool run_failed(const Run *run, CheckKind kind) {
 static inline int npu_graph_input_count(const NpuGraph *graph) {
   return graph->prelude->results.count - graph->prelude_checks.count;
 }
+
+/* Sets `compiled_prelude`, which lives as long as `arena`. */
+MUST_USE Status npu_graph_compile_prelude(Arena *arena, NpuGraph *graph);
 
 /* `result_factors` multiply the results, and may be NULL. All that `run` points to belongs to `arena`. Several threads
  * may run one graph at once. */

@@ -35,6 +35,11 @@ bool is_splat_of(const Value *value, double number) {
   return match_splat(value, &found) && found == number;
 }
 
+const Value *strip_reshapes(const Value *value) {
+  while (made_by(value, OP_RESHAPE)) value = operand(value->node, 0);
+  return value;
+}
+
 const Value *strip_broadcasts(const Value *value) {
   while (made_by(value, OP_BROADCAST) || made_by(value, OP_RESHAPE)) value = operand(value->node, 0);
   return value;

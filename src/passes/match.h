@@ -13,6 +13,7 @@ bool is_splat_of(const Value *value, double number);
 
 /* `value` before the broadcasts and reshapes that made it. */
 const Value *strip_broadcasts(const Value *value);
+const Value *strip_reshapes(const Value *value);
 
 /* `value` before the broadcasts, reshapes, transposes and converts that made it. */
 const Value *strip_moves(const Value *value);

@@ -88,6 +88,7 @@ static void build_launch(Placer *p, Rewriter *host, Nodes nodes) {
   Values inputs = {0};
   Values outputs = {0};
   Values copied_outputs = {0};
+  bool reads_state = false;
   FOR_EACH (node, nodes) {
     Values operands = {0};
     FOR_EACH (value, node->operands) {
@@ -95,6 +96,7 @@ static void build_launch(Placer *p, Rewriter *host, Nodes nodes) {
       if (!*copy) {
         *copy = build_param(&body, value->type);
         PUSH(p->arena, inputs, rewritten(host, value));
+        reads_state |= is_state(&p->rules, value);
       }
       PUSH(p->arena, operands, *copy);
     }
@@ -118,13 +120,16 @@ static void build_launch(Placer *p, Rewriter *host, Nodes nodes) {
                                   REGIONS(graph), types_of(p->arena, outputs));
   rewrite_replace_all(host, outputs, launch->results);
   PUSH(p->arena, p->placed->graphs, graph);
+  PUSH(p->arena, p->placed->reads_state, reads_state);
 }
 
 static void keep_on_host(Placer *p, Rewriter *host, const Node *node) {
   Node changed = *node;
   if (node->op == OP_WHILE || node->op == OP_CASE) {
     changed.regions = NO_REGIONS;
-    FOR_EACH (inner, node->regions) PUSH(p->arena, changed.regions, place_region(p->arena, inner, p->rules, p->placed));
+    PlacementRules rules = p->rules;
+    rules.arguments = NULL;
+    FOR_EACH (inner, node->regions) PUSH(p->arena, changed.regions, place_region(p->arena, inner, rules, p->placed));
   }
   rewrite_keep(host, &changed);
 }

@@ -19,6 +19,8 @@ typedef struct {
   Assignment *assignments;
   const char **refusals;
   bool *feeds_product;            /* by node id: a rounding, or a product that the NPU could take, depends on it */
+  bool *is_overwritten;           /* by node id: a dynamic update replaces some of its result */
+  bool *is_angle;                 /* by node id: a sine or a cosine is taken of its result, with no product between */
   const Hazard *hazards;          /* by node id; NULL if placement takes all */
   unsigned *poles;                /* by node id: how its result reaches an op that magnifies errors near zero */
   const bool *is_ill_conditioned; /* by node id; NULL unless placement would otherwise round such nodes */
@@ -111,10 +113,14 @@ static void look_ahead(Policy *p) {
   for (int i = p->region->nodes.count - 1; i >= 0; i--) {
     const Node *node = p->region->nodes.at[i];
     bool is_product = !p->refusals[i] && node_multiply_adds(node) > 0;
+    const Node *old = node->op == OP_DYNAMIC_UPDATE_SLICE ? strip_reshapes(operand(node, 0))->node : NULL;
+    if (old) p->is_overwritten[old->id] = true;
     for (int position = 0; position < node->operands.count; position++) {
       const Node *source = operand(node, position)->node;
       if (!source) continue;
       p->feeds_product[source->id] |= is_product || node->op == OP_QUANTIZE || p->feeds_product[i];
+      p->is_angle[source->id] |= node->op == OP_SIN || node->op == OP_COS ||
+                                 (p->is_angle[i] && (only_moves(node) || op_is(node->op, OP_ELEMENTWISE)));
       p->poles[source->id] |= poles_of_operand(p, node, position);
     }
   }
@@ -162,13 +168,20 @@ static bool is_safe_to_end_with(const Policy *p, const Node *node) {
   }
 }
 
+/* As in einsum("i,j->ij", positions, frequencies). It sums nothing, so it is placed as the multiplication that it is.
+ */
+static bool is_table_of_angles(const Policy *p, const Node *node) {
+  return node->op == OP_DOT && node_multiply_adds(node) == (double)elements_of(result(node, 0)) &&
+         !is_on_npu(p, operand(node, 0)) && !is_on_npu(p, operand(node, 1)) && p->is_angle[node->id];
+}
+
 static const char *reason_for_host(const Policy *p, const Node *node) {
   if (p->refusals[node->id]) return p->refusals[node->id];
   if (saturates_before_pole(p, node)) return WHY_NEAR_A_POLE;
   if (p->is_ill_conditioned && p->is_ill_conditioned[node->id]) return WHY_ILL_CONDITIONED;
   if (p->hazards && p->hazards[node->id].reason) return p->hazards[node->id].reason;
   if (!p->rules.is_strict && p->poles[node->id] & POLE_UNCHECKED && has_tiny_number(node)) return WHY_GUARDS_A_POLE;
-  if (p->rules.takes_all || node_multiply_adds(node) > 0) return NULL;
+  if (p->rules.takes_all || (node_multiply_adds(node) > 0 && !is_table_of_angles(p, node))) return NULL;
   bool follows_npu = false;
   FOR_EACH (value, node->operands) follows_npu |= is_on_npu(p, value);
   if (!follows_npu) return WHY_BEFORE_PRODUCTS;
@@ -185,6 +198,8 @@ static bool can_be_copied(const Policy *p, const Node *node) {
   if (p->is_ill_conditioned && p->is_ill_conditioned[node->id]) return false;
   if (p->hazards && p->hazards[node->id].reason) return false;
   if (node->op == OP_CONVERT) return dtype_of(operand(node, 0)) == DT_F16 && dtype_is_float(dtype_of(result(node, 0)));
+  if (node->op == OP_SLICE) /* one layer's part of a stacked cache, which the prelude then finds in a mirror */
+    return p->is_overwritten[node->id] && is_state(&p->rules, strip_reshapes(operand(node, 0)));
   if (node->op == OP_PAD)
     return made_by(operand(node, 0), OP_QUANTIZE) != NULL; /* or the graph would get plain floats */
   return op_is_view(node->op) || op_is(node->op, OP_RAISED) || node->op == OP_TANH || node->op == OP_LOGISTIC;
@@ -238,6 +253,8 @@ const Assignment *decide_places(Arena *arena, const Region *region, PlacementRul
               .assignments = NEW_ARRAY(arena, Assignment, count),
               .refusals = NEW_ARRAY(arena, const char *, count),
               .feeds_product = NEW_ARRAY(arena, bool, count),
+              .is_overwritten = NEW_ARRAY(arena, bool, count),
+              .is_angle = NEW_ARRAY(arena, bool, count),
               .hazards = rules.takes_all ? NULL : find_hazards(arena, region),
               .poles = NEW_ARRAY(arena, unsigned, count)};
   if (rules.takes_all && !rules.is_strict) p.is_ill_conditioned = find_ill_conditioned(arena, region);

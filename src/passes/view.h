@@ -2,8 +2,8 @@
  * where programs differ most. All views of one match share an index space, usually that of the pattern's root. */
 #pragma once
 
+#include "ir/access.h"
 #include "ir/rewrite.h"
-#include "passes/access.h"
 
 typedef struct {
   const Value *value; /* what lies under the moves */

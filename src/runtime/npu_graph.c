@@ -1,7 +1,5 @@
 #include "runtime/npu_graph.h"
 
-#include "host/call.h"
-
 Status npu_graph_create(Arena *arena, const Candidate *candidate, NpuGraph **graph) {
   const Lowered *lowered = &candidate->lowered;
   NpuGraph *created = NEW(arena, NpuGraph);
@@ -13,7 +11,7 @@ Status npu_graph_create(Arena *arena, const Candidate *candidate, NpuGraph **gra
                         .ports = lowered->graph.tensors.at,
                         .session = candidate->session,
                         .takes_any_input = candidate->standalone != NULL};
-  TRY(host_compile_in(arena, lowered->prelude, &created->compiled_prelude));
+  TRY(npu_graph_compile_prelude(arena, created));
   *graph = created;
   return OK;
 }

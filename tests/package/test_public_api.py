@@ -26,7 +26,7 @@ SIGNATURES = {
     "profile": "(f, /, *args, **options)",
     "quantize": (
         "(f, /, calibration=None, scheme='w8a16', *, method='mse', percentile=99.99, overrides=None, max_error=None, "
-        "soc=None, progress=None, frozen_argnums=None)"
+        "soc=None, progress=None, frozen_argnums=None, cache_bits=None)"
     ),
     "set_qnn_sdk_root": "(path)",
     "sync": "()",

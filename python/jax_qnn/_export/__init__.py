@@ -46,9 +46,9 @@ def _check_fits_format(format: str, functions: Functions, soc: Any) -> None:
 
 
 def _manifest_version(description: Mapping[str, Any]) -> int:
-    """Only a file with factors gets version 2, which a reader that would ignore them refuses."""
+    """Only a file with factors or transposed state gets version 2, which a reader that would ignore them refuses."""
     ports = (port for function in description["functions"] for port in (*function["inputs"], *function["outputs"]))
-    return MANIFEST_VERSION if any("factor" in port["tensor"] for port in ports) else 1
+    return MANIFEST_VERSION if any("factor" in port["tensor"] or "axes" in port for port in ports) else 1
 
 
 def _write_manifest(file: Path, beside: Path, format: str, description: Mapping[str, Any]) -> dict[str, Any]:

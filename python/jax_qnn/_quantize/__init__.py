@@ -30,7 +30,9 @@ _SAMPLES_TO_MEASURE, _SAMPLES_TO_SEARCH = 16, 32
 _LARGEST_ERROR_WITHOUT_BLOCKS = 0.1
 
 
-def _check_settings(method: str, percentile: float, max_error: float | None) -> None:
+def _check_settings(method: str, percentile: float, max_error: float | None, cache_bits: int | None) -> None:
+    if cache_bits not in (None, 8, 16):
+        raise ValueError(f"cache_bits must be 8 or 16, not {cache_bits!r}")
     if method not in METHODS:
         raise ValueError(f"unknown method {method!r}; the valid ones are {', '.join(METHODS)}")
     if not 50 < percentile <= 100:
@@ -47,7 +49,7 @@ def _use_calibration(g: Quantized, calibration: Calibration | None, max_error: f
     if calibration is None and g._widens:
         raise ValueError(f"{g.scheme} needs calibration samples to find the ranges of activations; w8 and w4 need none")
     g.calibration = calibration or g.calibration
-    g.errors = {} if g._overrides else dict(g.calibration.errors.get(g.scheme, {}))
+    g.errors = {} if g._overrides or g._cache_bits else dict(g.calibration.errors.get(g.scheme, {}))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -99,7 +101,10 @@ def _choose_and_measure(
     if g.scheme == AUTO and set(schemes.values()) == {FLOAT}:
         warn(f"Nothing is quantized: no mix of schemes that meets max_error={goal.max_error:g} is faster than floats.")
     moved = {name: x for name, x in schemes.items() if name not in fixed and (x != plain[name] or g.scheme == AUTO)}
-    raised, errors = {g.scheme: moved} if goal.max_error else {}, {} if g._overrides else {g.scheme: g.errors}
+    raised, errors = (
+        {g.scheme: moved} if goal.max_error else {},
+        {} if g._overrides or g._cache_bits else {g.scheme: g.errors},
+    )
     g.calibration = dataclasses.replace(g.calibration, raised=raised, errors=errors)
 
 
@@ -116,6 +121,7 @@ def quantize(
     soc: str | int | None = None,
     progress: bool | None = None,
     frozen_argnums: int | Sequence[int] | None = None,
+    cache_bits: int | None = None,
 ) -> Quantized:
     """Returns `f` with simulated quantization, which any backend runs, and `qnn` runs as integer kernels.
 
@@ -135,16 +141,18 @@ def quantize(
         progress: Whether to show progress bars; by default only on a terminal.
         frozen_argnums: The positional arguments that are weights. They are rounded on each call, and gradients reach
             them. Each sample holds them too.
+        cache_bits: 8 or 16, for the keys and values that attention reads from a KV cache. By default they have the bits
+            of the other activations.
     """
     scheme, method = scheme_name(scheme, AUTO), method.strip().lower().replace("-", "").replace("_", "")
     own = {pattern: scheme_name(name) for pattern, name in (overrides or {}).items()}
-    _check_settings(method, percentile, max_error)
+    _check_settings(method, percentile, max_error, cache_bits)
     goal = _Goal(max_error, soc, schemes_for(soc, scheme))
     if isinstance(f, QnnFunction):
         frozen_argnums = f._frozen_argnums if frozen_argnums is None else frozen_argnums
         f = f._fun
     frozen = [*map(operator.index, jax.tree.leaves(frozen_argnums))]
-    g = Quantized(f, scheme, own, frozen)
+    g = Quantized(f, scheme, own, frozen, cache_bits)
     if isinstance(calibration, (str, os.PathLike)):
         calibration = Calibration.load(calibration)
     if calibration is None or isinstance(calibration, Calibration):

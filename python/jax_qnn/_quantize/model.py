@@ -147,6 +147,18 @@ class Model:
             if (axes := feature_axes(layer)) is not None
         }
 
+    @functools.cached_property
+    def cache_tensors(self) -> set[str]:
+        """Those that a product of two activations reads from an array in which some rows were just replaced."""
+
+        def is_updated(flow: Dataflow, var: Var) -> bool:
+            while (eqn := flow.maker(var)) and (is_view(eqn) or kind(eqn) in ("slice", "convert_element_type")):
+                var = eqn.invars[0]
+            return kind(eqn) in ("dynamic_update_slice", "scatter")
+
+        products = (layer for layer in self.layers if layer.kind == "matmul")
+        return {self.tensor_of[var] for layer in products for var in layer.inputs if is_updated(layer.flow, var)}
+
     def is_result(self, tensor: str) -> bool:
         return any(self.tensor_of.get(var) == tensor for var in self.flow.results)
 

@@ -44,7 +44,12 @@ class Quantized:
     its own. A result whose channels differ in scale has an entry for each group of them."""
 
     def __init__(
-        self, f: Callable[..., Any], scheme: str, overrides: Mapping[str, str], frozen_argnums: Sequence[int] = ()
+        self,
+        f: Callable[..., Any],
+        scheme: str,
+        overrides: Mapping[str, str],
+        frozen_argnums: Sequence[int] = (),
+        cache_bits: int | None = None,
     ) -> None:
         functools.update_wrapper(self, f, updated=())
         del self.__wrapped__  # type: ignore[attr-defined]  # whoever unwrapped it would get the floats back
@@ -54,6 +59,9 @@ class Quantized:
         self.float_function, self.frozen_argnums = f, tuple(frozen_argnums) or None
         self._overrides, self._frozen = overrides, FrozenArguments(f, self.frozen_argnums, {})
         self._widens = scheme == AUTO or any(SCHEMES[name].activation_bits for name in (scheme, *overrides.values()))
+        if cache_bits and not self._widens:
+            raise ValueError(f"cache_bits needs a scheme with integer activations, such as w8a16, and not {scheme}")
+        self._cache_bits = cache_bits
         self._weights: WeightCache = {}
         self._weight_count = 0
         self._prepared: dict[Any, tuple[Model, Changes]] = {}
@@ -71,6 +79,10 @@ class Quantized:
             warn(
                 f"{self.scheme} finds nothing to quantize. The function must close over its weights, as in "
                 "quantize(lambda x: model(params, x), ...), or frozen_argnums must name them."
+            )
+        if self._cache_bits and not model.cache_tensors:
+            warn(
+                "cache_bits finds no cache: no attention reads an array that dynamic_update_slice or .at[].set updates."
             )
         for eqn in model.opaque_products()[:1]:
             where = source_info_util.summarize(eqn.source_info)
@@ -95,7 +107,9 @@ class Quantized:
 
     def _rounding(self, model: Model) -> Rounding:
         cache = self._weights if self.calibration.samples else {}  # what a probe finds depends on the shapes
-        return Rounding(model, self._calibration_for(model), cache, by_maker=self.scheme == AUTO)
+        return Rounding(
+            model, self._calibration_for(model), cache, by_maker=self.scheme == AUTO, cache_bits=self._cache_bits
+        )
 
     def _changes(self, model: Model) -> Changes:
         rounding = self._rounding(model)

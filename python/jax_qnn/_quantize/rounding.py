@@ -57,7 +57,10 @@ def _misfit(name: str) -> ValueError:
 class Rounding:
     """With `by_maker`, a tensor has the bits of the layer that makes it, or else of the finest that touches it."""
 
-    def __init__(self, model: Model, calibration: Calibration, cache: WeightCache, *, by_maker: bool) -> None:
+    def __init__(
+        self, model: Model, calibration: Calibration, cache: WeightCache, *, by_maker: bool, cache_bits: int | None
+    ) -> None:
+        self._cache_bits = dict.fromkeys(model.cache_tensors, cache_bits) if cache_bits else {}
         self.model, self.calibration, self._cache, self._by_maker = model, calibration, cache, by_maker
         self._grids: dict[tuple[str, int], Grid] = {}
         self._weights: dict[tuple[Layer, Format], RoundedWeights] = {}
@@ -83,7 +86,8 @@ class Rounding:
             least, most = flow.limits(point.var)  # within these, the encoding itself clamps
             # The result of a SiLU or a GELU is hardly ever negative, and symmetry would waste half its levels.
             is_lopsided = self.calibration.recipe > 1 and -8 * low < high and tensor not in self._in_matmuls
-            self._grids[tensor, bits] = grid_covering(max(low, least), min(high, most), bits, not is_lopsided)
+            is_symmetric = (bits == 16 and not is_lopsided) or tensor in self._cache_bits
+            self._grids[tensor, bits] = grid_covering(max(low, least), min(high, most), bits, is_symmetric)
         return self._grids[tensor, bits]
 
     def grids(self, schemes: Mapping[str, str]) -> dict[Point, Grid]:
@@ -92,6 +96,7 @@ class Rounding:
         for point in model.tensors.values() if self._by_maker else model.points:
             tensor = model.tensor_of[point.var]
             bits[tensor] = max(bits.get(tensor, 0), SCHEMES[schemes[point.layer.name]].activation_bits or 16)
+        bits |= self._cache_bits
         active = [point for point in model.points if SCHEMES[schemes[point.layer.name]].activation_bits]
         active = [point for point in active if point not in model.points_inside_patterns]
         active = [point for point in active if point.name not in self.calibration.float_points]

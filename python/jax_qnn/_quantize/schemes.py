@@ -54,11 +54,11 @@ class Grid(NamedTuple):
 
 
 def grid_covering(low: float, high: float, bits: int, is_symmetric: bool) -> Grid:
-    """`is_symmetric` is for a signed grid of 16 bits. The NPU needs that where two activations are multiplied."""
+    """`is_symmetric` is for a signed grid. A product of two activations needs that, or is quicker with it."""
     low, high, top = min(low, 0.0), max(high, 0.0), 2**bits - 1
     if high - low < 1e-30:
         high = 1.0
-    if bits == 16 and low < 0 and is_symmetric:
+    if low < 0 and is_symmetric:
         scale, lowest = max(-low, high) / (top // 2), -(top // 2) - 1
     else:
         scale = (high - low) / top

@@ -7,6 +7,8 @@ enum { SMALLEST_WINDOW = 256 }; /* bytes; a smaller slice is quicker to copy tha
 typedef struct {
   Indexing indexing;
   Walk walk;
+  Type array; /* these two are of an update */
+  Ints window;
 } DynamicSlice;
 
 /* Notes the starts that can matter, and returns them. The node's starts begin at operand `first`. */
@@ -73,6 +75,12 @@ static Status run_dynamic_update(const void *plan, void *const *inputs, void *co
   return OK;
 }
 
+static void note_window(const void *plan, void *const *inputs, Blob *output) {
+  const DynamicSlice *slice = plan;
+  blob_note_window(output, (size_t)window_offset(&slice->indexing, inputs + 2), slice->array.shape, slice->window,
+                   dtype_size(slice->array.dtype));
+}
+
 Status plan_dynamic_update_slice(Planner *p, const Node *node) {
   Array update = array_of(p, operand(node, 1));
   if (type_elements(update.type) == 0) {
@@ -83,7 +91,10 @@ Status plan_dynamic_update_slice(Planner *p, const Node *node) {
   DynamicSlice *slice = NEW(p->arena, DynamicSlice);
   const Array *starts = plan_starts(p, &slice->indexing, x, update.type.shape, /*first=*/2);
   slice->walk = walk_plan_copy(p->arena, update.type.shape, update.strides, x.strides, dtype_size(x.type.dtype));
+  slice->array = (Type){x.type.dtype, ints_copy(p->arena, x.type.shape)};
+  slice->window = ints_copy(p->arena, update.type.shape);
   Step *step = step_add(p, run_dynamic_update, slice);
+  step->note_window = note_window;
   define(p, result(node, 0), step_update(p, step, x));
   step_read(p, step, update);
   for (int i = 0; i < slice->indexing.axes.count; i++) step_read(p, step, starts[i]);

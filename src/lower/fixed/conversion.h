@@ -182,6 +182,7 @@ bool is_dense(const Conversion *c, const QnnNode *node);
 
 /* Whether it is a dense layer with constant weights and bias, of a few rows and thousands of columns. */
 bool is_wide_with_few_rows(const Conversion *c, const QnnNode *node);
+bool has_few_rows(const Conversion *c, const QnnNode *node); /* as a dense layer of a decode step has */
 
 /* Adds `node` with float activations and integer weights, if it is a product that can have them. */
 bool convert_weights_only(Conversion *c, const QnnNode *node);

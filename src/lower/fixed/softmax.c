@@ -27,7 +27,8 @@ static int64_t choose_width(Conversion *c, Ints shape, int bits) {
   if (rows < FEWEST_ROWS) return AS_IT_IS;
   bool is_one_line = shape.at[shape.count - 2] == rows;
   Dims widths = {0};
-  if (is_one_line && length >= LONG_ROW) offer_width(&widths, rows, NARROW_IMAGE);
+  bool fills_blocks = bits == 16 && rows % (BLOCK_HEIGHT * BLOCK_WIDTH) == 0; /* the compiler then tiles it well */
+  if (is_one_line && length >= LONG_ROW && !fills_blocks) offer_width(&widths, rows, NARROW_IMAGE);
   if (is_one_line && bits == 8 && rows <= MOST_ROWS_IN_FOUR_LINES) offer_width(&widths, rows, rows / THREADS);
   dims_push(&widths, AS_IT_IS);
   Ints others = INTS(rows / THREADS, NARROW_IMAGE, rows / BLOCK_HEIGHT);

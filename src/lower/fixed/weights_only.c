@@ -44,7 +44,7 @@ static void add_in_pieces(Conversion *c, const QnnNode *node, Ids inputs, QnnTen
   emit_node(c->e, QOP_CONCAT, IDS_OF(pieces), PARAMS(scalar_param("axis", QNN_UINT32, 1)), IDS(output));
 }
 
-static bool has_few_rows(const Conversion *c, const QnnNode *node) {
+bool has_few_rows(const Conversion *c, const QnnNode *node) {
   return node_is(node, QOP_FULLY_CONNECTED) && tensor_at(c, node->outputs.at[0]).shape.at[0] <= FEW_ROWS;
 }
 

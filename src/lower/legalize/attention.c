@@ -4,6 +4,7 @@
 #include "passes/passes.h"
 
 enum {
+  ROW_AXIS = 1,
   HEAD_AXIS = 2,
   LONG_SEQUENCE = 128, /* from here on, a few heads at a time are usually cheapest */
   LONG_INTEGER_SEQUENCE = 64,
@@ -16,30 +17,50 @@ static const Value *dot_by_head(Builder *b, const Value *lhs, Ints lhs_batch, co
                    (DotOperand){rhs, INTS(0, HEAD_AXIS), INTS(rhs_contracting)}, PRECISION_DEFAULT, dtype_of(lhs));
 }
 
-/* A bias or mask of [batch, heads, queries, keys], for some key heads, as [batch, key heads, queries, group, keys]. */
-static const Value *for_heads(Builder *b, const Value *x, int64_t first, int64_t count, int64_t group) {
+/* Some heads of the queries: `group` of them from `first` on, and so for each of `count` key heads. */
+typedef struct {
+  int64_t first, count, group;
+} Heads;
+
+/* A bias or mask of [batch, heads, queries, keys], for some heads, as [batch, key heads, queries, group, keys]. */
+static const Value *for_heads(Builder *b, const Value *x, Heads heads) {
   if (!x) return NULL;
   Ints shape = shape_of(x);
   if (shape.at[1] == 1) return build_reshape(b, x, INTS(shape.at[0], 1, shape.at[2], 1, shape.at[3]));
-  x = build_slice(b, x, 1, first * group, (first + count) * group);
-  x = build_reshape(b, x, INTS(shape.at[0], count, group, shape.at[2], shape.at[3]));
+  x = build_slice(b, x, 1, heads.first, heads.first + (heads.count * heads.group));
+  x = build_reshape(b, x, INTS(shape.at[0], heads.count, heads.group, shape.at[2], shape.at[3]));
   return build_transpose(b, x, INTS(0, 1, 3, 2, 4));
 }
 
-/* The result for `count` key heads from `first` on. */
-static const Value *attend(Builder *b, const Attention *a, int64_t first, int64_t count) {
+static bool is_long_cache(const Value *x) {
+  const Node *join = made_by(x, OP_CONCATENATE);
+  return join && node_int(join, ATTR_AXIS) == ROW_AXIS && looks_like_a_cache(join) &&
+         shape_of(x).at[ROW_AXIS] >= LONG_CACHE;
+}
+
+/* Some heads of keys or values. Old and new rows are joined after the cut, so the NPU never holds a whole cache. */
+static const Value *cut_heads(Builder *b, const Value *x, int64_t first, int64_t count) {
+  if (!is_long_cache(x)) return build_slice(b, x, HEAD_AXIS, first, first + count);
+  Values parts = {0};
+  FOR_EACH (part, x->node->operands) PUSH(b->arena, parts, build_slice(b, part, HEAD_AXIS, first, first + count));
+  return build_concatenate(b, parts, ROW_AXIS);
+}
+
+static const Value *attend(Builder *b, const Attention *a, Heads heads) {
   Ints queries = shape_of(a->queries);
   Ints values = shape_of(a->values);
   int64_t batch = queries.at[0];
   int64_t tokens = queries.at[1];
-  int64_t group = queries.at[HEAD_AXIS] / values.at[HEAD_AXIS];
-  const Value *q = build_slice(b, a->queries, HEAD_AXIS, first * group, (first + count) * group);
-  const Value *k = build_slice(b, a->keys, HEAD_AXIS, first, first + count);
-  const Value *v = build_slice(b, a->values, HEAD_AXIS, first, first + count);
+  int64_t count = heads.count;
+  int64_t group = heads.group;
+  int64_t first_key_head = heads.first / (queries.at[HEAD_AXIS] / values.at[HEAD_AXIS]);
+  const Value *q = build_slice(b, a->queries, HEAD_AXIS, heads.first, heads.first + (count * group));
+  const Value *k = cut_heads(b, a->keys, first_key_head, count);
+  const Value *v = cut_heads(b, a->values, first_key_head, count);
   q = build_reshape(b, q, INTS(batch, tokens, count, group, queries.at[3]));
   Logits logits = a->logits;
-  logits.bias = for_heads(b, logits.bias, first, count, group);
-  logits.mask = for_heads(b, logits.mask, first, count, group);
+  logits.bias = for_heads(b, logits.bias, heads);
+  logits.mask = for_heads(b, logits.mask, heads);
   const Value *scores = build_rounded(b, dot_by_head(b, q, INTS(0, HEAD_AXIS), k, 3), a->score_grid);
   const Value *weights = build_rounded(b, build_softmax(b, scores, 4, logits), a->weight_grid);
   const Value *mixed = dot_by_head(b, weights, INTS(0, 1), v, 1);
@@ -48,12 +69,13 @@ static const Value *attend(Builder *b, const Attention *a, int64_t first, int64_
 }
 
 /* How many heads to take at a time, the best guess first. */
-static Dims head_steps(int64_t heads, int64_t queries, Numbers numbers) {
+static Dims head_steps(int64_t heads, int64_t queries, Numbers numbers, bool has_long_cache) {
   int64_t half = MAX(heads / 2, 1);
   Dims ranked = dims_from(INTS(heads, 1, half, 4, 2, 3, 6, 8));
   if (numbers != IN_FIXED_POINT && queries >= LONG_SEQUENCE) ranked = dims_from(INTS(4, half, heads, 1, 2, 3, 6, 8));
-  /* An integer softmax is quickest on the rows of one head, if those can be arranged as an image. */
-  if (numbers == IN_FIXED_POINT && queries >= LONG_INTEGER_SEQUENCE && queries % 4 == 0)
+  /* An integer softmax is quickest on the rows of one head, if those can be arranged as an image. And one head of a
+   * long cache can be read while the last is used. */
+  if (has_long_cache || (numbers == IN_FIXED_POINT && queries >= LONG_INTEGER_SEQUENCE && queries % 4 == 0))
     ranked = dims_from(INTS(1, heads, 4, half, 2, 3, 6, 8));
   Dims steps = {0};
   FOR_EACH (step, ranked) {
@@ -66,11 +88,16 @@ static const Value *attend_in_steps(Builder *b, Scheduler *scheduler, Numbers nu
   Ints queries = shape_of(attention.queries);
   Ints keys = shape_of(attention.keys);
   int64_t heads = keys.at[HEAD_AXIS];
-  Dims steps = head_steps(heads, queries.at[1], numbers);
+  bool is_cheap_to_cut = queries.at[0] == 1 || queries.at[1] > FEW_QUERIES; /* in a batch, a head lies in pieces */
+  Dims steps = head_steps(heads, queries.at[1], numbers, is_cheap_to_cut && is_long_cache(attention.keys));
   Ints site = INTS(queries.at[0], queries.at[1], keys.at[1], heads, keys.at[3], numbers);
   int64_t step = steps.at[choose_among(scheduler, "heads", site, 4, steps.count)];
+  int64_t group = queries.at[HEAD_AXIS] / heads;
+  bool may_split_group = step == 1 && group > 1 && queries.at[1] > FEW_QUERIES;
+  if (may_split_group && choose_whether(scheduler, "query heads", site, keys.at[ROW_AXIS] >= LONG_CACHE)) group = 1;
   Values parts = {0};
-  for (int64_t first = 0; first < heads; first += step) PUSH(b->arena, parts, attend(b, &attention, first, step));
+  for (int64_t first = 0; first < queries.at[HEAD_AXIS]; first += step * group)
+    PUSH(b->arena, parts, attend(b, &attention, (Heads){first, step, group}));
   return build_concatenate(b, parts, HEAD_AXIS);
 }
 
@@ -78,7 +105,7 @@ static const Value *attend_in_steps(Builder *b, Scheduler *scheduler, Numbers nu
 
 /* Whether `x` is an input of the graph, or that with some rows replaced or appended. */
 static bool is_cache(const Value *x) {
-  for (const Node *node = x->node; node; node = operand(node, 0)->node) {
+  for (const Node *node = x->node; node && node->op != OP_PRELUDE; node = operand(node, 0)->node) {
     bool adds_rows = node->op == OP_DYNAMIC_UPDATE_SLICE || node->op == OP_SCATTER;
     if (!adds_rows && !op_is(node->op, OP_MOVES) && node->op != OP_CONVERT) return false;
   }
@@ -94,13 +121,24 @@ static const Value *unrounded_cache(Builder *b, const Value *x) {
   return inner ? result(build_clone(b, node, VALUES(inner)), 0) : NULL;
 }
 
+static bool has_8_bits(Grid grid) {
+  return grid.highest - grid.lowest <= UINT8_MAX;
+}
+
+/* As `cache_bits=8` asks. Reading half as much is the point of that. */
+static bool has_narrow_cache(const Attention *a) {
+  const Node *rounding = made_by(strip_moves(a->keys), OP_QUANTIZE);
+  return rounding && has_8_bits(node_grid(rounding)) && !has_8_bits(a->score_grid);
+}
+
 /* A few queries do little with a long cache, so rounding that would be most of their work. Returns what is chosen. */
 static Numbers choose_numbers(Legalizer *z, Attention *a) {
   if (!z->target->has_floats || !grid_fits_float16(a->score_grid)) return z->numbers;
   const Value *keys = unrounded_cache(z->builder, a->keys);
   const Value *values = unrounded_cache(z->builder, a->values);
   Ints queries = shape_of(a->queries);
-  bool is_likely_better = keys && values && queries.at[1] <= FEW_QUERIES && shape_of(keys).at[1] >= LONG_CACHE;
+  bool is_likely_better =
+      keys && values && queries.at[1] <= FEW_QUERIES && shape_of(keys).at[1] >= LONG_CACHE && !has_narrow_cache(a);
   Ints site = INTS(queries.at[0], queries.at[1], shape_of(a->keys).at[1], queries.at[HEAD_AXIS], queries.at[3]);
   if (!choose_whether(z->scheduler, "float attention", site, is_likely_better)) return z->numbers;
   *a = (Attention){a->queries, keys ? keys : a->keys, values ? values : a->values, a->logits};

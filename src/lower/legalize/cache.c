@@ -45,17 +45,20 @@ static int axis_before_reshape(Ints from, Ints to, int axis) {
   return -1;
 }
 
+int axis_before_move(const Node *node, int axis) {
+  if (node->op == OP_TRANSPOSE) return (int)node_ints(node, ATTR_PERMUTATION).at[axis];
+  if (node->op == OP_RESHAPE) return axis_before_reshape(shape_of(operand(node, 0)), shape_of(result(node, 0)), axis);
+  return node->op == OP_CONVERT || node->op == OP_QUANTIZE ? axis : -1;
+}
+
 /* Whether `value`, before reshapes, transposes, converts and roundings, is an array with some rows along `axis`
  * overwritten. */
 static bool match_update(Builder *b, const Value *value, int axis, int depth, Update *found) {
   const Node *node = value->node;
   if (!node || value->is_constant || depth == DEEPEST) return false;
   if (node->op == OP_DYNAMIC_UPDATE_SLICE) return match_window(node, axis, found);
-  const Value *x = operand(node, 0);
-  int inner = node->op == OP_CONVERT || node->op == OP_QUANTIZE ? axis : -1;
-  if (node->op == OP_TRANSPOSE) inner = (int)node_ints(node, ATTR_PERMUTATION).at[axis];
-  if (node->op == OP_RESHAPE) inner = axis_before_reshape(shape_of(x), shape_of(value), axis);
-  if (inner < 0 || !match_update(b, x, inner, depth + 1, found)) return false;
+  int inner = axis_before_move(node, axis);
+  if (inner < 0 || !match_update(b, operand(node, 0), inner, depth + 1, found)) return false;
   if (node->op == OP_QUANTIZE) {
     found->old = rebuild_elementwise(b, node, VALUES(found->old));
     found->fresh = rebuild_elementwise(b, node, VALUES(found->fresh));
@@ -72,30 +75,32 @@ static bool is_known_to_prelude(const Value *value) {
   return !value || is_known_before_launch(value);
 }
 
-/* A mask or bias, with the entries of the update's window repeated at its end. */
-static const Value *extended(Builder *b, const Value *x, Update update, const Value *start) {
+/* A mask or a bias with an entry for each old row. */
+static const Value *over_old_rows(Builder *b, const Value *x, Update update) {
   Dims shape = with_size(shape_of(x), LOGIT_KEY_AXIS, row_count(update.old));
-  x = build_broadcast(b, x, INTS(0, 1, 2, 3), VIEW(shape));
-  const Value *zero = build_splat(b, start->type, 0);
-  shape.at[LOGIT_KEY_AXIS] = row_count(update.fresh);
-  const Value *fresh = build_op(b, OP_DYNAMIC_SLICE, VALUES(x, zero, zero, zero, start),
-                                ATTRS(INTS_ATTR(SLICE_SIZES, VIEW(shape))), (Type){dtype_of(x), VIEW(shape)});
-  return build_concatenate(b, VALUES(x, fresh), LOGIT_KEY_AXIS);
+  return build_broadcast(b, x, INTS(0, 1, 2, 3), VIEW(shape));
 }
 
-/* False for each old row that the update replaces, and true for all other rows, old and new. */
-static const Value *current_rows(Builder *b, Update update, const Value *start) {
-  Type fresh = {DT_BOOL, INTS(row_count(update.fresh))};
-  const Value *old = build_splat(b, (Type){DT_BOOL, INTS(row_count(update.old))}, true);
-  old = build_op(b, OP_DYNAMIC_UPDATE_SLICE, VALUES(old, build_splat(b, fresh, false), start), NO_ATTRS, old->type);
-  const Value *rows = build_concatenate(b, VALUES(old, build_splat(b, fresh, true)), 0);
-  return build_reshape(b, rows, INTS(1, 1, 1, elements_of(rows)));
+/* Of such entries, those in the update's window, which now belong to the new rows. */
+static const Value *in_window(Builder *b, const Value *x, Update update, const Value *start) {
+  const Value *zero = build_splat(b, start->type, 0);
+  Dims shape = with_size(shape_of(x), LOGIT_KEY_AXIS, row_count(update.fresh));
+  return build_op(b, OP_DYNAMIC_SLICE, VALUES(x, zero, zero, zero, start), ATTRS(INTS_ATTR(SLICE_SIZES, VIEW(shape))),
+                  (Type){dtype_of(x), VIEW(shape)});
+}
+
+/* False for each old row that the update replaces. */
+static const Value *kept_rows(Builder *b, Update update, const Value *start) {
+  const Value *all = build_splat(b, (Type){DT_BOOL, INTS(row_count(update.old))}, true);
+  const Value *window = build_splat(b, (Type){DT_BOOL, INTS(row_count(update.fresh))}, false);
+  return build_op(b, OP_DYNAMIC_UPDATE_SLICE, VALUES(all, window, start), NO_ATTRS, all->type);
 }
 
 static const Value *joined_bias(Builder *outer, const Value *bias, Update update) {
   Builder b = build_begin(outer->arena, outer->location);
   const Value *start = build_param(&b, update.start->type);
-  const Value *joined = extended(&b, build_param(&b, bias->type), update, start);
+  const Value *old = over_old_rows(&b, build_param(&b, bias->type), update);
+  const Value *joined = build_concatenate(&b, VALUES(old, in_window(&b, old, update, start)), LOGIT_KEY_AXIS);
   return build_prelude(outer, build_end(&b, VALUES(joined)), VALUES(update.start, bias));
 }
 
@@ -103,11 +108,14 @@ static const Value *joined_bias(Builder *outer, const Value *bias, Update update
 static const Value *joined_mask(Builder *outer, const Value *mask, Update update) {
   Builder b = build_begin(outer->arena, outer->location);
   const Value *start = build_param(&b, update.start->type);
-  const Value *visible = current_rows(&b, update, start);
+  const Value *old = build_reshape(&b, kept_rows(&b, update, start), INTS(1, 1, 1, row_count(update.old)));
+  const Value *fresh = build_splat(&b, (Type){DT_BOOL, INTS(1, 1, 1, row_count(update.fresh))}, true);
   if (mask) {
-    const Value *asked = extended(&b, build_param(&b, mask->type), update, start);
-    visible = build_binary(&b, OP_AND, asked, build_broadcast(&b, visible, INTS(0, 1, 2, 3), shape_of(asked)));
+    const Value *asked = over_old_rows(&b, build_param(&b, mask->type), update);
+    old = build_binary(&b, OP_AND, asked, build_broadcast(&b, old, INTS(0, 1, 2, 3), shape_of(asked)));
+    fresh = in_window(&b, asked, update, start);
   }
+  const Value *visible = build_concatenate(&b, VALUES(old, fresh), LOGIT_KEY_AXIS);
   return build_prelude(outer, build_end(&b, VALUES(visible)), mask ? VALUES(update.start, mask) : VALUES(update.start));
 }
 

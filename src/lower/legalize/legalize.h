@@ -15,6 +15,10 @@ enum {
 /* `region` is an NPU graph, as placement makes them. */
 const Region *legalize(Arena *arena, const Region *region, const Target *target, Scheduler *scheduler);
 
+/* The graph with its KV caches in the order that attention wants. For a call, the prelude brings them into it. In a
+ * file the parameter itself has that order, and `port_orders`, by parameter, gets the permutation from JAX's. */
+const Region *with_state_in_device_form(Arena *arena, const Region *graph, const Target *target, Ints *port_orders);
+
 /* Replaces each attention with its two products and its softmax, so that they can be placed apart. */
 const Region *split_attention(Arena *arena, const Region *region);
 
@@ -61,6 +65,9 @@ const bool *find_exact_sigmoids(Arena *arena, const Region *graph);
 
 /* May change attention over a cache that was just updated into attention over its old rows and its new ones. */
 void join_cache(Legalizer *z, Attention *attention);
+
+/* The axis of its operand that a reshape, a transpose, a convert or a rounding leaves whole as `axis`; otherwise -1. */
+int axis_before_move(const Node *node, int axis);
 
 /* Whether it appends a few rows to many. */
 bool looks_like_a_cache(const Node *concatenate);

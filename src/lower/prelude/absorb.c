@@ -85,12 +85,16 @@ static bool check_as_float(Rewriter *rewriter, const Node *node) {
   return rewrite_replace(rewriter, result(node, 0), build_convert(b, holds, DT_F32));
 }
 
-/* All that is left for a caller is to convert each argument to the type of its port. */
+/* All that is left for a caller is to bring each argument to the type and the order of its port. */
 static void begin_plain_prelude(Lowering *l) {
   Builder *b = &l->prelude;
   *b = build_begin(l->emitter.arena, (Location){0});
   Values params = {0};
-  FOR_EACH (param, l->region->params) PUSH(b->arena, params, build_param(b, param->type));
+  FOR_EACH (param, l->region->params) {
+    Dims back = dims_inverse(l->port_orders[param->index]);
+    Dims shape = back.count ? dims_pick(shape_of(param), VIEW(back)) : dims_from(shape_of(param));
+    PUSH(b->arena, params, build_param(b, (Type){dtype_of(param), VIEW(shape)}));
+  }
   l->prelude_results = NO_VALUES;
   l->lowered->prelude_checks = (Checks){0};
   FOR_EACH (index, l->lowered->input_params) {
@@ -98,6 +102,7 @@ static void begin_plain_prelude(Lowering *l) {
         [QNN_FLOAT32] = DT_F32, [QNN_FLOAT16] = DT_F16, [QNN_INT32] = DT_I32, [QNN_BOOL] = DT_BOOL};
     /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): an input is one of the parameters */
     const Value *param = params.at[index];
+    if (l->port_orders[index].count) param = build_transpose(b, param, l->port_orders[index]);
     bool keeps_type = l->target->ports.are_exact && exact_integer_port(dtype_of(param)) != QNN_TYPE_COUNT;
     PUSH(b->arena, l->prelude_results,
          keeps_type ? param : build_convert(b, param, DTYPES[port_type(dtype_of(param))]));
@@ -115,7 +120,7 @@ static void absorb(Lowering *l, const Region *work, const Bounds *ranges) {
       region_for(arena, work, (Values){lowered->prelude_checks.count, work->results.at + a.old_inputs.count});
   work = fold_bounds(arena, simplify(arena, rewrite_region(arena, work, check_as_float, NULL)), ranges);
   Emitter *e = &a.rewriter.emitter;
-  a.prelude = prelude_begin(e, work, ranges, &lowered->obstacles);
+  a.prelude = prelude_begin(e, work, ranges, l->target->has_floats, &lowered->obstacles);
   a.uses = region_count_uses(arena, work);
 
   FOR_EACH (param, work->params) add_input(&a, param);

@@ -2,16 +2,11 @@
 
 #include <math.h>
 
-#include "base/half.h"
+#include "ir/access.h"
 #include "lower/lowering.h"
+#include "lower/prelude/tensors.h"
 #include "passes/match.h"
 #include "passes/numbers.h"
-
-/* What stands for the infinite fill of a mask. It leaves room to subtract. */
-static const double HUGE_FILL = 30000;
-
-/* Integers are exact without a table, so they get one only up to this many entries. */
-static const double MOST_OPTIONAL_ENTRIES = 1 << 21;
 
 static const QnnOp REDUCTIONS[OP_COUNT + 1] = {[OP_ADD] = QOP_REDUCE_SUM,
                                                [OP_MIN] = QOP_REDUCE_MIN,
@@ -79,137 +74,78 @@ bool prelude_has_kernel(const Node *node) {
   }
 }
 
-Prelude prelude_begin(Emitter *emitter, const Region *region, const Bounds *of_params, Obstacles *obstacles) {
+Prelude prelude_begin(Emitter *emitter, const Region *region, const Bounds *of_params, bool has_floats,
+                      Obstacles *obstacles) {
   Arena *arena = emitter->arena;
   const Bounds *bounds = find_bounds(arena, region, of_params);
   QnnTensorId *tensors = NEW_ARRAY(arena, QnnTensorId, region->value_count);
   for (int i = 0; i < region->value_count; i++) tensors[i] = NO_TENSOR;
-  return (Prelude){emitter, region, bounds, find_table_keys(arena, region, bounds), tensors, obstacles};
-}
-
-/* ---- Tensors ---- */
-
-/* A static tensor for set_entry() to fill. */
-static QnnTensorId new_static(Emitter *e, QnnType type, Ints shape) {
-  QnnTensor tensor = {QNN_STATIC, type, shape};
-  tensor.data = blob_in_arena(e->arena, qnn_tensor_bytes(&tensor));
-  return emit_tensor(e, tensor);
-}
-
-static void set_entry(Emitter *e, QnnTensorId id, int64_t index, double number) {
-  const QnnTensor *tensor = &e->graph.tensors.at[id];
-  void *data = tensor->data->data;
-  if (tensor->type == QNN_BOOL) {
-    ((uint8_t *)data)[index] = number != 0;
-  } else if (tensor->type == QNN_INT32) {
-    ((int32_t *)data)[index] = (int32_t)MAX(MIN(number, INT32_MAX), INT32_MIN);
-  } else {
-    float single = (float)(fabs(number) > NPU_LARGEST ? copysign(HUGE_FILL, number) : number);
-    if (tensor->type == QNN_FLOAT32) ((float *)data)[index] = single;
-    if (tensor->type == QNN_FLOAT16) halves_from_floats((Half *)data + index, &single, 1);
-  }
-}
-
-static QnnTensorId scalar(Emitter *e, QnnType type, int rank, double number) {
-  Dims ones = dims_filled(rank, 1);
-  QnnTensorId id = new_static(e, type, VIEW(ones));
-  set_entry(e, id, 0, number);
-  return id;
-}
-
-QnnTensorId emit_as(Emitter *e, QnnTensorId x, QnnType type, Ints shape) {
-  x = emit_reshape(e, x, shape);
-  QnnType from = tensor_type(e, x);
-  if (from == type) return x;
-  if (type != QNN_BOOL) return emit(e, QOP_CAST, IDS(x), NO_PARAMS, type, shape);
-  return emit(e, QOP_NOT_EQUAL, IDS(x, scalar(e, from, shape.count, 0)), NO_PARAMS, type, shape);
-}
-
-static QnnType type_of(const Value *value) {
-  if (dtype_of(value) == DT_BOOL) return QNN_BOOL;
-  return dtype_is_integer(dtype_of(value)) ? QNN_INT32 : QNN_FLOAT16;
-}
-
-/* The NPU does little with booleans. */
-static QnnType number_type_of(const Value *value) {
-  return type_of(value) == QNN_BOOL ? QNN_INT32 : type_of(value);
-}
-
-static QnnTensorId give_up(Prelude *p, const Value *value, const char *reason) {
-  obstacles_add(p->obstacles, value->node, reason);
-  return emit_tensor(p->emitter, (QnnTensor){QNN_INTERNAL, type_of(value), INTS(elements_of(value))});
-}
-
-static QnnTensorId constant_as(Prelude *p, const Value *value, QnnType type, Ints shape) {
-  const Blob *bytes = is_number_type(dtype_of(value)) ? constant_bytes(p->emitter->arena, value) : NULL;
-  if (!bytes) return give_up(p, value, "the NPU has no such type");
-  QnnTensorId id = new_static(p->emitter, type, shape);
-  for (int64_t i = 0; i < elements_of(value); i++)
-    set_entry(p->emitter, id, i, number_at(dtype_of(value), bytes->data, i));
-  return id;
-}
-
-static QnnTensorId value_as(Prelude *p, const Value *value, QnnType type, Ints shape) {
-  return value->is_constant ? constant_as(p, value, type, shape)
-                            : emit_as(p->emitter, prelude_tensor(p, value), type, shape);
-}
-
-/* ---- Tables ---- */
-
-static bool is_identity(const Table *table, double first) {
-  for (int64_t i = 0; i < table->rows; i++) {
-    if (table->width != 1 || table->numbers[i] != first + (double)i) return false;
-  }
-  return true;
-}
-
-static QnnTensorId look_up(Prelude *p, const Value *value, const Value *key) {
-  Emitter *e = p->emitter;
-  Bounds range = p->bounds[key->id];
-  Table table;
-  Status status = tabulate(e->arena, p->region, value, key, range, &table);
-  if (status) {
-    QnnTensorId stand_in = give_up(p, value, status_message(status));
-    status_destroy(status);
-    return stand_in;
-  }
-  QnnTensorId rows = value_as(p, key, QNN_INT32, INTS(elements_of(key)));
-  if (type_of(value) == QNN_INT32 && is_identity(&table, range.low)) return rows;
-  if (range.low != 0) rows = emit_like(e, QOP_SUBTRACT, IDS(rows, scalar(e, QNN_INT32, 1, range.low)), NO_PARAMS);
-  QnnType type = type_of(value) == QNN_INT32 ? QNN_INT32 : QNN_FLOAT16;
-  QnnTensorId entries = new_static(e, type, INTS(table.rows, table.width));
-  for (int64_t i = 0; i < table.rows * table.width; i++) {
-    double number = table.numbers[i];
-    if (isnan(number) || (type == QNN_INT32 && (number != floor(number) || fabs(number) > INT32_MAX))) {
-      return give_up(p, value,
-                     arena_printf(e->arena, "for the input %lld it gives %g, which the NPU cannot hold",
-                                  (long long)range.low + (i / table.width), number));
-    }
-    set_entry(e, entries, i, number);
-  }
-  return emit(e, QOP_GATHER, IDS(entries, rows), PARAMS(scalar_param("axis", QNN_INT32, 0)), type,
-              INTS(elements_of(key), table.width));
+  return (Prelude){emitter, region, bounds, find_table_keys(arena, region, bounds), tensors, obstacles, has_floats};
 }
 
 /* ---- Ops ---- */
 
-/* An operand of an elementwise op, which QNN repeats if it is one number. */
+/* If `value` is a long mask that repeats one line of `shape`, or one number along each line, the shape of just that. */
+static bool match_repeated(const Value *value, Ints shape, Dims *compact) {
+  const Node *broadcast = made_by(strip_reshapes(value), OP_BROADCAST);
+  Access access;
+  int64_t line = shape.at[shape.count - 1];
+  if (!broadcast || elements_of(value) < LONG_MASK || !access_of_move(broadcast, &access) || access.count != 2 ||
+      access.at[1].size != line || access.at[0].stride + access.at[1].stride != 1)
+    return false;
+  bool repeats_line = access.at[0].stride == 0;
+  *compact = repeats_line ? dims_filled(shape.count, 1) : dims_from(shape);
+  compact->at[shape.count - 1] = repeats_line ? line : 1;
+  return true;
+}
+
+/* An operand of an elementwise op, which QNN repeats as it needs. */
 static QnnTensorId operand_as(Prelude *p, const Value *value, QnnType type, Ints shape) {
   const Value *source = strip_broadcasts(value);
-  Dims ones = dims_filled(shape.count, 1);
-  return elements_of(source) == 1 ? value_as(p, source, type, VIEW(ones)) : value_as(p, value, type, shape);
+  Dims compact = dims_filled(shape.count, 1);
+  if (elements_of(source) == 1) return value_as(p, source, type, VIEW(compact));
+  if (!value->is_constant && match_repeated(value, shape, &compact))
+    return value_as(p, operand(strip_reshapes(value)->node, 0), type, VIEW(compact));
+  return value_as(p, value, type, shape);
+}
+
+/* select(concat(old, new), a, b)  ->  concat(select(old, a, b), select(new, a, b)), for numbers a and b. The mask of a
+ * joined cache has 4,096 + 1 entries, say, which make no image. Returns NO_TENSOR for any other node. */
+static QnnTensorId select_by_parts(Prelude *p, const Node *node) {
+  Emitter *e = p->emitter;
+  const Node *join = node->op == OP_SELECT ? made_by(strip_reshapes(operand(node, 0)), OP_CONCATENATE) : NULL;
+  if (!join || elements_of(result(join, 0)) < LONG_MASK || node_int(join, ATTR_AXIS) != rank_of(result(join, 0)) - 1 ||
+      elements_of(strip_broadcasts(operand(node, 1))) > 1 || elements_of(strip_broadcasts(operand(node, 2))) > 1)
+    return NO_TENSOR;
+  QnnType type = number_type_of(p, result(node, 0));
+  int64_t length = shape_of(result(join, 0)).at[node_int(join, ATTR_AXIS)];
+  int64_t rows = elements_of(result(join, 0)) / length;
+  QnnTensorId *parts = NEW_ARRAY(e->arena, QnnTensorId, join->operands.count);
+  FOR_EACH (part, join->operands) {
+    Dims shape = elementwise_shape(shape_of(part));
+    Ids inputs = IDS(value_as(p, part, QNN_BOOL, VIEW(shape)), operand_as(p, operand(node, 1), type, VIEW(shape)),
+                     operand_as(p, operand(node, 2), type, VIEW(shape)));
+    parts[part_index] = emit_reshape(e, emit(e, QOP_SELECT, inputs, NO_PARAMS, type, VIEW(shape)),
+                                     INTS(rows, elements_of(part) / rows));
+  }
+  return emit(e, QOP_CONCAT, (Ids){join->operands.count, parts}, PARAMS(scalar_param("axis", QNN_UINT32, 1)), type,
+              INTS(rows, length));
 }
 
 static QnnTensorId lower_arithmetic(Prelude *p, const Node *node) {
   Emitter *e = p->emitter;
-  const Value *made = result(node, 0);
-  Dims fitted = shape_within_rank(shape_of(made), NPU_RANK);
+  QnnTensorId by_parts = select_by_parts(p, node);
+  if (by_parts != NO_TENSOR) return by_parts;
+  Dims fitted = elementwise_shape(shape_of(result(node, 0)));
   Ints shape = VIEW(fitted);
   bool is_logic = node->op == OP_AND || node->op == OP_OR || node->op == OP_NOT;
-  QnnType type = is_logic ? QNN_BOOL : number_type_of(operand(node, node->operands.count - 1));
+  QnnType type = is_logic ? QNN_BOOL : number_type_of(p, operand(node, node->operands.count - 1));
   QnnTensorId x[3] = {0};
   bool has_full_operand = false;
-  FOR_EACH (value, node->operands) has_full_operand |= elements_of(strip_broadcasts(value)) > 1;
+  FOR_EACH (value, node->operands) {
+    has_full_operand |=
+        elements_of(strip_broadcasts(value)) > 1 && (value->is_constant || !match_repeated(value, shape, &(Dims){0}));
+  }
   FOR_EACH (value, node->operands) {
     QnnType wanted = node->op == OP_SELECT && value_index == 0 ? QNN_BOOL : type;
     x[value_index] = has_full_operand ? operand_as(p, value, wanted, shape) : value_as(p, value, wanted, shape);
@@ -234,15 +170,15 @@ static Dims around(Ints shape, int axis) {
   return parts;
 }
 
-static QnnTensorId counting(Emitter *e, int64_t count) {
-  QnnTensorId numbers = new_static(e, QNN_INT32, INTS(count));
-  for (int64_t i = 0; i < count; i++) set_entry(e, numbers, i, (double)i);
+static QnnTensorId counting(Emitter *e, Ints shape) {
+  QnnTensorId numbers = new_static(e, QNN_INT32, shape);
+  for (int64_t i = 0, count = ints_product(shape); i < count; i++) set_entry(e, numbers, i, (double)i);
   return numbers;
 }
 
 static QnnTensorId clamped(Emitter *e, QnnTensorId x, int64_t last) {
-  x = emit_like(e, QOP_MAXIMUM, IDS(x, scalar(e, QNN_INT32, 1, 0)), NO_PARAMS);
-  return emit_like(e, QOP_MINIMUM, IDS(x, scalar(e, QNN_INT32, 1, (double)last)), NO_PARAMS);
+  x = emit_like(e, QOP_MAXIMUM, IDS(x, static_scalar(e, QNN_INT32, 1, 0)), NO_PARAMS);
+  return emit_like(e, QOP_MINIMUM, IDS(x, static_scalar(e, QNN_INT32, 1, (double)last)), NO_PARAMS);
 }
 
 /* Clamped from 0 to `last`, as every dynamic slice and update does. */
@@ -252,11 +188,12 @@ static QnnTensorId window_start(Prelude *p, const Value *start, int64_t last) {
 
 /* Which of `count` places are among the `length` from `start` on. */
 static QnnTensorId window_mask(Emitter *e, int64_t count, QnnTensorId start, int64_t length) {
-  QnnTensorId places = counting(e, count);
-  if (length == 1) return emit(e, QOP_EQUAL, IDS(places, start), NO_PARAMS, QNN_BOOL, INTS(count));
-  QnnTensorId end = emit_like(e, QOP_ADD, IDS(start, scalar(e, QNN_INT32, 1, (double)length)), NO_PARAMS);
-  QnnTensorId has_begun = emit(e, QOP_GREATER_EQUAL, IDS(places, start), NO_PARAMS, QNN_BOOL, INTS(count));
-  QnnTensorId goes_on = emit(e, QOP_LESS, IDS(places, end), NO_PARAMS, QNN_BOOL, INTS(count));
+  Dims shape = elementwise_shape(INTS(count));
+  QnnTensorId places = counting(e, VIEW(shape));
+  if (length == 1) return emit(e, QOP_EQUAL, IDS(places, start), NO_PARAMS, QNN_BOOL, VIEW(shape));
+  QnnTensorId end = emit_like(e, QOP_ADD, IDS(start, static_scalar(e, QNN_INT32, 1, (double)length)), NO_PARAMS);
+  QnnTensorId has_begun = emit(e, QOP_GREATER_EQUAL, IDS(places, start), NO_PARAMS, QNN_BOOL, VIEW(shape));
+  QnnTensorId goes_on = emit(e, QOP_LESS, IDS(places, end), NO_PARAMS, QNN_BOOL, VIEW(shape));
   return emit_like(e, QOP_AND, IDS(has_begun, goes_on), NO_PARAMS);
 }
 
@@ -272,7 +209,7 @@ static QnnTensorId stretch_update(Prelude *p, const Node *node, QnnType type) {
     int64_t length = sizes.at[size_index];
     if (length == size) continue;
     QnnTensorId start = window_start(p, operand(node, 2 + size_index), size - length);
-    QnnTensorId rows = emit_like(e, QOP_SUBTRACT, IDS(counting(e, size), start), NO_PARAMS);
+    QnnTensorId rows = emit_like(e, QOP_SUBTRACT, IDS(counting(e, INTS(size)), start), NO_PARAMS);
     Dims from = around(VIEW(sizes), size_index);
     sizes.at[size_index] = size;
     Dims to = around(VIEW(sizes), size_index);
@@ -286,15 +223,16 @@ static QnnTensorId stretch_update(Prelude *p, const Node *node, QnnType type) {
 static QnnTensorId lower_update(Prelude *p, const Node *node) {
   Emitter *e = p->emitter;
   Ints shape = shape_of(result(node, 0));
-  QnnType type = number_type_of(result(node, 0));
+  QnnType type = number_type_of(p, result(node, 0));
   QnnTensorId x = stretch_update(p, node, type);
   FOR_EACH (length, shape_of(operand(node, 1))) {
     int64_t size = shape.at[length_index];
     if (length == size) continue;
-    Dims whole = size == ints_product(shape) ? dims_from(INTS(size)) : around(shape, length_index);
+    bool is_line = size == ints_product(shape);
+    Dims whole = is_line ? elementwise_shape(INTS(size)) : around(shape, length_index);
     Dims ones = dims_filled(whole.count, 1);
-    Dims line = ones;
-    line.at[MIN(1, line.count - 1)] = size;
+    Dims line = is_line ? whole : ones;
+    if (!is_line) line.at[1] = size;
     QnnTensorId start = window_start(p, operand(node, 2 + length_index), size - length);
     QnnTensorId is_inside = emit_reshape(e, window_mask(e, size, start, length), VIEW(line));
     x = emit_reshape(e, x, ints_product(tensor_shape(e, x)) == 1 ? VIEW(ones) : VIEW(whole));
@@ -308,7 +246,7 @@ static QnnTensorId lower_update(Prelude *p, const Node *node) {
 /* A broadcast, a slice or a reduction, one axis after another. */
 static QnnTensorId resize(Prelude *p, const Node *node, QnnTensorId x, Dims sizes, Ints wanted) {
   Emitter *e = p->emitter;
-  QnnType type = number_type_of(operand(node, 0));
+  QnnType type = number_type_of(p, operand(node, 0));
   for (int axis = 0; axis < sizes.count; axis++) {
     int64_t size = wanted.at[axis];
     if (sizes.at[axis] == size) continue;
@@ -326,7 +264,7 @@ static QnnTensorId resize(Prelude *p, const Node *node, QnnTensorId x, Dims size
       x = emit(e, QOP_STRIDED_SLICE, IDS(x), PARAMS(table_param(e, "ranges", QNN_INT32, ranges, 3)), type, VIEW(to));
     } else if (node->op == OP_DYNAMIC_SLICE) {
       QnnTensorId start = window_start(p, operand(node, 1 + axis), from.at[1] - size);
-      QnnTensorId rows = emit_like(e, QOP_ADD, IDS(counting(e, size), start), NO_PARAMS);
+      QnnTensorId rows = emit_like(e, QOP_ADD, IDS(counting(e, INTS(size)), start), NO_PARAMS);
       x = emit(e, QOP_GATHER, IDS(x, rows), PARAMS(scalar_param("axis", QNN_INT32, 1)), type, VIEW(to));
     } else {
       Params params = PARAMS(list_param(e, "axes", INTS(1)), scalar_param("keep_dims", QNN_BOOL, true));
@@ -352,7 +290,7 @@ static QnnTensorId lower_spread(Prelude *p, const Node *node, QnnTensorId x) {
 
 static QnnTensorId lower_join(Prelude *p, const Node *node) {
   int axis = (int)node_int(node, ATTR_AXIS);
-  QnnType type = number_type_of(result(node, 0));
+  QnnType type = number_type_of(p, result(node, 0));
   QnnTensorId *parts = NEW_ARRAY(p->emitter->arena, QnnTensorId, node->operands.count);
   FOR_EACH (value, node->operands) {
     Dims shape = around(shape_of(value), axis);
@@ -375,7 +313,9 @@ static QnnTensorId lower_with_kernel(Prelude *p, const Node *node) {
   switch (node->op) {
     case OP_RESHAPE: return x;
     case OP_CONVERT:
-      return type_of(made) == type_of(operand(node, 0)) ? x : emit_as(e, x, type_of(made), tensor_shape(e, x));
+      return tensor_type_of(made) == tensor_type_of(operand(node, 0))
+                 ? x
+                 : emit_as(e, x, tensor_type_of(made), tensor_shape(e, x));
     case OP_TRANSPOSE: return emit_transpose(e, x, from, node_ints(node, ATTR_PERMUTATION));
     case OP_BROADCAST: return lower_spread(p, node, x);
     case OP_DYNAMIC_SLICE:
@@ -385,7 +325,7 @@ static QnnTensorId lower_with_kernel(Prelude *p, const Node *node) {
       return resize(p, node, x, dims_from(from), VIEW(sizes));
     default:
       sizes = around(from, from.count - 1);
-      return emit_like(e, QOP_CUMULATIVE_SUM, IDS(emit_as(e, x, number_type_of(made), VIEW(sizes))),
+      return emit_like(e, QOP_CUMULATIVE_SUM, IDS(emit_as(e, x, number_type_of(p, made), VIEW(sizes))),
                        PARAMS(scalar_param("axis", QNN_UINT32, 1), scalar_param("exclusive", QNN_BOOL, false),
                               scalar_param("reverse", QNN_BOOL, false)));
   }
@@ -395,12 +335,13 @@ static QnnTensorId lower_with_kernel(Prelude *p, const Node *node) {
 static bool repays_a_table(const Prelude *p, const Value *value, const Value *key) {
   Bounds range = p->bounds[key->id];
   double entries = (range.high - range.low + 1) * (double)elements_of(value);
-  return elements_of(key) == 1 && (!p->bounds[value->id].is_whole || entries <= MOST_OPTIONAL_ENTRIES);
+  bool is_exact = p->bounds[value->id].is_whole || value->node->op == OP_SELECT;
+  return elements_of(key) == 1 && (!is_exact || entries <= MOST_OPTIONAL_ENTRIES);
 }
 
 static QnnTensorId make(Prelude *p, const Value *value) {
   const Node *node = value->node;
-  if (value->is_constant) return constant_as(p, value, type_of(value), INTS(elements_of(value)));
+  if (value->is_constant) return constant_as(p, value, tensor_type_of(value), INTS(elements_of(value)));
   TableKey found = p->table_keys[value->id];
   bool has_table = found.key && found.key != value && node->op != OP_RESHAPE;
   if (has_table && (found.is_needed || repays_a_table(p, value, found.key))) return look_up(p, value, found.key);

@@ -14,13 +14,15 @@ typedef struct {
   const TableKey *table_keys;
   QnnTensorId *tensors; /* by value id: the value in row-major order, or NO_TENSOR */
   Obstacles *obstacles;
+  bool has_floats;
 } Prelude;
 
 /* Whether prelude_tensor() can do the node without a table. */
 bool prelude_has_kernel(const Node *node);
 
 /* The caller then sets the tensors of the parameters. */
-Prelude prelude_begin(Emitter *emitter, const Region *region, const Bounds *of_params, Obstacles *obstacles);
+Prelude prelude_begin(Emitter *emitter, const Region *region, const Bounds *of_params, bool has_floats,
+                      Obstacles *obstacles);
 
 /* The value as a tensor of any shape and type. Where that cannot be made, it adds an obstacle. */
 QnnTensorId prelude_tensor(Prelude *p, const Value *value);

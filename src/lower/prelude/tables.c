@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "base/digest.h"
+#include "base/map.h"
 #include "host/call.h"
 #include "ir/rewrite.h"
 #include "lower/prelude/integers.h"
@@ -128,4 +130,26 @@ Status tabulate(Arena *arena, const Region *region, const Value *value, const Va
     arena_clear(scratch);
   }
   return OK;
+}
+
+bool share_pieces(Arena *arena, Table *table, int64_t piece, Table *places) {
+  enum { SHORTEST_PIECE = 8, LEAST_GAIN = 4 };
+  if (piece < SHORTEST_PIECE || table->width == piece || table->width % piece) return false;
+  int64_t count = table->rows * table->width / piece;
+  size_t bytes = (size_t)piece * sizeof(double);
+  *places = (Table){table->rows, table->width / piece, NEW_ARRAY(arena, double, count)};
+  Table distinct = {0, piece, NEW_ARRAY(arena, double, count / LEAST_GAIN * piece)};
+  Map known = {0};
+  for (int64_t i = 0; i < count; i++) {
+    const double *run = table->numbers + (i * piece);
+    const void **slot = map_slot(arena, &known, digest_of(run, bytes).low);
+    if (!*slot || memcmp(*slot, (const void *)run, bytes) != 0) {
+      if (distinct.rows == count / LEAST_GAIN) return false;
+      *slot = memcpy(distinct.numbers + (distinct.rows++ * piece), run, bytes);
+    }
+    ptrdiff_t row = ((const double *)*slot - distinct.numbers) / piece;
+    places->numbers[i] = (double)row;
+  }
+  *table = distinct;
+  return true;
 }

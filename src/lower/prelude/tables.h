@@ -20,3 +20,8 @@ typedef struct {
 /* `key` is that of the TableKey of `value`. The table lives in `arena`. */
 MUST_USE Status tabulate(Arena *arena, const Region *region, const Value *value, const Value *key, Bounds of_key,
                          Table *table);
+
+/* The rotary angles of 128 tokens from position p on are mostly those from p + 1 on. If the table repeats its runs of
+ * `piece` numbers like that, this leaves it with one row for each distinct run, and has `places` say for each of its
+ * old rows which those are. */
+bool share_pieces(Arena *arena, Table *table, int64_t piece, Table *places);

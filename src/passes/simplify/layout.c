@@ -1,6 +1,6 @@
 /* Rules for reshapes, transposes and broadcasts. In the end a transpose really reorders elements, and a broadcast
  * really repeats them, comes last, and has ascending axes and an operand with no unit axis. */
-#include "passes/access.h"
+#include "ir/access.h"
 #include "passes/simplify/rules.h"
 
 /* Merging two transposes may split axes. Up to this rank that costs nothing on the NPU. */

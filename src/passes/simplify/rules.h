@@ -51,5 +51,8 @@ const Value *before_updates_outside(const Value *x, const Box *box);
 /* slice(update(x, u))  ->  slice(x), or update(slice(x), slice(u)) */
 const Value *slice_of_update(Builder *b, const Node *update, const Box *box);
 
+/* x[i][j]  ->  x[i, j], for a parameter */
+const Value *slice_of_entry(Builder *b, const Node *reshape, const Box *box);
+
 /* stack(update(x[0], u0), update(x[1], u1), ...), all at one place  ->  update(x, stack(u0, u1, ...)) */
 const Value *restack_updates(Builder *b, const Node *concatenate);

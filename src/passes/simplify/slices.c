@@ -107,6 +107,8 @@ const Value *simplify_slice(Builder *b, const Node *node) {
     case OP_CONCATENATE: return slice_of_concatenate(b, x->node, &box);
     case OP_DYNAMIC_UPDATE_SLICE: return slice_of_update(b, x->node, &box);
     case OP_PAD: return slice_of_pad(b, x->node, &box);
+    case OP_RESHAPE:
+      return x->is_constant ? slice_of_computed_constant(b, x->node, &box) : slice_of_entry(b, x->node, &box);
     default: return x->is_constant ? slice_of_computed_constant(b, x->node, &box) : NULL;
   }
 }
@@ -147,7 +149,7 @@ const Value *simplify_concatenate(Builder *b, const Node *node) {
   }
   if (has_changed) return build_concatenate(b, parts, axis);
   const Value *rejoined = rejoin_slices(b, node, axis);
-  return rejoined || axis != 0 ? rejoined : restack_updates(b, node);
+  return rejoined ? rejoined : restack_updates(b, node);
 }
 
 /* A pad of nothing  ->  its padding value. A pad that only crops  ->  a slice. */

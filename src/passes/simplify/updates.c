@@ -1,5 +1,6 @@
 /* Rules for dynamic updates of a stacked array, such as one KV cache for all layers. Afterwards each layer reads only
  * its own part, and the stack is written only where it changes. */
+#include "passes/match.h"
 #include "passes/simplify/rules.h"
 
 /* Whether a dynamic update is known to leave every element of `box` alone. */
@@ -41,47 +42,106 @@ const Value *slice_of_update(Builder *b, const Node *update, const Box *box) {
   return build_op(b, OP_DYNAMIC_UPDATE_SLICE, (Values){update->operands.count, operands}, NO_ATTRS, operands[0]->type);
 }
 
-static const Value *before_reshape(const Value *x) {
-  return made_by(x, OP_RESHAPE) ? operand(x->node, 0) : x;
+/* Whether two shapes differ only in axes of one element. `axes` gets, for each axis of `to`, that of `from`, or -1. */
+static bool match_unit_reshape(Ints from, Ints to, Dims *axes) {
+  *axes = (Dims){0};
+  int next = 0;
+  FOR_EACH (size, to) {
+    while (next < from.count && from.at[next] == 1) next++;
+    if (size != 1 && (next == from.count || from.at[next] != size)) return false;
+    dims_push(axes, size == 1 ? -1 : next++);
+  }
+  return true;
 }
 
-/* If `part` is one entry of a stack, and an update of the same entry of another, that update. */
-static const Node *match_updated_entry(const Value *part, int64_t entry, const Value **stack) {
-  const Node *update = made_by(before_reshape(part), OP_DYNAMIC_UPDATE_SLICE);
-  const Node *slice = update ? made_by(before_reshape(operand(update, 0)), OP_SLICE) : NULL;
-  if (!slice || shape_of(part).at[0] != 1 || !ints_equal(shape_of(result(slice, 0)), shape_of(part)) ||
-      !ints_equal(shape_of(result(update, 0)), ints_range(shape_of(part), 1, rank_of(part))) ||
-      node_ints(slice, ATTR_STARTS).at[0] != entry) {
-    return NULL;
+/* One operand of a concatenation: a box of a stack, updated. Reshapes may stand on either side of the update. */
+typedef struct {
+  const Node *update;
+  const Value *stack;
+  Box box;
+  Dims window;                   /* the shape of the new rows, along the axes of the operand */
+  const Value *starts[MAX_RANK]; /* along the same */
+} UpdatedEntry;
+
+static bool match_updated_entry(const Value *part, UpdatedEntry *entry) {
+  const Node *update = made_by(strip_reshapes(part), OP_DYNAMIC_UPDATE_SLICE);
+  const Node *slice = update ? made_by(strip_reshapes(operand(update, 0)), OP_SLICE) : NULL;
+  Dims axes;
+  if (!slice || update->operands.count == FIRST_UPDATE_START || !ints_all_are(node_ints(slice, ATTR_STRIDES), 1) ||
+      !match_unit_reshape(shape_of(result(update, 0)), shape_of(part), &axes))
+    return false;
+  *entry = (UpdatedEntry){update, operand(slice, 0), box_of_slice(slice)};
+  FOR_EACH (axis, axes) { /* an axis of one element is filled, so any start will do for it */
+    dims_push(&entry->window, axis < 0 ? 1 : shape_of(operand(update, 1)).at[axis]);
+    entry->starts[axis_index] = operand(update, FIRST_UPDATE_START + (int)MAX(axis, 0));
   }
-  *stack = operand(slice, 0);
-  return update;
+  return true;
 }
 
-static bool have_same_window(const Node *a, const Node *b) {
-  for (int i = FIRST_UPDATE_START; i < a->operands.count; i++) {
-    if (operand(a, i) != operand(b, i)) return false;
+static bool have_same_window(const UpdatedEntry *a, const UpdatedEntry *b, Ints shape) {
+  FOR_EACH (size, shape) {
+    if (a->window.at[size_index] < size && a->starts[size_index] != b->starts[size_index]) return false;
   }
-  return type_equal(operand(a, 1)->type, operand(b, 1)->type);
+  return ints_equal(VIEW(a->window), VIEW(b->window));
+}
+
+/* Grows `joined` by a box that follows it along `axis`, if `next` does. */
+static bool extend_box(Box *joined, const Box *next, int axis) {
+  Box wanted = *joined;
+  wanted.starts.at[axis] += joined->sizes.at[axis];
+  wanted.sizes.at[axis] = next->sizes.at[axis];
+  joined->sizes.at[axis] += next->sizes.at[axis];
+  return ints_equal(VIEW(wanted.starts), VIEW(next->starts)) && ints_equal(VIEW(wanted.sizes), VIEW(next->sizes));
+}
+
+/* The axis of the stack along which the entries follow each other as they do along `axis` of `shape`, or -1. */
+static int stacking_axis(const UpdatedEntry *first, const UpdatedEntry *second, Ints shape, int axis) {
+  FOR_EACH (start, first->box.starts) {
+    if (start == second->box.starts.at[start_index]) continue;
+    int64_t before = ints_product(ints_range(VIEW(first->box.sizes), 0, start_index));
+    return before == ints_product(ints_range(shape, 0, axis)) ? start_index : -1;
+  }
+  return -1;
 }
 
 const Value *restack_updates(Builder *b, const Node *concatenate) {
-  const Value *stack = NULL;
-  const Node *first = match_updated_entry(operand(concatenate, 0), 0, &stack);
-  if (!first || first->operands.count == FIRST_UPDATE_START || !type_equal(stack->type, result(concatenate, 0)->type))
-    return NULL;
-  Dims shape = dims_from(INTS(1));
-  dims_append(&shape, shape_of(operand(first, 1)));
-  Values pieces = {0};
+  int axis = (int)node_int(concatenate, ATTR_AXIS);
+  Ints shape = shape_of(operand(concatenate, 0));
+  LIST(UpdatedEntry) entries = {0};
   FOR_EACH (part, concatenate->operands) {
-    const Value *source = NULL;
-    const Node *update = match_updated_entry(part, pieces.count, &source);
-    if (!update || source != stack || !have_same_window(update, first)) return NULL;
-    PUSH(b->arena, pieces, build_reshape(b, operand(update, 1), VIEW(shape)));
+    UpdatedEntry entry;
+    if (!ints_equal(shape_of(part), shape) || !match_updated_entry(part, &entry)) return NULL;
+    PUSH(b->arena, entries, entry);
+    if (entry.stack != entries.at[0].stack || !have_same_window(&entry, entries.at, shape)) return NULL;
   }
+  if (entries.count < 2 || entries.at[0].window.at[axis] != shape.at[axis]) return NULL;
+  Box joined = entries.at[0].box;
+  int along = stacking_axis(&entries.at[0], &entries.at[1], shape, axis);
+  for (int i = 1; i < entries.count; i++) {
+    if (along < 0 || !extend_box(&joined, &entries.at[i].box, along)) return NULL;
+  }
+  Type type = result(concatenate, 0)->type;
+  Values pieces = {0};
+  FOR_EACH (entry, entries) PUSH(b->arena, pieces, build_reshape(b, operand(entry.update, 1), VIEW(entry.window)));
   Values operands = {0};
-  FOR_EACH (value, VALUES(stack, build_concatenate(b, pieces, 0), operand(first, FIRST_UPDATE_START)))
-    PUSH(b->arena, operands, value); /* the first axis is filled, so any start will do for it */
-  for (int i = FIRST_UPDATE_START; i < first->operands.count; i++) PUSH(b->arena, operands, operand(first, i));
-  return build_op(b, OP_DYNAMIC_UPDATE_SLICE, operands, NO_ATTRS, stack->type);
+  PUSH(b->arena, operands, build_reshape(b, build_box(b, entries.at[0].stack, &joined), type.shape));
+  PUSH(b->arena, operands, build_concatenate(b, pieces, axis));
+  for (int i = 0; i < shape.count; i++) PUSH(b->arena, operands, entries.at[0].starts[i]);
+  return build_op(b, OP_DYNAMIC_UPDATE_SLICE, operands, NO_ATTRS, type);
+}
+
+const Value *slice_of_entry(Builder *b, const Node *reshape, const Box *box) {
+  const Node *entry = made_by(operand(reshape, 0), OP_SLICE);
+  Dims axes;
+  if (!entry || operand(entry, 0)->node || !ints_all_are(node_ints(entry, ATTR_STRIDES), 1) ||
+      !match_unit_reshape(shape_of(result(entry, 0)), shape_of(result(reshape, 0)), &axes))
+    return NULL;
+  Box inner = box_of_slice(entry);
+  FOR_EACH (axis, axes) {
+    if (axis < 0) continue;
+    inner.starts.at[axis] += box->starts.at[axis_index];
+    inner.sizes.at[axis] = box->sizes.at[axis_index];
+    inner.strides.at[axis] = box->strides.at[axis_index];
+  }
+  return build_reshape(b, build_box(b, operand(entry, 0), &inner), VIEW(box->sizes));
 }

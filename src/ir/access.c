@@ -1,5 +1,5 @@
 /* Composes and inverts index maps, and builds the ops that apply one. */
-#include "passes/access.h"
+#include "ir/access.h"
 
 Access access_in_order(int64_t points) {
   return (Access){.count = points > 1 ? 1 : 0, .at = {{points, 1}}};

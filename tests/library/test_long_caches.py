@@ -85,4 +85,4 @@ def test_an_8_bit_cache_has_ports_of_bytes(tmp_path):
     manifest = jax_qnn.export(f, normal(0, 1, 1, WIDTH), np.int32(5), cache, path=tmp_path / "m.bin", state_argnums=2)
     (function,) = manifest["functions"]
     assert {port["tensor"]["dtype"] for port in (*function["inputs"][2:], *function["outputs"][1:5])} == {"uint8"}
-    check_steps(f, tmp_path / "m.bin", manifest, cache, [0, 1, 2], tolerance=2e-2)
+    check_steps(f, tmp_path / "m.bin", manifest, cache, [0, 1, 2], tolerance=0.05)  # a key may round to the next level

@@ -8,12 +8,12 @@ import functools
 import os
 import subprocess
 import sys
-import time
 from collections.abc import Callable
 from typing import Any
 
 import jax
 import numpy as np
+import psutil
 
 import jax_qnn
 from jax_qnn._inspect import Kind, report_on
@@ -76,22 +76,28 @@ def _quantized(program: Program) -> Program:
 TIMED: dict[str, Callable[[], Program]] = {
     "transformer": lambda: transformer(64, 192, blocks=34),
     "convolutions, all unlike": lambda: convolutions(28, [32 + 4 * n for n in range(39)]),
-    "transformer, w8a16": lambda: _quantized(transformer(64, 192, blocks=12)),
+    "transformer, w8a16": lambda: _quantized(transformer(64, 192, blocks=15)),
 }
+
+
+def _cpu_seconds() -> float:
+    """With the compiler's workers, whether they have ended or not."""
+    process = psutil.Process()
+    return sum(sum(each.cpu_times()[:4]) for each in (process, *process.children(recursive=True)))
 
 
 def time_one(name: str, action: str) -> None:
     """Compiling is what a first call does before its launch. Both include JAX's tracing."""
     f, x = TIMED[name]()
-    start = time.perf_counter()
+    start = _cpu_seconds()
     report = report_on(Kind.PRICING, f, [x], {}) if action == "compile" else jax_qnn.explain(f, x)
     if action == "explain":
         str(report)
-    print(time.perf_counter() - start, len(report.layers), report.cycles)
+    print(_cpu_seconds() - start, len(report.layers), report.cycles)
 
 
 def show_times() -> None:
-    print("| Program | Layers | Compile, s | `explain`, s | Ratio |\n|---|--:|--:|--:|--:|")
+    print("| Program | Layers | Compile, CPU s | `explain`, CPU s | Ratio |\n|---|--:|--:|--:|--:|")
     environment = os.environ | {"JAX_QNN_CACHE_DIR": "off", "JAX_QNN_SOC": "SA8255"}
     for name in TIMED:
         commands = ([sys.executable, "-m", "bench.report", "one", name, action] for action in ("compile", "explain"))

@@ -12,7 +12,7 @@ import optax
 from jax import lax
 
 import jax_qnn
-from bench.workloads import PyTree, nn
+from examples.apps.common import PyTree, on_cpu
 
 SIDE, STRIDE, CLASSES, MOST_BOXES = 128, 8, 3, 8
 WIDTHS, STRIDES = (3, 16, 32, 48, 48, CLASSES + 4), (2, 2, 2, 1, 1)
@@ -102,7 +102,7 @@ def main(folder: Path) -> tuple[dict[str, Any], str]:
     manifest = jax_qnn.export(detect, params, scene(rng, SIDE)[0], path=folder / "detect.bundle", frozen_argnums=0)
     image = scene(rng, SIDE)[0]
     image.tofile(folder / "detect.input")
-    boxes, scores, classes, count = nn.on_cpu(detect, params, image)
+    boxes, scores, classes, count = on_cpu(detect, params, image)
     edges = [" ".join(f"{edge:.2f}" for edge in box) for box in boxes]
     return manifest, "".join(f"class {classes[i]}: {scores[i]:.4f} at {edges[i]}\n" for i in range(count))
 

@@ -12,10 +12,11 @@ from typing import Any
 
 import numpy as np
 import scipy.signal
+from tokenizers import Tokenizer
 
 import jax_qnn
-from bench.workloads import data, nn
 from examples.apps import whisper
+from examples.apps.common import on_cpu
 
 
 def speak(text: str) -> np.ndarray:
@@ -33,8 +34,8 @@ def main(folder: Path) -> tuple[dict[str, Any], str]:
     padded = np.pad(pcm, (0, whisper.SAMPLES - len(pcm)))
     manifest = jax_qnn.export(whisper.transcribe, params, padded, path=folder / "transcribe.bundle", frozen_argnums=0)
     pcm.tofile(folder / "transcribe.input")
-    tokens, count = nn.on_cpu(whisper.transcribe, params, padded)
-    print("JAX hears:", data.load_tokenizer(whisper.REPO).decode(tokens[:count].tolist()))
+    tokens, count = on_cpu(whisper.transcribe, params, padded)
+    print("JAX hears:", Tokenizer.from_pretrained(whisper.REPO).compile().decode(tokens[:count].tolist()))
     return manifest, f"tokens: {' '.join(map(str, tokens[:count]))}\n"
 
 

@@ -3,11 +3,11 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+from huggingface_hub import hf_hub_download
 from jax import Array, lax
+from safetensors.numpy import load_file
 
-from bench.workloads import PyTree
-from bench.workloads.data import load_weights, norm_params
-from bench.workloads.nn import layer_norm, linear
+from examples.apps.common import PyTree
 
 REPO = "openai/whisper-tiny"
 RATE, SAMPLES, WINDOW, HOP, MELS = 16_000, 480_000, 400, 160, 80
@@ -37,8 +37,12 @@ def log_mel(pcm: Array) -> Array:
     return (jnp.maximum(levels, levels.max() - 8) + 4) / 4
 
 
+def linear(p: PyTree, x: Array) -> Array:
+    return x @ p["w"] + p["b"]
+
+
 def norm(p: PyTree, x: Array) -> Array:
-    return layer_norm(p, x, 1e-5)
+    return (x - x.mean(-1, keepdims=True)) / jnp.sqrt(x.var(-1, keepdims=True) + 1e-5) * p["scale"] + p["bias"]
 
 
 def gelu(x: Array) -> Array:
@@ -108,7 +112,11 @@ def transcribe(params: PyTree, pcm: Array) -> tuple[Array, Array]:
 
 
 def load_params() -> PyTree:
-    weights = {name.removeprefix("model."): array for name, array in load_weights(REPO).items()}
+    checkpoint = load_file(hf_hub_download(REPO, "model.safetensors"))
+    weights = {name.removeprefix("model."): array.astype(np.float32) for name, array in checkpoint.items()}
+
+    def gains(name: str) -> PyTree:
+        return {"scale": weights[f"{name}.weight"], "bias": weights[f"{name}.bias"]}
 
     def dense(name: str) -> PyTree:
         kernel = np.ascontiguousarray(weights[f"{name}.weight"].T)
@@ -116,18 +124,18 @@ def load_params() -> PyTree:
 
     def attention(name: str) -> PyTree:
         projections = {part: dense(f"{name}.{part}_proj") for part in ("q", "k", "v", "out")}
-        return projections | {"norm": norm_params(weights, f"{name}_layer_norm")}
+        return projections | {"norm": gains(f"{name}_layer_norm")}
 
     def layer(name: str, attentions: tuple[str, ...]) -> PyTree:
         own = {"up": dense(f"{name}.fc1"), "down": dense(f"{name}.fc2")}
-        own["last_norm"] = norm_params(weights, f"{name}.final_layer_norm")
+        own["last_norm"] = gains(f"{name}.final_layer_norm")
         return own | {part: attention(f"{name}.{part}") for part in attentions}
 
     def stack(name: str, *attentions: str) -> PyTree:
         return {
             "layers": [layer(f"{name}.layers.{i}", attentions) for i in range(LAYERS)],
             "positions": weights[f"{name}.embed_positions.weight"],
-            "norm": norm_params(weights, f"{name}.layer_norm"),
+            "norm": gains(f"{name}.layer_norm"),
         }
 
     convs = [{"w": weights[f"encoder.conv{i}.weight"], "b": weights[f"encoder.conv{i}.bias"]} for i in (1, 2)]

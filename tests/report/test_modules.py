@@ -176,3 +176,16 @@ def test_a_program_without_layers_has_a_report(report):
     empty = explain(lambda x: x, np.ones(3, np.float32))
     assert "0 NPU graphs" in str(empty) and "0 NPU graphs" in empty._repr_html_()
     assert "none" in str(report.diff(empty))
+
+
+@pytest.mark.slow
+def test_the_cycles_of_500_layers_are_the_meters(npu):
+    from bench.report import transformer
+
+    f, x = transformer(16, 128, blocks=34)
+    jitted = jax_qnn.jit(f, tune="off", verify="off")
+    report = jax_qnn.explain(jitted, x)
+    with npu.watch() as seen:
+        jitted(x).block_until_ready()
+    assert len(report.layers) >= 500 and (seen.launches, seen.cycles) == (1, report.cycles)
+    assert report.modules.cost == pytest.approx(seen.cycles)

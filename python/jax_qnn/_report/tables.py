@@ -62,7 +62,7 @@ def _numbered(title: str, length: int) -> Column:
 def module_rows(report: "Report", most: int) -> list[Row]:
     """The host's ops have no cycles, so they count by their number, and more where they split the graph."""
     root, layers = report.modules, report.layers
-    on_host = max(len(report.host_ops), 10)
+    on_host = max(len(report.host_ops), 30)
     splitting = [set(split.layers) for split in report.splits]
 
     def weight(module: Module) -> float:

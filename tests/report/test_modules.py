@@ -102,6 +102,12 @@ def test_a_loop_is_one_row_where_it_runs_and_splits_the_graph_once():
     assert "sine" not in str(report).partition("\ngraph ")[0]
 
 
+def test_a_graph_in_a_loop_is_shown_there_and_counted_once():
+    report = explain(lambda x: lax.while_loop(lambda y: y.max() > 0.1, lambda y: jnp.tanh(y @ W), x), X)
+    assert [(each.name, round(each.cost)) for each in report.modules.children] == [("(loop)", report.cycles)]
+    assert "count one launch of each graph" in str(report)
+
+
 def test_many_splits_are_one_finding_and_fit_the_screen():
     report = explain(lambda x: tower(x, 30, jnp.sort), X)
     (split,) = report.splits

@@ -93,6 +93,8 @@ def summary(report: "Report") -> Iterator[str]:
         proxy = "" if report.cost_soc == report.soc else f", a proxy standing in for {report.soc}"
         yield f"{report.cycles:,} cycles: an estimate by Qualcomm's cost model of {report.cost_soc}{proxy}"
         yield from _expected_times(report)
+        if any(layer.graph is not None and layer.parent is not None for layer in report.layers):
+            yield "These count one launch of each graph, but some are in a loop or a branch"
     elif graphs:
         yield "No estimate of cycles: there is no cost model for this target"
     if (on_npu := _total(graphs, "measured_microseconds")) is not None:

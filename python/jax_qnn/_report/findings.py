@@ -2,9 +2,10 @@
 
 import collections
 import math
+import re
 from collections.abc import Iterator, Sequence
 
-from jax_qnn._report.modules import Module
+from jax_qnn._report.modules import Module, grouped
 from jax_qnn._report.records import MOST_MAPPED_BYTES, Finding, Graph, Layer
 from jax_qnn._report.silicon import arithmetic_cycles, weight_cycles
 from jax_qnn._report.wording import count, duration, mention, short_scope, size, whole
@@ -33,6 +34,10 @@ def _diagnosis(layer: Layer, cycles: float) -> tuple[str, str]:
     return "no_product", "It is no product, so the NPU's matrix unit cannot do it."
 
 
+def _mention_of_repeats(first: Layer, times: int) -> str:
+    return mention(first) + (f", and {times - 1} more like it" if times > 1 else "")
+
+
 def costliest(layers: Sequence[Layer], root: Module, unit: str) -> list[Finding]:
     """The repeats of a layer count as one."""
     leaves = sorted((leaf for leaf in root.walk() if leaf.cost and not leaf.children), key=lambda leaf: -leaf.cost)
@@ -40,9 +45,8 @@ def costliest(layers: Sequence[Layer], root: Module, unit: str) -> list[Finding]
     for leaf in leaves[:_COSTLIEST]:
         layer, times = layers[leaf.layers[0]], len(leaf.layers)
         figure = f"{duration(leaf.cost)} measured" if unit == "microseconds measured" else f"{whole(leaf.cost)} {unit}"
-        repeats = f", and {times - 1} more like it" if times > 1 else ""
         code, diagnosis = _diagnosis(layer, leaf.cost / times)
-        what = f"{mention(layer)}{repeats}: {figure}, {leaf.cost / root.cost:.0%} of all"
+        what = f"{_mention_of_repeats(layer, times)}: {figure}, {leaf.cost / root.cost:.0%} of all"
         findings.append(Finding(what, diagnosis, leaf.layers, code, short_scope(layer)))
     return findings
 
@@ -120,12 +124,18 @@ def _lost_in_fusing(graphs: Sequence[Graph], layers: Sequence[Layer]) -> Iterato
             )
 
 
+def _kind_of(layer: Layer) -> tuple[str, ...]:
+    return layer.op, layer.type, layer.source, re.sub(r"\d+", "", short_scope(layer))
+
+
 def precision_losses(graphs: Sequence[Graph], layers: Sequence[Layer]) -> list[Finding]:
-    unasked = [
-        Finding(f"{mention(layer)}: {what}", advice, (i,), code, short_scope(layer))
-        for i, layer in enumerate(layers)
-        for code, what, advice in _surprises(layer)
-    ]
+    """The repeats of a layer share a finding, which has the figures of the first."""
+    surprises = [(i, *surprise) for i, layer in enumerate(layers) for surprise in _surprises(layer)]
+    unasked = []
+    for alike in grouped(surprises, lambda each: (each[1], *_kind_of(layers[each[0]]))):
+        first, code, what, advice = alike[0]
+        what = f"{_mention_of_repeats(layers[first], len(alike))}: {what}"
+        unasked.append(Finding(what, advice, tuple(each[0] for each in alike), code, short_scope(layers[first])))
     return [*unasked, *_lost_in_fusing(graphs, layers), *_narrowed_types(layers)]
 
 

@@ -111,6 +111,8 @@ class _Builder:
         """`members` are the layers of one module, or of its repeats. Their paths have `depth` names up to it."""
         instances = len({self.paths[i][:depth] for i in members}) or 1
         while len(below := {self.paths[i][depth : depth + 1] for i in members}) == 1 and (only := below.pop()):
+            if not outer_instances and only == (scopes.LOOP,):  # the root has no row to show it in
+                break
             name, depth = _joined(name, only[0]), depth + 1
         path = _joined(outer, name)
         named = grouped((i for i in members if len(self.paths[i]) > depth), lambda i: self.paths[i][depth])
@@ -120,7 +122,7 @@ class _Builder:
             inner.append(self.build([i for each in alike for i in each], depth + 1, label, path, instances))
         own = self._leaves([i for i in members if len(self.paths[i]) == depth], path, instances)
         children = [*self._by_prefix(inner, path), *own]
-        return self._module(name, path, members, max(instances // outer_instances, 1), children)
+        return self._module(name, path, members, max(instances // (outer_instances or 1), 1), children)
 
 
 def _joined(outer: str, inner: str) -> str:
@@ -134,7 +136,7 @@ def _op_and_shape(layer: Layer) -> str:
 def module_tree(layers: Sequence[Layer], costs: Sequence[float], first_of_second: int = 0) -> Module:
     """The root's name is the path that all layers share, which may be empty. The layers may be those of two programs,
     and then the same op in both is no repeat."""
-    return _Builder(layers, costs, first_of_second).build(list(range(len(layers))), 0, "", "", 1)
+    return _Builder(layers, costs, first_of_second).build(list(range(len(layers))), 0, "", "", 0)
 
 
 def short_path(module: Module, root: Module) -> str:

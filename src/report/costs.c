@@ -1,4 +1,5 @@
 /* Qualcomm's cost model gives one figure for a whole graph, so each layer is cut out and priced alone. */
+#include <stdlib.h>
 #include <string.h>
 
 #include "base/half.h"
@@ -10,19 +11,25 @@
 #include "qnn/targets.h"
 #include "report/facts.h"
 
+/* The smallest graph takes Qualcomm's compiler as long as three layers inside a large one. So where most layers are
+ * unlike each other, the small ones go without a price, and a report costs less than the compile. */
+enum { FEWEST_PRICES = 48, NODES_FOR_A_PRICE = 8 };
+
 /* ---- Prices, remembered by the structure of the graph ---- */
 
 typedef struct {
   QnnGraph graph;
   Digest key;
-  QnnCost cost; /* no cycles if QNN would not take the graph alone */
+  QnnCost cost;  /* no cycles if QNN would not take the graph alone, or if it was not asked */
+  int64_t bytes; /* of its tensors, times the layers that share it */
+  int position;
 } Quote;
 
 typedef struct {
   Arena *arena;
   QnnTarget target;
   Map by_key;
-  LIST(Quote *) open;
+  LIST(Quote *) quotes;
 } Pricer;
 
 /* The scales and zero points of a layer do not change its price, and without them its repeats share one. */
@@ -45,24 +52,43 @@ static Status ask_price(Pricer *p, QnnGraph graph, QnnGraph model, const Quote *
   Ints words = qnn_graph_encode(p->arena, &model);
   hasher_add(&hasher, words.at, (size_t)words.count * sizeof *words.at);
   Digest key = hasher_digest(&hasher);
-  *quote = map_get(&p->by_key, key.low);
-  if (*quote) return OK;
-  Quote *made = NEW(p->arena, Quote);
-  *made = (Quote){graph, key};
-  *quote = *map_slot(p->arena, &p->by_key, key.low) = made;
-  Blob *stored = cache_get(cache_of_process(), key);
-  bool is_known = stored && stored->size == sizeof made->cost;
-  if (is_known) memcpy(&made->cost, stored->data, sizeof made->cost);
-  blob_release(stored);
-  if (!is_known) PUSH(p->arena, p->open, made);
+  Quote *shared = (Quote *)map_get(&p->by_key, key.low);
+  if (!shared) {
+    shared = NEW(p->arena, Quote);
+    *shared = (Quote){graph, key, .position = p->quotes.count};
+    *map_slot(p->arena, &p->by_key, key.low) = shared;
+    PUSH(p->arena, p->quotes, shared);
+  }
+  FOR_EACH (tensor, graph.tensors) shared->bytes += (int64_t)qnn_tensor_bytes(&tensor);
+  *quote = shared;
   return OK;
 }
 
-static Status settle_prices(Pricer *p, const atomic_bool *cancelled) {
-  QnnJob *jobs = NEW_ARRAY(p->arena, QnnJob, p->open.count);
-  FOR_EACH (quote, p->open) jobs[quote_index].graph = &quote->graph;
-  TRY(qnn_compile(p->target, jobs, p->open.count, cancelled));
-  FOR_EACH (quote, p->open) {
+static int largest_first(const void *first, const void *second) {
+  const Quote *a = *(Quote *const *)first, *b = *(Quote *const *)second;
+  if (a->bytes == b->bytes) return a->position - b->position;
+  return a->bytes > b->bytes ? -1 : 1;
+}
+
+static bool recall_price(Quote *quote) {
+  Blob *stored = cache_get(cache_of_process(), quote->key);
+  bool is_known = stored && stored->size == sizeof quote->cost;
+  if (is_known) memcpy(&quote->cost, stored->data, sizeof quote->cost);
+  blob_release(stored);
+  return is_known;
+}
+
+/* Prices the `most` largest. */
+static Status settle_prices(Pricer *p, int most, const atomic_bool *cancelled) {
+  if (p->quotes.count) qsort((void *)p->quotes.at, (size_t)p->quotes.count, sizeof(Quote *), largest_first);
+  LIST(Quote *) open = {0};
+  FOR_EACH (quote, p->quotes) {
+    if (quote_index < most && !recall_price(quote)) PUSH(p->arena, open, quote);
+  }
+  QnnJob *jobs = NEW_ARRAY(p->arena, QnnJob, open.count);
+  FOR_EACH (quote, open) jobs[quote_index].graph = &quote->graph;
+  TRY(qnn_compile(p->target, jobs, open.count, cancelled));
+  FOR_EACH (quote, open) {
     if (!jobs[quote_index].status) {
       quote->cost = jobs[quote_index].cost;
       cache_put(cache_of_process(), quote->key, &quote->cost, sizeof quote->cost);
@@ -178,11 +204,11 @@ static void note_node(Arena *arena, const QnnGraph *graph, const QnnNode *node, 
 }
 
 static void note_price(LayerFacts *layer, const QnnGraph *part, QnnCost cost) {
+  if (layer->weight_type) layer->weight_bytes = bytes_in_role(part, QNN_STATIC);
   if (!cost.cycles) return;
   layer->cycles = (double)cost.cycles;
   layer->uncosted_kernels = cost.uncosted_kernels;
   if (!layer->weight_type) return;
-  layer->weight_bytes = bytes_in_role(part, QNN_STATIC);
   layer->compiled_weight_bytes = MAX(cost.read_bytes - bytes_in_role(part, QNN_INPUT), 0);
 }
 
@@ -206,7 +232,11 @@ static Status price_graph(Report *report, Arena *scratch, const Lowered *lowered
   Pricer pricer = {scratch, pricing_target(report, lowered)};
   if (!pricer.target.chip->has_cost_model) return OK;
   const Quote *whole = &(Quote){*graph, .cost = facts->cost};
-  if (!facts->cost.cycles) TRY(ask_price(&pricer, *graph, *graph, &whole));
+  if (!facts->cost.cycles) {
+    Pricer of_whole = pricer;
+    TRY(ask_price(&of_whole, *graph, *graph, &whole));
+    TRY(settle_prices(&of_whole, 1, report->request.cancelled));
+  }
   const Quote **quotes = NEW_ARRAY(scratch, const Quote *, layer_count);
   for (int i = 0; i < layer_count; i++) {
     if (cutter.nodes[i].count == graph->nodes.count) {
@@ -216,7 +246,7 @@ static Status price_graph(Report *report, Arena *scratch, const Lowered *lowered
       TRY(ask_price(&pricer, part, with_plain_encodings(scratch, part), &quotes[i]));
     }
   }
-  TRY(settle_prices(&pricer, report->request.cancelled));
+  TRY(settle_prices(&pricer, MAX(FEWEST_PRICES, graph->nodes.count / NODES_FOR_A_PRICE), report->request.cancelled));
   for (int i = 0; i < layer_count; i++) {
     if (quotes[i]) note_price(&report->layers[i], &quotes[i]->graph, quotes[i]->cost);
   }

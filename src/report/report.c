@@ -115,7 +115,7 @@ static void write_layer(Text *json, PlacedOp layer, const LayerFacts *facts, con
   write_known(json, "weight_peak", facts->weight_peak);
   if (facts->weight_bytes) {
     json_int(json, "weight_bytes", facts->weight_bytes);
-    json_int(json, "compiled_weight_bytes", facts->compiled_weight_bytes);
+    if (!isnan(facts->cycles)) json_int(json, "compiled_weight_bytes", facts->compiled_weight_bytes);
   }
   write_known(json, "cycles", facts->cycles);
   json_int(json, "uncosted_kernels", facts->uncosted_kernels);

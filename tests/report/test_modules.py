@@ -1,6 +1,7 @@
 """The report by module: its tree, its size on a terminal, its splits, and its estimates of time."""
 
 import dataclasses
+import itertools
 import re
 from pathlib import Path
 
@@ -106,6 +107,21 @@ def test_a_graph_in_a_loop_is_shown_there_and_counted_once():
     report = explain(lambda x: lax.while_loop(lambda y: y.max() > 0.1, lambda y: jnp.tanh(y @ W), x), X)
     assert [(each.name, round(each.cost)) for each in report.modules.children] == [("(loop)", report.cycles)]
     assert "count one launch of each graph" in str(report)
+
+
+def test_among_many_unlike_layers_the_small_ones_have_a_share_without_a_price():
+    widths = range(256, 256 + 4 * 61, 4)
+
+    def f(x):
+        for number, (before, after) in enumerate(itertools.pairwise(widths)):
+            x = jax.nn.relu(x @ weights(number, before, after))
+        return x
+
+    report = explain(f, X[:8], placement="all")
+    products = [i for i, layer in enumerate(report.layers) if layer.op == "dot_general"]
+    assert [report.layers[i].cycles is None for i in products] == [True] * 12 + [False] * 48
+    assert all(report.layer_cycles[i] > 0 and report.layers[i].weight_bytes for i in products)
+    assert [finding.code for finding in report.precision_losses] == ["float16"]
 
 
 def test_many_splits_are_one_finding_and_fit_the_screen():

@@ -79,8 +79,8 @@ def _widened_weights(layers: Sequence[Layer]) -> Iterator[Finding]:
 
 
 def _surprises(layer: Layer) -> Iterator[tuple[str, str, str]]:
-    given, kept = layer.weight_bytes or 0, layer.compiled_weight_bytes or 0
-    if given >= _SMALLEST_WEIGHED_BYTES and kept < _LEAST_SHARE_OF_WEIGHTS * given:
+    given, kept = layer.weight_bytes or 0, layer.compiled_weight_bytes
+    if given >= _SMALLEST_WEIGHED_BYTES and kept is not None and kept < _LEAST_SHARE_OF_WEIGHTS * given:
         yield (
             "narrowed_weights",
             f"Qualcomm's compiler kept {size(kept)} of its {size(given)} of {layer.weight_dtype} weights",

@@ -3,7 +3,7 @@
 A layer's price as a graph of its own says little by itself: a sum that costs 1,000 cycles between two matmuls costs
 100,000 alone, in reading and writing its ports. So each layer first gets what its work usually takes. What remains of
 the graph's cycles goes to the layers by how far their own prices exceed that, which finds a kernel that is slow.
-bench/shares.py measures the outcome.
+bench/report.py measures the outcome.
 """
 
 import math
@@ -40,12 +40,17 @@ def _usual_cycles(layer: Layer, layers: Sequence[Layer]) -> float:
     return width * _RATES.get(layer.op, _SIMPLE) * elements
 
 
+def _has_own_kernel(layer: Layer) -> bool:
+    """Among hundreds of unlike layers, a small one may have a kernel and no price."""
+    return bool(layer.cycles or (set(layer.qnn_ops) - {"Reshape", "Cast"} and not layer.is_fused))
+
+
 def _results_written(members: Sequence[int], layers: Sequence[Layer]) -> dict[int, int]:
-    """The elements that leave a graph, by the last layer with a price that made them."""
+    """The elements that leave a graph, by the last layer with a kernel that made them."""
     written: dict[int, int] = {}
     for last in set(members).difference(*(layers[i].inputs for i in members)):
         maker = last
-        while not layers[maker].cycles and layers[maker].inputs:
+        while not _has_own_kernel(layers[maker]) and layers[maker].inputs:
             maker = max(layers[maker].inputs)
         written[maker] = math.prod(layers[last].shape)
     return written
@@ -60,7 +65,7 @@ def layer_cycles(graphs: Sequence[Graph], layers: Sequence[Layer]) -> list[float
         written = _results_written(members, layers)
         usual = {
             i: min(_usual_cycles(layers[i], layers) + _RESULT * written.get(i, 0), alone.get(i, math.inf))
-            for i in alone or members
+            for i in [i for i in members if _has_own_kernel(layers[i])] or members
         }
         excess = {i: cycles - usual[i] for i, cycles in alone.items()}
         total, usual_total, excess_total = graph.cycles or 0, sum(usual.values()), sum(excess.values())

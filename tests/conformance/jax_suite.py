@@ -7,6 +7,7 @@ The checkout must be at the tag of the installed JAX. Only its tests/ folder is 
 
 import argparse
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -46,7 +47,12 @@ SUITES = (
     "scipy_spatial_test",
     "scipy_stats_test",
 )
-LEAST_PASS_RATE = 0.99
+# The tests that docs/jax-tests.md gives a reason for. Any other failure fails the command.
+KNOWN_FAILURES = re.compile(
+    r"testArrayCopy|test_trivial_computations|test_platform_dependent|test_default_export_platform|testSchurBatching"
+    r"|test_jit_lower_compile_with_compiler_options_invalid|TestLBFGS\.test_minimize\d"
+    r"|testSuccessOnComplexPlane.*(cosh|sinh|tan)"
+)
 HERE = Path(__file__).resolve().parent
 
 
@@ -117,16 +123,15 @@ def main():
         "PYTHONPATH": os.pathsep.join(map(str, [HERE, HERE.parents[1] / "python"])),
     }
     print("| File | Passed | Failed | Skipped | Pass rate |\n|---|--:|--:|--:|--:|")
-    failures, lowest_rate = [], 1.0
+    failures = []
     for suite in arguments.suites:
         outcomes = run_suite(arguments.checkout.resolve(), suite, environment, logs)
         counts = Counter(outcomes.values())
         rate = counts["passed"] / max(counts["passed"] + counts["failed"], 1)
         print(f"| {suite} | {counts['passed']} | {counts['failed']} | {counts['skipped']} | {rate:.1%} |", flush=True)
         failures += [name for name, result in outcomes.items() if result == "failed"]
-        lowest_rate = min(lowest_rate, rate)
     print("", *(f"FAILED {name}" for name in failures), f"Logs: {logs}", sep="\n")
-    return int(lowest_rate < LEAST_PASS_RATE)
+    return int(not all(map(KNOWN_FAILURES.search, failures)))
 
 
 if __name__ == "__main__":

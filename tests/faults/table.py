@@ -17,7 +17,8 @@ HEAD = """\
 
 Qualcomm's compiler for the NPU gets some valid graphs wrong, mostly with no error. The lowering avoids each fault
 below, and [verification](numerics.md#verification) is there for those that are not known. All were seen on
-Qualcomm's simulator, and none has been tried on a device.
+Qualcomm's simulator, and none has been tried on a device. HTP is the Hexagon Tensor Processor, and QAIRT the
+Qualcomm AI Runtime; the [glossary](glossary.md) has the other terms.
 
 The option `skip_workarounds="long_padding,softplus"` switches workarounds off. With it, `make test-slow
 ARGS=tests/faults` checks that each fault still exists, and `make test-releases` does so for those of older releases.

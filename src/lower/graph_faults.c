@@ -46,13 +46,16 @@ static QnnTensorId tanh_kept_apart(Emitter *e, const Target *target, const QnnNo
 
 /* Folded into a product, a GELU or a sigmoid comes from a table that is up to 0.004 off, and to one side over long
  * stretches. Few models mind, but DINOv2 ends 3% off. Apart, they are 3 to 6 times closer, and an MLP costs a fifth
- * more.
- * A gate of a few channels is always kept apart: it scales whole rows, so its errors do not average out. */
+ * more. Two kinds are always kept apart. A gate of a few channels scales whole rows, so its errors do not average out.
+ * And in a decode step, the curve hides behind the reading of the weights. */
 static QnnTensorId curve_kept_apart(Emitter *e, Lowering *l, const QnnNode *curve) {
+  enum { FEW_TOKENS = 4, WIDE_LAYER = 1024 };
   QnnTensorId x = curve->inputs.at[0];
   if (!qnn_type_is_float(tensor_type(e, x)) || !follows_product(e, x)) return NO_TENSOR;
   Ints shape = tensor_shape(e, x);
-  if (!l->scheduler.schedule.has_exact_curves && shape.at[shape.count - 1] > FEW_CHANNELS) {
+  int64_t channels = shape.at[shape.count - 1];
+  bool is_free = channels >= WIDE_LAYER && ints_product(shape) <= FEW_TOKENS * channels;
+  if (!l->scheduler.schedule.has_exact_curves && channels > FEW_CHANNELS && !is_free) {
     l->lowered->has_folded_curves = true;
     return NO_TENSOR;
   }

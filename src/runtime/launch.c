@@ -41,14 +41,38 @@ static Status run_on_host(Call *call) {
   return OK;
 }
 
-static bool needs_verifying(const Launch *launch, const Run *run) {
+/* Rescaling has spent the range that keeps small values exact, so there the largest magnitudes do not tell enough. */
+static bool is_quieter_than_verified(Call *call) {
+  const Variant *variant = &call->launch->variant;
+  FOR_EACH (param, call->launch->planned->region->params) {
+    if (variant->quietest &&
+        quiet_level(param->type, call->inputs[param_index]) * WIDEST_SLACK < variant->quietest[param_index])
+      return true;
+  }
+  return false;
+}
+
+static void record_quiet_levels(const Call *call) {
+  Variant *variant = &call->launch->variant;
+  Values params = call->launch->planned->region->params;
+  bool is_first = !variant->quietest || !call->launch->verified;
+  if (!variant->quietest) variant->quietest = NEW_ARRAY(&variant->arena, float, params.count);
+  FOR_EACH (param, params) {
+    float level = quiet_level(param->type, call->inputs[param_index]);
+    variant->quietest[param_index] = is_first ? level : MIN(level, variant->quietest[param_index]);
+  }
+}
+
+static bool needs_verifying(Call *call) {
+  const Launch *launch = call->launch;
+  const Run *run = &call->run;
   Verify mode = launch->request.options->verify;
   if (launch->planned->standalone) return true; /* its manifest states the error */
   if (mode != VERIFY_FIRST) return mode == VERIFY_ALWAYS;
   for (int i = 0; launch->verified && i < run->magnitudes.count; i++) {
     if (!is_vouched_for(launch->verified[i], run->magnitudes.at[i])) return true;
   }
-  return !launch->verified;
+  return !launch->verified || is_quieter_than_verified(call);
 }
 
 /* How many times larger the inputs may get. A value may grow with their square, as a variance or an attention score
@@ -61,6 +85,7 @@ static float headroom(const Call *call) {
 
 static void record_verified(const Call *call) {
   Launch *launch = call->launch;
+  if (launch->variant.rescaled.region) record_quiet_levels(call);
   if (!launch->verified) {
     launch->verified = NEW_ARRAY(&launch->variant.arena, Vouched, call->run.magnitudes.count);
     for (int i = 0; i < call->run.magnitudes.count; i++) launch->verified[i] = NOTHING_VOUCHED;
@@ -173,7 +198,7 @@ static Status run_guarded(Call *call, bool *is_sound) {
     TRY(survive(call, failure));
     return run_on_host(call);
   }
-  *is_sound = call->run.outcome == RUN_CLEAN && !needs_verifying(launch, &call->run);
+  *is_sound = call->run.outcome == RUN_CLEAN && !needs_verifying(call);
   if (*is_sound) return OK;
   TRY(run_on_host(call));
   if (!is_repairable(call)) return explain_retreat(call);

@@ -16,6 +16,7 @@ typedef struct {
   const Candidate *candidate;
   NpuGraph *graph;
   Rescaled rescaled; /* with no region, unless the graph is rescaled */
+  float *quietest;   /* of a rescaled one: by parameter, the lowest quiet_level() that was verified */
 } Variant;
 
 struct Launch {

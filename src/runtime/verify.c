@@ -1,6 +1,7 @@
 #include "runtime/verify.h"
 
 #include <math.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "base/half.h"
@@ -28,6 +29,24 @@ bool all_finite(Arena *arena, Values values, Blob *const *blobs) {
       return false;
   }
   return true;
+}
+
+static int by_size(const void *a, const void *b) {
+  return (*(const float *)a > *(const float *)b) - (*(const float *)a < *(const float *)b);
+}
+
+float quiet_level(Type type, const Blob *blob) {
+  enum { SAMPLES = 256 };
+  static const double GOLDEN_RATIO = 0.6180339887498949; /* its multiples fall evenly on rows and columns of any size */
+  float sample[SAMPLES];
+  size_t count = 0;
+  int64_t elements = dtype_is_float(type.dtype) && is_number_type(type.dtype) ? type_elements(type) : 0;
+  for (int i = 0; elements && i < SAMPLES; i++) {
+    double size = fabs(number_at(type.dtype, blob->data, (int64_t)(fmod(i * GOLDEN_RATIO, 1) * (double)elements)));
+    if (size > 0) sample[count++] = (float)size;
+  }
+  qsort(sample, count, sizeof *sample, by_size);
+  return count ? sample[count / 4] : INFINITY;
 }
 
 static double ratio(double difference, double size) {

@@ -20,6 +20,10 @@ def test_random_programs_are_as_accurate_as_on_a_tpu(npu):
     assert [outcome for _, outcome, _ in outcomes].count("right, on the NPU") >= 25
 
 
+def test_a_rescaled_graph_is_verified_again_on_quiet_rows(npu):
+    assert outcome_of(npu, 2554)[1] == "right, after a warning"
+
+
 @pytest.mark.parametrize("seed", [153, 712, 964, 1039, 1255])
 def test_a_chain_that_was_once_wrong(npu, seed):
     assert failure_of(npu, *draw_chain(seed), "forward") is None

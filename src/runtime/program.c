@@ -9,6 +9,7 @@
 #include "compiler/verified.h"
 #include "host/call.h"
 #include "runtime/frozen.h"
+#include "runtime/shapes.h"
 #include "runtime/verify_call.h"
 
 /* A call with more launches than this beyond one for each graph is a long loop, which the host would be slow to repeat.
@@ -171,6 +172,7 @@ static Status update_plan(void *context) {
   int64_t start = trace_begin();
   TRY(runner_fill(visit->runner, request, &program->frozen));
   trace_end(start, "compile NPU graphs", program->module->name);
+  if (!visit->visitor) watch_for_many_shapes(program->module, &visit->runner->plan);
   program->runner = visit->runner;
   return OK;
 }

@@ -12,7 +12,8 @@ OPTIONS = "--backend --soc --placement --verify --tune --power --vtcm-mb --libra
 OPTIONS += " --dump --skip-workarounds --schedule --schedule-seed"
 FLAGS = {
     "doctor": "",
-    "explain": f"--frozen --profile --compare --json --html {OPTIONS}",
+    "explain": f"--frozen --profile --compare --json --html {OPTIONS} --advise --full",
+    "diff": "--html",
     "export": f"--frozen -o --output --format --range {OPTIONS}",
     "bench": "--layer",
     "matrix": "--layers --types --sizes --soc --json",

@@ -159,7 +159,7 @@ def _rows(module: Module, depth: int, shown: set[Module], weights: dict[Module, 
     if not shown.intersection(module.children):
         return
     rest = [child for child in module.children if child not in shown]
-    is_rest_shown = sum(weights[child] for child in rest) >= 4 * _LEAST_SHOWN
+    is_rest_shown = sum(weights[child] for child in rest) >= 2 * _LEAST_SHOWN
     for child in module.children:
         if child in shown or (is_rest_shown and len(rest) == 1):
             yield Row(depth, child)

@@ -60,17 +60,19 @@ def _numbered(title: str, length: int) -> Column:
 
 
 def module_rows(report: "Report", most: int) -> list[Row]:
-    """The host's ops have no cycles, so they count by their number, and more where they split the graph."""
+    """The host's ops have no cycles, so they count by their number and time, and more where they split the graph."""
     root, layers = report.modules, report.layers
-    on_host = max(len(report.host_ops), 30)
+    on_host = max(len(report.host_ops), 100)
+    host_time = sum(layer.microseconds or 0 for layer in report.host_ops) or 1
     splitting = [set(split.layers) for split in report.splits]
 
     def weight(module: Module) -> float:
         if not root.cost:
             return len(module.layers) / max(len(layers), 1)
-        hosted = sum(layers[i].graph is None for i in module.layers)
+        hosted = [layers[i] for i in module.layers if layers[i].graph is None]
+        of_host = len(hosted) / on_host + sum(layer.microseconds or 0 for layer in hosted) / host_time
         has_split = any(not split.isdisjoint(module.layers) for split in splitting)
-        return module.cost / root.cost + 0.2 * hosted / on_host + 0.2 * has_split
+        return module.cost / root.cost + 0.2 * (of_host + has_split)
 
     def opens(module: Module) -> bool:
         """Where others have a cost, a module without one opens only to show its loop, which is one row."""

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/log.h"
+#include "lower/deferred.h"
 #include "qnn/encode.h"
 #include "qnn/targets.h"
 
@@ -26,6 +27,8 @@ static Status hash_graph(void *context) {
   FOR_EACH (tensor, hashing->graph->tensors) {
     if (tensor.data) hasher_add(&hashing->hasher, tensor.data->data, MIN(tensor.data->size, qnn_tensor_bytes(&tensor)));
   }
+  Digest deferred = deferred_weights_digest(&hashing->arena, hashing->graph);
+  hasher_add(&hashing->hasher, &deferred, sizeof deferred);
   return OK;
 }
 
@@ -64,7 +67,6 @@ static void store(Cache cache, Digest key, const QnnJob *job) {
   cache_put(cache, cost_key(key), &job->cost, sizeof job->cost);
 }
 
-/* Leaves `session` NULL on a miss. */
 static Status load_stored(Cache cache, Digest key, QnnTarget target, QnnJob *job, QnnSession **session) {
   fetch(cache, key, job);
   if (job->binary) TRY(load(target, job, session));
@@ -81,6 +83,15 @@ static Status compile_and_store(Cache cache, Digest key, QnnTarget target, QnnJo
   if (!job->status) TRY(load(target, job, session));
   if (!job->status) store(cache, key, job);
   return OK;
+}
+
+Status cached_graph_find(Cache cache, Digest key, QnnTarget target, QnnJob *job, QnnSession **session) {
+  *job = (QnnJob){job->graph, .refused_node = -1};
+  *session = NULL;
+  Status status = load_stored(cache, key, target, job, session);
+  blob_release(job->binary);
+  job->binary = NULL;
+  return status;
 }
 
 Status cached_graph_load(Cache cache, Digest key, QnnTarget target, QnnJob *job, const atomic_bool *cancelled,

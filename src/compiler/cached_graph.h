@@ -10,6 +10,9 @@ MUST_USE Status hash_qnn_target(Hasher *hasher, QnnTarget target);
 /* Equal for two graphs when Qualcomm's compiler would be given the same: structure, weights, target and version. */
 MUST_USE Status qnn_graph_key(QnnTarget target, const QnnGraph *graph, Digest *key);
 
+/* Loads the graph under `key`, and gives the job its cost. On a miss, `session` is NULL. It reads no weights. */
+MUST_USE Status cached_graph_find(Cache cache, Digest key, QnnTarget target, QnnJob *job, QnnSession **session);
+
 /* As qnn_compile() of one job followed by qnn_session_load(), except that the binary and its cost come from the cache
  * when they can, and go into it otherwise, under the `key` from qnn_graph_key(). An entry that QNN will not load is
  * compiled again. `session` is NULL unless both the call and the job succeed. The job keeps its binary only if it

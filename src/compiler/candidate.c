@@ -5,6 +5,7 @@
 #include "compiler/integer_chips.h"
 #include "compiler/ports.h"
 #include "ir/reasons.h"
+#include "lower/deferred.h"
 #include "qnn/print.h"
 #include "qnn/targets.h"
 
@@ -42,26 +43,34 @@ Status candidate_ask(Arena *arena, Toolchain toolchain, Candidate *candidate) {
   return lower(arena, arena, &request, &candidate->lowered);
 }
 
-static Status lower_into(Arena *arena, Arena *weights, Toolchain toolchain, const Candidate *candidate, Dump *dump,
+static Status lower_into(Arena *arena, Arena *weights, const LowerRequest *request, const Candidate *candidate,
                          Lowered *lowered) {
-  LowerRequest request = request_for(toolchain, candidate, dump);
-  TRY(lower(arena, weights, &request, lowered));
+  TRY(lower(arena, weights, request, lowered));
   if (candidate->standalone && candidate->standalone->shares_its_file) lowered->vtcm_mb = 0;
   return OK;
 }
 
 Status candidate_lower(Arena *arena, Toolchain toolchain, const Candidate *candidate, Lowered *lowered) {
-  return lower_into(arena, arena, toolchain, candidate, NULL, lowered);
+  LowerRequest request = request_for(toolchain, candidate, NULL);
+  return lower_into(arena, arena, &request, candidate, lowered);
+}
+
+static void refuse_if_out_of_range(Arena *arena, Candidate *candidate) {
+  if (candidate->lowered.op_out_of_range >= 0)
+    refuse(arena, candidate, "a constant is out of the NPU's range", candidate->lowered.op_out_of_range);
 }
 
 /* Lowers the candidate into `job`, unless that refuses it. `weights` holds the job's memory. */
-static Status start_job(Arena *arena, Arena *weights, Toolchain toolchain, Candidate *candidate, QnnJob *job) {
+static Status start_job(Arena *arena, Arena *weights, Toolchain toolchain, bool defers_weights, Candidate *candidate,
+                        QnnJob *job) {
   *candidate = (Candidate){candidate->region, candidate->schedule, candidate->standalone, candidate->dump};
   const Lowered *lowered = &candidate->lowered;
   const Chip *chip = toolchain.target.chip;
-  TRY(lower_into(arena, weights, toolchain, candidate, candidate->dump, &candidate->lowered));
+  LowerRequest request = request_for(toolchain, candidate, candidate->dump);
+  request.defers_weights = defers_weights;
+  TRY(lower_into(arena, weights, &request, candidate, &candidate->lowered));
   if (lowered->obstacles.lines.count) refuse(arena, candidate, lowered->obstacles.lines.at[0], -1);
-  if (lowered->op_out_of_range >= 0) refuse(arena, candidate, WHY_CONSTANT_RANGE, lowered->op_out_of_range);
+  refuse_if_out_of_range(arena, candidate);
   if (lowered->first_float_op >= 0 && toolchain.target.backend == BACKEND_HTP && !chip->has_floats)
     refuse(arena, candidate, float_refusal(arena, chip), lowered->first_float_op);
   *job = (QnnJob){&candidate->lowered.graph};
@@ -89,21 +98,27 @@ static Status compile_standalone(Arena *arena, QnnTarget target, const atomic_bo
   return !job->status && standalone->is_run_here ? qnn_session_load(target, job->binary, &candidate->session) : OK;
 }
 
-static Status compile_for_call(QnnTarget target, const atomic_bool *cancelled, Candidate *candidate, QnnJob *job) {
+static Status compile_for_call(Arena *arena, Arena *weights, QnnTarget target, const atomic_bool *cancelled,
+                               Candidate *candidate, QnnJob *job) {
   Cache cache = cache_of_process();
   if (cache.folder) TRY(qnn_graph_key(target, job->graph, &candidate->key));
+  TRY(cached_graph_find(cache, candidate->key, target, job, &candidate->session));
+  if (candidate->session) return OK;
+  TRY(compute_deferred_weights(weights, &candidate->lowered));
+  refuse_if_out_of_range(arena, candidate);
+  if (candidate->refusal) return OK;
   return cached_graph_load(cache, candidate->key, target, job, cancelled, &candidate->session);
 }
 
 Status candidate_compile(Arena *arena, Toolchain toolchain, Candidate *candidate) {
   Arena *weights = arena_child(arena);
   QnnJob *job = NEW(weights, QnnJob);
-  TRY(start_job(arena, weights, toolchain, candidate, job));
+  TRY(start_job(arena, weights, toolchain, /*defers_weights=*/!candidate->standalone, candidate, job));
   if (log_is_on(LOG_DEBUG)) log_printf(LOG_DEBUG, "QNN graph:\n%s", qnn_graph_text(weights, job->graph));
   if (!candidate->refusal) {
     QnnTarget target = qnn_target_preferring(toolchain.target, candidate->lowered.vtcm_mb);
     TRY(candidate->standalone ? compile_standalone(arena, target, toolchain.cancelled, candidate, job)
-                              : compile_for_call(target, toolchain.cancelled, candidate, job));
+                              : compile_for_call(arena, weights, target, toolchain.cancelled, candidate, job));
     session_give_to_arena(arena, candidate->session);
     finish_job(arena, weights, candidate, job);
   }
@@ -116,7 +131,7 @@ Status candidates_price(Arena *arena, Toolchain toolchain, Candidate *candidates
   QnnJob *jobs = NEW_ARRAY(weights, QnnJob, count);
   int job_count = 0;
   for (int i = 0; i < count; i++) {
-    TRY(start_job(arena, weights, toolchain, &candidates[i], &jobs[job_count]));
+    TRY(start_job(arena, weights, toolchain, /*defers_weights=*/false, &candidates[i], &jobs[job_count]));
     if (!candidates[i].refusal) job_count++;
   }
   QnnTarget target = qnn_pricing_target(qnn_target_preferring(toolchain.target, candidates->lowered.vtcm_mb));

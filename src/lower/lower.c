@@ -118,6 +118,7 @@ Status lower(Arena *arena, Arena *weights, const LowerRequest *request, Lowered 
                 .scheduler = {arena, request->schedule},
                 .prelude = build_begin(arena, (Location){0}),
                 .weights = weights,
+                .defers_weights = request->defers_weights && is_for_htp(&request->target),
                 .lowered = lowered};
   l.region = choose_integers(&l, request->region);
   lowered->port_orders = l.port_orders = NEW_ARRAY(arena, Ints, l.region->params.count);

@@ -48,8 +48,9 @@ typedef struct {
   const Region *region; /* lower_refusal() accepts each of its nodes that is not constant */
   Target target;
   Schedule schedule;
-  Dump *dump;     /* may be NULL */
-  bool only_asks; /* stops before any weight is computed, with the questions that the ops have asked */
+  Dump *dump;          /* may be NULL */
+  bool defers_weights; /* see lower/deferred.h */
+  bool only_asks;      /* stops before any weight is computed, with the questions that the ops have asked */
 } LowerRequest;
 
 /* The bytes of the graph's weights go into `weights`, so that they can be freed early, and all else into `arena`. */

@@ -27,6 +27,7 @@ typedef struct {
   Scheduler scheduler;
   Builder prelude;
   Arena *weights;
+  bool defers_weights;
   Status failure; /* the first one; lowering goes on regardless */
 
   Numbers numbers;          /* those that the current node is likely to compute with */

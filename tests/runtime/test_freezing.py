@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import jax_qnn
-from support.on_npu import assert_close, call, normal, weights
+from support.on_npu import assert_close, call, check_on_npu, normal, weights
 
 X = normal(0, 64, 256)
 
@@ -121,3 +121,17 @@ def test_a_large_operand_that_stays_an_input_is_pointed_out_once(npu):
     x, experts = normal(0, 2, 2, 1024), jax.device_put(weights(1, 2, 1024, 1024), jax.devices("qnn")[0])
     [warning] = [text for _ in range(40) for text in call(npu, f, x, experts)[2]]
     assert "experts has been the same array for 32 calls" in warning
+
+
+def test_a_large_weight_is_found_in_the_cache_by_what_it_is_computed_from(npu):
+    x, w = normal(0, 64, 256), weights(77, 256, 256)
+    nudged = w.copy()
+    nudged[-1, -1] += 8
+
+    def compiles(f):
+        return check_on_npu(npu, f, x).compiles
+
+    assert [compiles(lambda x: x @ w), compiles(lambda x: x @ w.copy())] == [1, 0]
+    assert compiles(lambda x: x @ nudged) == 1
+    assert [compiles(lambda x, k=k: k * (x @ w)) for k in (2, 3, 2)] == [1, 1, 0]
+    assert compiles(lambda x: jnp.einsum("ij,kj->ik", x, w)) == 1

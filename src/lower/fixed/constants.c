@@ -1,13 +1,15 @@
 /* Computes the data of static tensors, once their type is chosen. */
 #include <math.h>
 
+#include "lower/deferred.h"
 #include "lower/fixed/conversion.h"
 #include "passes/match.h"
 
 enum { DEEPEST_WIDENING = 16 };
 
 void evaluate_as_floats(Conversion *c, QnnTensorId id) {
-  c->e->graph.tensors.at[id].data = evaluate_weights(c->l, tensor_at(c, id).source);
+  QnnTensor *tensor = &c->e->graph.tensors.at[id];
+  if (!c->l->defers_weights || !is_worth_deferring(tensor)) tensor->data = evaluate_weights(c->l, tensor->source);
 }
 
 /* `x` in float32, without the roundings to 16 bits on the way, which would take weights off their grid. */

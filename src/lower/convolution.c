@@ -6,7 +6,7 @@
 #include "lower/tiling.h"
 #include "passes/match.h"
 
-enum { MOST_SPATIAL_AXES = 3, MOST_CHANNELS_IN_BLOCKS = 8 };
+enum { MOST_SPATIAL_AXES = 3, MOST_FEATURES_TO_MIX = 128 };
 
 const char *convolution_refusal(const Node *node) {
   return rank_of(result(node, 0)) - 2 > MOST_SPATIAL_AXES ? WHY_CONVOLUTION_AXES : NULL;
@@ -153,7 +153,7 @@ static const Value *for_each_feature(Builder *b, const Value *vector, Blocks blo
   return pad_axis(b, vector, build_splat(b, (Type){DT_F32}, 0), 0, 0, width - pixels * channels, 0);
 }
 
-/* Normalises with a 1x1 convolution, whose result has `width` features. */
+/* Normalises with a 1x1 convolution, whose result has `width` features; or as it is written, if they are many. */
 static QnnTensorId normalise(Lowering *l, QnnTensorId images, Normalised n, Blocks blocks, int64_t width) {
   Emitter *e = &l->emitter;
   Builder *b = &l->prelude;
@@ -162,6 +162,10 @@ static QnnTensorId normalise(Lowering *l, QnnTensorId images, Normalised n, Bloc
   Type matrix = {DT_I32, INTS(shape.at[3], width)};
   const Value *scale = for_each_feature(b, n.scale ? n.scale : build_splat(b, vector, 1), blocks, width);
   const Value *shift = for_each_feature(b, n.shift ? n.shift : build_splat(b, vector, 0), blocks, width);
+  if (width == shape.at[3] && width > MOST_FEATURES_TO_MIX) {
+    images = emit_like(e, QOP_MULTIPLY, IDS(images, bring_in(l, scale, INTS(1, 1, 1, width))), NO_PARAMS);
+    return emit_like(e, QOP_ADD, IDS(images, bring_in(l, shift, INTS(1, 1, 1, width))), NO_PARAMS);
+  }
   const Value *diagonal = build_compare(b, COMPARE_EQ, build_iota(b, matrix, 0), build_iota(b, matrix, 1));
   const Value *kernel = build_binary(b, OP_MULTIPLY, build_convert(b, diagonal, DT_F32),
                                      build_broadcast(b, scale, INTS(1), matrix.shape));

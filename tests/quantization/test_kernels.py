@@ -233,3 +233,46 @@ def test_the_logits_of_a_w4_model_come_from_an_integer_kernel_that_cannot_clip(n
     spike, parallel = 1000 * np.eye(64, dtype="f")[5], w[:, np.linalg.norm(w * gain[:, None], axis=0).argmax()] * gain
     seen = check_on_npu(npu, g, np.stack([normal(5, 64), spike, parallel]), placement="all", tolerance=2e-3)
     assert (seen.ops["Conv2d"], seen.ops["Quantize"], seen.ops["FullyConnected"]) == (1, 1, 0)
+
+
+@pytest.mark.parametrize("scheme", ["w8a8", "w8a16"])
+def test_a_batch_norm_after_a_concatenation_is_one_depthwise_convolution(npu, scheme):
+    gain = np.concatenate([SIGNED_GAIN, GAIN * (np.arange(32) > 3) + 1e-7])  # some channels are dead
+
+    def dense_block(x):
+        x = conv(x, weights(1, 1, 1, 8, 32))
+        x = jnp.concatenate([x, conv(jax.nn.relu(x), weights(2, 3, 3, 32, 32))], -1)
+        x = jax.nn.relu((x - normal(3, 64) / 4) * lax.rsqrt(1 + normal(4, 64) ** 2) * gain + normal(5, 64))
+        return conv(x, weights(6, 1, 1, 64, 16))
+
+    g = jax_qnn.quantize(dense_block, samples(1, 14, 14, 8), scheme)
+    seen = run_on_npu(npu, g, normal(0, 1, 14, 14, 8), limit=NPU_ERROR[bits_of(scheme)])
+    assert_only_integers(seen)
+    assert (seen.ops["DepthWiseConv2d"], seen.ops["ElementWiseMultiply"]) == (1, 0)
+
+
+@pytest.mark.parametrize(("window", "stride", "elementwise"), [(7, 2, 0), (8, 8, 1)])
+def test_an_image_with_channels_first_is_normalised_after_its_pixels_have_become_channels(
+    npu, window, stride, elementwise
+):
+    mean, deviation = np.float32([[0.4, 0.5, 0.6], [0.2, 0.25, 0.3]])[..., None, None]
+
+    def stem(x):
+        return lax.conv((x - mean) / deviation, weights(1, window, window, 3, 16).T, (stride, stride), "SAME")
+
+    g = jax_qnn.quantize(stem, samples(1, 3, 32, 32), "w8a8")
+    seen = run_on_npu(npu, g, normal(0, 1, 3, 32, 32), limit=NPU_ERROR[8])
+    assert (seen.ops["SpaceToDepth"], seen.ops["ElementWiseMultiply"]) == (1, elementwise)
+
+
+@pytest.mark.parametrize("bias", [None, np.where(np.tri(32), 0, -np.inf).astype(np.float32)])
+def test_torch_s_safe_softmax_is_attention_when_quantized_too(npu, bias):
+    def attend(x):
+        q, k, v = jnp.split(x @ weights(1, 64, 192), 3, -1)
+        scores = (q / 8) @ k.T if bias is None else (q / 8) @ k.T + bias
+        return jnp.where(~(~(scores == -jnp.inf)).any(-1, keepdims=True), 0, jax.nn.softmax(scores)) @ v
+
+    g, x = jax_qnn.quantize(attend, samples(32, 64), "w8a16"), normal(0, 32, 64)
+    ops = [layer.op for layer in jax_qnn.explain(g, x, placement="strict", tune="off").layers]
+    assert "attention" in ops
+    run_on_npu(npu, g, x, limit=NPU_ERROR[16])

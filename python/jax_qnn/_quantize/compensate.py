@@ -15,6 +15,7 @@ from jax_qnn._quantize.matrices import Floats
 UNCORRECTED_MEAN = 0.5
 # Keeps a feature that hardly varied in the samples from being used to make up for large errors.
 _DAMPING, _LEAST_OWN_VARIANCE = 0.05, 0.02
+_LEAST_SPREAD = 0.01  # of its mean. A feature that is all but constant would make H singular
 _BLOCK = 32  # features at a time
 
 
@@ -54,7 +55,7 @@ def compensated_levels(weights: Floats, scales: Floats, features: Features, lowe
     groups, channels, _, taps = weights.shape
     mean, deviation = (np.repeat(each, taps).reshape(groups, -1) for each in (features.mean, features.deviation))
     typical = np.maximum(np.median(deviation, 1, keepdims=True), 1e-3 * deviation.max(1, keepdims=True))
-    damped = np.sqrt(deviation**2 + _DAMPING * typical**2 + 1e-8 * mean**2 + 1e-30)
+    damped = np.sqrt(deviation**2 + _DAMPING * typical**2 + _LEAST_SPREAD**2 * mean**2 + 1e-30)
     factors = features.loadings * (deviation / damped).mean(0, dtype=np.float64)[:, None]
     own = np.maximum(1 - (factors**2).sum(1), _LEAST_OWN_VARIANCE)
     if groups == 1:

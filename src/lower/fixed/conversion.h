@@ -33,6 +33,7 @@ typedef struct {
   bool reaches_rounding;  /* some rounding depends on it */
   const QnnNode *softmax; /* its only reader, after reshapes and transposes, if that is one */
 
+  bool is_converted; /* the node that makes it was, along with an earlier one */
   bool has_floats;   /* the tensor itself has been made */
   QnnTensorId fixed; /* the form in which it was computed, or NO_TENSOR if that was floats */
   int guesses;       /* how many encodings in a row, up to here, were worked out and not calibrated */
@@ -169,6 +170,11 @@ QnnTensorId convert_logits(Conversion *c, const QnnNode *node);
 
 WeightRules weight_rules(const Conversion *c, const QnnNode *node);
 QnnTensorId bias_as_fixed(Conversion *c, QnnTensorId bias, QuantParams input, QnnEncoding weights);
+
+/* ---- affine.c */
+
+/* If a chain of scales and shifts by channel starts at `first`, converts all its nodes, and marks them so. */
+bool convert_channel_affine(Conversion *c, const QnnNode *first);
 
 /* ---- softmax.c */
 

@@ -48,8 +48,10 @@ static bool convert_node(GraphRewriter *rewriter, const QnnNode *node) {
   if (c->l->failure) return false;
   c->l->emitter.origin = node->origin;
   QnnTensorId output = node->outputs.at[0];
-  c->forms[output].fixed = convert_to_fixed(c, node);
-  if (!is_fixed(c, output)) keep_in_floats(c, node);
+  if (!c->forms[output].is_converted && !convert_channel_affine(c, node)) {
+    c->forms[output].fixed = convert_to_fixed(c, node);
+    if (!is_fixed(c, output)) keep_in_floats(c, node);
+  }
   if (tensor_at(c, output).role == QNN_OUTPUT) (void)as_floats(c, output);
   return true;
 }

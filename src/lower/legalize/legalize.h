@@ -8,8 +8,9 @@
 #include "passes/raised.h"
 
 enum {
-  LONGEST_STRIDED_WINDOW = 7, /* see FAULT_AVERAGE_POOL_WINDOW and FAULT_LONG_DEPTHWISE_WINDOW */
-  FEW_CHANNELS = 4,           /* see FAULT_FEW_CHANNELS and FAULT_FEW_DEPTHWISE_CHANNELS */
+  LONGEST_STRIDED_WINDOW = 7,  /* see FAULT_AVERAGE_POOL_WINDOW and FAULT_LONG_DEPTHWISE_WINDOW */
+  FEW_CHANNELS = 4,            /* see FAULT_FEW_CHANNELS and FAULT_FEW_DEPTHWISE_CHANNELS */
+  MOST_CHANNELS_IN_BLOCKS = 8, /* of an image whose blocks of pixels may become channels */
 };
 
 /* `region` is an NPU graph, as placement makes them. */

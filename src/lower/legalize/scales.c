@@ -10,6 +10,7 @@
 #include "passes/match.h"
 #include "passes/numbers.h"
 #include "passes/passes.h"
+#include "passes/quantized.h"
 #include "passes/take.h"
 
 /* A scale beyond these might take weights out of float16's normal range. */
@@ -145,6 +146,32 @@ static bool fold_into_product(Rewriter *rewriter, const Node *node) {
   return replace_root(rewriter, result(node, 0), build_folded(b, node, x, weights, affine));
 }
 
+/* conv(transpose(round(x * scale + shift)))  ->  conv(round(transpose(x) * scale + shift)), for an image of a few
+ * channels. No scale folds through a rounding, but the lowering has a quick form of one that stands right there. */
+static bool gather_before_rounding(Rewriter *rewriter, const Node *node) {
+  if (node->op != OP_CONVOLUTION || last_size(operand(node, 0)) > MOST_CHANNELS_IN_BLOCKS) return false;
+  const Value *x = operand(node, 0);
+  View root = view_root(rewriter, result(node, 0));
+  View frame = view_root(rewriter, x);
+  View rounded = view_through(&root, x, &frame.access);
+  if (x->is_constant || !made_by(rounded.value, OP_QUANTIZE) || rounded.is_shared) return false;
+  View input = view_operand(&rounded, 0);
+  AffineChain chain = match_affine_chain(&input);
+  narrow_affine_chain(&chain, &frame, INTS(3));
+  if (!chain.count || made_by(chain.base.value, OP_QUANTIZE)) return false;
+  Builder *b = &rewriter->builder;
+  Affine affine = build_affine(rewriter, &chain, INTS(last_size(x)));
+  if (!fits_one_op(affine)) return false;
+  const Value *y = apply_affine(b, build_view(rewriter, &chain.base, (Type){DT_F32, shape_of(x)}), affine, INTS(3));
+  y = build_convert(b, build_rounded(b, y, node_grid(rounded.value->node)), dtype_of(x));
+  return rewrite_replace(rewriter, result(node, 0),
+                         result(build_clone(b, node, VALUES(y, rewritten(rewriter, operand(node, 1)))), 0));
+}
+
+static bool fold_or_gather(Rewriter *rewriter, const Node *node) {
+  return fold_into_product(rewriter, node) || gather_before_rounding(rewriter, node);
+}
+
 /* The axes along which any of the chain's constants vary. Fails if two vary along different ones. */
 static bool find_varying_axes(const AffineChain *chain, Ints shape, Dims *axes) {
   axes->count = 0;
@@ -184,5 +211,5 @@ static bool merge_chain(Rewriter *rewriter, const Node *node) {
 }
 
 const Region *fold_scales(Arena *arena, const Region *region) {
-  return simplify(arena, rewrite_with_views(arena, rewrite_with_views(arena, region, fold_into_product), merge_chain));
+  return simplify(arena, rewrite_with_views(arena, rewrite_with_views(arena, region, fold_or_gather), merge_chain));
 }

@@ -3,6 +3,7 @@
 
 #include "passes/bounds.h"
 #include "passes/match.h"
+#include "passes/quantized.h"
 #include "passes/raise/normalizers.h"
 #include "passes/raise/rules.h"
 #include "passes/raised.h"
@@ -99,7 +100,7 @@ static bool choose_axis(const Access *within, Ints natural, Dims *shape, int *ax
 
 /* ---- What leads into it */
 
-/* Whether `x` comes from a product of two activations, by scales, sums and selects alone. */
+/* Whether `x` comes from a product of two activations, by scales, sums, selects and roundings alone. */
 static bool leads_to_scores(const View *x, int depth) {
   const Node *node = x->value->node;
   if (!node || depth == FARTHEST_SCORES || access_repeats(&x->access)) return false;
@@ -107,7 +108,7 @@ static bool leads_to_scores(const View *x, int depth) {
   View inner = *x;
   double scale = 1;
   if (peel_scale(&inner, &scale)) return leads_to_scores(&inner, depth + 1);
-  if (node->op != OP_ADD && node->op != OP_SUBTRACT && node->op != OP_SELECT) return false;
+  if (node->op != OP_ADD && node->op != OP_SUBTRACT && node->op != OP_SELECT && node->op != OP_QUANTIZE) return false;
   FOR_EACH (value, node->operands) {
     inner = view_through(x, value, &x->access);
     if (leads_to_scores(&inner, depth + 1)) return true;
@@ -215,13 +216,17 @@ static bool tests_for_hidden_rows(View condition, bool is_negated, const Softmax
          view_equal(&logits, &s->input);
 }
 
-/* where(all(x == -inf), 0, softmax(x)) */
-static bool match_safe_softmax(const View *root, Softmax *found) {
+/* where(all(x == -inf), 0, softmax(x)). The softmax may be rounded, to a `grid`; every grid holds 0. */
+static bool match_safe_softmax(const View *root, Softmax *found, Grid *grid) {
   const Node *select = made_by(root->value, OP_SELECT);
   if (!select) return false;
   bool keeps_if_true = is_splat_of(operand(select, 2), 0);
   if (!keeps_if_true && !is_splat_of(operand(select, 1), 0)) return false;
   View weights = view_operand(root, keeps_if_true ? 1 : 2);
+  if (made_by(weights.value, OP_QUANTIZE)) {
+    *grid = node_grid(weights.value->node);
+    weights = view_operand(&weights, 0);
+  }
   return match_softmax(&weights, found) && tests_for_hidden_rows(view_operand(root, 0), keeps_if_true, found);
 }
 
@@ -273,16 +278,22 @@ static const Value *uncover_hidden_rows(Builder *b, Logits *logits, int axis) {
   return visible;
 }
 
+/* As far as a safe softmax need care: a product could only overflow, and verification sees that. */
+static bool is_finite(const Value *scores) {
+  return is_product(scores->node) || made_by(scores, OP_QUANTIZE);
+}
+
 bool raise_softmax(Rewriter *rewriter, const Node *node) {
   const Value *root = result(node, 0);
   View view = view_root(rewriter, root);
   Softmax s = {.logits.scale = 1};
   Dims shape;
   int axis = 0;
-  bool is_safe = match_safe_softmax(&view, &s);
+  Grid grid = {0};
+  bool is_safe = match_safe_softmax(&view, &s, &grid);
   if (!(is_safe || match_softmax(&view, &s)) || !choose_axis(&s.within, shape_of(root), &shape, &axis)) return false;
   peel_logits(&s);
-  if (is_safe && (!is_product(s.input.value->node) || (s.masks.count && !isinf(s.logits.fill)))) return false;
+  if (is_safe && (!is_finite(s.input.value) || (s.masks.count && !isinf(s.logits.fill)))) return false;
   Type type = {wider_float(dtype_of(root), s.input.dtype), VIEW(shape)};
   FOR_EACH (term, s.biases) type.dtype = wider_float(type.dtype, term.view.dtype);
   const Value *x = build_view(rewriter, &s.input, type);
@@ -290,6 +301,7 @@ bool raise_softmax(Rewriter *rewriter, const Node *node) {
   Builder *b = &rewriter->builder;
   const Value *visible = is_safe ? uncover_hidden_rows(b, &s.logits, axis) : NULL;
   const Value *y = build_softmax(b, x, axis, s.logits);
+  if (is_safe) y = build_rounded(b, y, grid);
   return replace_root(rewriter, root, visible ? combine(b, OP_MULTIPLY, y, build_convert(b, visible, type.dtype)) : y);
 }
 

@@ -105,7 +105,14 @@ static const Value *without_needless_op(Builder *b, const Node *node) {
   return twice ? operand(twice, 0) : NULL;
 }
 
+/* Whether its operand is on the same grid already. */
+static bool rounds_again(const Node *quantize) {
+  const Node *earlier = made_by(strip_reshapes(operand(quantize, 0)), OP_QUANTIZE);
+  return earlier && dtype_of(result(quantize, 0)) == DT_F32 && attrs_equal(earlier->attrs, quantize->attrs);
+}
+
 const Value *simplify_elementwise(Builder *b, const Node *node) {
+  if (node->op == OP_QUANTIZE && rounds_again(node)) return operand(node, 0);
   if (op_is(node->op, OP_RAISED)) return NULL; /* its decomposition has its shape built in */
   const Value *better = without_needless_op(b, node);
   return better ? better : before_broadcast(b, node);

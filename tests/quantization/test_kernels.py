@@ -276,3 +276,14 @@ def test_torch_s_safe_softmax_is_attention_when_quantized_too(npu, bias):
     ops = [layer.op for layer in jax_qnn.explain(g, x, placement="strict", tune="off").layers]
     assert "attention" in ops
     run_on_npu(npu, g, x, limit=NPU_ERROR[16])
+
+
+@pytest.mark.parametrize(("window", "stride", "padding"), [(3, 1, "SAME"), (2, 2, "VALID")])
+def test_an_average_that_counts_its_window_as_torch_does_multiplies_nothing(npu, window, stride, padding):
+    def f(x):
+        x = jax.nn.relu(conv(x, weights(1, 1, 1, 8, 32)))
+        sums = lax.reduce_window(x, 0.0, lax.add, (1, window, window, 1), (1, stride, stride, 1), padding)
+        return conv(sums / jnp.full(sums.shape, window**2, np.float32), weights(2, 1, 1, 32, 16))
+
+    g = jax_qnn.quantize(f, samples(1, 12, 12, 8), "w8a8")
+    assert run_on_npu(npu, g, normal(0, 1, 12, 12, 8), limit=NPU_ERROR[8]).ops["ElementWiseMultiply"] == 0

@@ -61,6 +61,10 @@ Numbers numbers_of(const Node *node, const bool *is_fixed);
 /* The graph with each bias set to 0 that only shifts whole rows of attention's scores. */
 const Region *without_key_biases(Arena *arena, const Region *graph);
 
+/* round(sum of a window) / n  ->  sum of a window / n. The NPU averages in one op, and would need three more for that.
+ */
+const Region *without_rounded_sums(Arena *arena, const Region *graph);
+
 /* By node id, the sigmoids whose small results count: probabilities, and the slow gates of a recurrence. */
 const bool *find_exact_sigmoids(Arena *arena, const Region *graph);
 

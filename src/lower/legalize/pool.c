@@ -1,5 +1,6 @@
 /* Brings any pooling to forms that the HTP gets right; see target/faults.def. */
 #include "lower/legalize/legalize.h"
+#include "passes/match.h"
 
 typedef struct {
   const Node *node;
@@ -165,4 +166,21 @@ const Value *legalize_pool(Legalizer *z, const Node *node, Values operands) {
     FOR_EACH (axis, axes) pool_along(b, &p, INTS(axis));
   }
   return p.x;
+}
+
+static bool skip_rounding_of_sum(Rewriter *rewriter, const Node *node) {
+  const Node *rounding =
+      node->op == OP_DIVIDE || node->op == OP_MULTIPLY ? made_by(operand(node, 0), OP_QUANTIZE) : NULL;
+  const Node *pool = rounding ? made_by(operand(rounding, 0), OP_REDUCE_WINDOW) : NULL;
+  Op combiner = OP_COUNT;
+  if (!pool || !region_is_binary_op(pool->regions.at[0], &combiner) || combiner != OP_ADD ||
+      !match_splat(operand(node, 1), &(double){0}))
+    return false;
+  const Value *sum = rewritten(rewriter, result(pool, 0));
+  return rewrite_replace(rewriter, result(node, 0),
+                         build_binary(&rewriter->builder, node->op, sum, rewritten(rewriter, operand(node, 1))));
+}
+
+const Region *without_rounded_sums(Arena *arena, const Region *graph) {
+  return rewrite_region(arena, graph, skip_rounding_of_sum, NULL);
 }

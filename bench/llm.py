@@ -18,7 +18,6 @@ import numpy as np
 from bench.workloads.llama import LLAMA_1B, SMOLLM2_135M, Llama
 from tests.support.meter import Meter
 
-BYTES_PER_CYCLE = 30.7
 START = np.int32(0)
 
 
@@ -44,18 +43,12 @@ def price(meter: Meter, name: str, model: Llama, scheme: str, context: int, toke
         path = Path(folder, "model.bin")
         manifest = jax_qnn.export(step_of(model, scheme), *example, path=path, state_argnums=2, verify="off")
     cycles = manifest["functions"][0]["estimated_cycles"]
-    cache_bytes = 2 * sum(array.size for array in jax.tree.leaves(example[2]))
-    reading = round((manifest["bytes"] + cache_bytes) / BYTES_PER_CYCLE)
-    counts = [context, f"{batch} x {tokens}", f"{cycles:,}", meter.uncosted_kernels(cycles), f"{reading:,}"]
+    counts = [context, f"{batch} x {tokens}", f"{cycles:,}", meter.uncosted_kernels(cycles)]
     print(f"| {name} | {scheme} | {' | '.join(map(str, counts))} |", flush=True)
 
 
 def print_header() -> None:
-    print(
-        "| model | scheme | context | tokens | cycles | uncosted | reading the file and the cache |",
-        "|---" * 7 + "|",
-        sep="\n",
-    )
+    print("| model | scheme | context | tokens | cycles | uncosted |", "|---" * 6 + "|", sep="\n")
 
 
 def layers(meter: Meter) -> None:

@@ -13,6 +13,8 @@ static const double HUGE_LOGIT = 30000;
 /* Past this, a float32 bias rounds the logits away, which the NPU could not imitate. */
 static const double LARGEST_ROW_BIAS = 1e5;
 
+enum { MUCH_SMALLER = 16 }; /* than the logits, so that work on a mask or a bias hardly counts */
+
 static const Value *along_rows(Builder *b, const Value *per_row, const Value *like, int axis) {
   Dims kept = dims_other_axes(rank_of(like), INTS(axis));
   return build_broadcast(b, per_row, VIEW(kept), shape_of(like));
@@ -105,11 +107,24 @@ static Layout relative_to_visible(Lowering *l, const Value *bias, const Value *m
   return apply(l, QOP_ADD, less_row_maxima(l, visible, axis), rest);
 }
 
+/* A bias that the graph computes, such as (1 - mask) * -1e4. An integer softmax can take it once it is shifted like any
+ * other, which is cheap if many rows share it. */
+static Layout computed_bias(Lowering *l, const Node *softmax, Logits logits, int axis, double scale) {
+  Layout bias = layout_of(l, logits.bias);
+  bool is_shared = ints_product(bias.extent) * MUCH_SMALLER <= elements_of(result(softmax, 0));
+  bool shifts = l->numbers == IN_FIXED_POINT && !logits.mask && is_shared && bias.extent.at[axis] > 1;
+  const Value *factor =
+      splat_layout(l, 1 / scale, bias.extent.count).stored; /* one tensor, so that heads share the work */
+  factor = shared_in_prelude(l, INTS(OP_MULTIPLY, llround(scale * 1e9), bias.extent.count), factor);
+  bias = apply(l, QOP_MULTIPLY, bias, layout_of_stored(l, factor));
+  return shifts ? less_row_maxima(l, bias, axis) : bias;
+}
+
 /* What to add to the logits. It is shifted so that its largest visible entry is 0, or it would round the logits away.
  */
 static Layout bias_to_add(Lowering *l, const Node *softmax, Logits logits, int axis, double scale) {
   const Value *bias = l->in_prelude[logits.bias->id];
-  if (!bias) return apply(l, QOP_MULTIPLY, layout_of(l, logits.bias), splat_layout(l, 1 / scale, rank_of(logits.bias)));
+  if (!bias) return computed_bias(l, softmax, logits, axis, scale);
   Builder *b = &l->prelude;
   const Value *mask = logits.mask ? l->in_prelude[logits.mask->id] : NULL;
   bias = build_convert(b, bias, DT_F32);
@@ -146,7 +161,6 @@ static Layout select_or(Lowering *l, const Value *mask, Layout visible, double h
 
 /* A select costs several times a product and a sum, so it is done on the mask, if that is much the smaller. */
 static Layout apply_computed_mask(Lowering *l, Layout x, const Value *mask) {
-  enum { MUCH_SMALLER = 16 };
   if (l->numbers != IN_FLOATS || ints_product(layout_of(l, mask).extent) * MUCH_SMALLER > ints_product(x.extent))
     return select_or(l, mask, x, -HUGE_LOGIT);
   x = apply(l, QOP_MULTIPLY, x, select_or(l, mask, shared_splat(l, 1, rank_of(mask)), 0));

@@ -1,5 +1,7 @@
 """Quantized functions become integer kernels that agree with the simulation."""
 
+import re
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -287,3 +289,18 @@ def test_an_average_that_counts_its_window_as_torch_does_multiplies_nothing(npu,
 
     g = jax_qnn.quantize(f, samples(1, 12, 12, 8), "w8a8")
     assert run_on_npu(npu, g, normal(0, 1, 12, 12, 8), limit=NPU_ERROR[8]).ops["ElementWiseMultiply"] == 0
+
+
+@pytest.mark.parametrize("scheme", ["w8a8", "w8a16"])
+def test_a_mask_that_the_graph_turns_into_a_bias_leaves_the_softmax_in_integers(npu, scheme, tmp_path):
+    def attend(x, mask):
+        q, k, v = jnp.split(x @ weights(1, 64, 192), 3, -1)
+        return jax.nn.softmax(q @ k.T / 8 + (1 - mask) * -1e4) @ v
+
+    masks = [np.float32(np.arange(32) < 20 + i) for i in range(8)]
+    g = jax_qnn.quantize(attend, list(zip(samples(32, 64), masks, strict=True)), scheme)
+    args = normal(0, 32, 64), np.float32(np.arange(32) < 9)
+    jax_qnn.export(g, *args, path=tmp_path / "m.bin", tune="off", verify="off", frozen_argnums=(), dump=tmp_path)
+    [graph] = tmp_path.glob("*/*absorb_prelude.qnn")
+    assert re.search(r"= Softmax %\d+: uint", graph.read_text())
+    assert error(jax_qnn.load(tmp_path / "m.bin")(*args), jax.jit(g)(*args)) < NPU_ERROR[bits_of(scheme)]

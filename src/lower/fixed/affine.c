@@ -34,8 +34,10 @@ static const QnnNode *next_step(const Conversion *c, const QnnNode *step) {
 /* A convolution of such a tensor could meet FAULT_INPUT_READ_IN_PLACE. */
 static bool may_be_a_crop(const Conversion *c, QnnTensorId x) {
   const QnnNode *maker = maker_of(c, x);
-  if (node_is(maker, QOP_STRIDED_SLICE) || node_is(maker, QOP_RESHAPE)) return true;
-  if (!node_is(maker, QOP_FAKE_QUANT) && !node_is(maker, QOP_RELU) && !node_is(maker, QOP_CONCAT)) return false;
+  if (node_is(maker, QOP_STRIDED_SLICE)) return true;
+  bool passes = node_is(maker, QOP_FAKE_QUANT) || node_is(maker, QOP_RELU) || node_is(maker, QOP_CONCAT) ||
+                node_is(maker, QOP_RESHAPE);
+  if (!passes) return false;
   FOR_EACH (input, maker->inputs) {
     if (may_be_a_crop(c, input)) return true;
   }

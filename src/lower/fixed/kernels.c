@@ -98,10 +98,14 @@ static QnnTensorId convert_squashing(Conversion *c, const QnnNode *node, bool is
 
 /* ---- The mask or bias of a softmax */
 
-static bool comes_from_outside(const Conversion *c, QnnTensorId id) {
+/* Whether the host has shifted each of its rows, or the graph has. */
+static bool is_shifted(const Conversion *c, QnnTensorId id) {
   const QnnNode *maker = maker_of(c, id);
-  return !maker ||
-         ((node_is(maker, QOP_CAST) || node_is(maker, QOP_RESHAPE)) && comes_from_outside(c, maker->inputs.at[0]));
+  if (node_is(maker, QOP_CAST) || node_is(maker, QOP_RESHAPE)) return is_shifted(c, maker->inputs.at[0]);
+  if (!node_is(maker, QOP_SUBTRACT)) return !maker;
+  const QnnNode *peaks = maker_of(c, maker->inputs.at[1]);
+  return node_is(peaks, QOP_REDUCE_MAX) && peaks->inputs.at[0] == maker->inputs.at[0] &&
+         peaks->origin == maker->origin && c->e->origin == maker->origin;
 }
 
 /* Lowering has made each row of a mask or bias at most zero, and zero somewhere. A logit that falls well below the
@@ -111,7 +115,7 @@ static QnnTensorId convert_masking(Conversion *c, const QnnNode *node) {
   bool selects = node_is(node, QOP_SELECT);
   QnnTensorId logits = node->inputs.at[selects ? 1 : 0];
   QnnTensorId mask = node->inputs.at[node->inputs.count - 1];
-  if (!is_fixed(c, logits) || !comes_from_outside(c, mask)) return NO_TENSOR;
+  if (!is_fixed(c, logits) || !is_shifted(c, mask)) return NO_TENSOR;
   QuantParams input = params_of(c, c->forms[logits].fixed);
   Interval range = params_interval(input);
   range.low -= (input.bits == 8 ? HIDING_GAP_8_BITS : HIDING_GAP_16_BITS) / node_param(made->softmax, "beta");

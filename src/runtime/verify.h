@@ -33,5 +33,6 @@ typedef struct {
  * magnifies into a wrong result. */
 MUST_USE Status agrees_with_host(Arena *arena, Comparison comparison, bool *agrees);
 
-/* A magnitude that about a quarter of the array's floats are below, zeros aside, from a sample. Infinite if it has none. */
+/* A magnitude that about a quarter of the array's floats are below, zeros aside, from a sample. Infinite if it has
+ * none. */
 float quiet_level(Type type, const Blob *blob);

@@ -77,7 +77,16 @@ def decode(x, keys, values, position):
     return rms_norm(x, 10) @ weights(11, width, 2048), k, v
 
 
+def long_decode(x, position, cache):
+    """The same over a long cache that is state."""
+    logits, k, v = decode(x, *cache, position)
+    return logits, tuple(
+        lax.dynamic_update_slice(old, new, (0, position, 0, 0)) for old, new in zip(cache, (k, v), strict=True)
+    )
+
+
 ARGUMENTS = {
+    long_decode: (normal(0, 1, 256), np.int32(100), tuple(normal(1, 2, 1, 2048, 2, 64))),
     dense: (normal(0, 128, 512),),
     mlp: (normal(0, 1, 64, 256),),
     cnn: (normal(0, 1, 160, 160, 3),),
@@ -124,4 +133,5 @@ PROGRAMS = [
     Program(decode, "float", "export"),
     Program(decode, "w8", "explain", WHOLE),
     Program(decode, "w4", "export"),
+    Program(long_decode, "float", "export", {"state_argnums": 2}),
 ]

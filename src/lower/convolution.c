@@ -153,7 +153,8 @@ static const Value *for_each_feature(Builder *b, const Value *vector, Blocks blo
   return pad_axis(b, vector, build_splat(b, (Type){DT_F32}, 0), 0, 0, width - pixels * channels, 0);
 }
 
-/* Normalises with a 1x1 convolution, whose result has `width` features; or as it is written, if they are many. */
+/* Normalises with a 1x1 convolution, whose result has `width` features. Before a rounding, many features
+ * are normalised as the program has it: the convolution would be in floats, and cost more than the layer after it. */
 static QnnTensorId normalise(Lowering *l, QnnTensorId images, Normalised n, Blocks blocks, int64_t width) {
   Emitter *e = &l->emitter;
   Builder *b = &l->prelude;
@@ -162,7 +163,7 @@ static QnnTensorId normalise(Lowering *l, QnnTensorId images, Normalised n, Bloc
   Type matrix = {DT_I32, INTS(shape.at[3], width)};
   const Value *scale = for_each_feature(b, n.scale ? n.scale : build_splat(b, vector, 1), blocks, width);
   const Value *shift = for_each_feature(b, n.shift ? n.shift : build_splat(b, vector, 0), blocks, width);
-  if (width == shape.at[3] && width > MOST_FEATURES_TO_MIX) {
+  if (n.grid.scale != 0 && width == shape.at[3] && width > MOST_FEATURES_TO_MIX) {
     images = emit_like(e, QOP_MULTIPLY, IDS(images, bring_in(l, scale, INTS(1, 1, 1, width))), NO_PARAMS);
     return emit_like(e, QOP_ADD, IDS(images, bring_in(l, shift, INTS(1, 1, 1, width))), NO_PARAMS);
   }

@@ -191,6 +191,8 @@ static void note_node(Arena *arena, const QnnGraph *graph, const QnnNode *node, 
   bool is_listed = false;
   FOR_EACH (name, layer->qnn_ops) is_listed |= strcmp(name, qnn_op_name(node->op)) == 0;
   if (!is_listed) PUSH(arena, layer->qnn_ops, qnn_op_name(node->op));
+  layer->has_kernel |= node->op != QOP_RESHAPE && node->op != QOP_CAST;
+  layer->is_depthwise |= node->op == QOP_DEPTHWISE_CONV;
   const QnnTensor *output = &graph->tensors.at[node->outputs.at[0]];
   bool tells_type = !node_has(node, QOP_IS_ADAPTER) || (!layer->used_type && output->type != QNN_FLOAT32);
   if (tells_type && !layer->weight_type) layer->used_type = qnn_type_name(output->type);

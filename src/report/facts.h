@@ -7,6 +7,7 @@
 typedef struct {
   LIST(const char *) qnn_ops;
   const char *used_type, *weight_type;
+  bool has_kernel, is_depthwise;               /* a reshape or a cast counts as no kernel */
   bool has_widened_weights;                    /* the program holds integers, and the graph float16 */
   double weight_peak;                          /* the largest magnitude, of float16 weights */
   int64_t weight_bytes, compiled_weight_bytes; /* as given to Qualcomm's compiler, and as its graph reads them */

@@ -111,6 +111,8 @@ static void write_layer(Text *json, PlacedOp layer, const LayerFacts *facts, con
   json_close(json, ']');
   json_string(json, "used_dtype", facts->used_type);
   json_string(json, "weight_dtype", facts->weight_type);
+  if (facts->has_kernel) json_bool(json, "has_kernel", true);
+  if (facts->is_depthwise) json_bool(json, "is_depthwise", true);
   if (facts->has_widened_weights) json_bool(json, "has_widened_weights", true);
   write_known(json, "weight_peak", facts->weight_peak);
   if (facts->weight_bytes) {

@@ -123,6 +123,9 @@ class Layer:
     reason_code: str | None = None
     """Names the kind of `reason`, as "no_kernel" does. It is "refused" where Qualcomm's compiler gave the reason."""
     multiply_adds: int = 0
+    has_kernel: bool = False
+    """One of its `qnn_ops` does more than to reshape or to cast."""
+    is_depthwise: bool = False
 
     @property
     def source(self) -> str:

@@ -31,7 +31,7 @@ def _usual_cycles(layer: Layer, layers: Sequence[Layer]) -> float:
     if layer.op == "attention" and layer.shape:
         scores = layer.multiply_adds / (2 * layer.shape[-1])
         return arithmetic_cycles(layer) + width * _SCORE * scores
-    if "DepthWiseConv2d" in layer.qnn_ops:
+    if layer.is_depthwise:
         return width * layer.multiply_adds / _DEPTHWISE_MULTIPLY_ADDS_PER_CYCLE
     if layer.multiply_adds or layer.weight_bytes:
         return max(arithmetic_cycles(layer) + width * _SIMPLE * elements, weight_cycles(layer))
@@ -42,7 +42,7 @@ def _usual_cycles(layer: Layer, layers: Sequence[Layer]) -> float:
 
 def _has_own_kernel(layer: Layer) -> bool:
     """Among hundreds of unlike layers, a small one may have a kernel and no price."""
-    return bool(layer.cycles or (set(layer.qnn_ops) - {"Reshape", "Cast"} and not layer.is_fused))
+    return bool(layer.cycles or (layer.has_kernel and not layer.is_fused))
 
 
 def _results_written(members: Sequence[int], layers: Sequence[Layer]) -> dict[int, int]:

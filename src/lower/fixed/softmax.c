@@ -5,6 +5,7 @@
 
 enum {
   FEWEST_ROWS = 32,
+  ROWS_IN_A_BLOCK = BLOCK_HEIGHT * BLOCK_WIDTH,
   LONG_ROW = 1024,   /* from here on, a wide image no longer fits on-chip memory */
   NARROW_IMAGE = 16, /* rows in a line */
   THREADS = 4,       /* so many lines keep the 8-bit kernel's threads busy */
@@ -27,7 +28,7 @@ static int64_t choose_width(Conversion *c, Ints shape, int bits) {
   if (rows < FEWEST_ROWS) return AS_IT_IS;
   bool is_one_line = shape.at[shape.count - 2] == rows;
   Dims widths = {0};
-  bool fills_blocks = bits == 16 && rows % (BLOCK_HEIGHT * BLOCK_WIDTH) == 0; /* the compiler then tiles it well */
+  bool fills_blocks = bits == 16 && rows % ROWS_IN_A_BLOCK == 0; /* the compiler then tiles it well */
   if (is_one_line && length >= LONG_ROW && !fills_blocks) offer_width(&widths, rows, NARROW_IMAGE);
   if (is_one_line && bits == 8 && rows <= MOST_ROWS_IN_FOUR_LINES) offer_width(&widths, rows, rows / THREADS);
   dims_push(&widths, AS_IT_IS);

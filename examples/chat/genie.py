@@ -19,7 +19,7 @@ import jax_qnn
 
 from . import llama
 from .llama import Cache, Config, LayerCache, Params
-from .model import Model
+from .model import Model, Program
 from .sampling import Sampler
 
 BINARY, CONFIG, EXTENSIONS = "model.bin", "genie_config.json", "htp_backend_ext_config.json"
@@ -47,7 +47,7 @@ def genie_step(
     return llama.logits_of(config, params, x), new
 
 
-def _inputs(config: Config, tokens: Sequence[int], start: int, size: int, cache: Cache) -> tuple[Any, ...]:
+def genie_inputs(config: Config, tokens: Sequence[int], start: int, size: int, cache: Cache) -> tuple[Any, ...]:
     """What Genie passes to read `size` of `tokens` from `start` on, if `cache` holds those before."""
     ids = np.resize(np.int32(tokens[start:]), (1, size))
     past = cache[0][0].shape[1] - size
@@ -108,8 +108,9 @@ def _dialog_config(model: Model, sampler: Sampler) -> dict[str, Any]:
     return {"dialog": dialog}
 
 
-def _export_binary(model: Model, path: Path, share_weights: bool) -> dict[str, Any]:
-    config, (tokens, cache) = model.config, model.example
+def genie_program(model: Model) -> Program:
+    """`genie_step` in the model's scheme. It is calibrated by itself, so it rounds otherwise than `model.program`."""
+    config = model.config
 
     def step(params: Params, ids: Array, mask: Array, cos: Array, sin: Array, past: Cache) -> tuple[Array, Cache]:
         return genie_step(config, params, ids, mask, cos, sin, past)
@@ -117,13 +118,17 @@ def _export_binary(model: Model, path: Path, share_weights: bool) -> dict[str, A
     def samples() -> Iterator[tuple[Any, ...]]:
         """The past is a copy of the window's own keys and values, so that it gets their ranges. It is masked."""
         for window in model.calibration:
-            yield _inputs(config, window, 0, len(window), model.cache_of(window, 2 * len(window)))
+            yield genie_inputs(config, window, 0, len(window), model.cache_of(window, 2 * len(window)))
 
-    f, weights = model.program_of(step, samples())
+    return model.program_of(step, samples())
+
+
+def _export_binary(model: Model, path: Path, share_weights: bool) -> dict[str, Any]:
+    config, (tokens, cache), (f, weights) = model.config, model.example, genie_program(model)
     graphs = {}
     for size in sorted({model.chunk, 1}, reverse=True):
         name = f"{'token' if size == 1 else 'prompt'}_ar{size}_cl{model.context}_1_of_1"
-        graphs[name] = (f, weights, *_inputs(config, tokens, len(tokens) - 1 if size == 1 else 0, size, cache))
+        graphs[name] = (f, weights, *genie_inputs(config, tokens, len(tokens) - 1 if size == 1 else 0, size, cache))
     inputs = ["input_ids", "attention_mask", "position_ids_cos", "position_ids_sin"]
     manifest = jax_qnn.export(
         graphs,

@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import warnings
 
+import jax
 import numpy as np
 import pytest
 
@@ -12,6 +13,7 @@ from chat.checkpoints import TEXT, write_folder
 from examples import chat
 from examples.chat import llama, run_genie
 from examples.chat.checkpoint import count_weights
+from examples.chat.genie import genie_inputs, genie_program
 from examples.chat.model import chunk_of
 
 pytestmark = pytest.mark.filterwarnings("error::jax_qnn.QnnWarning")
@@ -114,11 +116,24 @@ def test_a_scheme(npu, wide_folder, expected, scheme, error):
     assert seen.read / 2 < (int(scheme[1]) + 2) / 8 * count_weights(model.config)  # 2 bits for scales and the rest
 
 
+def answer_of_genie_s_function(model, prompt):
+    """On the CPU, a token at a time."""
+    (f, weights), tokens = genie_program(model), list(prompt)
+    cache = jax.tree.map(np.array, llama.empty_cache(model.config, model.context))
+    for position in range(len(prompt) + COUNT - 1):
+        logits, rows = f(weights, *genie_inputs(model.config, tokens, position, 1, cache))
+        for (keys, values), (key, value) in zip(cache, rows, strict=True):
+            keys[0, position], values[0, position] = key[:, 0, :, 0], value[:, 0, 0]
+        if position == len(tokens) - 1:
+            tokens.append(int(logits.argmax()))
+    return tokens[-COUNT:]
+
+
 @pytest.mark.chat
 @pytest.mark.parametrize("scheme", ["w8a16", "w4a16"])
 def test_quantized_exports(npu, wide_folder, scheme, run_c_program, ask_genie, tmp_path):
     model = load(wide_folder, scheme=scheme, calibration=3 * TEXT)
-    answer = tokens_of(model, "cpu")[-COUNT:]
+    tokens = tokens_of(model, "cpu")
     chat.export_bundle(model, tmp_path / "chat.bundle")
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".* times the estimated cycles of floats")  # so narrow a model, untuned
@@ -126,7 +141,8 @@ def test_quantized_exports(npu, wide_folder, scheme, run_c_program, ask_genie, t
     with npu.watch() as seen:
         said = run_c_program([QUESTION], tmp_path / "chat.bundle", "-v", "-n", COUNT)
         in_genie = ask_genie(tmp_path, QUESTION, COUNT)
-    assert (said.numbers("answer"), said.numbers("host runs"), in_genie) == ([answer], [[0]], answer)
+    assert (said.numbers("answer"), said.numbers("host runs")) == ([tokens[-COUNT:]], [[0]])
+    assert in_genie == answer_of_genie_s_function(model, tokens[:-COUNT])
     assert seen.launches == 2 * STEPS
 
 

@@ -114,7 +114,22 @@ void blob_add_follower(Blob *blob, BlobFollower *follower) {
   }
 }
 
-static void note_bytes(Blob *blob, size_t offset, size_t size) {
+/* Visits the contiguous runs of bytes of a `window` at byte `offset` of an array of `shape`, in row-major order. */
+static void for_each_run(size_t offset, Ints shape, Ints window, size_t element_size,
+                         void (*visit)(void *context, size_t offset, size_t size), void *context) {
+  Ints inner_shape = ints_range(shape, MIN(1, shape.count), shape.count);
+  Ints inner_window = ints_range(window, MIN(1, shape.count), shape.count);
+  if (ints_equal(inner_shape, inner_window)) {
+    visit(context, offset, (size_t)ints_product(window) * element_size);
+    return;
+  }
+  size_t stride = (size_t)ints_product(inner_shape) * element_size;
+  for (size_t i = 0; i < (size_t)window.at[0]; i++)
+    for_each_run(offset + (i * stride), inner_shape, inner_window, element_size, visit, context);
+}
+
+static void note_run(void *context, size_t offset, size_t size) {
+  Blob *blob = context;
   BlobFollower *first = blob->followers;
   for (BlobFollower **link = &first, *follower = first; follower; follower = *link) {
     if (follower->follow(follower, blob, offset, size)) {
@@ -129,15 +144,23 @@ static void note_bytes(Blob *blob, size_t offset, size_t size) {
 
 void blob_note_window(Blob *blob, size_t offset, Ints shape, Ints window, size_t element_size) {
   if (!atomic_load_explicit(&blob->followers, memory_order_relaxed)) return;
-  Ints inner_shape = ints_range(shape, MIN(1, shape.count), shape.count);
-  Ints inner_window = ints_range(window, MIN(1, shape.count), shape.count);
-  if (ints_equal(inner_shape, inner_window)) {
-    note_bytes(blob, offset, (size_t)ints_product(window) * element_size);
-    return;
-  }
-  size_t stride = (size_t)ints_product(inner_shape) * element_size;
-  for (size_t i = 0; i < (size_t)window.at[0]; i++)
-    blob_note_window(blob, offset + (i * stride), inner_shape, inner_window, element_size);
+  for_each_run(offset, shape, window, element_size, note_run, blob);
+}
+
+typedef struct {
+  char *array;
+  const char *rows; /* those that are still to copy */
+} WindowCopy;
+
+static void copy_run(void *context, size_t offset, size_t size) {
+  WindowCopy *copy = context;
+  memcpy(copy->array + offset, copy->rows, size);
+  copy->rows += size;
+}
+
+void blob_write_window(Blob *blob, size_t offset, Ints shape, Ints window, size_t element_size, const void *rows) {
+  for_each_run(offset, shape, window, element_size, copy_run, &(WindowCopy){blob->data, rows});
+  blob_note_window(blob, offset, shape, window, element_size);
 }
 
 void blob_drop_followers(Blob *blob) {

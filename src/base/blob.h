@@ -61,6 +61,9 @@ void blob_add_follower(Blob *blob, BlobFollower *follower);
 void blob_note_window(Blob *blob, size_t offset, Ints shape, Ints window, size_t element_size);
 void blob_drop_followers(Blob *blob);
 
+/* Copies `rows`, a dense array of the window's shape, into the window, and notes it. */
+void blob_write_window(Blob *blob, size_t offset, Ints shape, Ints window, size_t element_size, const void *rows);
+
 /* Hands the caller's reference to `arena`, and returns `blob`. */
 Blob *blob_give_to_arena(Arena *arena, Blob *blob);
 

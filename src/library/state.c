@@ -85,20 +85,6 @@ JaxQnnStatus jax_qnn_state_read(JaxQnnState *state, int index, const JaxQnnType 
 
 /* ---- Updating */
 
-/* Copies `rows` into a window of an array of `shape`, which starts at `to`. */
-static void copy_window(char *to, Ints shape, const char *rows, Ints window, size_t element) {
-  Ints inner_shape = ints_range(shape, MIN(1, shape.count), shape.count);
-  Ints inner_window = ints_range(window, MIN(1, shape.count), shape.count);
-  if (ints_equal(inner_shape, inner_window)) {
-    memcpy(to, rows, (size_t)ints_product(window) * element);
-    return;
-  }
-  size_t to_stride = (size_t)ints_product(inner_shape) * element;
-  size_t from_stride = (size_t)ints_product(inner_window) * element;
-  for (size_t i = 0; i < (size_t)window.at[0]; i++)
-    copy_window(to + (i * to_stride), inner_shape, rows + (i * from_stride), inner_window, element);
-}
-
 /* A start is clamped, as a dynamic update's is. */
 static void apply_update(Blob *array, Type type, StateUpdate update, Ints window, Blob *const *results) {
   if (!ints_product(window)) return;
@@ -109,10 +95,8 @@ static void apply_update(Blob *array, Type type, StateUpdate update, Ints window
     offset = (offset * size) + MAX(MIN(start, size - window.at[size_index]), 0);
   }
   size_t element = dtype_size(type.dtype);
-  copy_window((char *)array->data + ((size_t)offset * element), type.shape, results[update.result]->data, window,
-              element);
   array->is_state = true;
-  blob_note_window(array, (size_t)offset * element, type.shape, window, element);
+  blob_write_window(array, (size_t)offset * element, type.shape, window, element, results[update.result]->data);
 }
 
 Status state_apply(JaxQnnState *state, const StoredFunction *function, Blob *const *results) {

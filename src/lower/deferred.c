@@ -1,7 +1,6 @@
 #include "lower/deferred.h"
 
 #include "base/half.h"
-#include "base/map.h"
 #include "host/host.h"
 #include "ir/rewrite.h"
 #include "npu/misses.h"

@@ -121,8 +121,9 @@ Status lower(Arena *arena, Arena *weights, const LowerRequest *request, Lowered 
                 .defers_weights = request->defers_weights && is_for_htp(&request->target),
                 .lowered = lowered};
   l.region = choose_integers(&l, request->region);
-  lowered->port_orders = l.port_orders = NEW_ARRAY(arena, Ints, l.region->params.count);
-  if (request->schedule.reads_state) l.region = with_state_in_device_form(arena, l.region, l.target, l.port_orders);
+  lowered->port_orders = NEW_ARRAY(arena, Ints, l.region->params.count);
+  if (request->schedule.reads_state)
+    l.region = with_state_in_device_form(arena, l.region, l.target, lowered->port_orders);
   l.region = legalize(arena, l.region, l.target, &l.scheduler);
   TRY(after_pass(arena, request->dump, "legalize", l.region));
   emit_graph(&l);

@@ -35,7 +35,7 @@ typedef struct {
 
   /* For a target with no host. The prelude then only converts types. */
   LIST(int) input_params;     /* the parameter that each input is */
-  const Ints *port_orders;    /* by parameter: the permutation of its axes that its port holds, if it has one */
+  Ints *port_orders;          /* by parameter: the permutation of its axes that its port holds, if it has one */
   const Region *visible_rows; /* from the parameters to each OP_CHECK that the graph took over from the prelude */
   Obstacles obstacles;        /* the prelude's ops that the NPU lacks. If there are any, the graph is of no use */
 } Lowered;

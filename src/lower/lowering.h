@@ -50,7 +50,6 @@ typedef struct {
   LIST(QnnTensorId) input_tensors, check_tensors;
   Values prelude_results; /* as Lowered.prelude lists them, then those results that comes_from_prelude() */
   const Region *region;   /* as legalized */
-  Ints *port_orders;      /* by parameter, as with_state_in_device_form() gives them */
   Lowered *lowered;
 } Lowering;
 

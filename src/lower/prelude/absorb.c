@@ -91,7 +91,7 @@ static void begin_plain_prelude(Lowering *l) {
   *b = build_begin(l->emitter.arena, (Location){0});
   Values params = {0};
   FOR_EACH (param, l->region->params) {
-    Dims back = dims_inverse(l->port_orders[param->index]);
+    Dims back = dims_inverse(l->lowered->port_orders[param->index]);
     Dims shape = back.count ? dims_pick(shape_of(param), VIEW(back)) : dims_from(shape_of(param));
     PUSH(b->arena, params, build_param(b, (Type){dtype_of(param), VIEW(shape)}));
   }
@@ -102,7 +102,7 @@ static void begin_plain_prelude(Lowering *l) {
         [QNN_FLOAT32] = DT_F32, [QNN_FLOAT16] = DT_F16, [QNN_INT32] = DT_I32, [QNN_BOOL] = DT_BOOL};
     /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): an input is one of the parameters */
     const Value *param = params.at[index];
-    if (l->port_orders[index].count) param = build_transpose(b, param, l->port_orders[index]);
+    if (l->lowered->port_orders[index].count) param = build_transpose(b, param, l->lowered->port_orders[index]);
     bool keeps_type = l->target->ports.are_exact && exact_integer_port(dtype_of(param)) != QNN_TYPE_COUNT;
     PUSH(b->arena, l->prelude_results,
          keeps_type ? param : build_convert(b, param, DTYPES[port_type(dtype_of(param))]));

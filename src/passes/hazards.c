@@ -8,6 +8,7 @@
 #include "passes/match.h"
 #include "passes/place.h"
 #include "passes/ranges.h"
+#include "passes/tails.h"
 
 /* ---- Where each value goes */
 
@@ -27,6 +28,7 @@ typedef struct {
   const Region *region;
   Ranges *ranges;
   const int *uses;
+  const bool *has_exposed_tail; /* by node id */
   /* By value id */
   unsigned *destinations;
   bool *is_rounded; /* it depends on a product */
@@ -328,11 +330,13 @@ static Hazard hazard_of_product(Search *s, const Node *product) {
 
 /* ---- The search */
 
-/* In float16, a probability below 6e-8 is 0, and so is the logarithm of one above 0.9998. The host keeps them if they
- * are few enough to cost it under a launch. */
+static bool is_short_ending(const Search *s, const Node *node) {
+  return !goes(s, node, TO_PRODUCT) && elements_of(result(node, 0)) <= MOST_ELEMENTS_OF_AN_ENDING;
+}
+
+/* In float16, a probability below 6e-8 is 0, and so is the logarithm of one above 0.9998. */
 static bool returns_probabilities(const Search *s, const Node *node) {
-  enum { MOST_ELEMENTS = 1 << 17 };
-  if (goes(s, node, TO_PRODUCT) || elements_of(result(node, 0)) > MOST_ELEMENTS) return false;
+  if (!is_short_ending(s, node)) return false;
   if (node->op == OP_SOFTMAX || node->op == OP_LOGISTIC) return goes(s, node, TO_USER | TO_RESULT | TO_RANKING);
   return node->op == OP_LOG_SOFTMAX || (node->op == OP_TANH && goes(s, node, TO_RANKING));
 }
@@ -351,6 +355,8 @@ static void examine(Search *s, const Node *node) {
     *hazard = hazard_of_product(s, node);
   } else if (returns_probabilities(s, node)) {
     *hazard = (Hazard){WHY_PROBABILITIES};
+  } else if (node->op != OP_LOGISTIC && s->has_exposed_tail[node->id] && is_short_ending(s, node)) {
+    *hazard = (Hazard){WHY_ACTIVATION_TAIL};
   }
 }
 
@@ -359,6 +365,7 @@ const Hazard *find_hazards(Arena *arena, const Region *region) {
               region,
               ranges_create(arena, region),
               region_count_uses(arena, region),
+              find_exposed_tails(arena, region),
               NEW_ARRAY(arena, unsigned, region->value_count),
               NEW_ARRAY(arena, bool, region->value_count),
               NEW_ARRAY(arena, bool, region->value_count),

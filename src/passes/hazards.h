@@ -3,6 +3,9 @@
 
 #include "ir/graph.h"
 
+/* The host takes an op after the last product for its accuracy alone, if that costs it less than a launch. */
+enum { MOST_ELEMENTS_OF_AN_ENDING = 1 << 17 };
+
 typedef struct {
   const char *reason; /* why it needs float32; NULL if it does not */
   bool is_grave;      /* the loss is certain and large, so a file, which has no float32, gets a warning */

@@ -10,6 +10,7 @@
 #include "passes/hazards.h"
 #include "passes/match.h"
 #include "passes/raised_info.h"
+#include "passes/ranges.h"
 
 enum { MOST_JOINED_RESULTS = 4 };
 
@@ -109,6 +110,12 @@ static bool saturates_before_pole(const Policy *p, const Node *node) {
   return node->op == OP_EXP && p->poles[node->id] & POLE_DIRECTLY;
 }
 
+/* Two values that are rounded already, or one and its bias, may cancel to exactly 0 where a TPU leaves a little. */
+static bool cancels_before_pole(const Policy *p, const Node *node) {
+  return (node->op == OP_ADD || node->op == OP_SUBTRACT) && p->poles[node->id] & POLE_SHIFTED &&
+         elements_of(result(node, 0)) <= MOST_ELEMENTS_OF_AN_ENDING;
+}
+
 static void look_ahead(Policy *p) {
   for (int i = p->region->nodes.count - 1; i >= 0; i--) {
     const Node *node = p->region->nodes.at[i];
@@ -185,8 +192,9 @@ static const char *reason_for_host(const Policy *p, const Node *node) {
   bool follows_npu = false;
   FOR_EACH (value, node->operands) follows_npu |= is_on_npu(p, value);
   if (!follows_npu) return WHY_BEFORE_PRODUCTS;
-  if (!p->feeds_product[node->id] && !is_safe_to_end_with(p, node)) return WHY_AFTER_PRODUCTS;
-  return NULL;
+  if (p->feeds_product[node->id]) return NULL;
+  if (!is_safe_to_end_with(p, node)) return WHY_AFTER_PRODUCTS;
+  return cancels_before_pole(p, node) ? WHY_NEAR_A_POLE : NULL;
 }
 
 /* Ops that may feed a product from inside its graph: those that leave its input no larger, and no more exposed to
@@ -232,6 +240,29 @@ static int earliest_stage(const Policy *p, const Node *node, bool on_npu) {
   return stage;
 }
 
+/* Float16 rounds a sum with a bias of 8 by 0.004, however small the signal is, and the tail of a GELU makes 10% of
+ * that. Where only the host reads the sum, and goes over it anyway, it adds such a bias itself. */
+static void return_last_biases_to_host(Policy *p, Arena *arena) {
+  static const double LARGE_BIAS = 4;
+  enum { READ_BY_CURVE = 1, READ_BY_NPU = 2 };
+  unsigned *readers = NEW_ARRAY(arena, unsigned, p->region->value_count);
+  Ranges *ranges = ranges_create(arena, p->region);
+  for (int i = p->region->nodes.count - 1; i >= 0; i--) {
+    const Node *node = p->region->nodes.at[i];
+    Assignment *assignment = &p->assignments[i];
+    if (node->op == OP_ADD && !assignment->reason && !p->feeds_product[i] &&
+        readers[result(node, 0)->id] == READ_BY_CURVE && elements_of(result(node, 0)) <= MOST_ELEMENTS_OF_AN_ENDING) {
+      const Value *bias = operand(node, operand(node, 0)->is_constant ? 0 : 1);
+      if (bias->is_constant && range_peak(range_of(ranges, bias)) >= LARGE_BIAS)
+        *assignment = (Assignment){WHY_LAST_BIAS, assignment->stage + 1};
+    }
+    bool is_curve = (op_is(node->op, OP_ELEMENTWISE) || node->op == OP_SOFTMAX || node->op == OP_LOG_SOFTMAX) &&
+                    node->op != OP_CONVERT && makes_model_floats(node);
+    unsigned reader = is_curve ? READ_BY_CURVE : 0;
+    FOR_EACH (value, node->operands) readers[value->id] |= assignment->reason ? reader : READ_BY_NPU;
+  }
+}
+
 static void return_small_graphs_to_host(Policy *p, Arena *arena) {
   double *work = NEW_ARRAY(arena, double, p->region->nodes.count);
   FOR_EACH (node, p->region->nodes) {
@@ -272,5 +303,6 @@ const Assignment *decide_places(Arena *arena, const Region *region, PlacementRul
     p.assignments[node->id] = assignment;
   }
   if (!rules.takes_all) return_small_graphs_to_host(&p, arena);
+  if (!rules.takes_all) return_last_biases_to_host(&p, arena);
   return p.assignments;
 }

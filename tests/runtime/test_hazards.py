@@ -192,3 +192,37 @@ def test_a_bias_on_the_keys_is_dropped_unless_they_are_returned(npu, returns_key
 
     for got, want in zip(*as_planned(npu, f, X), strict=True):
         assert rms(got - want) < 3e-3 * rms(want)
+
+
+ACTIVATIONS = {"silu": nn.silu, "gelu": nn.gelu, "exact gelu": lambda h: nn.gelu(h, approximate=False)}
+
+
+@pytest.mark.parametrize("name", ACTIVATIONS)
+@pytest.mark.parametrize("rows", [64, 576], ids=["on the host", "on the NPU"])
+def test_a_bias_holds_the_last_activation_in_its_tail(npu, name, rows):
+    bias = np.linspace(-9 if name == "silu" else -3.5, 3, 256, dtype=np.float32)
+    got, want = as_planned(npu, lambda x: ACTIVATIONS[name](x @ (W / 20) + bias), normal(0, rows, 256))
+    np.testing.assert_allclose(got[:, bias < -1], want[:, bias < -1], rtol=0.03)
+    np.testing.assert_allclose(got, want, atol=0.01)
+
+
+@pytest.mark.parametrize("rows", [64, 576], ids=["on the host", "on the NPU"])
+def test_the_last_gate_is_nearly_shut(npu, rows):
+    x = normal(0, rows, 256)
+    got, want = as_planned(npu, lambda x: nn.silu(x @ (3 * W)) * (x @ V), x)
+    is_shut = (abs(x @ (3 * W) + 7) < 2) & (abs(x @ V) > 0.5)
+    np.testing.assert_allclose(got[is_shut], want[is_shut], rtol=0.03)
+
+
+def test_a_large_bias_before_a_curve_on_the_host(npu):
+    got, want = as_planned(npu, lambda x: jnp.exp(-jnp.square(x @ W + np.linspace(4, 9, 256))), X / 100)
+    np.testing.assert_allclose(got, want, rtol=2e-3)
+
+
+def test_a_sum_that_cancels_before_a_logarithm(npu):
+    def f(x):
+        h = x @ W + 1
+        return jnp.log(jnp.square(h - h[::-1]) + 1e-12)
+
+    got, want = as_planned(npu, f, X / 100)
+    assert (np.abs(got - want) > 0.1).mean() < 0.01

@@ -36,6 +36,8 @@ _ADVICE = {
         "Nothing: in float16 the offset would round the signal away.",
     ),
     "probabilities": _BY_CHOICE,
+    "activation_tail": _BY_CHOICE,
+    "last_bias": _BY_CHOICE,
     "small_terms": _BY_CHOICE,
     "large_counts": _BY_CHOICE,
     "factored": _BY_CHOICE,

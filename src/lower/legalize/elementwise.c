@@ -64,13 +64,6 @@ const Value *legalize_elu(Legalizer *z, const Node *node, Values operands) {
   return build_binary(b, OP_ADD, build_with_number(b, OP_MAX, x, 0), build_with_number(b, OP_MULTIPLY, tail, alpha));
 }
 
-const Value *legalize_silu(Legalizer *z, const Node *node, Values operands) {
-  (void)node;
-  Builder *b = z->builder;
-  const Value *x = operands.at[0];
-  return build_binary(b, OP_MULTIPLY, x, build_unary(b, OP_LOGISTIC, x));
-}
-
 /* exp2 and expm1 */
 const Value *legalize_exponential(Legalizer *z, const Node *node, Values operands) {
   Builder *b = z->builder;

@@ -1,6 +1,7 @@
 #include "lower/legalize/legalize.h"
 
 #include "passes/passes.h"
+#include "passes/tails.h"
 
 static LegalizeFunction *const LEGALIZERS[OP_COUNT] = {
     [OP_CLAMP] = legalize_clamp,
@@ -47,7 +48,7 @@ Numbers numbers_of(const Node *node, const bool *is_fixed) {
 
 typedef struct {
   const Region *region;
-  const bool *is_fixed, *is_exact_sigmoid;
+  const bool *is_fixed, *has_exposed_tail;
   const Target *target;
   Scheduler *scheduler;
 } LegalizeContext;
@@ -63,14 +64,14 @@ static bool legalize_rule(Rewriter *rewriter, const Node *node) {
     if (dtype_of(operands.at[i]) == DT_BF16) operands.at[i] = build_convert(b, operands.at[i], DT_F32);
   }
   job->scheduler->origin = node->location.origin;
-  Legalizer z = {b, job->target, job->scheduler, numbers_of(node, job->is_fixed), job->is_exact_sigmoid};
+  Legalizer z = {b, job->target, job->scheduler, numbers_of(node, job->is_fixed), job->has_exposed_tail};
   const Value *value = LEGALIZERS[node->op](&z, node, operands);
   return value && rewrite_replace(rewriter, result(node, 0), build_convert(b, value, dtype_of(result(node, 0))));
 }
 
 const Region *legalize(Arena *arena, const Region *region, const Target *target, Scheduler *scheduler) {
   region = without_rounded_sums(arena, without_key_biases(arena, merge_branches(arena, region)));
-  LegalizeContext job = {region, find_fixed_point_values(arena, region), find_exact_sigmoids(arena, region), target,
+  LegalizeContext job = {region, find_fixed_point_values(arena, region), find_exposed_tails(arena, region), target,
                          scheduler};
   return fold_scales(arena, simplify(arena, rewrite_region(arena, region, legalize_rule, &job)));
 }

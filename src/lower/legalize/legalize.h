@@ -28,7 +28,7 @@ typedef struct {
   const Target *target;
   Scheduler *scheduler;
   Numbers numbers;              /* those that the current node is likely to compute with */
-  const bool *is_exact_sigmoid; /* as find_exact_sigmoids() gives it */
+  const bool *has_exposed_tail; /* as find_exposed_tails() gives it */
 } Legalizer;
 
 /* Builds the value of `node` from its `operands` in the new region, or returns NULL to keep the node. */
@@ -64,9 +64,6 @@ const Region *without_key_biases(Arena *arena, const Region *graph);
 /* round(sum of a window) / n  ->  sum of a window / n. The NPU averages in one op, and would need three more for that.
  */
 const Region *without_rounded_sums(Arena *arena, const Region *graph);
-
-/* By node id, the sigmoids whose small results count: probabilities, and the slow gates of a recurrence. */
-const bool *find_exact_sigmoids(Arena *arena, const Region *graph);
 
 /* May change attention over a cache that was just updated into attention over its old rows and its new ones. */
 void join_cache(Legalizer *z, Attention *attention);

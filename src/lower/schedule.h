@@ -21,6 +21,8 @@ typedef struct {
   bool has_exact_masks;
   /* Whether to pay for GELUs and sigmoids that are not folded into their products. Verification decides that. */
   bool has_exact_curves;
+  /* Whether to pay for taking each row's largest score off before a bias or a mask. Verification decides that too. */
+  bool has_centred_scores;
   /* Whether the graph is a whole program, whose ports a file would show. The planner decides that. */
   bool has_public_ports;
   /* Whether the graph reads arrays that are updated in place, from launch to launch. The planner decides that too. */

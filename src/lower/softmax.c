@@ -66,12 +66,21 @@ static QnnTensorId row_maxima(Emitter *e, QnnTensorId rows) {
   return emit(e, QOP_REDUCE_MAX, IDS(rows), params, QNN_FLOAT16, VIEW(shape));
 }
 
-static Layout less_row_maxima(Lowering *l, Layout x, int axis) {
-  Dims order = dims_other_axes(x.extent.count, INTS(axis));
+/* `x` less the largest of each row of `y`, whose extent is no smaller. */
+static Layout less_row_maxima_of(Lowering *l, Layout x, Layout y, int axis) {
+  Dims order = dims_other_axes(y.extent.count, INTS(axis));
   dims_push(&order, axis);
-  QnnTensorId rows = as_rows(l, x, x.extent, VIEW(order), x.extent.at[axis]);
-  QnnTensorId shifted = emit_like(&l->emitter, QOP_SUBTRACT, IDS(rows, row_maxima(&l->emitter, rows)), NO_PARAMS);
-  return layout_of_tensor(l, shifted, x.extent, VIEW(order));
+  QnnTensorId rows = as_rows(l, y, y.extent, VIEW(order), y.extent.at[axis]);
+  QnnTensorId own = rows;
+  if (x.stored != y.stored || x.tensor != y.tensor)
+    own = emit_reshape(&l->emitter, as_rows(l, x, y.extent, VIEW(order), y.extent.at[axis]),
+                       tensor_shape(&l->emitter, rows));
+  QnnTensorId shifted = emit_like(&l->emitter, QOP_SUBTRACT, IDS(own, row_maxima(&l->emitter, rows)), NO_PARAMS);
+  return layout_of_tensor(l, shifted, y.extent, VIEW(order));
+}
+
+static Layout less_row_maxima(Lowering *l, Layout x, int axis) {
+  return less_row_maxima_of(l, x, x, axis);
 }
 
 /* `bias` with -inf wherever `mask` hides an entry of a row, unless it hides all. */
@@ -183,6 +192,26 @@ static Layout apply_mask(Lowering *l, const Node *softmax, Layout x, const Value
   return apply(l, is_exact ? QOP_MINIMUM : QOP_ADD, x, layout_of_stored(l, floats));
 }
 
+/* `x` with the entries that `mask` hides at -HUGE_LOGIT or below. The others must be within HUGE_LOGIT. */
+static Layout with_hidden_capped(Lowering *l, Layout x, const Value *mask) {
+  const Value *in_prelude = l->in_prelude[mask->id];
+  if (!in_prelude) return select_or(l, mask, x, -HUGE_LOGIT);
+  const Value *caps = mask_as_floats(&l->prelude, in_prelude, HUGE_LOGIT);
+  return apply(l, QOP_MINIMUM, x, layout_of_stored(l, shared_in_prelude(l, INTS(OP_MIN, mask->id), caps)));
+}
+
+/* Scores in the thousands would round a bias away, and from HUGE_LOGIT / 2 on a hidden one may outweigh its mask. So
+ * the largest visible one of each row is taken off first, at a scale at which no difference overflows. */
+static Layout below_visible_maxima(Lowering *l, Layout x, const Value *mask, int axis) {
+  static const double ROOM = 4;
+  int rank = x.extent.count;
+  x = apply(l, QOP_MULTIPLY, x, splat_layout(l, 1 / ROOM, rank));
+  x = less_row_maxima_of(l, x, mask ? with_hidden_capped(l, x, mask) : x, axis);
+  x = apply(l, QOP_MAXIMUM, x, splat_layout(l, -HUGE_LOGIT / ROOM, rank));
+  x = apply(l, QOP_MINIMUM, x, splat_layout(l, 0, rank));
+  return apply(l, QOP_MULTIPLY, x, splat_layout(l, ROOM, rank));
+}
+
 static QnnTensorId emit_softmax(Emitter *e, QnnOp op, QnnTensorId rows, double beta) {
   return emit_like(e, op, IDS(rows),
                    PARAMS(scalar_param("axis", QNN_UINT32, tensor_shape(e, rows).count - 1),
@@ -234,6 +263,10 @@ void lower_softmax(Lowering *l, const Node *node) {
   if (beta < 1.0 / 64 || beta > 1) { /* the hidden logits must stay far below the others */
     x = apply(l, QOP_MULTIPLY, x, splat_layout(l, beta, rank_of(input)));
     beta = 1;
+  }
+  if ((logits.bias || logits.mask) && l->numbers == IN_FLOATS) {
+    l->lowered->assumes_small_scores |= !l->scheduler.schedule.has_centred_scores;
+    if (l->scheduler.schedule.has_centred_scores) x = below_visible_maxima(l, x, logits.mask, axis);
   }
   if (logits.bias) x = apply(l, QOP_ADD, x, bias_to_add(l, node, logits, axis, beta));
   if (logits.mask) x = apply_mask(l, node, x, logits.mask, axis, logits.fill);

@@ -114,6 +114,11 @@ static const Value *at_exponent(Rescaler *r, const Node *node, int position, int
   if (!dtype_is_float(dtype_of(value)) || is_zero || (!shift && !map_get(&r->kept_sites, (uint64_t)site))) return copy;
   if (shift && !r->out->first_rescaled) r->out->first_rescaled = node;
   r->is_possible &= size_of(r, value, -exponent) + exponent <= HIGHEST_SAFE;
+  /* Float16 would round a tiny constant before its factor could help. */
+  if (value->is_constant && dtype_of(value) != DT_F16 && size_of(r, value, TARGET) < LOWEST_COMFORTABLE) {
+    copy = build_with_number(&r->rewriter.builder, OP_MULTIPLY, copy, ldexp(1, LARGEST_SHIFT));
+    shift -= LARGEST_SHIFT;
+  }
   return shifted(r, copy, site, shift);
 }
 

@@ -30,7 +30,7 @@ struct Launch {
   Variant variant;            /* loaded at the first run */
   Vouched *verified;          /* for each input of the variant's graph; NULL before a call is verified */
   Digest subject;             /* of that verdict */
-  bool has_tried_exact_curves;
+  bool has_tried_exact_curves, has_tried_centred_scores;
   atomic_bool is_retired; /* it stays on the host until there is a new plan */
 };
 

@@ -138,12 +138,12 @@ static Status try_rescaling(Call *call, FactorForm form, Error before, bool *is_
   Run run;
   TRY(variant_run(call, variant, &run));
   Error after = error_of(call, &run);
-  double worthwhile = keeps_graph ? before.typical : REAL_GAIN * before.typical;
-  if (after.typical < worthwhile || (keeps_graph && before.largest <= COARSE_ERROR))
+  bool is_news = !current->rescaled.region; /* otherwise the cycles and the warning are spent already */
+  double worthwhile = is_news ? REAL_GAIN * before.typical : before.typical;
+  if (after.typical < worthwhile || (!is_news && before.largest <= COARSE_ERROR))
     TRY(judge(call, variant, &run, is_adopted));
   if (!*is_adopted) return OK;
   call->run = run;
-  bool is_news = !current->rescaled.region;
   int origin = rescaled->first_rescaled ? rescaled->first_rescaled->location.origin : main_op(launch);
   if (keeps_graph) {
     adopt_factors(launch, rescaled);
@@ -167,6 +167,47 @@ static bool has_bfloat16(const Region *region) {
   return false;
 }
 
+/* Adopts the current graph under another schedule, if it is sound and its typical error is at most `limit`. */
+static Status try_schedule(Call *call, Schedule schedule, double limit, bool *is_adopted) {
+  Launch *launch = call->launch;
+  Variant *variant = variant_create(call);
+  TRY(variant_compile(call, variant, launch->variant.candidate->region, schedule_copy(&variant->arena, schedule)));
+  if (!variant->graph) return OK;
+  Run run;
+  TRY(variant_run(call, variant, &run));
+  if (error_of(call, &run).typical <= limit) TRY(judge(call, variant, &run, is_adopted));
+  if (!*is_adopted) return OK;
+  call->run = run;
+  variant_adopt(launch, variant);
+  return OK;
+}
+
+static bool run_has_misses(Call *call) {
+  FOR_EACH (value, call->launch->planned->region->results) {
+    const Blob *got = call->run.results[value_index];
+    if (has_misses(count_misses(&call->arena, value->type, got, call->expected[value_index], CURVE_ERROR))) return true;
+  }
+  return false;
+}
+
+/* Large attention scores may defeat a bias or a mask in a few rows. The measure would excuse that, since a TPU's
+ * rounding spoils as many others. */
+static Status try_centred_scores(Call *call) {
+  static const float WHOLE_NUMBERS = 1024; /* from here on, float16 holds nothing finer */
+  Launch *launch = call->launch;
+  const Candidate *current = launch->variant.candidate;
+  if (!current->lowered.assumes_small_scores || launch->has_tried_centred_scores || launch->variant.rescaled.region ||
+      call->peak < WHOLE_NUMBERS || call->run.outcome != RUN_CLEAN || !run_has_misses(call))
+    return OK;
+  launch->has_tried_centred_scores = true;
+  Schedule schedule = current->schedule;
+  schedule.has_centred_scores = true;
+  bool is_adopted = false;
+  TRY(try_schedule(call, schedule, REAL_GAIN * error_of(call, &call->run).typical, &is_adopted));
+  if (!is_adopted) return OK;
+  return history_record(launch->request.history, "an NPU graph now centres its large attention scores");
+}
+
 /* Tries the graph with no activation folded into a product, and adopts that if it halves the error. */
 static Status try_exact_curves(Call *call, Error before, bool *is_adopted) {
   Launch *launch = call->launch;
@@ -175,17 +216,10 @@ static Status try_exact_curves(Call *call, Error before, bool *is_adopted) {
       isinf(before.typical) || has_bfloat16(current->region))
     return OK;
   launch->has_tried_exact_curves = true;
-  Variant *variant = variant_create(call);
-  Schedule schedule = schedule_copy(&variant->arena, current->schedule);
+  Schedule schedule = current->schedule;
   schedule.has_exact_curves = true;
-  TRY(variant_compile(call, variant, current->region, schedule));
-  if (!variant->graph) return OK;
-  Run run;
-  TRY(variant_run(call, variant, &run));
-  if (error_of(call, &run).typical <= before.typical / 2) TRY(judge(call, variant, &run, is_adopted));
+  TRY(try_schedule(call, schedule, before.typical / 2, is_adopted));
   if (!*is_adopted) return OK;
-  call->run = run;
-  variant_adopt(launch, variant);
   return history_record(
       launch->request.history,
       arena_printf(&call->arena,
@@ -205,6 +239,7 @@ static Status diverges(void *context, const Region *part, const Region *rest, bo
 
 Status verify_and_repair(Call *call, bool *is_sound) {
   Launch *launch = call->launch;
+  TRY(try_centred_scores(call));
   Error error = error_of(call, &call->run);
   bool overflows = call->peak > NPU_LARGEST && !launch->variant.rescaled.region; /* a mask may hide what that did */
   /* Factors that suit larger inputs lose the small elements first, which that error does not show. */

@@ -209,3 +209,38 @@ def test_the_noise_in_a_gradient_that_is_zero_is_no_failure(npu):
         npu, jax_qnn.jit(step, tune="off", frozen_argnums=()), normal(3, 256) / 10, normal(4, 256), X
     )
     assert (seen.launches, warned) == (1, [])
+
+
+def attend_to_twins(x, slope, has_window):
+    """Its tokens come in pairs with equal keys, so that only a bias or a mask tells them apart."""
+    q, k, v = x @ W, jnp.repeat((x @ V)[::2], 2, 0), x @ weights(3, 256, 256)
+    scores = q @ k.T + slope * np.arange(64, dtype=np.float32) if slope else q @ k.T
+    return nn.softmax(jnp.where(np.tri(64) > np.tri(64, k=-4), scores, -1e9) if has_window else scores) @ v
+
+
+@pytest.mark.parametrize(("slope", "has_window", "gain"), [(0.25, False, 6), (0, True, 28)], ids=["a bias", "a mask"])
+def test_large_scores_defeat_neither_bias_nor_mask(npu, slope, has_window, gain):
+    def f(x):
+        return attend_to_twins(x, slope, has_window)
+
+    def wrong_rows(got):
+        return (np.abs(got - on_cpu(f, x)).max(1) > 0.1 * gain).sum()
+
+    jitted, x = jax_qnn.jit(f, tune="off"), gain * X
+    as_planned = call(npu, jax_qnn.jit(f, tune="off", verify="off"), x)[0]
+    assert call(npu, jitted, x)[2] == []
+    got, seen, warned = call(npu, jitted, x)
+    assert (seen.launches, warned) == (1, [])
+    assert wrong_rows(got) == 0 < wrong_rows(as_planned)
+    assert "centres its large attention scores" in jax_qnn.explain(jitted, x).changes[0]
+
+
+def test_a_rescaled_graph_keeps_a_tiny_bias(npu):
+    def f(x):
+        return x @ W + 1e-7 * normal(3, 256)
+
+    jitted = jax_qnn.jit(f, tune="off")
+    assert ["rescaled" in text for text in call(npu, jitted, 1e-7 * X)[2]] == [True]
+    got, seen, warned = call(npu, jitted, 1e-7 * X)
+    assert (seen.launches, warned) == (1, [])
+    assert_close(got, on_cpu(f, 1e-7 * X))

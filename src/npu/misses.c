@@ -5,6 +5,7 @@
 
 #include "base/half.h"
 #include "ir/numbers.h"
+#include "npu/check.h"
 
 enum {
   OCTAVES = 256,        /* of float32 */
@@ -156,6 +157,22 @@ Misses count_misses(Arena *arena, Type type, const Blob *got, const Blob *want, 
   }
   arena_clear(scratch);
   return misses;
+}
+
+int64_t count_lost_channels(Arena *arena, Type type, const Blob *got, const Blob *want) {
+  if (!holds_floats(type) || type.shape.count < 2 || !type_elements(type)) return 0;
+  Pair pair = pair_of(arena, type, got, want);
+  int64_t channels = type.shape.at[type.shape.count - 1];
+  int64_t members = pair.count / channels;
+  int64_t count = 0;
+  for (int64_t channel = 0; members >= SMALLEST_SLICE && channel < channels; channel++) {
+    int64_t misses = 0;
+    int64_t i = channel;
+    for (; i < pair.count && fabsf(pair.want[i]) < NPU_SMALLEST_NORMAL; i += channels)
+      misses += error_at(&pair, i) > WRONG_ERROR * fabsf(pair.want[i]) ? 1 : 0;
+    if (i >= pair.count && misses * MANY_IN_A_SLICE > members) count++;
+  }
+  return count;
 }
 
 static double error_of_result(Arena *arena, Type type, const Blob *got, const Blob *want) {

@@ -25,6 +25,9 @@ typedef struct {
 /* `tail_error` is an absolute error that is no miss, provided that it is tiny beside the largest element. */
 Misses count_misses(Arena *arena, Type type, const Blob *got, const Blob *want, double tail_error);
 
+/* The channels, along the last axis of an array of floats, that lie wholly below float16's range and are missed. */
+int64_t count_lost_channels(Arena *arena, Type type, const Blob *got, const Blob *want);
+
 static inline bool has_misses(Misses misses) {
   return misses.misplaced || misses.far || misses.in_slices;
 }

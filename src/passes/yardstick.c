@@ -78,6 +78,11 @@ static double own_tail_error(const Node *node) {
   return rectifies || node->op == OP_SOFTMAX ? UNDERFLOW_ERROR : 0;
 }
 
+static bool fades(const Node *node) {
+  return node->op == OP_GELU || node->op == OP_LOGISTIC || node->op == OP_SILU || node->op == OP_SOFTMAX ||
+         node->op == OP_SOFTPLUS;
+}
+
 /* Whether an absolute error in an operand is about as large in the result. */
 static bool keeps_errors(const Node *node) {
   switch (node->op) {
@@ -122,11 +127,12 @@ const Sensitivity *find_sensitivities(Arena *arena, const Region *region) {
   Sensitivity *known = NEW_ARRAY(arena, Sensitivity, region->value_count);
   FOR_EACH (node, region->nodes) {
     bool rounds = holds_products(node);
-    Sensitivity made = {.tail_error = own_tail_error(node), .is_update = updates_state(node)};
+    Sensitivity made = {.tail_error = own_tail_error(node), .fades = fades(node), .is_update = updates_state(node)};
     FOR_EACH (value, node->operands) {
       rounds |= is_rounded[value->id];
       made.may_jump |= known[value->id].may_jump;
       made.is_update |= known[value->id].is_update && op_is(node->op, OP_ELEMENTWISE);
+      made.fades |= known[value->id].fades && keeps_errors(node);
       if (keeps_errors(node)) made.tail_error = MAX(made.tail_error, known[value->id].tail_error);
     }
     /* A dead channel stays dead in a mean over the tokens, and in a vector of unit length. */

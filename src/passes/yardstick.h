@@ -17,6 +17,7 @@ const Region *with_rounded_products(Arena *arena, const Region *region, Rounding
 typedef struct {
   bool may_jump;     /* it depends on a comparison, a ranking or a rounding of what a product made */
   double tail_error; /* the absolute error of an activation that ends it, which does not shrink with the result */
+  bool fades;        /* that activation is a softmax, or falls to 0 as an exponential does */
   /* It is an optimizer's state after a step. A gradient that is 0 by symmetry, as that of a bias before a batch norm
    * is, comes out as noise in any arithmetic, and float16's is louder. */
   bool is_update;

@@ -72,8 +72,16 @@ def test_an_example_of_one_number_verifies_nothing(tmp_path):
             lambda x: jnp.where(np.arange(256) < 32, nn.relu(x @ W + 2000) - 2000, 1000 * x),
             "a TPU would get them right",
         ),
+        (lambda x: nn.sigmoid(x @ W + np.linspace(-30, 3, 256)), "channels of result 0 are too small"),
+        (lambda x: x @ W + 1e-6 * normal(2, 256), "if the inputs are all 0"),
     ],
 )
 def test_what_float16_loses_is_warned_of(tmp_path, f, words):
     with pytest.warns(jax_qnn.QnnWarning, match=rf"test_accuracy.py:\d+.*{words}"):
         export(tmp_path, f, X)
+
+
+@pytest.mark.filterwarnings("error::jax_qnn.QnnWarning")
+def test_a_tiny_bias_beside_an_ordinary_one_is_not_warned_of(tmp_path):
+    function = export(tmp_path, lambda x: nn.relu(x @ W + 1e-6 * normal(2, 256)) @ W + normal(3, 256), X)
+    assert function["verified_error"] < 5e-3

@@ -20,7 +20,7 @@ import numpy as np
 
 import jax_qnn
 from differential.stages import ROWS, WIDTH, Arithmetic, draw_stages, run_stages
-from differential.tpu import PROMISED, as_tpu, errors_of, verdict
+from differential.tpu import OFF_ON_A_TPU_TOO, PROMISED, as_tpu, errors_of, verdict
 from jax_qnn import _native
 from support.meter import Meter
 from support.on_npu import call, normal, on_cpu
@@ -81,6 +81,7 @@ def judge_export(f, stages, calls, options):
         jax_qnn.sync()
         if any(each.category is jax_qnn.QnnWarning for each in said):
             return "warned of"
+        limit = None
         for kind, x in calls[:2]:
             np.save(folder / "x.npy", x)
             command = [_native.PLUGIN_PATH.with_name("jax-qnn-run"), "model.bin", "x.npy", "--output", "."]
@@ -90,9 +91,10 @@ def judge_export(f, stages, calls, options):
             if ran.stderr:
                 return "refused when it ran" if ran.returncode else "warned of when it ran"
             got = np.load(folder / f"{function['outputs'][0]['name']}.npy")
-            if limit := verdict(got, stages, x):
-                return f"{limit}, on {kind} data" if limit.startswith("WRONG") else limit
-    return "right, on the NPU"
+            limit = verdict(got, stages, x) or limit
+            if limit and limit.startswith("WRONG"):
+                return f"{limit}, on {kind} data"
+    return limit or "right, on the NPU"
 
 
 def outcome_of(meter, seed):
@@ -126,7 +128,7 @@ def main():
         if args.verbose:
             print(seed, file=sys.stderr, flush=True)
         mode, outcome, program = outcome_of(meter, seed)
-        if outcome.startswith("WRONG"):
+        if outcome.startswith(("WRONG", OFF_ON_A_TPU_TOO)):
             print(f"{seed}: {mode}: {outcome}: {program}", flush=True)
         outcomes[mode, "WRONG" if outcome.startswith("WRONG") else outcome] += 1
         if seed % 100 == 0:

@@ -5,9 +5,10 @@ import random
 from collections.abc import Callable
 from types import ModuleType
 
+import jax.numpy as jnp
 import numpy as np
 
-from support.on_npu import normal, weights
+from support.on_npu import normal, on_cpu, weights
 
 ROWS, WIDTH = 64, 256  # the smallest dense layer that placement=auto gives to the NPU
 
@@ -24,7 +25,13 @@ def softmax(m, x):
 
 
 def sigmoid(m, x):
-    return 1 / (1 + m.xp.exp(-x))
+    y = 1 / (1 + m.xp.exp(-x))
+    return np.where(y < np.finfo(np.float32).tiny, 0, y) if m.xp is np else y  # XLA and a TPU have no subnormals
+
+
+def tanh(m, x):
+    """XLA's is exactly 1 from 8 on, and NumPy's from 9 or 10. Which elements tie decides an argmax."""
+    return on_cpu(jnp.tanh, x) if m.xp is np else jnp.tanh(x)
 
 
 def log_softmax(m, x):
@@ -112,7 +119,7 @@ MIDDLES = {
     "relu6": lambda m, x: m.xp.clip(x, 0, 6),
     "gelu": lambda m, x: x * sigmoid(m, 1.5957691216 * (x + 0.044715 * x**3)),
     "silu": lambda m, x: x * sigmoid(m, x),
-    "tanh": lambda m, x: m.xp.tanh(x),
+    "tanh": tanh,
     "gated": lambda m, x: x * sigmoid(m, x) * x[:, ::-1],
     "band": lambda m, x, offset: m.xp.where(abs(x - offset) < 0.5, offset, x),
     "layer norm": layer_norm,

@@ -20,8 +20,13 @@ def test_random_programs_are_as_accurate_as_on_a_tpu(npu):
     assert [outcome for _, outcome, _ in outcomes].count("right, on the NPU") >= 25
 
 
-def test_a_rescaled_graph_is_verified_again_on_quiet_rows(npu):
-    assert outcome_of(npu, 2554)[1] == "right, after a warning"
+@pytest.mark.parametrize("seed", [1511, 2554])
+def test_a_rescaled_graph_is_verified_again_on_quiet_rows(npu, seed):
+    assert outcome_of(npu, seed)[1] == "right, after a warning"
+
+
+def test_a_mask_holds_against_scores_of_tens_of_thousands(npu):
+    assert outcome_of(npu, 2768)[1] == "right, on the NPU"
 
 
 @pytest.mark.parametrize("seed", [153, 712, 964, 1039, 1255])

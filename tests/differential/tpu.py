@@ -13,7 +13,14 @@ ROUNDING = 2.0**-8  # bfloat16's, which an element is allowed of its neighbours'
 GAIN = 4  # times a TPU's rounding error
 # One run of a TPU is right at many an element by chance. So it runs again, with other signs on the same errors.
 MOST_RUNS = 24
-CURVES, CURVE_ERROR = ("gelu", "silu", "gated"), 0.02
+OFF_ON_A_TPU_TOO = "off on a TPU too"
+
+
+def as_bfloat16(x):
+    return x.astype(ml_dtypes.bfloat16).astype(np.float32)
+
+
+PLAIN_TPU = Arithmetic(np, lambda a, b: as_bfloat16(a) @ as_bfloat16(b))
 
 
 def as_tpu(run):
@@ -21,7 +28,7 @@ def as_tpu(run):
     rng = np.random.default_rng((run + 1) // 2)
 
     def rounded(x):
-        error = x.astype(ml_dtypes.bfloat16).astype(np.float32) - x
+        error = as_bfloat16(x) - x
         gains = np.float32(GAIN * (-1) ** run) * (2 * rng.integers(0, 2, x.shape, np.int8) - 1)
         return np.where(np.isfinite(error), x + gains * error, x)
 
@@ -53,42 +60,34 @@ def margins(stages, x, want):
     return np.maximum(*(errors_of(run_stages(stages[-1:], as_tpu(0), operand + m), want) for m in (margin, -margin)))
 
 
-def fault_in(got, stages, x, excused=0.0):
-    """None if `got` is right.
-
-    On a warm-up of one number a TPU rounds nothing, and so is no yardstick. Only a gross fault counts there.
-    """
-    want = run_stages(stages, as_tpu(0), x)
-    errors, size = errors_of(got, want), magnitudes(want)
+def allowance(stages, x, want):
+    """The error that each element may have in any arithmetic."""
     if want.dtype.kind != "f":
-        allowed = margins(stages, x, want)
-    elif np.ptp(x) == 0:
-        allowed = PROMISED * size.max()
-        if np.isfinite(errors).all() and (errors > allowed).mean() < 0.1:
-            return None
-    else:
-        allowed = PROMISED * size + ROUNDING * beside(want, np.median)
-    allowed = allowed + excused + np.finfo(np.float32).tiny
+        return margins(stages, x, want)
+    if np.ptp(x) == 0:
+        return PROMISED * magnitudes(want).max()
+    return PROMISED * magnitudes(want) + ROUNDING * beside(want, np.median)
+
+
+def wrong_elements(got, want, stages, x, allowed):
+    """On a warm-up of one number a TPU rounds nothing, and so is no yardstick. Only a gross fault counts there."""
+    errors, nowhere = errors_of(got, want), np.zeros(want.shape, bool)
     is_wrong, of_tpu = errors > allowed, np.zeros(want.shape)
+    if want.dtype.kind == "f" and np.ptp(x) == 0 and np.isfinite(errors).all() and is_wrong.mean() < 0.1:
+        return nowhere
     for run in range(1, MOST_RUNS + 1):
         if not is_wrong.any():
-            return None
+            break
         of_run = errors_of(run_stages(stages, as_tpu(run), x), want)
         of_tpu = np.maximum(of_tpu, of_run)
         is_wrong = errors > allowed + np.maximum(of_tpu, beside(of_tpu, np.mean))
         if 10 * is_wrong.sum() <= (of_run > allowed).sum():  # the TPU fails at far more elements, as at a pole
-            return None
-    worst = np.argmax(np.where(is_wrong, errors, 0))
-    return f"{is_wrong.sum()} of {want.size} are wrong, such as {got.flat[worst]:.6g} for {want.flat[worst]:.6g}"
+            return nowhere
+    return is_wrong
 
 
-def by_float16(stages, x, has_tails):
-    """How far the results move if each product and stage is off by float16's rounding.
-
-    A bias below 2e-5 is dropped. With `has_tails`, an activation after the last dense layer is also off as
-    the NPU's tables are.
-    """
-    last_dense = max(i for i, stage in enumerate(stages) if stage.name == "dense")
+def by_float16(stages, x):
+    """How far the results move if each product and stage is off by float16's rounding, and a tiny bias is dropped."""
     want, moved, rng = run_stages(stages, as_tpu(0), x), 0.0, np.random.default_rng(0)
 
     def matmul(a, b):
@@ -96,13 +95,11 @@ def by_float16(stages, x, has_tails):
 
     for run in range(MOST_RUNS):
         y = x
-        for i, stage in enumerate(stages):
-            operand, y = y, run_stages([stage], Arithmetic(np, matmul), y)
+        for stage in stages:
+            y = run_stages([stage], Arithmetic(np, matmul), y)
             if y.dtype.kind != "f":
                 continue
             error = 2.0**-10 * abs(y) + 2.0**-24 + (2e-5 if 0 < stage.settings.get("bias", 0) < 2e-5 else 0)
-            if has_tails and i > last_dense and stage.name in CURVES:
-                error = error + CURVE_ERROR * (np.maximum(abs(operand[:, ::-1]), 1) if stage.name == "gated" else 1)
             y = np.float32(y + error * ((-1) ** run if run < 2 else rng.uniform(-1, 1, y.shape)))
             y = np.where(abs(y) < 65504, y.astype(np.float16), y) if stage is not stages[-1] else y  # so sums can be 0
         moved = np.maximum(moved, errors_of(y, want))
@@ -110,11 +107,20 @@ def by_float16(stages, x, has_tails):
 
 
 def verdict(got, stages, x):
-    """None if `got` is right. Otherwise the limit in docs/numerics.md that it falls under, or what is wrong."""
+    """None if `got` is right. Otherwise what is wrong, or OFF_ON_A_TPU_TOO.
+
+    Which elements rounding spoils next to a pole is chance. So that is the verdict where float16's rounding explains
+    them, and a plain TPU has at least as many spoilt in the same call.
+    """
     with np.errstate(all="ignore"):
-        if not (fault := fault_in(got, stages, x)):
+        want = run_stages(stages, as_tpu(0), x)
+        allowed = allowance(stages, x, want) + np.finfo(np.float32).tiny
+        is_wrong = wrong_elements(got, want, stages, x, allowed)
+        if not is_wrong.any():
             return None
-        for has_tails, limit in (False, "by float16's rounding"), (True, "in the tail of an activation"):
-            if not fault_in(got, stages, x, by_float16(stages, x, has_tails)):
-                return f"coarser than a TPU {limit}"
-    return f"WRONG: {fault}"
+        worst = np.argmax(np.where(is_wrong, errors_of(got, want), 0))
+        fault = f"{is_wrong.sum()} of {want.size} are wrong, such as {got.flat[worst]:.6g} for {want.flat[worst]:.6g}"
+        if wrong_elements(got, want, stages, x, allowed + by_float16(stages, x)).any():
+            return f"WRONG: {fault}"
+        on_tpu, here = ((errors_of(y, want) > allowed).sum() for y in (run_stages(stages, PLAIN_TPU, x), got))
+    return OFF_ON_A_TPU_TOO if on_tpu >= here else f"WRONG: by float16's rounding, {fault}"

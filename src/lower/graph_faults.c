@@ -71,6 +71,27 @@ static bool is_requantized(const Emitter *e, QnnTensorId x) {
          tensor_type(e, maker->inputs.at[0]) == QNN_UFIXED16;
 }
 
+/* Whether `x` is a slice that leaves out the first rows. */
+static bool is_sliced(const Emitter *e, QnnTensorId x) {
+  enum { NUMBERS_OF_A_RANGE = 3 };
+  const QnnNode *maker = tensor_maker(e, x);
+  if (node_is(maker, QOP_RESHAPE)) return is_sliced(e, maker->inputs.at[0]);
+  if (!node_is(maker, QOP_STRIDED_SLICE)) return false;
+  const int32_t *ranges = e->graph.tensors.at[param_named(maker, "ranges").tensor].data->data;
+  for (int axis = 0; axis < tensor_shape(e, x).count - 1; axis++, ranges += NUMBERS_OF_A_RANGE) {
+    if (*ranges) return true;
+  }
+  return false;
+}
+
+static bool misreads_its_input(const Emitter *e, const Target *target, const QnnNode *product) {
+  QnnTensorId x = product->inputs.at[0];
+  if (product->inputs.count > 2 && is_requantized(e, x) && must_avoid(target, FAULT_REQUANTIZED_INPUT, IN_FIXED_POINT))
+    return true;
+  return tensor_type(e, product->inputs.at[1]) == QNN_SFIXED4 && tensor_type(e, x) == QNN_UFIXED16 && is_sliced(e, x) &&
+         must_avoid(target, FAULT_SLICED_ROWS, IN_FIXED_POINT);
+}
+
 /* `bias` without the entries that are nearer to 0 than to what the HTP would make of them. */
 static QnnTensorId without_tiny_entries(Emitter *e, QnnTensorId bias) {
   enum { SIGN_BIT = 0x8000, SMALLEST_KEPT = 341 }; /* as bits: a third of the smallest normal float16 */
@@ -89,14 +110,13 @@ static QnnTensorId without_tiny_entries(Emitter *e, QnnTensorId bias) {
   return has_changed ? emit_tensor(e, tensor) : bias;
 }
 
-static QnnTensorId product_with_a_sound_bias(Emitter *e, const Target *target, const QnnNode *product) {
-  if (product->inputs.count < 3) return NO_TENSOR;
-  QnnTensorId x = product->inputs.at[0];
-  QnnTensorId bias = product->inputs.at[2];
-  if (is_requantized(e, x) && must_avoid(target, FAULT_REQUANTIZED_INPUT, IN_FIXED_POINT)) x = emit_copy(e, x);
-  if (must_avoid(target, FAULT_TINY_BIAS, IN_FLOATS)) bias = without_tiny_entries(e, bias);
-  if (x == product->inputs.at[0] && bias == product->inputs.at[2]) return NO_TENSOR;
-  return emit_making(e, product->op, IDS(x, product->inputs.at[1], bias), PARAMS_OF(product),
+static QnnTensorId product_with_sound_operands(Emitter *e, const Target *target, const QnnNode *product) {
+  int count = product->inputs.count;
+  QnnTensorId inputs[] = {product->inputs.at[0], product->inputs.at[1], count > 2 ? product->inputs.at[2] : NO_TENSOR};
+  if (misreads_its_input(e, target, product)) inputs[0] = emit_copy(e, inputs[0]);
+  if (count > 2 && must_avoid(target, FAULT_TINY_BIAS, IN_FLOATS)) inputs[2] = without_tiny_entries(e, inputs[2]);
+  if (!memcmp(inputs, product->inputs.at, (size_t)count * sizeof *inputs)) return NO_TENSOR;
+  return emit_making(e, product->op, (Ids){count, inputs}, PARAMS_OF(product),
                      e->graph.tensors.at[product->outputs.at[0]]);
 }
 
@@ -187,7 +207,7 @@ static QnnTensorId worked_around(Emitter *e, Lowering *l, const QnnNode *node) {
     case QOP_SIGMOID: return curve_kept_apart(e, l, node);
     case QOP_TANH: return tanh_kept_apart(e, target, node);
     case QOP_CONV:
-    case QOP_FULLY_CONNECTED: return product_with_a_sound_bias(e, target, node);
+    case QOP_FULLY_CONNECTED: return product_with_sound_operands(e, target, node);
     case QOP_GATHER: return gather_with_a_spare_row(e, target, node);
     case QOP_MULTIPLY: return outer_product_with_a_full_operand(e, target, node);
     case QOP_CLAMP:

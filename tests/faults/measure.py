@@ -20,7 +20,13 @@ from support.meter import Meter
 from support.on_npu import FLOAT16_TOLERANCE, call, on_cpu
 from support.quantized import NPU_ERROR, error
 
-TOLERANCES = {"float": FLOAT16_TOLERANCE, "w8": NPU_ERROR[None], "w8a8": NPU_ERROR[8], "w8a16": NPU_ERROR[16]}
+TOLERANCES = {
+    "float": FLOAT16_TOLERANCE,
+    "w8": NPU_ERROR[None],
+    "w8a8": NPU_ERROR[8],
+    "w8a16": NPU_ERROR[16],
+    "w4a16": NPU_ERROR[16],
+}
 CLEARLY_WRONG = 3  # times the tolerance
 CRASHES = signal.SIGSEGV, signal.SIGBUS, signal.SIGABRT, signal.SIGFPE
 

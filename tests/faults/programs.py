@@ -61,6 +61,13 @@ def relu6_with_headroom(x):
     return rounded(nn.relu6(rounded(x, 5) @ (levels * 0.02)), 9)
 
 
+def last_row_beside_all(x):
+    """The second reader keeps the slice from moving up to the input. The levels have a scale for each channel."""
+    first, second, third = (np.round(2 * normal(i, 64, 64)).clip(-7, 7).astype(np.int8) for i in range(3))
+    h = rounded(rounded(x, 5) @ (jnp.asarray(first) * 0.06), 6)
+    return jnp.concatenate([rounded(rows @ (jnp.asarray(w) * 0.06), 6) for rows, w in ((h[7:], second), (h, third))])
+
+
 def times_its_mean(x):
     return x * x.mean(1, keepdims=True)
 
@@ -71,6 +78,7 @@ PROGRAMS = [
     *on((2, 3, 2, 4, 8), "matmul_rank_5", "w8a8", lambda x: x @ weights(1, 2, 3, 2, 8, 4)),
     *on((16, 8), "single_channel_bias", "w8a8", lambda x: dense(x, 1) + 2),
     *on((1, 28, 7, 8), "requantized_input", "w8a16", lambda x: conv(resize(conv(x, (3, 3)), 2, "linear"), (3, 3))),
+    Program("sliced_rows", "w4a16", last_row_beside_all, (normal(0, 8, 64),), is_quantized=True),
     *on((1, 64, 1), "square_dense", "float", lambda x: dense(x.reshape(1, 64), 64).reshape(x.shape)),
     *on((3, 30), "unaligned_weights", "w8", lambda x: dense(x, 33)),
     *on((64, 64), "tiny_bias", "float", lambda x: x @ (weights(1, 64, 64) / 4000) + 1e-7 * normal(2, 64)),

@@ -40,7 +40,7 @@ are for the whole program, which is little more than the faulty op, so a model p
 counts some kernels as free; their number is in brackets. Tuning is off, except for `matmul_rank_5` in floats.
 
 *Wrong* means NaN, infinity, or over three times the tolerance. The tolerance is 0.5% of the largest result in
-floats, and by root mean square 0.2% in w8, 4% in w8a8 and 0.4% in w8a16.
+floats, and by root mean square 0.2% in w8, 4% in w8a8 and 0.4% in w8a16 and w4a16.
 
 | Id | Precision | QAIRT | Cycles with | Cycles without | Cost | Without the workaround |
 |---|---|---|---|---|---|---|

@@ -101,7 +101,9 @@ def test_weights_that_fill_no_whole_words(npu, rows, depth, channels, scheme):
     run_on_npu(npu, jax_qnn.quantize(lambda x: x @ w + 0.1, [x], scheme), x, limit=NPU_ERROR[None])
 
 
-@pytest.mark.parametrize("fault", ["requantized_input", "single_tap", "gather_last_row", "clamp_after_product"])
+@pytest.mark.parametrize(
+    "fault", ["requantized_input", "single_tap", "gather_last_row", "clamp_after_product", "sliced_rows"]
+)
 def test_a_fault_of_16_bit_kernels_is_avoided(npu, fault):
     [program] = [program for program in PROGRAMS if program.fault == fault]
     g = program.f if program.is_quantized else jax_qnn.quantize(program.f, [program.args], program.scheme)

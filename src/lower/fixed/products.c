@@ -51,7 +51,6 @@ static QnnTensorId with_stepped_blocks(Conversion *c, const QnnNode *node, Quant
     inputs[2] = bias_as_fixed(c, node->inputs.at[2], input, tensor_at(c, inputs[1]).encoding);
     if (inputs[2] == NO_TENSOR) return NO_TENSOR;
   }
-  c->l->prefers_small_vtcm |= has_few_rows(c, node);
   Ids all = {node->inputs.count, inputs};
   if (node_is(node, QOP_CONV)) return add_quantized(c, node, all, output);
   return add_as_convolution(c, all, quantized_tensor(c, shape, output));

@@ -121,6 +121,24 @@ static const Value *unrounded_cache(Builder *b, const Value *x) {
   return inner ? result(build_clone(b, node, VALUES(inner)), 0) : NULL;
 }
 
+/* `x` without its rounding, if that follows a product which has no integer kernel, as a rotation's. */
+static const Value *unrounded_product(Builder *b, const Value *x) {
+  const Node *node = x->node;
+  if (made_by(x, OP_QUANTIZE)) {
+    const Node *dot = made_by(strip_moves(operand(node, 0)), OP_DOT);
+    bool is_in_floats = dot && !operand(dot, 1)->is_constant && !made_by(strip_moves(operand(dot, 1)), OP_QUANTIZE);
+    return is_in_floats ? operand(node, 0) : x;
+  }
+  if (!node || x->is_constant || !(op_is(node->op, OP_MOVES) || node->op == OP_CONVERT)) return x;
+  Values operands = {0};
+  bool has_changed = false;
+  FOR_EACH (value, node->operands) {
+    PUSH(b->arena, operands, dtype_is_float(dtype_of(value)) ? unrounded_product(b, value) : value);
+    has_changed |= operands.at[value_index] != value;
+  }
+  return has_changed ? result(build_clone(b, node, operands), 0) : x;
+}
+
 static bool has_8_bits(Grid grid) {
   return grid.highest - grid.lowest <= UINT8_MAX;
 }
@@ -131,23 +149,29 @@ static bool has_narrow_cache(const Attention *a) {
   return rounding && has_8_bits(node_grid(rounding)) && !has_8_bits(a->score_grid);
 }
 
+bool reads_a_long_cache(const Node *node) {
+  Attention a = node_attention(node, node->operands);
+  return shape_of(a.queries).at[ROW_AXIS] <= FEW_QUERIES && shape_of(a.keys).at[ROW_AXIS] >= LONG_CACHE &&
+         !has_narrow_cache(&a);
+}
+
 /* A few queries do little with a long cache, so rounding that would be most of their work. Returns what is chosen. */
-static Numbers choose_numbers(Legalizer *z, Attention *a) {
+static Numbers choose_numbers(Legalizer *z, const Node *node, Attention *a) {
   if (!z->target->has_floats || !grid_fits_float16(a->score_grid)) return z->numbers;
   const Value *keys = unrounded_cache(z->builder, a->keys);
   const Value *values = unrounded_cache(z->builder, a->values);
   Ints queries = shape_of(a->queries);
-  bool is_likely_better =
-      keys && values && queries.at[1] <= FEW_QUERIES && shape_of(keys).at[1] >= LONG_CACHE && !has_narrow_cache(a);
+  bool is_likely_better = keys && values && reads_a_long_cache(node);
   Ints site = INTS(queries.at[0], queries.at[1], shape_of(a->keys).at[1], queries.at[HEAD_AXIS], queries.at[3]);
   if (!choose_whether(z->scheduler, "float attention", site, is_likely_better)) return z->numbers;
-  *a = (Attention){a->queries, keys ? keys : a->keys, values ? values : a->values, a->logits};
+  *a = (Attention){unrounded_product(z->builder, a->queries), unrounded_product(z->builder, keys ? keys : a->keys),
+                   values ? values : a->values, a->logits};
   return IN_FLOATS;
 }
 
 const Value *legalize_attention(Legalizer *z, const Node *node, Values operands) {
   Attention attention = node_attention(node, operands);
-  Numbers numbers = node_rounds(node) ? choose_numbers(z, &attention) : z->numbers;
+  Numbers numbers = node_rounds(node) ? choose_numbers(z, node, &attention) : z->numbers;
   join_cache(z, &attention);
   return attend_in_steps(z->builder, z->scheduler, numbers, attention);
 }

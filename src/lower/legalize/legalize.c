@@ -71,6 +71,7 @@ static bool legalize_rule(Rewriter *rewriter, const Node *node) {
 
 const Region *legalize(Arena *arena, const Region *region, const Target *target, Scheduler *scheduler) {
   region = without_rounded_sums(arena, without_key_biases(arena, merge_branches(arena, region)));
+  region = rotations_as_products(arena, region, target, scheduler);
   LegalizeContext job = {region, find_fixed_point_values(arena, region), find_exposed_tails(arena, region), target,
                          scheduler};
   return fold_scales(arena, simplify(arena, rewrite_region(arena, region, legalize_rule, &job)));

@@ -65,6 +65,12 @@ const Region *without_key_biases(Arena *arena, const Region *graph);
  */
 const Region *without_rounded_sums(Arena *arena, const Region *graph);
 
+/* The graph in which rotary angles that are the same for all rows may be a product with a matrix. */
+const Region *rotations_as_products(Arena *arena, const Region *graph, const Target *target, Scheduler *scheduler);
+
+/* Whether an attention has a few queries and many keys of more than 8 bits. It then probably runs in floats. */
+bool reads_a_long_cache(const Node *attention);
+
 /* May change attention over a cache that was just updated into attention over its old rows and its new ones. */
 void join_cache(Legalizer *z, Attention *attention);
 

@@ -47,13 +47,33 @@ static const Value *group_norm_of_image(Builder *b, const Value *rows, Norm norm
 }
 
 /* QNN's norms take only constant coefficients. */
+/* rms_norm(x)  ->  the first half of layer_norm(concat(x, -x)), since that has a mean of 0 and the same squares.
+ * In 16 bits, QNN's layer norm of a few rows takes a third of the cycles of its RMS norm. */
+static const Value *rms_norm_as_layer_norm(Legalizer *z, const Value *x, Norm norm) {
+  enum { FEW_ROWS = 4, NARROWEST = 256 };
+  Builder *b = z->builder;
+  const Node *rounding = made_by(strip_reshapes(x), OP_QUANTIZE);
+  int axis = rank_of(x) - 1;
+  int64_t width = last_size(x);
+  if (!rounding || !is_for_htp(z->target) || !ints_equal(norm.axes, INTS(axis)) || width < NARROWEST) return NULL;
+  Grid grid = node_grid(rounding);
+  int64_t rows = elements_of(x) / width;
+  if (grid.highest != INT16_MAX || grid.lowest > -INT16_MAX || rows > FEW_ROWS ||
+      !choose_whether(z->scheduler, "rms norm", INTS(rows, width), /*guess=*/true))
+    return NULL;
+  const Value *both = build_concatenate(b, VALUES(x, build_rounded(b, build_unary(b, OP_NEGATE, x), grid)), axis);
+  if (norm.scale) norm.scale = build_concatenate(b, VALUES(norm.scale, norm.scale), 0);
+  return build_slice(b, build_layer_norm(b, both, norm), axis, 0, width);
+}
+
 const Value *legalize_norm(Legalizer *z, const Node *node, Values operands) {
   Builder *b = z->builder;
   Node changed = *node;
   changed.operands = operands;
   Norm norm = node_norm(&changed);
   if ((!norm.scale || norm.scale->is_constant) && (!norm.bias || norm.bias->is_constant))
-    return node->op == OP_LAYER_NORM ? group_norm_of_image(b, operands.at[0], norm) : NULL;
+    return node->op == OP_LAYER_NORM ? group_norm_of_image(b, operands.at[0], norm)
+                                     : rms_norm_as_layer_norm(z, operands.at[0], norm);
   Norm plain = {norm.axes, norm.epsilon};
   const Value *y = (node->op == OP_LAYER_NORM ? build_layer_norm : build_rms_norm)(b, operands.at[0], plain);
   if (norm.scale) y = build_binary(b, OP_MULTIPLY, y, build_broadcast(b, norm.scale, norm.axes, shape_of(y)));

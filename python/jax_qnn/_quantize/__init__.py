@@ -171,7 +171,7 @@ def quantize(
     with off_the_npu():
         most_kept = _SAMPLES_TO_SEARCH if max_error else _SAMPLES_TO_MEASURE
         g.calibration, kept, models = calibrate(trace, samples, method, percentile, progress, most_kept)
-        if scheme == "w4a16":
+        if scheme == "w4a16" and (max_error or not models[0].is_large):  # the trial rounds all weights once more
             _drop_needless_blocks(g, kept, models, goal)
         _choose_and_measure(g, models, kept, goal, progress)
     models[0].drop_constants()

@@ -27,8 +27,10 @@ SELECTIONS = frozenset({"slice", "split", "dynamic_slice", "rev", "unstack"})
 # Weights mostly reach their product through these, which JAX would compile one by one.
 _IN_NUMPY: dict[str, Callable[[Any, Eqn], Any]] = {
     "transpose": lambda x, eqn: x.transpose(eqn.params["permutation"]),
+    "reshape": lambda x, eqn: x.transpose(eqn.params["dimensions"] or range(x.ndim)).reshape(eqn.params["new_sizes"]),
     "squeeze": lambda x, eqn: x.squeeze(eqn.params["dimensions"]),
-    "convert_element_type": lambda x, eqn: x.astype(eqn.params["new_dtype"]),
+    "convert_element_type": lambda x, eqn: x.astype(eqn.params["new_dtype"], copy=False),
+    "device_put": lambda x, _: x,
     "slice": lambda x, eqn: x[
         tuple(
             map(slice, eqn.params["start_indices"], eqn.params["limit_indices"], eqn.params["strides"] or [1] * x.ndim)
@@ -155,7 +157,7 @@ class Dataflow:
         eqn = self.maker(var)
         if eqn is None:
             return np.asarray(var.val if isinstance(var, core.Literal) else self.constants[var], var.aval.dtype)
-        if kind(eqn) in _IN_NUMPY and is_float(eqn.invars[0]) and is_float(var):
+        if kind(eqn) in _IN_NUMPY and len(eqn.invars) == 1 and is_float(eqn.invars[0]) and is_float(var):
             return np.asarray(_IN_NUMPY[kind(eqn)](self.evaluate(eqn.invars[0]), eqn))
         with jax.ensure_compile_time_eval(), off_the_npu():
             return np.asarray(self._compute(var, {}))

@@ -49,7 +49,11 @@ def _is_half(dtype: Any) -> bool:
 
 
 def _widened(x: Any) -> Any:
-    return lax.convert_element_type(x, jnp.float32) if _is_half(getattr(x, "dtype", None)) else x
+    if not _is_half(getattr(x, "dtype", None)):
+        return x
+    if x.ndim > 1:  # the function below would convert weights at once, and so copy them all
+        return lax.convert_element_type_p.bind(x, new_dtype=np.dtype(np.float32), weak_type=False, sharding=None)
+    return lax.convert_element_type(x, jnp.float32)
 
 
 def _as_declared(x: Any, atom: Any) -> Any:

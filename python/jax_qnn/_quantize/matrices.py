@@ -65,12 +65,13 @@ def times_features(layer: Layer, weights: Any, factors: Floats) -> Any:
     return from_matrices(layer, scaled, weights.shape)
 
 
-def bias_correction(layer: Layer, error: Any, mean: Floats) -> Any:
-    """What the weights' rounding `error` takes from each output channel, for an input whose features have this `mean`.
+def mean_loss(layer: Layer, error: Any, mean: Floats) -> Any:
+    """What the weights' rounding `error` takes from each channel, for an input whose features have this `mean`."""
+    return (as_matrices(layer, error).sum(-1) @ mean.reshape(groups_of(layer), -1, 1)).reshape(-1)
 
-    It has the rank of the product's result.
-    """
+
+def bias_correction(layer: Layer, lost: Any) -> Any:
+    """A `mean_loss` with the rank of the product's result."""
     eqn, axes = layer.eqns[0], result_channel_axes(layer)
-    lost = as_matrices(layer, error).sum(-1) @ mean.reshape(groups_of(layer), -1, 1)
     shape = [size if axis in axes else 1 for axis, size in enumerate(eqn.outvars[0].aval.shape)]
     return lost.reshape(shape) / math.prod(eqn.params.get("lhs_dilation", ()))

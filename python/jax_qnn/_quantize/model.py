@@ -3,7 +3,7 @@
 import collections
 import dataclasses
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -18,6 +18,8 @@ from jax_qnn._quantize.matrices import feature_axes
 from jax_qnn._quantize.patterns import find_patterns
 
 Leaves = list[Any]
+
+_MOST_WEIGHTS_TO_COPY = 150e6
 
 
 class Point(NamedTuple):
@@ -44,6 +46,8 @@ class Changes:
     precision: Callable[[Layer, Any], Any] = lambda _, precision: precision
     value: Callable[[Var, Any], Any] = lambda _, x: x
     """For every variable as it is made, before `activation`."""
+    replaced: Collection[Layer] = ()
+    """The layers for which `weights` needs only the type of what it is given."""
 
 
 class Model:
@@ -159,6 +163,15 @@ class Model:
         products = (layer for layer in self.layers if layer.kind == "matmul")
         return {self.tensor_of[var] for layer in products for var in layer.inputs if is_updated(layer.flow, var)}
 
+    @functools.cached_property
+    def weight_count(self) -> int:
+        return sum(layer.weight_count for layer in set(self.first_with_weights_of.values()))
+
+    @property
+    def is_large(self) -> bool:
+        """Then eager runs make each layer's float32 weights as they reach it, and keep none."""
+        return self.weight_count > _MOST_WEIGHTS_TO_COPY
+
     def is_result(self, tensor: str) -> bool:
         return any(self.tensor_of.get(var) == tensor for var in self.flow.results)
 
@@ -177,11 +190,33 @@ class Model:
     def _varying_eqns(self) -> list[Eqn]:
         return [eqn for eqn in self.flow.jaxpr.eqns if self.flow.varying(eqn) or eqn.effects]
 
+    def _is_replaced(self, eqn: Eqn, var: Var, changes: Changes) -> bool:
+        layer = self.layer_of.get(eqn)
+        return (
+            layer is not None
+            and layer in changes.replaced
+            and eqn is layer.eqns[0]
+            and var is eqn.invars[layer.weights]
+        )
+
+    def _needed_eqns(self, changes: Changes) -> list[Eqn]:
+        """Without those that only make weights which are replaced, or JAX would send the old weights along."""
+        needed, read = [], set(self.flow.results)
+        for eqn in reversed(self.flow.jaxpr.eqns):
+            if self.flow.varying(eqn) or eqn.effects or not read.isdisjoint(eqn.outvars):
+                needed.append(eqn)
+                operands = (var for var in eqn.invars if not isinstance(var, core.Literal))
+                read.update(var for var in operands if not self._is_replaced(eqn, var, changes))
+        return needed[::-1]
+
     @functools.cached_property
     def _folded_constants(self) -> dict[Var, Any]:
-        """Those that the varying equations read, on the default device."""
+        """Those that the varying equations read, on the default device; but not the weights of a large model."""
         read = [*(var for eqn in self._varying_eqns for var in eqn.invars), *self.flow.results]
         constants = {var for var in read if not isinstance(var, core.Literal) and self.flow.is_constant(var)}
+        if self.is_large:
+            operands = (x.eqns[0].invars[x.weights] for x in self.first_with_weights_of)
+            constants -= {var for var in operands if not isinstance(var, core.Literal)}
         return {var: jnp.asarray(self.flow.value(var)) for var in constants}
 
     def drop_constants(self) -> None:
@@ -214,9 +249,14 @@ class Model:
         )
         entered: dict[Point, Any] = {}
 
-        def read(var: Var, layer: Layer | None = None) -> Any:
+        def read(var: Var, eqn: Eqn | None = None) -> Any:
             if isinstance(var, core.Literal):
                 return var.val
+            if self._is_replaced(eqn, var, changes):
+                return var.aval
+            if var not in values:  # a large model's weights
+                return flow.value(var)
+            layer = self.layer_of.get(eqn)
             if layer is None or var not in layer.inputs:
                 return values[var]
             point = Point(layer, var, False)
@@ -224,10 +264,12 @@ class Model:
                 entered[point] = changes.activation(point, values[var])
             return entered[point]
 
-        for eqn in self._varying_eqns if is_eager else flow.jaxpr.eqns:
+        for eqn in self._varying_eqns if is_eager else self._needed_eqns(changes):
             layer = self.layer_of.get(eqn)
             with eqn.ctx.manager if is_eager else at_source_of(eqn):
-                results = self._apply(eqn, [read(var, layer) for var in eqn.invars], changes, is_eager)
+                results = self._apply(eqn, [read(var, eqn) for var in eqn.invars], changes, is_eager)
+                if is_eager and layer and self.is_large:
+                    results[0].block_until_ready()  # or the weights of many layers would wait in JAX's queue
                 for var, y in zip(eqn.outvars, results, strict=True):
                     values[var] = changes.value(var, y)
                     if layer and var in layer.outputs:

@@ -113,7 +113,7 @@ class Quantized:
 
     def _changes(self, model: Model) -> Changes:
         rounding = self._rounding(model)
-        self._weight_count = sum(layer.weight_count for layer in set(model.first_with_weights_of.values()))
+        self._weight_count = model.weight_count
         self.layers = schemes_of(model, rounding.calibration, self.scheme, self._overrides)
         for layer in unseen_layers(model, self.calibration)[:1]:
             where = source_info_util.summarize(layer.eqns[0].source_info)

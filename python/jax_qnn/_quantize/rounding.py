@@ -12,7 +12,7 @@ from jax_qnn._quantize.calibration import Calibration, Features
 from jax_qnn._quantize.dataflow import Var, kind
 from jax_qnn._quantize.equalize import Channels, find_channels
 from jax_qnn._quantize.layers import Layer
-from jax_qnn._quantize.matrices import Floats, as_matrices, bias_correction, feature_axes, times_features
+from jax_qnn._quantize.matrices import Floats, as_matrices, bias_correction, feature_axes, mean_loss, times_features
 from jax_qnn._quantize.model import Changes, Model, Point
 from jax_qnn._quantize.schemes import SCHEMES, Grid, grid_covering, round_to
 from jax_qnn._quantize.weights import (
@@ -129,15 +129,12 @@ class Rounding:
     def _rounded(self, layer: Layer, form: Format) -> RoundedWeights:
         layer = self.model.first_with_weights_of[layer]
         if (layer, form) not in self._weights:
-            weights = np.ascontiguousarray(self._equalized_weights(layer, finite_weights(layer)))
-            key = layer.name, form, weights.shape, zlib.crc32(weights.data)
+            weights = self._equalized_weights(layer, finite_weights(layer))
+            key = layer.name, form, weights.shape, weights.strides, zlib.crc32(weights.ravel("K").data)
             if key not in self._cache:
                 features = self._features(layer, with_loadings=True)
-                if (
-                    features
-                    and features.loadings is not None
-                    and len(features.loadings) != as_matrices(layer, weights)[0, 0].size
-                ):
+                loadings = features.loadings if features else None
+                if loadings is not None and len(loadings) != as_matrices(layer, weights)[0, 0].size:
                     raise _misfit(layer.name)
                 self._cache[key] = round_weights(layer, weights, form, features)
             self._weights[layer, form] = self._cache[key]
@@ -145,20 +142,28 @@ class Rounding:
 
     def _correction(self, layer: Layer, weights: Any, rounded: Any) -> Any:
         features = self._features(layer)
-        return None if features is None else bias_correction(layer, weights - rounded, features.mean)
+        return None if features is None else bias_correction(layer, mean_loss(layer, weights - rounded, features.mean))
+
+    def _known_correction(self, layer: Layer, form: Format) -> Floats | None:
+        rounded = self._rounded(layer, form)
+        if self.model.first_with_weights_of[layer] is layer:
+            return None if rounded.lost is None else np.asarray(bias_correction(layer, rounded.lost))
+        correction: Floats | None = self._correction(
+            layer, self._equalized_weights(layer, float_weights(layer)), rounded.values()
+        )
+        return correction
 
     def effect(self, layer: Layer, form: Format) -> tuple[Floats, Floats | None]:
         """Float weights and a bias that do to the original input what the rounded ones do to the equalized one."""
         rounded = self._rounded(layer, form).values()
-        correction = self._correction(layer, self._equalized_weights(layer, float_weights(layer)), rounded)
-        return times_features(
-            layer, rounded, 1 / self._gains_of[layer]
-        ) if layer in self._gains_of else rounded, correction
+        if layer in self._gains_of:
+            rounded = times_features(layer, rounded, 1 / self._gains_of[layer])
+        return rounded, self._known_correction(layer, form)
 
     def _in_program(self, layer: Layer, form: Format, w: Any) -> tuple[Any, Any]:
         """The operand that replaces `w`, and the correction of the bias."""
         if layer.flow.is_known(layer.eqns[0].invars[layer.weights]):
-            return self._rounded(layer, form).traced(w.dtype), self.effect(layer, form)[1]
+            return self._rounded(layer, form).traced(w.dtype), self._known_correction(layer, form)
         features, exact = self._features(self.model.first_with_weights_of[layer]), self._equalized_weights(layer, w)
         rounded, gains = round_traced_weights(layer, exact, form, features), input_gains(layer, form, features)
         correction = self._correction(layer, exact, rounded if gains is None else rounded / gains)
@@ -175,9 +180,9 @@ class Rounding:
     def changes(self, schemes: Mapping[str, str]) -> Changes:
         grids = self.grids(schemes)
         formats = {layer: form for layer in self.model.layers if (form := self.format(layer, schemes[layer.name]))}
-        for layer, form in formats.items():  # here and not while tracing, where errors are harder to read
-            if layer.flow.is_known(layer.eqns[0].invars[layer.weights]):
-                self._rounded(layer, form)
+        known = {x: form for x, form in formats.items() if x.flow.is_known(x.eqns[0].invars[x.weights])}
+        for layer, form in known.items():  # here and not while tracing, where errors are harder to read
+            self._rounded(layer, form)
         equalized = [
             channels
             for channels in self.gains
@@ -210,4 +215,4 @@ class Rounding:
         def value(var: Var, x: Any) -> Any:
             return x * factors[var].astype(x.dtype) if var in factors else x
 
-        return Changes(activation, weights, product, precision, value)
+        return Changes(activation, weights, product, precision, value, replaced=known)

@@ -4,7 +4,8 @@ It goes op by op. XLA takes 25 ms to compile each kernel of a whole model, and m
 repeated layers share their kernels, and another choice needs no new ones.
 """
 
-from collections.abc import Collection, Mapping
+import functools
+from collections.abc import Callable, Collection, Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -21,8 +22,8 @@ from jax_qnn._quantize.weights import Format
 
 class Setting(NamedTuple):
     grids: Mapping[Point, tuple[Any, int, int]]
-    weights: Mapping[Layer, tuple[Any, Any]]
-    """With the correction of the layer's bias, or None."""
+    weights: Mapping[Layer, Callable[[], tuple[Any, Any]]]
+    """Each gives the layer's weights, and the correction of its bias or None."""
 
 
 class Run(NamedTuple):
@@ -64,19 +65,25 @@ class Simulator:
         def activation(point: Point, x: Any) -> Any:
             return _rounded(x, *setting.grids[point]) if point in setting.grids else x
 
+        corrections = {}
+
         def weights(layer: Layer, w: Any) -> Any:
-            return setting.weights[layer][0].astype(w.dtype) if layer in setting.weights else w
+            if layer not in setting.weights:
+                return w
+            rounded, corrections[layer] = setting.weights[layer]()
+            return rounded.astype(w.dtype)
 
         def product(layer: Layer, y: Any) -> Any:
-            lost = setting.weights[layer][1] if layer in setting.weights else None
-            return y if lost is None else y + lost.astype(y.dtype)
+            return y if (lost := corrections.get(layer)) is None else y + lost.astype(y.dtype)
 
-        return self.model.run(leaves, Changes(activation, weights, product), is_eager=True)
+        return self.model.run(leaves, Changes(activation, weights, product, replaced=setting.weights), is_eager=True)
 
     def forget_weights(self) -> None:
         self._rounded.clear()
 
     def _weights(self, rounding: Rounding, layer: Layer, form: Format) -> tuple[Any, Any]:
+        if self.model.is_large:
+            return rounding.effect(layer, form)
         if (layer, form) not in self._rounded:
             self._rounded[layer, form] = jax.device_put(rounding.effect(layer, form))
         return self._rounded[layer, form]
@@ -96,5 +103,5 @@ class Simulator:
                 grids[point] = np.float32(scale) * gains.get(point.var, np.float32(1)), lowest, highest
         for layer in model.layers:
             if (weights is None or layer.name in weights) and (form := rounding.format(layer, schemes[layer.name])):
-                rounded[layer] = self._weights(rounding, layer, form)
+                rounded[layer] = functools.partial(self._weights, rounding, layer, form)
         return Setting(grids, rounded)

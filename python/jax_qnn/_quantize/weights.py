@@ -13,7 +13,7 @@ from jax_qnn._quantize.calibration import Calibration, Features
 from jax_qnn._quantize.compensate import UNCORRECTED_MEAN, compensated_levels
 from jax_qnn._quantize.dataflow import kind
 from jax_qnn._quantize.layers import Layer, channel_axes
-from jax_qnn._quantize.matrices import Floats, as_matrices, contracted_axes, feature_axes, from_matrices
+from jax_qnn._quantize.matrices import Floats, as_matrices, contracted_axes, feature_axes, from_matrices, mean_loss
 from jax_qnn._quantize.schemes import Scheme
 
 Bytes = np.ndarray[Any, np.dtype[np.int8]]
@@ -28,6 +28,17 @@ _INTEGER_BLOCK, _LARGEST_STEP = 32, 16
 WIDE_LAYER = 6000
 """With so many channels, a layer yields the logits of a vocabulary. It may get that kernel beside float activations."""
 _CHUNK = 1 << 17  # weights at a time, to stay in the cache
+_ALIGNMENT = 64  # of the plugin's arrays
+_PIECE = 1 << 24  # weights at a time, since rounding takes several float32 copies of them
+
+
+def _aligned(array: Any) -> Any:
+    """A copy that an export can read in place."""
+    room = np.empty(array.nbytes + _ALIGNMENT, np.uint8)
+    start = -room.ctypes.data % _ALIGNMENT
+    copy = room[start : start + array.nbytes].view(array.dtype).reshape(array.shape)
+    copy[...] = array
+    return copy
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,10 +51,11 @@ class Levels:
 
     @staticmethod
     def of(levels: Bytes, bits: int) -> "Levels":
-        if bits > 4:
-            return Levels(levels.reshape(-1), levels.shape, is_packed=False)
-        low, high = np.pad(levels.reshape(-1), (0, levels.size % 2)).reshape(2, -1)
-        return Levels(low & 15 | high << 4, levels.shape, is_packed=True)
+        stored = levels
+        if bits <= 4:
+            low, high = np.pad(levels.reshape(-1), (0, levels.size % 2)).reshape(2, -1)
+            stored = low & 15 | high << 4
+        return Levels(_aligned(stored.reshape(-1)), levels.shape, is_packed=bits <= 4)
 
     def _unpacked(self, stored: Any, xp: Any) -> Any:
         """Shifts, since XLA:CPU's bitcast to int4 is wrong in JAX 0.10.2."""
@@ -61,6 +73,11 @@ class Levels:
         return traced
 
 
+def _applied(levels: Bytes, scales: Floats, shape: tuple[int, ...], gains: Floats | None) -> Floats:
+    floats: Floats = (levels * scales).reshape(shape)
+    return floats if gains is None else np.divide(floats, gains, out=floats)
+
+
 @dataclasses.dataclass(frozen=True)
 class RoundedWeights:
     levels: Levels
@@ -70,11 +87,12 @@ class RoundedWeights:
     shape: tuple[int, ...]
     gains: Floats | None = None
     """What the weights of each input feature were multiplied by, and so what the input must be divided by."""
+    lost: Floats | None = None
+    """The `mean_loss` of this rounding, for the features that it was made with."""
 
     def values(self) -> Floats:
         """The weights that the layer as a whole applies."""
-        floats: Floats = (self.levels.values() * self.scales).reshape(self.shape)
-        return floats if self.gains is None else floats / self.gains
+        return _applied(self.levels.values(), self.scales, self.shape, self.gains)
 
     def traced(self, dtype: Any) -> Array:
         """Levels times scales as JAX operations, so that the program holds the integers."""
@@ -206,8 +224,8 @@ def _scales(runs: _Runs, form: Format, xp: Any) -> Any:
     return xp.clip(xp.floor(scales / unit + np.float32(0.7)), 1, _LARGEST_STEP) * unit
 
 
-def round_weights(layer: Layer, weights: Floats, form: Format, features: Features | None) -> RoundedWeights:
-    """Each output channel has its own scale, so folding a batch norm in before or after gives the same integers."""
+def _round_piece(layer: Layer, weights: Floats, form: Format, features: Features | None) -> tuple[Bytes, Floats, Any]:
+    """The levels, the scales and the mean loss of some whole channels."""
     runs, gains = _arranged(layer, weights, form, features), input_gains(layer, form, features)
     scales = _scales(runs, form, np)
     if features is None or features.loadings is None:
@@ -215,10 +233,32 @@ def round_weights(layer: Layer, weights: Floats, form: Format, features: Feature
     else:
         whole = (np.broadcast_to(each, runs.weights.shape).reshape(weights.shape) for each in (runs.weights, scales))
         matrices, steps = (as_matrices(layer, each) for each in whole)
-        features = features if gains is None else features.divided_by(gains.reshape(-1))
-        levels = compensated_levels(matrices, steps, features, form.lowest, form.highest)
+        adapted = features if gains is None else features.divided_by(gains.reshape(-1))
+        levels = compensated_levels(matrices, steps, adapted, form.lowest, form.highest)
         levels = from_matrices(layer, levels, weights.shape).reshape(runs.weights.shape)
-    return RoundedWeights(Levels.of(levels.astype(np.int8, order="C"), form.bits), scales, weights.shape, gains)
+    levels = levels.astype(np.int8, order="C")
+    if features is None:
+        return levels, scales, None
+    return levels, scales, mean_loss(layer, weights - _applied(levels, scales, weights.shape, gains), features.mean)
+
+
+def round_weights(layer: Layer, weights: Floats, form: Format, features: Features | None) -> RoundedWeights:
+    """Each output channel has its own scale, so folding a batch norm in before or after gives the same integers."""
+    assert layer.weights is not None
+    channels = channel_axes(layer.eqns[0], layer.weights)
+    axis = channels[0] if channels and layer.kind != "conv" else None
+    count = 1 if axis is None else min(math.ceil(weights.size / _PIECE), weights.shape[axis])
+    pieces = np.array_split(weights, max(count, 1), axis or 0)
+    levels, scales, lost = zip(*(_round_piece(layer, x.copy(), form, features) for x in pieces), strict=True)
+    if axis is not None and form.block and contracted_axes(layer, layer.weights)[-1] < axis:
+        axis += 1  # past the axis that counts the blocks
+    return RoundedWeights(
+        Levels.of(np.concatenate(levels, axis or 0), form.bits),
+        _aligned(np.concatenate(scales, axis or 0)),
+        weights.shape,
+        input_gains(layer, form, features),
+        None if features is None else np.concatenate(lost),
+    )
 
 
 def round_traced_weights(layer: Layer, weights: Array, form: Format, features: Features | None) -> Array:

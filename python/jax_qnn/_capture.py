@@ -20,7 +20,8 @@ class Call:
     """The pytree that the function returns, with shapes for leaves."""
 
 
-def capture(f: Callable[..., Any], args: Sequence[Any], options: Mapping[str, Any]) -> Call:
+def capture(f: Callable[..., Any], args: Sequence[Any], options: Mapping[str, Any], borrows: bool = False) -> Call:
+    """`borrows` promises that the arrays will not change while the plugin has the call, so it need not copy them."""
     if not callable(f):
         raise TypeError(f"expected a function, but got {type(f).__name__}")
     if isinstance(f, types.MethodType) and (isinstance(f.__func__, QnnFunction) or is_jitted(f.__func__)):
@@ -31,12 +32,16 @@ def capture(f: Callable[..., Any], args: Sequence[Any], options: Mapping[str, An
         # Tracing may run other computations, so it comes before the capture, and the call finds it done.
         results = jitted.trace(*args).out_info
         extension.capture_next_call()
+        if borrows:
+            extension.set_sources_immutable(True)
         failure = None
         try:
             jitted(*args)
         except Exception as error:
             failure = error
         finally:
+            if borrows:
+                extension.set_sources_immutable(False)
             handle = extension.take_call()
     if not handle:
         raise failure or ValueError("this needs concrete arguments, and a function that runs on the qnn device")

@@ -55,14 +55,23 @@ static void unmap(void *mapping) {
 }
 #endif
 
-Status file_map(const char *path, Blob **blob) {
+Status stream_map(FILE *stream, size_t offset, Blob **blob) {
   Mapping *mapping = calloc(1, sizeof *mapping);
   if (!mapping) return status_out_of_memory();
-  FILE *stream = file_open_to_read(path);
-  Status status = stream && map_stream(stream, mapping)
-                      ? blob_borrow(mapping->start, mapping->size, unmap, mapping, blob)
-                      : status_error(STATUS_NOT_FOUND, "cannot read %s: %s", path, strerror(errno));
-  if (stream) (void)fclose(stream);
+  Status status = OK;
+  if (!map_stream(stream, mapping) || mapping->size < offset) {
+    status = status_error(STATUS_NOT_FOUND, "%s", strerror(errno));
+  } else {
+    const char *start = mapping->start ? (const char *)mapping->start + offset : NULL;
+    status = blob_borrow(start, mapping->size - offset, unmap, mapping, blob);
+  }
   if (status) unmap(mapping);
   return status;
+}
+
+Status file_map(const char *path, Blob **blob) {
+  FILE *stream = file_open_to_read(path);
+  Status status = stream ? stream_map(stream, 0, blob) : status_error(STATUS_NOT_FOUND, "%s", strerror(errno));
+  if (stream) (void)fclose(stream);
+  return status_context(status, "cannot read %s", path);
 }

@@ -88,6 +88,11 @@ void recycler_give(void *block) {
   }
 }
 
+void recycler_release(void) {
+  pthread_mutex_lock(&lock);
+  drain(WORTH_A_TRIM);
+}
+
 void recycler_add_user(void) {
   pthread_mutex_lock(&lock);
   users++;

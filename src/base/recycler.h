@@ -17,3 +17,6 @@ void recycler_give(void *block);
  * asks that the heap shrink in any case. */
 void recycler_add_user(void);
 void recycler_remove_user(bool held_much);
+
+/* Gives all that is kept back to the system, for another process that is about to need much. */
+void recycler_release(void);

@@ -11,12 +11,13 @@
 #include "base/build_id.h"
 #include "base/files.h"
 #include "base/log.h"
+#include "base/mapping.h"
 #include "target/options.h"
 
 #define SUFFIX ".jaxqnn"
 #define TEMPORARY_SUFFIX ".XXXXXX"
 
-enum { FORMAT_VERSION = 2, NAME_DIGITS = 32, LONGEST_PATH = 4096, DISK_BLOCK = 4096, ABANDONED_AFTER_SECONDS = 3600 };
+enum { FORMAT_VERSION = 3, NAME_DIGITS = 32, LONGEST_PATH = 4096, DISK_BLOCK = 4096, ABANDONED_AFTER_SECONDS = 3600 };
 
 /* The folder is measured at a process's first write, and again whenever it has written this share of the limit. */
 enum { TRIMS_PER_LIMIT = 32 };
@@ -27,7 +28,9 @@ typedef struct {
   char magic[8];
   uint64_t format, size;
   Digest name, checksum;
+  uint64_t unused;
 } EntryHeader;
+_Static_assert(sizeof(EntryHeader) % BLOB_ALIGNMENT == 0, "a mapped entry's bytes are aligned");
 
 typedef struct {
   Digest name;
@@ -65,8 +68,9 @@ static Blob *read_entry(FILE *file, int64_t size, Digest name) {
   EntryHeader header;
   if (fread(&header, sizeof header, 1, file) != 1 || header.size != (uint64_t)size - sizeof header) return NULL;
   Blob *blob = NULL;
-  status_destroy(blob_create(header.size, &blob));
-  if (blob && fread(blob->data, 1, blob->size, file) == blob->size) {
+  bool is_mapped = header.size >= SMALLEST_MAPPED_ENTRY;
+  status_destroy(is_mapped ? stream_map(file, sizeof header, &blob) : blob_create(header.size, &blob));
+  if (blob && (is_mapped || fread(blob->data, 1, blob->size, file) == blob->size)) {
     EntryHeader expected = header_for(name, blob->data, blob->size);
     if (!memcmp(&header, &expected, sizeof header)) return blob;
   }

@@ -15,7 +15,10 @@ typedef struct {
 /* The one that the option cache_dir names. */
 Cache cache_of_process(void);
 
-/* NULL on a miss. The caller releases the blob. */
+enum { SMALLEST_MAPPED_ENTRY = 1 << 24 };
+
+/* NULL on a miss. The caller releases the blob. A large one is a read-only mapping of the entry's file, so it takes no
+ * memory that the system could not reclaim. */
 Blob *cache_get(Cache cache, Digest key);
 
 /* Replaces any entry for `key`, atomically. */

@@ -62,50 +62,43 @@ static void fetch(Cache cache, Digest key, QnnJob *job) {
   blob_release(cost);
 }
 
-static void store(Cache cache, Digest key, const QnnJob *job) {
+/* A large binary is then held as a mapping of its entry. */
+static void store(Cache cache, Digest key, QnnJob *job) {
   cache_put(cache, key, job->binary->data, job->binary->size);
   cache_put(cache, cost_key(key), &job->cost, sizeof job->cost);
-}
-
-static Status load_stored(Cache cache, Digest key, QnnTarget target, QnnJob *job, QnnSession **session) {
-  fetch(cache, key, job);
-  if (job->binary) TRY(load(target, job, session));
-  if (job->status) log_printf(LOG_INFO, "ignoring a cached graph: %s", status_message(job->status));
-  status_destroy(job->status);
-  job->status = OK;
-  return OK;
-}
-
-static Status compile_and_store(Cache cache, Digest key, QnnTarget target, QnnJob *job, const atomic_bool *cancelled,
-                                QnnSession **session) {
+  Blob *mapped = job->binary->size >= SMALLEST_MAPPED_ENTRY ? cache_get(cache, key) : NULL;
+  if (!mapped) return;
   blob_release(job->binary);
-  TRY(qnn_compile(target, job, 1, cancelled));
-  if (!job->status) TRY(load(target, job, session));
-  if (!job->status) store(cache, key, job);
-  return OK;
+  job->binary = mapped;
+}
+
+static void drop_binary(QnnJob *job) {
+  blob_release(job->binary);
+  job->binary = NULL;
 }
 
 Status cached_graph_find(Cache cache, Digest key, QnnTarget target, QnnJob *job, QnnSession **session) {
   *job = (QnnJob){job->graph, .refused_node = -1};
   *session = NULL;
-  Status status = load_stored(cache, key, target, job, session);
-  blob_release(job->binary);
-  job->binary = NULL;
+  fetch(cache, key, job);
+  Status status = job->binary ? load(target, job, session) : OK;
+  if (job->status) log_printf(LOG_INFO, "ignoring a cached graph: %s", status_message(job->status));
+  status_destroy(job->status);
+  job->status = OK;
+  drop_binary(job);
   return status;
 }
 
-Status cached_graph_load(Cache cache, Digest key, QnnTarget target, QnnJob *job, const atomic_bool *cancelled,
-                         QnnSession **session) {
-  bool wants_binary = job->wants_binary;
+Status cached_graph_compile(Cache cache, Digest key, QnnTarget target, QnnJob *job, const atomic_bool *cancelled,
+                            QnnSession **session) {
   *job = (QnnJob){job->graph, .wants_binary = true, .refused_node = -1};
   *session = NULL;
-  Status status = load_stored(cache, key, target, job, session);
-  if (!status && !*session) status = compile_and_store(cache, key, target, job, cancelled, session);
-  job->wants_binary = wants_binary;
-  if (!wants_binary || !*session) {
-    blob_release(job->binary);
-    job->binary = NULL;
-  }
+  TRY(qnn_compile(target, job, 1, cancelled));
+  if (job->status) return OK;
+  store(cache, key, job);
+  Status status = load(target, job, session);
+  if (job->status) cache_remove(cache, key);
+  drop_binary(job);
   return status;
 }
 
@@ -141,10 +134,7 @@ Status cached_file_compile(Cache cache, QnnTarget target, QnnJob *jobs, int coun
     has_all = jobs[i].binary != NULL;
   }
   if (has_all) return OK;
-  for (int i = 0; i < count; i++) {
-    blob_release(jobs[i].binary);
-    jobs[i].binary = NULL;
-  }
+  for (int i = 0; i < count; i++) drop_binary(&jobs[i]);
   TRY(qnn_compile_together(target, jobs, count, cancelled));
   for (int i = 0; i < count && !jobs[i].status; i++) store(cache, part_key(*key, i), &jobs[i]);
   return OK;

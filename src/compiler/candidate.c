@@ -107,7 +107,7 @@ static Status compile_for_call(Arena *arena, Arena *weights, QnnTarget target, c
   TRY(compute_deferred_weights(weights, &candidate->lowered));
   refuse_if_out_of_range(arena, candidate);
   if (candidate->refusal) return OK;
-  return cached_graph_load(cache, candidate->key, target, job, cancelled, &candidate->session);
+  return cached_graph_compile(cache, candidate->key, target, job, cancelled, &candidate->session);
 }
 
 Status candidate_compile(Arena *arena, Toolchain toolchain, Candidate *candidate) {

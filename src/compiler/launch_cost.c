@@ -54,7 +54,7 @@ static Status time_smallest_graph(void *context) {
   QnnGraph graph = smallest_graph(&timing->arena);
   QnnJob job = {&graph};
   QnnSession *session = NULL;
-  TRY(cached_graph_load((Cache){0}, (Digest){0}, timing->target, &job, NULL, &session));
+  TRY(cached_graph_compile((Cache){0}, (Digest){0}, timing->target, &job, NULL, &session));
   TRY(job.status);
   session_give_to_arena(&timing->arena, session);
   TRY(time_launches(&timing->arena, &graph, session, &timing->seconds));

@@ -13,6 +13,7 @@
 #include "host/call.h"
 #include "ir/reasons.h"
 #include "lower/legalize/legalize.h"
+#include "passes/host_lookups.h"
 #include "passes/passes.h"
 #include "passes/pipeline.h"
 #include "passes/precompute.h"
@@ -214,7 +215,8 @@ static Status place_program(Planner *p, Arena *arena, Placed *placed) {
       .context = p,
       .least_work = mode == PLACEMENT_AUTO ? launch_multiply_adds(target_of(p->request->options)) : 0,
       .arguments = p->request->module->arguments,
-      .is_strict = mode == PLACEMENT_STRICT};
+      .is_strict = mode == PLACEMENT_STRICT,
+      .most_weight_bytes = 1e6 * p->request->options->context_mb};
   *placed = place(arena, p->prepared, rules);
   return rules.is_strict ? require_all_on_npu(placed) : OK;
 }
@@ -244,6 +246,8 @@ static Status attempt(Planner *p, Arena *arena, bool is_last_resort, Plan *plan,
         p->standalone ? p->standalone->ports.state_params.count > 0 : plan->placed.reads_state.at[i];
     if (p->dump) p->dump->part = arena_printf(p->arena, "graph%d-", i);
     TRY(compile_graph(p, arena, plan->placed.graphs.count, graph));
+    bool may_never_run = p->request->options->is_for_export && plan->placed.graphs.count > 1;
+    if (graph->session && may_never_run) qnn_session_unload(graph->session); /* the next compile needs the memory */
     if (!graph->refusal) continue;
     *is_done = false;
     TRY(ban_culprit(p, plan, graph, is_last_resort));
@@ -301,5 +305,6 @@ Status plan_make(Arena *arena, const PlanRequest *request, Blob *const *frozen, 
   for (int i = 0; i < plan->placed.ops.count; i++) plan->op_keys[i] = narrow_key(&p, plan->placed.ops.at[i].node);
   if (p.standalone) return OK;
   TRY(warn_of_floats(&p, &plan->placed));
-  return precompute_constants(arena, expand_raised(arena, plan->placed.region), &plan->host_region);
+  const Region *on_host = expand_raised(arena, look_up_before_converting(arena, plan->placed.region));
+  return precompute_constants(arena, on_host, &plan->host_region);
 }

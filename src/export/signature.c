@@ -71,6 +71,7 @@ static Status choose_weights(Signer *s) {
   }
   Options *options = arena_copy(s->arena, s->function->options, 1, sizeof *options);
   options->frozen = arena_printf(s->arena, "%s", text_string(&marks));
+  options->is_for_export = true;
   if (s->signature->has_placeholders) options->verify = VERIFY_OFF;
   s->signature->options = options;
   s->signature->is_weight = is_weight;

@@ -4,6 +4,7 @@
 #include "base/map.h"
 #include "ir/reasons.h"
 #include "ir/rewrite.h"
+#include "passes/match.h"
 #include "passes/place_policy.h"
 
 typedef LIST(const Node *) Nodes;
@@ -82,6 +83,18 @@ static Stage *sort_into_stages(const Placer *p) {
   return stages;
 }
 
+/* What an earlier graph has rounded is rounded again, which changes no number, so that it enters as levels. */
+static const Value *with_its_rounding(const Placer *p, Builder *body, const Value *value, const Value *input) {
+  const Node *rounding = made_by(strip_reshapes(value), OP_QUANTIZE);
+  if (!rounding || p->assignments[rounding->id].reason) return input;
+  Node tagged = *rounding;
+  tagged.location.origin = p->first_op + rounding->id;
+  body->location = tagged.location;
+  const Value *rounded =
+      result(build_clone(body, &tagged, VALUES(build_reshape(body, input, shape_of(result(rounding, 0))))), 0);
+  return build_reshape(body, rounded, shape_of(value));
+}
+
 static void build_launch(Placer *p, Rewriter *host, Nodes nodes) {
   Builder body = build_begin(p->arena, (Location){0});
   Map copies = {0};
@@ -94,7 +107,7 @@ static void build_launch(Placer *p, Rewriter *host, Nodes nodes) {
     FOR_EACH (value, node->operands) {
       const void **copy = map_slot(p->arena, &copies, (uint64_t)value->id);
       if (!*copy) {
-        *copy = build_param(&body, value->type);
+        *copy = with_its_rounding(p, &body, value, build_param(&body, value->type));
         PUSH(p->arena, inputs, rewritten(host, value));
         reads_state |= is_state(&p->rules, value);
       }

@@ -13,6 +13,7 @@ typedef struct {
   double least_work;         /* the multiply-adds that repay a launch; 0 for LAUNCH_MULTIPLY_ADDS */
   const Argument *arguments; /* of the program, to tell which are donated. NULL inside a loop or a branch */
   bool is_strict;            /* the host is no option, so nothing is kept there for its accuracy */
+  double most_weight_bytes;  /* of one graph; 0 for any */
 } PlacementRules;
 
 enum { ON_HOST = -1 };

@@ -9,6 +9,7 @@
 #include "passes/conditioning.h"
 #include "passes/hazards.h"
 #include "passes/match.h"
+#include "passes/partition.h"
 #include "passes/raised_info.h"
 #include "passes/ranges.h"
 
@@ -263,6 +264,30 @@ static void return_last_biases_to_host(Policy *p, Arena *arena) {
   }
 }
 
+/* `starts_graph` is NULL, or marks by id the nodes from which on the NPU's work waits for all its work before. */
+static void assign_stages(Policy *p, const bool *starts_graph) {
+  int last_effect_stage = 0;
+  int least_npu_stage = 0;
+  int last_npu_stage = 0;
+  FOR_EACH (node, p->region->nodes) {
+    bool on_npu = !p->assignments[node->id].reason;
+    int stage = earliest_stage(p, node, on_npu);
+    if (starts_graph && starts_graph[node->id]) least_npu_stage = last_npu_stage + 1;
+    if (on_npu) stage = MAX(stage, least_npu_stage);
+    if (on_npu) last_npu_stage = MAX(last_npu_stage, stage);
+    if (node->has_effects) stage = last_effect_stage = MAX(stage, last_effect_stage);
+    p->assignments[node->id].stage = stage;
+  }
+}
+
+static void cut_large_graphs(Policy *p, Arena *arena) {
+  bool *starts_graph = NEW_ARRAY(arena, bool, p->region->nodes.count);
+  for (int cut = 0; (cut = find_cut(arena, p->region, p->assignments, p->rules.most_weight_bytes)) >= 0;) {
+    starts_graph[cut] = true;
+    assign_stages(p, starts_graph);
+  }
+}
+
 static void return_small_graphs_to_host(Policy *p, Arena *arena) {
   double *work = NEW_ARRAY(arena, double, p->region->nodes.count);
   FOR_EACH (node, p->region->nodes) {
@@ -293,16 +318,15 @@ const Assignment *decide_places(Arena *arena, const Region *region, PlacementRul
     p.refusals[node->id] = is_constant(node) ? WHY_CONSTANT : rules.refusal(rules.context, node);
   }
   look_ahead(&p);
-  int last_effect_stage = 0;
   FOR_EACH (node, region->nodes) {
     Assignment assignment = {reason_for_host(&p, node)};
-    assignment.stage = earliest_stage(&p, node, !assignment.reason);
-    if (node->has_effects) assignment.stage = last_effect_stage = MAX(assignment.stage, last_effect_stage);
     assignment.can_be_copied = assignment.reason && can_be_copied(&p, node);
     assignment.host_repeats_it = !assignment.reason && !rules.takes_all && host_repeats_it(&p, node);
     p.assignments[node->id] = assignment;
   }
+  assign_stages(&p, NULL);
   if (!rules.takes_all) return_small_graphs_to_host(&p, arena);
   if (!rules.takes_all) return_last_biases_to_host(&p, arena);
+  if (rules.most_weight_bytes > 0) cut_large_graphs(&p, arena);
   return p.assignments;
 }

@@ -14,6 +14,9 @@
 /* Below these, a run takes about as long as handing it to the worker and hearing back. */
 static const double SMALL_FLOPS = 4e5, SMALL_BYTES = 1e6;
 
+/* From so many bytes of arguments and constants on, a first call compiles for seconds or minutes. */
+static const double LARGE_MODEL_BYTES = 64e6;
+
 /* One call of an executable. It holds a reference to everything that it names. */
 typedef struct {
   Task task;
@@ -21,6 +24,7 @@ typedef struct {
   size_t input_count, output_count;
   Buffer **inputs, **outputs;
   Blob **arguments, **results;
+  Status failure; /* of preparing it, which its results will report */
   void *storage[];
 } Execution;
 
@@ -65,6 +69,7 @@ static void run_destroy(Execution *run) {
   for (size_t i = 0; i < run->input_count; i++) buffer_release(run->inputs[i]);
   for (size_t i = 0; i < run->output_count; i++) buffer_release(run->outputs[i]);
   executable_release(run->executable);
+  status_destroy(run->failure);
   free(run);
 }
 
@@ -91,7 +96,7 @@ static Status run_program(Task *task, const atomic_bool *cancelled) {
                          .cancelled = cancelled,
                          .after_step = start ? trace_step : NULL,
                          .polls_interrupts = run->executable->workload.has_callbacks};
-  Status status = take_arguments(run, cancelled);
+  Status status = run->failure ? status_copy(run->failure) : take_arguments(run, cancelled);
   if (!status) status = program_run(run->executable->program, &context, run->arguments, run->results);
   for (size_t i = 0; !status && i < run->output_count; i++) run->outputs[i]->blob = run->results[i];
   trace_end(start, "run", program_module(run->executable->program)->name);
@@ -196,6 +201,29 @@ static Status run_here(Execution *run) {
   return status;
 }
 
+static Status prepare_when_ready(Execution *run, const atomic_bool *cancelled) {
+  for (size_t i = 0; i < run->input_count; i++) {
+    TRY(event_await_unless(run->inputs[i]->ready, cancelled));
+    run->arguments[i] = run->inputs[i]->blob;
+  }
+  return program_prepare(run->executable->program, run->arguments, cancelled);
+}
+
+/* A large model is compiled on the caller's thread, since on the queue it would hold up every other function. Only
+ * Ctrl+C fails the call itself, and then nothing has been donated. */
+static Status prepare_here(Execution *run) {
+  const Executable *executable = run->executable;
+  double bytes = (double)executable->parameters.bytes + (double)executable->bytecode.count;
+  if (bytes < LARGE_MODEL_BYTES || !program_is_unprepared(executable->program)) return OK;
+  InterruptWatch watch;
+  interrupt_begin(&watch);
+  Status status = prepare_when_ready(run, &watch.cancelled);
+  interrupt_end(&watch);
+  if (watch.cancelled) return status;
+  run->failure = status;
+  return OK;
+}
+
 /* Consumes `run`. */
 static Status start_program(Execution *run, const ExecuteArgs *args) {
   bool runs_here = belongs_on_this_thread(run);
@@ -232,6 +260,7 @@ ENTRY(loaded_executable_execute, ExecuteArgs, 80) {
   Execution *run = NULL;
   TRY(run_create(executable, &run));
   Status status = acquire_inputs(run, args->inputs[0]);
+  if (!status) status = prepare_here(run);
   if (status) {
     run_destroy(run);
     return status;

@@ -16,10 +16,10 @@ enum { SMALLEST_BORROWED_BYTES = 1 << 20 };
 
 typedef enum { HOST_LASTS_FOR_CALL, HOST_LASTS_FOR_TRANSFER, HOST_LASTS_UNCHANGED, HOST_LASTS_MUTABLE } HostLifetime;
 
-static _Thread_local bool sources_are_immutable;
+static _Thread_local int promises_of_immutable_sources;
 
 void transfer_set_sources_immutable(bool are_immutable) {
-  sources_are_immutable = are_immutable;
+  promises_of_immutable_sources += are_immutable ? 1 : -1;
 }
 
 static Status read_type(int element_type, Span dims, Type *type) {
@@ -74,8 +74,9 @@ ENTRY(client_buffer_from_host_buffer, FromHostArgs, 120) {
   if (args->strides.count && args->strides.count != args->dims.count) {
     return status_error(STATUS_INVALID, "%zu strides for %zu axes", args->strides.count, args->dims.count);
   }
-  bool may_borrow = sources_are_immutable && args->lifetime == HOST_LASTS_UNCHANGED && host_array_is_dense(host) &&
-                    (uintptr_t)host.data % BLOB_ALIGNMENT == 0 && type_bytes(host.type) >= SMALLEST_BORROWED_BYTES;
+  bool may_borrow = promises_of_immutable_sources > 0 && args->lifetime == HOST_LASTS_UNCHANGED &&
+                    host_array_is_dense(host) && (uintptr_t)host.data % BLOB_ALIGNMENT == 0 &&
+                    type_bytes(host.type) >= SMALLEST_BORROWED_BYTES;
   Blob *blob = NULL;
   args->done_with_data = event_done();
   TRY(may_borrow ? borrow(host, &blob, &args->done_with_data) : host_array_copy(host, &blob));

@@ -6,6 +6,7 @@
 #include "base/interrupt.h"
 #include "base/log.h"
 #include "base/os.h"
+#include "base/recycler.h"
 #include "base/trace.h"
 #include "qnn/binary.h"
 #include "qnn/finalize.h"
@@ -24,6 +25,9 @@ static const size_t MOST_WEIGHT_BYTES_AT_ONCE = (size_t)256 << 20U;
 /* An idle worker holds about 50 MB. Once a graph with this much in weights is being compiled for use, its search is
  * over, and starting another worker would cost little beside that compile. */
 static const size_t WEIGHT_BYTES_THAT_END_LANES = (size_t)4 << 20U;
+
+/* Lowering so many weights has left large blocks for reuse, which would lie idle while the worker needs the memory. */
+static const size_t WEIGHT_BYTES_THAT_NEED_ROOM = (size_t)64 << 20U;
 
 /* The jobs of one call. */
 typedef struct Batch {
@@ -100,6 +104,7 @@ static void run_job(const Batch *batch, QnnJob *job, Peer *worker) {
   if (is_cancelled(batch)) return;
   job->status = qnn_graph_check(job->graph, &job->refused_node);
   if (job->status) return;
+  if (weight_bytes(job->graph) >= WEIGHT_BYTES_THAT_NEED_ROOM) recycler_release();
   int64_t start = trace_begin();
   QnnTarget target = batch->route.target;
   Status absence = worker ? worker_summon(worker, batch->route.folder, target.backend, batch->cancelled) : OK;

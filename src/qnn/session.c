@@ -310,6 +310,12 @@ void qnn_session_destroy(QnnSession *session) {
   free(session);
 }
 
+void qnn_session_unload(QnnSession *session) {
+  qnn_enter();
+  if (session->storage) unload(session);
+  qnn_leave();
+}
+
 const QnnContext *qnn_session_context(const QnnSession *session) {
   return &session->source;
 }

@@ -27,6 +27,9 @@ void qnn_session_destroy(QnnSession *session);
 /* The same for any context binary. Its entries must outlive the session, which may retain its storage. */
 MUST_USE Status qnn_session_open(QnnTarget target, const QnnContext *context, QnnSession **session);
 
+/* Frees what QNN holds for a session of the HTP, until its next launch. */
+void qnn_session_unload(QnnSession *session);
+
 /* What a session for the HTP was loaded from. */
 const QnnContext *qnn_session_context(const QnnSession *session);
 

@@ -62,8 +62,8 @@ static bool have_equal_bytes(const Blob *a, const Blob *b) {
 }
 
 /* Borrowed bytes may be changed by their owner, so they are copied. */
-static Status freeze_blob(Blob *argument, Blob **frozen) {
-  if (argument->give_back) return blob_create_copy(argument->data, argument->size, frozen);
+static Status freeze_blob(const Options *options, Blob *argument, Blob **frozen) {
+  if (argument->give_back && !options->is_for_export) return blob_create_copy(argument->data, argument->size, frozen);
   *frozen = blob_retain(argument);
   return OK;
 }
@@ -115,7 +115,7 @@ Status frozen_update(Frozen *frozen, const PlanRequest *request, Blob *const *ar
       thawed.count++;
       thawed.first = i;
     } else if (!*blob && slot->steady_calls >= slot->patience) {
-      TRY(freeze_blob(arguments[i], blob));
+      TRY(freeze_blob(request->options, arguments[i], blob));
       frozen->generation++;
       if (slot->patience > 0) refrozen.count++;
       refrozen.first = i;

@@ -40,7 +40,7 @@ struct Program {
   bool may_use_npu;
   bool is_cheap_to_repeat; /* a call overwrites no argument and has no effect, so keeping them costs nothing */
   History history;
-  atomic_bool has_begun_to_plan;
+  atomic_bool has_begun_to_plan, has_run;
 
   pthread_mutex_t mutex; /* guards what follows, and is held while planning */
   Frozen frozen;
@@ -246,8 +246,8 @@ Status program_run(Program *program, const HostContext *context, Blob **argument
   if (!program->may_use_npu) return host_run(program->on_host, context, arguments, results);
   HostContext given = context ? *context : (HostContext){0};
   Visit visit = {program, arguments, {given.cancelled}};
-  Progress *progress =
-      program->has_begun_to_plan ? NULL : progress_begin("Compiling and checking", program->module->name);
+  const char *work = program->has_begun_to_plan ? "Checking" : "Compiling and checking";
+  Progress *progress = atomic_exchange(&program->has_run, true) ? NULL : progress_begin(work, program->module->name);
   Status status = acquire_runner(&visit);
   if (status) {
     release_all(arguments, program->module->main->params);
@@ -255,6 +255,19 @@ Status program_run(Program *program, const HostContext *context, Blob **argument
     status = run_plan(&visit, given, arguments, results);
     runner_release(visit.runner);
   }
+  progress_end(progress);
+  return status;
+}
+
+bool program_is_unprepared(const Program *program) {
+  return program->may_use_npu && !program->has_begun_to_plan;
+}
+
+Status program_prepare(Program *program, Blob *const *arguments, const atomic_bool *cancelled) {
+  Visit visit = {program, arguments, {cancelled}};
+  Progress *progress = progress_begin("Compiling", program->module->name);
+  Status status = acquire_runner(&visit);
+  runner_release(visit.runner);
   progress_end(progress);
   return status;
 }

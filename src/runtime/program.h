@@ -25,6 +25,10 @@ size_t program_temporary_bytes(const Program *program);
 /* As host_run(), with `launch` left unset in `context`. Safe from any thread, and from a callback of the program. */
 MUST_USE Status program_run(Program *program, const HostContext *context, Blob **arguments, Blob **results);
 
+/* Does the planning and compiling that a first run on `arguments` would. It only reads them. */
+MUST_USE Status program_prepare(Program *program, Blob *const *arguments, const atomic_bool *cancelled);
+bool program_is_unprepared(const Program *program);
+
 /* The plan that a run would follow. */
 typedef struct {
   PlanRequest request;

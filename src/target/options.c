@@ -30,6 +30,7 @@ typedef enum {
   OPTION_SKIP_WORKAROUNDS,
   OPTION_SCHEDULE_SEED,
   OPTION_SCHEDULE,
+  OPTION_CONTEXT_MB,
   OPTION_FROZEN, /* how jax_qnn.jit passes frozen_argnums; it and what follows are not for users */
   OPTION_COUNT
 } OptionId;
@@ -59,6 +60,7 @@ static const struct {
     [OPTION_SKIP_WORKAROUNDS] = {"skip_workarounds", ""},
     [OPTION_SCHEDULE_SEED] = {"schedule_seed", ""},
     [OPTION_SCHEDULE] = {"schedule", ""},
+    [OPTION_CONTEXT_MB] = {"context_mb", "600"},
     [OPTION_FROZEN] = {"frozen"},
 };
 
@@ -165,6 +167,19 @@ static Status parse_vtcm(const char *value, const Chip *chip, int *megabytes) {
   return OK;
 }
 
+static Status parse_context_mb(const char *value, double *megabytes) {
+  char *end = NULL;
+  long number = strtol(value, &end, 10);
+  if (end == value || *end || number < 0) {
+    return status_error(STATUS_INVALID,
+                        "option context_mb: unknown value '%s'; the valid ones are the whole numbers from 1 on, and 0 "
+                        "for no limit",
+                        value);
+  }
+  *megabytes = (double)number;
+  return OK;
+}
+
 typedef struct {
   Arena arena;
   const Setting *settings;
@@ -216,6 +231,7 @@ static Status read_guarded(void *context) {
   if (chip_needs_probe(values[OPTION_SOC])) TRY(fix_process_options(reading)); /* the probe loads from library_dir */
   if (values[OPTION_SOC]) TRY(status_context(chip_find(values[OPTION_SOC], &options.chip), "option soc"));
   TRY(parse_vtcm(values[OPTION_VTCM_MB], options.chip, &options.vtcm_mb));
+  TRY(parse_context_mb(values[OPTION_CONTEXT_MB], &options.context_mb));
   TRY(status_context(faults_parse(values[OPTION_SKIP_WORKAROUNDS], &options.skipped_workarounds),
                      "option skip_workarounds"));
   if (*values[OPTION_SCHEDULE_SEED]) options.schedule_seed = hash_string(0, values[OPTION_SCHEDULE_SEED]);

@@ -33,7 +33,9 @@ typedef struct {
   Verify verify;
   Tune tune;
   Power power;
-  int vtcm_mb; /* 0 for the chip's size */
+  int vtcm_mb;        /* 0 for the chip's size */
+  double context_mb;  /* the most weights in one graph; 0 for any */
+  bool is_for_export; /* the arguments then outlive the plan, and do not change meanwhile */
   FaultSet skipped_workarounds;
   uint64_t schedule_seed; /* as Schedule.seed */
   const char *schedule;   /* each graph's answers, with ";" between, or NULL. It stays valid as `dump` does */

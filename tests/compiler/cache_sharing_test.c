@@ -141,29 +141,31 @@ static Status install_sample(Arena *arena, Cache cache, const char *name) {
   return OK;
 }
 
-static Status an_entry_of_version_2_loads(void *arena) {
+static Status an_entry_of_version_3_loads(void *arena) {
   enum { VERSION_OFFSET = 8 };
   Cache cache = {scratch_folder(arena), ROOMY};
-  TRY(install_sample(arena, cache, "entry_v2.jaxqnn"));
+  TRY(install_sample(arena, cache, "entry_v3.jaxqnn"));
   const Blob *blob = blob_give_to_arena(arena, cache_get(cache, KEY));
   CHECK(blob && blob->size == strlen("a sample") && !memcmp(blob->data, "a sample", blob->size));
   int file = open(find_file(arena, cache, false), O_RDWR);
-  CHECK(file >= 0 && pwrite(file, "\3", 1, VERSION_OFFSET) == 1 && !close(file) && !cache_get(cache, KEY));
+  CHECK(file >= 0 && pwrite(file, "\4", 1, VERSION_OFFSET) == 1 && !close(file) && !cache_get(cache, KEY));
   return OK;
 }
 
-static Status an_entry_of_version_1_is_a_miss_and_is_replaced(void *arena) {
+static Status an_older_entry_is_a_miss_and_is_replaced(void *arena) {
   Cache cache = {scratch_folder(arena), ROOMY};
-  TRY(install_sample(arena, cache, "entry_v1.jaxqnn"));
-  CHECK(filling(cache, KEY) == MISS);
-  put_filled(cache, KEY, 2);
-  CHECK(filling(cache, KEY) == 2);
+  for (int version = 1; version <= 2; version++) {
+    TRY(install_sample(arena, cache, arena_printf(arena, "entry_v%d.jaxqnn", version)));
+    CHECK(filling(cache, KEY) == MISS);
+    put_filled(cache, KEY, 2);
+    CHECK(filling(cache, KEY) == 2);
+  }
   return OK;
 }
 
 int main(void) {
   return RUN_TESTS(TEST(kill_9_during_a_write_keeps_the_entry_whole), TEST(two_processes_write_read_and_evict_at_once),
                    TEST(a_read_only_cache_still_serves_its_own_user),
-                   TEST(something_else_under_an_entry_s_name_is_a_miss), TEST(an_entry_of_version_2_loads),
-                   TEST(an_entry_of_version_1_is_a_miss_and_is_replaced));
+                   TEST(something_else_under_an_entry_s_name_is_a_miss), TEST(an_entry_of_version_3_loads),
+                   TEST(an_older_entry_is_a_miss_and_is_replaced));
 }

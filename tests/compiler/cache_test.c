@@ -77,6 +77,20 @@ static Status any_damage_is_a_miss(void *arena) {
   return OK;
 }
 
+static Status a_large_entry_is_mapped_and_outlives_its_file(void *arena) {
+  Cache cache = new_cache(arena, 4 * (int64_t)SMALLEST_MAPPED_ENTRY);
+  Blob *given = blob_in_arena(arena, SMALLEST_MAPPED_ENTRY);
+  memset(given->data, 7, given->size);
+  cache_put(cache, KEY, given->data, given->size);
+  const Blob *got = blob_give_to_arena(arena, cache_get(cache, KEY));
+  CHECK(got && got->give_back && (uintptr_t)got->data % BLOB_ALIGNMENT == 0);
+  cache_put(cache, KEY, given->data, given->size);
+  int file = open(files_of(arena, cache).at[0], O_RDWR);
+  CHECK(file >= 0 && pwrite(file, "x", 1, SMALLEST_MAPPED_ENTRY / 2) == 1 && !close(file) && !cache_get(cache, KEY));
+  CHECK(got->size == given->size && !memcmp(got->data, given->data, got->size));
+  return OK;
+}
+
 static Status an_entry_under_another_name_is_a_miss(void *arena) {
   Cache cache = new_cache(arena, ROOMY);
   put(cache, KEY, "one");
@@ -175,7 +189,8 @@ static Status check_loads_relu(Arena *arena, Cache cache, const atomic_bool *can
   QnnSession *session = NULL;
   Digest key;
   TRY(qnn_graph_key(target_called("SA8255"), job.graph, &key));
-  TRY(cached_graph_load(cache, key, target_called("SA8255"), &job, cancelled, &session));
+  TRY(cached_graph_find(cache, key, target_called("SA8255"), &job, &session));
+  if (!session) TRY(cached_graph_compile(cache, key, target_called("SA8255"), &job, cancelled, &session));
   TRY(job.status);
   arena_defer(arena, destroy_session, session);
   float y[2];
@@ -200,9 +215,10 @@ static Status a_graph_compiles_once_unless_its_entry_is_stale(void *arena) {
 }
 
 int main(void) {
-  return RUN_TESTS(
-      TEST(entries_come_back_and_are_private), TEST(any_damage_is_a_miss), TEST(an_entry_under_another_name_is_a_miss),
-      TEST(an_unusable_folder_is_a_miss), TEST(a_failed_write_keeps_the_old_entry_and_leaves_nothing),
-      TEST(eviction_takes_the_least_recently_used_and_only_ours), TEST(a_reader_never_sees_half_a_write),
-      TEST(a_key_follows_all_that_the_compiler_sees), TEST(a_graph_compiles_once_unless_its_entry_is_stale));
+  return RUN_TESTS(TEST(entries_come_back_and_are_private), TEST(any_damage_is_a_miss),
+                   TEST(an_entry_under_another_name_is_a_miss), TEST(a_large_entry_is_mapped_and_outlives_its_file),
+                   TEST(an_unusable_folder_is_a_miss), TEST(a_failed_write_keeps_the_old_entry_and_leaves_nothing),
+                   TEST(eviction_takes_the_least_recently_used_and_only_ours), TEST(a_reader_never_sees_half_a_write),
+                   TEST(a_key_follows_all_that_the_compiler_sees),
+                   TEST(a_graph_compiles_once_unless_its_entry_is_stale));
 }

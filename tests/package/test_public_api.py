@@ -33,7 +33,7 @@ SIGNATURES = {
 }
 CLASSES = ["Calibration", "ChipComparison", "Finding", "Graph", "Layer", "Model", "QnnWarning", "Quantized", "Report"]
 OPTIONS = ["backend", "soc", "placement", "verify", "tune", "power", "vtcm_mb", "library_dir", "cache_dir", "log"]
-OPTIONS += ["dump", "skip_workarounds", "schedule_seed", "schedule"]
+OPTIONS += ["dump", "skip_workarounds", "schedule_seed", "schedule", "context_mb"]
 MANUAL = (Path(__file__).parents[2] / "docs" / "api.md").read_text()
 
 

@@ -73,6 +73,37 @@ def test_ctrl_c_interrupts_qualcomm_s_compiler(start_python, wait):
     assert not is_running(worker)
 
 
+LARGE_MODEL = """
+import os, signal, threading, time, jax, jax_qnn, numpy as np
+signal.signal(signal.SIGINT, signal.default_int_handler)
+large = jax_qnn.jit(lambda w, x: x @ w, frozen_argnums=0, donate_argnums=1, tune="off", verify="off")
+w, x = jax.device_put((np.eye(4096, dtype=np.float32), np.ones((1, 4096), np.float32)), jax.devices("qnn")[0])
+"""
+
+
+def test_other_functions_run_while_a_large_model_compiles(start_python, tmp_path):
+    code = """
+threading.Thread(target=large, args=(w, x)).start()
+while not os.path.exists("stuck"): time.sleep(0.05)
+queued = jax_qnn.jit(lambda x: jax.lax.fori_loop(0, 3, lambda _, x: 2 * x, x))
+print(queued(1.0), flush=True)
+"""
+    process = start_python(LARGE_MODEL + code, JAX_QNN_CACHE_DIR="off")
+    worker = wait_for_worker(process)
+    os.kill(worker, signal.SIGSTOP)
+    (tmp_path / "stuck").touch()
+    assert process.stdout.readline() == "8.0\n"
+    os.kill(worker, signal.SIGKILL)
+
+
+def test_ctrl_c_ends_the_compile_of_a_large_model_and_donates_nothing(start_python):
+    code = "try: large(w, x)\nexcept KeyboardInterrupt: print(x.is_deleted(), large(w, x).sum())"
+    process = start_python(LARGE_MODEL + code, JAX_QNN_CACHE_DIR="off")
+    os.kill(wait_for_worker(process), signal.SIGSTOP)
+    process.send_signal(signal.SIGINT)
+    assert process.communicate(timeout=120) == ("False 4096.0\n", "")
+
+
 def test_exit_during_a_search_ends_it_and_its_worker(start_python):
     code = MODEL + "signal.signal(signal.SIGTERM, lambda *_: sys.exit())\n"
     code += "y = jax_qnn.jit(model, placement='all', tune='full')(x)\nwhile True: time.sleep(0.1)"

@@ -13,9 +13,9 @@ enum { MOST_BYTES = 1 << 28 };
 
 /* The linker sends each finished QNN graph here; see cmake/parts/scaling.cmake. */
 // NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp,readability-identifier-naming)
-__typeof__(cached_graph_load) __wrap_cached_graph_load;
-Status __wrap_cached_graph_load(Cache cache, Digest key, QnnTarget target, QnnJob *job, const atomic_bool *cancelled,
-                                QnnSession **session) {
+__typeof__(cached_graph_compile) __wrap_cached_graph_compile;
+Status __wrap_cached_graph_compile(Cache cache, Digest key, QnnTarget target, QnnJob *job, const atomic_bool *cancelled,
+                                   QnnSession **session) {
   (void)cache, (void)key, (void)target, (void)job, (void)cancelled;
   *session = NULL;
   return OK;

@@ -117,7 +117,7 @@ def _capture_one(
 ) -> tuple[Call, dict[str, Any]]:
     is_abstract = any(isinstance(leaf, jax.ShapeDtypeStruct) for leaf in jax.tree.leaves(args))
     if state_argnums is None and not is_abstract:
-        return capture(f, args, options), {}
+        return capture(f, args, options, borrows=True), {}
     if inspect.ismethod(f):
         f = functools.partial(f)  # so that the positions leave out `self`
     options = {**options, "keep_unused": True}  # so that positions in the program are those among the arguments
@@ -128,7 +128,7 @@ def _capture_one(
     }
     leaves = jax.tree.leaves([args[number] for number in dynamic])
     real = [jax.tree.map(_made_up, arg) if number in leaves_of else arg for number, arg in enumerate(args)]
-    call = capture(f, real, options)
+    call = capture(f, real, options, borrows=True)
     try:
         state = [] if state_argnums is None else pair_state(name, state_argnums, real, leaves_of, call.results)
     except BaseException:

@@ -16,8 +16,8 @@ from jax_qnn._internals.patch import Function, Patch
 def _put(put: Function, aval: Any, sharding: Any, xs: Sequence[Any], devices: Any, *args: Any, **kwargs: Any) -> Any:
     if len(xs) != 1 or not isinstance(xs[0], jax.Array) or next(iter(devices)).platform != PLATFORM:
         return put(aval, sharding, xs, devices, *args, **kwargs)
+    _native.extension().set_sources_immutable(True)
     try:
-        _native.extension().set_sources_immutable(True)
         return put(aval, sharding, xs, devices, *args, **kwargs)
     finally:
         _native.extension().set_sources_immutable(False)

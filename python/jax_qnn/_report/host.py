@@ -78,6 +78,25 @@ def on_host(layers: Sequence[Layer], root: Module) -> list[Finding]:
     return [_finding(layers, group, homes, splits=flow.splits(group[0])) for group in groups]
 
 
+def _cuts_by_size(layers: Sequence[Layer], flow: _Flow) -> list[Finding]:
+    """Where a graph follows another with no op of the host to account for it."""
+    explained = {flow.before[i].bit_length() for i in range(len(layers)) if flow.splits(i)}
+    firsts: dict[int, int] = {}
+    for i, layer in enumerate(layers):
+        if (
+            layer.graph
+            and layer.graph not in explained
+            and any(layers[j].graph == layer.graph - 1 for j in layer.inputs)
+        ):
+            firsts.setdefault(layer.graph, i)
+    if not firsts:
+        return []
+    sources = listed(list(dict.fromkeys(short_source(layers[i]) for i in firsts.values())), 2)
+    what = f"the graph is cut in {len(firsts) + 1} at {sources}: its weights are too many for one context"
+    advice = "A larger context_mb gives fewer launches, and takes more memory to compile."
+    return [Finding(what, advice, list(firsts.values()), "context_size")]
+
+
 def splits(layers: Sequence[Layer], root: Module) -> list[Finding]:
     """The causes of each gap between graphs, by module and reason; or by reason alone, if that would be many."""
     flow, homes = _Flow(layers), dict(_homes(layers, root, root))
@@ -87,4 +106,4 @@ def splits(layers: Sequence[Layer], root: Module) -> list[Finding]:
     groups = grouped(causes, lambda i: (homes[i], layers[i].reason))
     if len(groups) > _MOST_SPLITS_BY_MODULE:
         groups = grouped(causes, lambda i: layers[i].reason)
-    return [_finding(layers, group, homes, splits=True) for group in groups]
+    return [*(_finding(layers, group, homes, splits=True) for group in groups), *_cuts_by_size(layers, flow)]

@@ -29,7 +29,7 @@ class Start:
     seen: Seen
 
 
-def _peak_private_bytes(root: psutil.Popen) -> int:
+def peak_private_bytes(root: psutil.Popen) -> int:
     """Wait for `root` to end. Mapped files are left out, or Qualcomm's library would count once for each worker."""
     peak, samples, family = 0, 0, []
     while root.poll() is None:
@@ -50,7 +50,7 @@ def _run(meter: Meter, module: str, *args: object) -> Start:
     command = [sys.executable, "-m", module, *map(str, args)]
     with tempfile.TemporaryFile("w+") as output, meter.watch() as seen:
         with psutil.Popen(command, stdout=output, cwd=Path(__file__).parents[1]) as child:
-            peak = _peak_private_bytes(child)
+            peak = peak_private_bytes(child)
         if child.returncode:
             raise subprocess.CalledProcessError(child.returncode, command)
         output.seek(0)

@@ -1,20 +1,27 @@
 """Decoders at real contexts: the estimated cycles of an exported step, and the host's time for a token in JAX.
 
-python -m bench.llm [host] [layers] [smollm]
+python -m bench.llm [host] [layers] [smollm] [warm] [billion]
 """
 
 import argparse
 import dataclasses
 import functools
+import os
 import statistics
+import sys
 import tempfile
+import time
+import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+import psutil
 
+from bench.fresh import peak_private_bytes
 from bench.workloads.llama import LLAMA_1B, SMOLLM2_135M, Llama
 from tests.support.meter import Meter
 
@@ -91,7 +98,67 @@ def host(meter: Meter) -> None:
         print(f"| {context} | {steps[-1].launches} | {microseconds:,.0f} |", flush=True)
 
 
-PARTS = {"host": host, "layers": layers, "smollm": smollm}
+def in_a_new_process(part: Callable[[], None]) -> int:
+    """Returns the peak of its private memory and its workers'."""
+    command = [sys.executable, "-c", f"import bench.llm; bench.llm.{part.__name__}()"]
+    with psutil.Popen(command, cwd=Path(__file__).parents[1]) as child:
+        peak = peak_private_bytes(child)
+    if child.returncode:
+        raise SystemExit(child.returncode)
+    return peak
+
+
+def first_token() -> None:
+    import jax_qnn
+
+    model, qnn = SMOLLM2_135M, jax.devices("qnn")[0]
+    step = jax_qnn.jit(model.step, donate_argnums=3)
+    args = jax.device_put((model.random_params(), random_ids(model, 1, 1), START, model.empty_cache(1024)), qnn)
+    start = time.perf_counter()
+    lowered = step.lower(*args)
+    traced = time.perf_counter()
+    jax.block_until_ready(lowered.compile()(*args))
+    Path(os.environ["QNN_METER"], "seconds").write_text(f"{traced - start} {time.perf_counter() - traced}")
+
+
+def warm(meter: Meter) -> None:
+    """SmolLM2's first token in floats, with an empty cache, and then in processes that find its graph there."""
+    print("| start | JAX's tracing, s | QNN's load, s | the rest, s |", "|---" * 4 + "|", sep="\n")
+    for name in "cold", "warm", "warm":
+        with meter.watch() as seen:
+            in_a_new_process(first_token)
+        tracing, call = map(float, (meter.folder / "seconds").read_text().split())
+        rest = call - seen.load_seconds - seen.simulator_seconds
+        print(f"| {name} | {tracing:.2f} | {seen.load_seconds:.2f} | {rest:.2f} |", flush=True)
+
+
+def export_billion() -> None:
+    import jax_qnn
+
+    meter, step = Meter(), functools.partial(LLAMA_1B.step, LLAMA_1B.random_params(jnp.bfloat16))
+    sample = random_ids(LLAMA_1B, 1, 32), START, LLAMA_1B.empty_cache(32)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", jax_qnn.QnnWarning)  # that random weights lose much in 4 bits
+        step = jax_qnn.quantize(step, [sample], "w4a16", progress=False)
+    tokens, cache = {"prefill": 128, "decode": 1}, LLAMA_1B.empty_cache(4096)
+    functions = {name: (step, random_ids(LLAMA_1B, 1, count), START, cache) for name, count in tokens.items()}
+    with tempfile.TemporaryDirectory() as folder:
+        manifest = jax_qnn.export(functions, path=Path(folder, "model.bundle"), state_argnums=2, verify="off")
+    for function in manifest["functions"]:
+        cycles = [graph["estimated_cycles"] for graph in function["plans"][0]["graphs"]]
+        uncosted = sum(map(meter.uncosted_kernels, cycles))
+        print(f"| {function['name']} | {len(cycles)} | {sum(cycles):,} | {uncosted} |", flush=True)
+    print(f"The bundle has {manifest['bytes'] / 1e9:.2f} GB.")
+
+
+def billion(_: Meter) -> None:
+    """All of Llama 3.2 1B's shapes, from bfloat16 weights to a bundle in w4a16 at 4,096, in a process of its own."""
+    print("| function | contexts | cycles | uncosted |", "|---" * 4 + "|", sep="\n", flush=True)
+    peak = in_a_new_process(export_billion)
+    print(f"The process and its workers peaked at {peak / 1e9:.2f} GB of private memory.")
+
+
+PARTS = {"host": host, "layers": layers, "smollm": smollm, "warm": warm, "billion": billion}
 
 
 def main() -> None:

@@ -22,11 +22,13 @@ class Llama:
     kv_heads: int
     head_dim: int = 64
 
-    def random_params(self) -> PyTree:
+    def random_params(self, matrix_type: Any = np.float32) -> PyTree:
         rng, queries, keys = np.random.default_rng(0), self.heads * self.head_dim, self.kv_heads * self.head_dim
 
         def draw(*shape: int) -> Any:
-            return rng.standard_normal(shape, np.float32) * np.float32(0.02)
+            drawn = rng.standard_normal(shape, np.float32)
+            drawn *= np.float32(0.02)
+            return drawn.astype(matrix_type, copy=False) if len(shape) > 1 else drawn
 
         def layer() -> PyTree:
             columns = {"q": queries, "k": keys, "v": keys, "gate": self.hidden, "up": self.hidden}

@@ -143,8 +143,11 @@ static AbiResult context_get_binary(AbiHandle context, void *buffer, uint64_t si
 static AbiResult context_create_from_binary(AbiHandle backend, AbiHandle device, const AbiConfig **config,
                                             const void *binary, uint64_t size, AbiHandle *context, AbiHandle profile) {
   if (fault_is("fail load", "")) return INJECTED_ERROR;
+  double start = now();
   AbiResult result = real.context_create_from_binary(backend, device, config, binary, size, context, profile);
-  if (!result) record("load", "\"context\":\"%p\",\"binary\":%" PRIu64, *context, fingerprint(binary, size));
+  if (result) return result;
+  uint64_t name = fingerprint(binary, size);
+  record("load", "\"context\":\"%p\",\"binary\":%" PRIu64 ",\"seconds\":%.6f", *context, name, now() - start);
   return result;
 }
 

@@ -44,6 +44,7 @@ class Seen:
     uncosted: int = 0  # kernels that the cost model counts as free
     ops: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)  # by their QNN names
     simulator_seconds: float = 0.0
+    load_seconds: float = 0.0  # QNN's, and a part of `host_seconds`
     host_seconds: float = 0.0  # the rest of the wall time
 
 
@@ -155,7 +156,9 @@ def _count(seen: Seen, event: dict[str, Any], graph: dict[str, Any]) -> None:
     seen.compiles += event["call"] == "finalize"
     if event["call"] == "finalize" and event["cycles"]:
         seen.compiled_cycles.append(event["cycles"])
-    seen.loads += event["call"] == "load"
+    if event["call"] == "load":
+        seen.loads += 1
+        seen.load_seconds += event["seconds"]
     if event["call"] == "execute":
         seen.launches += 1
         seen.simulator_seconds += event["seconds"]

@@ -110,11 +110,32 @@ static QnnTensorId without_tiny_entries(Emitter *e, QnnTensorId bias) {
   return has_changed ? emit_tensor(e, tensor) : bias;
 }
 
-static QnnTensorId product_with_sound_operands(Emitter *e, const Target *target, const QnnNode *product) {
+static bool is_wholly_tiny(const Emitter *e, QnnTensorId bias) {
+  QnnTensor tensor = e->graph.tensors.at[bias];
+  if (tensor.type != QNN_FLOAT16 || !tensor.data) return false;
+  float peak = halves_peak(tensor.data->data, (size_t)ints_product(tensor.shape));
+  return peak > 0 && peak < NPU_SMALLEST_NORMAL;
+}
+
+/* The vector unit reads such a bias rightly. */
+static QnnTensorId bias_kept_apart(Emitter *e, const QnnNode *product) {
+  QnnTensorId y = emit_making(e, product->op, IDS(product->inputs.at[0], product->inputs.at[1]), PARAMS_OF(product),
+                              e->graph.tensors.at[product->outputs.at[0]]);
+  y = emit_clamp(e, y, -NPU_NEXT_TO_LARGEST, NPU_NEXT_TO_LARGEST);
+  return emit_like(e, QOP_ADD, IDS(y, product->inputs.at[2]), NO_PARAMS);
+}
+
+static QnnTensorId product_with_sound_operands(Emitter *e, Lowering *l, const QnnNode *product) {
+  const Target *target = l->target;
   int count = product->inputs.count;
   QnnTensorId inputs[] = {product->inputs.at[0], product->inputs.at[1], count > 2 ? product->inputs.at[2] : NO_TENSOR};
   if (misreads_its_input(e, target, product)) inputs[0] = emit_copy(e, inputs[0]);
-  if (count > 2 && must_avoid(target, FAULT_TINY_BIAS, IN_FLOATS)) inputs[2] = without_tiny_entries(e, inputs[2]);
+  if (count > 2 && must_avoid(target, FAULT_TINY_BIAS, IN_FLOATS)) {
+    bool is_tiny = is_wholly_tiny(e, inputs[2]);
+    if (is_tiny && l->scheduler.schedule.keeps_tiny_biases) return bias_kept_apart(e, product);
+    l->lowered->drops_tiny_biases |= is_tiny;
+    inputs[2] = without_tiny_entries(e, inputs[2]);
+  }
   if (!memcmp(inputs, product->inputs.at, (size_t)count * sizeof *inputs)) return NO_TENSOR;
   return emit_making(e, product->op, (Ids){count, inputs}, PARAMS_OF(product),
                      e->graph.tensors.at[product->outputs.at[0]]);
@@ -207,7 +228,7 @@ static QnnTensorId worked_around(Emitter *e, Lowering *l, const QnnNode *node) {
     case QOP_SIGMOID: return curve_kept_apart(e, l, node);
     case QOP_TANH: return tanh_kept_apart(e, target, node);
     case QOP_CONV:
-    case QOP_FULLY_CONNECTED: return product_with_sound_operands(e, target, node);
+    case QOP_FULLY_CONNECTED: return product_with_sound_operands(e, l, node);
     case QOP_GATHER: return gather_with_a_spare_row(e, target, node);
     case QOP_MULTIPLY: return outer_product_with_a_full_operand(e, target, node);
     case QOP_CLAMP:

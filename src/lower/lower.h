@@ -31,6 +31,7 @@ typedef struct {
   bool assumes_visible_rows; /* a schedule with exact masks would pass a CHECK_VISIBLE_ROWS that this one fails */
   bool has_folded_curves;    /* a schedule with exact curves would give another graph */
   bool assumes_small_scores; /* so would one with centred scores */
+  bool drops_tiny_biases;    /* and one that keeps them */
   int op_out_of_range;       /* the Location.origin of an op with a constant that the NPU cannot hold, or -1 */
   int first_float_op;        /* that of the first op that needs floats, or -1 */
 

@@ -23,6 +23,8 @@ typedef struct {
   bool has_exact_curves;
   /* Whether to pay for taking each row's largest score off before a bias or a mask. Verification decides that too. */
   bool has_centred_scores;
+  /* And whether to pay for adding a bias that is wholly below 6.1e-5 apart from its product. */
+  bool keeps_tiny_biases;
   /* Whether the graph is a whole program, whose ports a file would show. The planner decides that. */
   bool has_public_ports;
   /* Whether the graph reads arrays that are updated in place, from launch to launch. The planner decides that too. */

@@ -107,6 +107,10 @@ static bool goes(const Search *s, const Node *node, unsigned destinations) {
   return (s->destinations[result(node, 0)->id] & destinations) != 0;
 }
 
+static bool is_short_ending(const Search *s, const Node *node) {
+  return !goes(s, node, TO_PRODUCT) && elements_of(result(node, 0)) <= MOST_ELEMENTS_OF_AN_ENDING;
+}
+
 /* ---- How large a signal is */
 
 static bool is_scalar(const Value *value) {
@@ -258,6 +262,27 @@ static void find_offset(Search *s, const Node *sum) {
   if (ratio >= LARGE_OFFSET) s->hazards[sum->id] = (Hazard){WHY_LARGE_OFFSET, ratio >= GRAVE_OFFSET};
 }
 
+/* ---- A layer's results are set against each other: h[i] - h[j]. Their bias may cancel, but its rounding does not. */
+
+/* The sum with a constant of which `value` holds some elements as they are; or NULL. */
+static const Node *biased_source(const Value *value) {
+  enum { DEEPEST = 8 };
+  for (int depth = 0; value->node && !value->is_constant && depth < DEEPEST; depth++) {
+    const Node *node = value->node;
+    if (node->op == OP_ADD) return has_constant_operand(node) ? node : NULL;
+    if (node->op != OP_SELECT && node->op != OP_CONVERT && !op_is(node->op, OP_MOVES)) break;
+    value = operand(node, node->op != OP_SELECT ? 0 : 1 + operand(node, 1)->is_constant);
+  }
+  return NULL;
+}
+
+static void find_cancelling_bias(Search *s, const Node *sum) {
+  const Node *source = biased_source(operand(sum, 0));
+  if (!source || source != biased_source(operand(sum, 1)) || !is_short_ending(s, source) || !is_short_ending(s, sum))
+    return;
+  if (!s->hazards[source->id].reason) s->hazards[source->id].reason = WHY_CANCELLING_BIAS;
+}
+
 /* ---- Products */
 
 /* Whether it is never negative, and may span more octaves than float16 has: a power, a magnitude or a probability. */
@@ -330,10 +355,6 @@ static Hazard hazard_of_product(Search *s, const Node *product) {
 
 /* ---- The search */
 
-static bool is_short_ending(const Search *s, const Node *node) {
-  return !goes(s, node, TO_PRODUCT) && elements_of(result(node, 0)) <= MOST_ELEMENTS_OF_AN_ENDING;
-}
-
 /* In float16, a probability below 6e-8 is 0, and so is the logarithm of one above 0.9998. */
 static bool returns_probabilities(const Search *s, const Node *node) {
   if (!is_short_ending(s, node)) return false;
@@ -351,6 +372,7 @@ static void examine(Search *s, const Node *node) {
   } else if (is_sum) {
     find_offset(s, node);
     find_decaying_state(s, node);
+    find_cancelling_bias(s, node);
   } else if (is_product(node)) {
     *hazard = hazard_of_product(s, node);
   } else if (returns_probabilities(s, node)) {

@@ -41,19 +41,22 @@ static Status run_on_host(Call *call) {
   return OK;
 }
 
-/* Rescaling has spent the range that keeps small values exact, so there the largest magnitudes do not tell enough. */
+/* Quiet rows may underflow beside loud ones, and the largest magnitudes do not tell of those. Rescaling has spent the
+ * range that keeps small values exact, so there less of a change counts. */
 static bool is_quieter_than_verified(Call *call) {
+  static const float QUIET_SLACK = 64;
   const Variant *variant = &call->launch->variant;
+  float slack = variant->rescaled.region ? WIDEST_SLACK : QUIET_SLACK;
+  if (!variant->quietest) return false;
   FOR_EACH (param, call->launch->planned->region->params) {
-    if (variant->quietest &&
-        quiet_level(param->type, call->inputs[param_index]) * WIDEST_SLACK < variant->quietest[param_index])
-      return true;
+    if (is_quieter_than(param->type, call->inputs[param_index], variant->quietest[param_index] / slack)) return true;
   }
   return false;
 }
 
 static void record_quiet_levels(const Call *call) {
   Variant *variant = &call->launch->variant;
+  if (variant->candidate->schedule.reads_state && !variant->rescaled.region) return; /* no call goes over its caches */
   Values params = call->launch->planned->region->params;
   bool is_first = !variant->quietest || !call->launch->verified;
   if (!variant->quietest) variant->quietest = NEW_ARRAY(&variant->arena, float, params.count);
@@ -85,7 +88,7 @@ static float headroom(const Call *call) {
 
 static void record_verified(const Call *call) {
   Launch *launch = call->launch;
-  if (launch->variant.rescaled.region) record_quiet_levels(call);
+  record_quiet_levels(call);
   if (!launch->verified) {
     launch->verified = NEW_ARRAY(&launch->variant.arena, Vouched, call->run.magnitudes.count);
     for (int i = 0; i < call->run.magnitudes.count; i++) launch->verified[i] = NOTHING_VOUCHED;
@@ -199,6 +202,7 @@ static Status run_guarded(Call *call, bool *is_sound) {
     return run_on_host(call);
   }
   *is_sound = call->run.outcome == RUN_CLEAN && !needs_verifying(call);
+  if (*is_sound && launch->verified && !launch->variant.quietest) record_quiet_levels(call); /* the cache has none */
   if (*is_sound) return OK;
   TRY(run_on_host(call));
   if (!is_repairable(call)) return explain_retreat(call);

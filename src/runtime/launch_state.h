@@ -16,7 +16,7 @@ typedef struct {
   const Candidate *candidate;
   NpuGraph *graph;
   Rescaled rescaled; /* with no region, unless the graph is rescaled */
-  float *quietest;   /* of a rescaled one: by parameter, the lowest quiet_level() that was verified */
+  float *quietest;   /* NULL, or by parameter, the lowest quiet_level() that was verified */
 } Variant;
 
 struct Launch {
@@ -30,7 +30,7 @@ struct Launch {
   Variant variant;            /* loaded at the first run */
   Vouched *verified;          /* for each input of the variant's graph; NULL before a call is verified */
   Digest subject;             /* of that verdict */
-  bool has_tried_exact_curves, has_tried_centred_scores;
+  bool has_tried_exact_curves, has_tried_centred_scores, has_tried_tiny_biases;
   atomic_bool is_retired; /* it stays on the host until there is a new plan */
 };
 

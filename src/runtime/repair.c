@@ -167,27 +167,63 @@ static bool has_bfloat16(const Region *region) {
   return false;
 }
 
-/* Adopts the current graph under another schedule, if it is sound and its typical error is at most `limit`. */
-static Status try_schedule(Call *call, Schedule schedule, double limit, bool *is_adopted) {
+static double typical_error(Call *call, const Run *run) {
+  return error_of(call, run).typical;
+}
+
+/* The count of all misses in the graph's outputs, with no allowance for tails. */
+static double miss_count(Call *call, const Run *run) {
+  if (run->outcome != RUN_CLEAN) return INFINITY;
+  double count = 0;
+  FOR_EACH (value, call->launch->planned->region->results) {
+    Misses misses = count_misses(&call->arena, value->type, run->results[value_index], call->expected[value_index], 0);
+    count += (double)(misses.misplaced + misses.far + misses.in_slices);
+  }
+  return count;
+}
+
+/* Adopts the current graph under another schedule, if that is sound and leaves at most `share` of what `measure` finds.
+ */
+static Status try_schedule(Call *call, Schedule schedule, double (*measure)(Call *, const Run *), double share,
+                           bool *is_adopted) {
   Launch *launch = call->launch;
   Variant *variant = variant_create(call);
   TRY(variant_compile(call, variant, launch->variant.candidate->region, schedule_copy(&variant->arena, schedule)));
   if (!variant->graph) return OK;
   Run run;
   TRY(variant_run(call, variant, &run));
-  if (error_of(call, &run).typical <= limit) TRY(judge(call, variant, &run, is_adopted));
+  if (measure(call, &run) <= share * measure(call, &call->run)) TRY(judge(call, variant, &run, is_adopted));
   if (!*is_adopted) return OK;
   call->run = run;
   variant_adopt(launch, variant);
   return OK;
 }
 
-static bool run_has_misses(Call *call) {
-  FOR_EACH (value, call->launch->planned->region->results) {
-    const Blob *got = call->run.results[value_index];
-    if (has_misses(count_misses(&call->arena, value->type, got, call->expected[value_index], CURVE_ERROR))) return true;
+static bool may_change_schedule(const Call *call) {
+  return !call->launch->variant.rescaled.region && call->run.outcome == RUN_CLEAN;
+}
+
+static bool has_quiet_input(const Call *call) {
+  static const float QUIET = 0x1p-10F;
+  FOR_EACH (param, call->launch->planned->region->params) {
+    if (is_quieter_than(param->type, call->inputs[param_index], QUIET)) return true;
   }
   return false;
+}
+
+/* A bias that the NPU drops may be much of what a quiet row holds. */
+static Status try_tiny_biases(Call *call) {
+  Launch *launch = call->launch;
+  const Candidate *current = launch->variant.candidate;
+  if (!current->lowered.drops_tiny_biases || launch->has_tried_tiny_biases || !may_change_schedule(call)) return OK;
+  if (!has_quiet_input(call) && miss_count(call, &call->run) == 0) return OK;
+  launch->has_tried_tiny_biases = true;
+  Schedule schedule = current->schedule;
+  schedule.keeps_tiny_biases = true;
+  bool is_adopted = false;
+  TRY(try_schedule(call, schedule, miss_count, 0.5, &is_adopted));
+  if (!is_adopted) return OK;
+  return history_record(launch->request.history, "an NPU graph now adds its tiny biases apart from its products");
 }
 
 /* Large attention scores may defeat a bias or a mask in a few rows. The measure would excuse that, since a TPU's
@@ -196,14 +232,14 @@ static Status try_centred_scores(Call *call) {
   static const float WHOLE_NUMBERS = 1024; /* from here on, float16 holds nothing finer */
   Launch *launch = call->launch;
   const Candidate *current = launch->variant.candidate;
-  if (!current->lowered.assumes_small_scores || launch->has_tried_centred_scores || launch->variant.rescaled.region ||
-      call->peak < WHOLE_NUMBERS || call->run.outcome != RUN_CLEAN || !run_has_misses(call))
+  if (!current->lowered.assumes_small_scores || launch->has_tried_centred_scores || call->peak < WHOLE_NUMBERS ||
+      !may_change_schedule(call) || miss_count(call, &call->run) == 0)
     return OK;
   launch->has_tried_centred_scores = true;
   Schedule schedule = current->schedule;
   schedule.has_centred_scores = true;
   bool is_adopted = false;
-  TRY(try_schedule(call, schedule, REAL_GAIN * error_of(call, &call->run).typical, &is_adopted));
+  TRY(try_schedule(call, schedule, typical_error, REAL_GAIN, &is_adopted));
   if (!is_adopted) return OK;
   return history_record(launch->request.history, "an NPU graph now centres its large attention scores");
 }
@@ -218,7 +254,7 @@ static Status try_exact_curves(Call *call, Error before, bool *is_adopted) {
   launch->has_tried_exact_curves = true;
   Schedule schedule = current->schedule;
   schedule.has_exact_curves = true;
-  TRY(try_schedule(call, schedule, before.typical / 2, is_adopted));
+  TRY(try_schedule(call, schedule, typical_error, 0.5, is_adopted));
   if (!*is_adopted) return OK;
   return history_record(
       launch->request.history,
@@ -240,6 +276,7 @@ static Status diverges(void *context, const Region *part, const Region *rest, bo
 Status verify_and_repair(Call *call, bool *is_sound) {
   Launch *launch = call->launch;
   TRY(try_centred_scores(call));
+  TRY(try_tiny_biases(call));
   Error error = error_of(call, &call->run);
   bool overflows = call->peak > NPU_LARGEST && !launch->variant.rescaled.region; /* a mask may hide what that did */
   /* Factors that suit larger inputs lose the small elements first, which that error does not show. */

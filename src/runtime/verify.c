@@ -35,18 +35,34 @@ static int by_size(const void *a, const void *b) {
   return (*(const float *)a > *(const float *)b) - (*(const float *)a < *(const float *)b);
 }
 
-float quiet_level(Type type, const Blob *blob) {
-  enum { SAMPLES = 256 };
-  static const double GOLDEN_RATIO = 0.6180339887498949; /* its multiples fall evenly on rows and columns of any size */
-  float sample[SAMPLES];
+enum { SAMPLES = 64 };
+
+/* The magnitudes of those that are not 0. Returns their count. */
+static size_t sample_magnitudes(Type type, const Blob *blob, float sample[SAMPLES]) {
+  static const uint32_t GOLDEN_RATIO =
+      0x9E3779B9; /* of 2^32; its multiples fall evenly on rows and columns of any size */
   size_t count = 0;
   int64_t elements = dtype_is_float(type.dtype) && is_number_type(type.dtype) ? type_elements(type) : 0;
-  for (int i = 0; elements && i < SAMPLES; i++) {
-    double size = fabs(number_at(type.dtype, blob->data, (int64_t)(fmod(i * GOLDEN_RATIO, 1) * (double)elements)));
+  for (uint32_t i = 0; elements && i < SAMPLES; i++) {
+    double size = fabs(number_at(type.dtype, blob->data, (int64_t)(0x1p-32 * (i * GOLDEN_RATIO) * (double)elements)));
     if (size > 0) sample[count++] = (float)size;
   }
+  return count;
+}
+
+float quiet_level(Type type, const Blob *blob) {
+  float sample[SAMPLES];
+  size_t count = sample_magnitudes(type, blob, sample);
   qsort(sample, count, sizeof *sample, by_size);
   return count ? sample[count / 4] : INFINITY;
+}
+
+bool is_quieter_than(Type type, const Blob *blob, float level) {
+  float sample[SAMPLES];
+  size_t count = sample_magnitudes(type, blob, sample);
+  size_t below = 0;
+  for (size_t i = 0; i < count; i++) below += sample[i] < level ? 1 : 0;
+  return below > count / 4;
 }
 
 static double ratio(double difference, double size) {

@@ -36,3 +36,6 @@ MUST_USE Status agrees_with_host(Arena *arena, Comparison comparison, bool *agre
 /* A magnitude that about a quarter of the array's floats are below, zeros aside, from a sample. Infinite if it has
  * none. */
 float quiet_level(Type type, const Blob *blob);
+
+/* Whether that is below `level`. It is quick enough for each call. */
+bool is_quieter_than(Type type, const Blob *blob, float level);

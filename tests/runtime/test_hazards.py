@@ -226,3 +226,8 @@ def test_a_sum_that_cancels_before_a_logarithm(npu):
 
     got, want = as_planned(npu, f, X / 100)
     assert (np.abs(got - want) > 0.1).mean() < 0.01
+
+
+def test_the_differences_of_a_layer_with_a_bias(npu):
+    got, want = as_planned(npu, lambda x: jnp.diff(x @ W + normal(3, 256), axis=0), X / 1000)
+    assert rms(got - want) < 2e-3 * rms(want)

@@ -244,3 +244,25 @@ def test_a_rescaled_graph_keeps_a_tiny_bias(npu):
     got, seen, warned = call(npu, jitted, 1e-7 * X)
     assert (seen.launches, warned) == (1, [])
     assert_close(got, on_cpu(f, 1e-7 * X))
+
+
+def test_a_call_vouches_for_no_rows_that_are_far_quieter(npu):
+    def f(x):
+        return (x @ W) * (x @ V)
+
+    jitted, x = jax_qnn.jit(f, tune="off"), X * np.where(np.arange(64) % 2, 1e-4, 1).astype(np.float32)[:, None]
+    assert call(npu, jitted, X)[2] == []
+    got, _, warned = call(npu, jitted, x)
+    assert len(warned) == 1
+    assert_close(got[1::2], on_cpu(f, x)[1::2])
+
+
+def test_a_tiny_bias_is_added_apart_for_quiet_rows(npu):
+    def f(x):
+        return x @ W + 2e-6 * normal(3, 256)
+
+    jitted, x = jax_qnn.jit(f, tune="off"), X * np.where(np.arange(64) % 2, 1e-5, 1).astype(np.float32)[:, None]
+    assert call(npu, jitted, x)[2] == []
+    got, seen, warned = call(npu, jitted, x)
+    assert (seen.launches, warned) == (1, [])
+    assert_close(got[1::2], on_cpu(f, x)[1::2])

@@ -38,6 +38,7 @@ _ADVICE = {
     "probabilities": _BY_CHOICE,
     "activation_tail": _BY_CHOICE,
     "last_bias": _BY_CHOICE,
+    "cancelling_bias": _BY_CHOICE,
     "small_terms": _BY_CHOICE,
     "large_counts": _BY_CHOICE,
     "factored": _BY_CHOICE,

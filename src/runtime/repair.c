@@ -276,7 +276,6 @@ static Status diverges(void *context, const Region *part, const Region *rest, bo
 Status verify_and_repair(Call *call, bool *is_sound) {
   Launch *launch = call->launch;
   TRY(try_centred_scores(call));
-  TRY(try_tiny_biases(call));
   Error error = error_of(call, &call->run);
   bool overflows = call->peak > NPU_LARGEST && !launch->variant.rescaled.region; /* a mask may hide what that did */
   /* Factors that suit larger inputs lose the small elements first, which that error does not show. */
@@ -285,6 +284,7 @@ Status verify_and_repair(Call *call, bool *is_sound) {
     TRY(is_within_rounding(&call->arena, launch->planned->region, call->inputs, &call->run, call->expected, is_sound));
   bool is_standalone = launch->planned->standalone != NULL;
   if (!*is_sound) TRY(try_rescaling(call, is_standalone ? FACTORS_WITHIN : FACTORS_AS_PARAMS, error, is_sound));
+  TRY(try_tiny_biases(call)); /* after rescaling, which would keep more of their bits */
   if (!*is_sound) TRY(try_exact_curves(call, error, is_sound));
   if (!*is_sound && call->run.outcome == RUN_CLEAN) TRY(judge(call, &launch->variant, &call->run, is_sound));
   /* Factors at the ports burden every client of the file, so they come last. */

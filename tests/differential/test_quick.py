@@ -25,6 +25,10 @@ def test_a_rescaled_graph_is_verified_again_on_quiet_rows(npu, seed):
     assert outcome_of(npu, seed)[1] == "right, after a warning"
 
 
+def test_rescaling_comes_before_adding_a_tiny_bias_apart(npu):
+    assert outcome_of(npu, 1494)[1] == "right, after a warning"
+
+
 def test_a_mask_holds_against_scores_of_tens_of_thousands(npu):
     assert outcome_of(npu, 2768)[1] == "right, on the NPU"
 

@@ -77,3 +77,17 @@ def test_work_on_broadcasts_happens_at_the_smallest_shape():
 def test_small_constants_fold_and_large_ones_wait():
     outcome = simplified(lambda w, b: (jnp.exp(w), jnp.sqrt(b * b)), normal(100, 100), normal(100), frozen=2)
     assert outcome.ops == {"exponential": 1}
+
+
+@pytest.mark.parametrize("layers", [3, 16, 17, 30, 33, 80])
+@pytest.mark.parametrize("axis", [0, 1])
+def test_the_updates_of_any_number_of_stacked_layers_become_one(layers, axis):
+    def f(cache, rows, position):
+        parts = (lax.index_in_dim(cache, i, axis, keepdims=False) for i in range(layers))
+        return jnp.stack([lax.dynamic_update_slice_in_dim(x, i * rows, position, 1) for i, x in enumerate(parts)], axis)
+
+    cache = normal(layers, 2, 8, 4).swapaxes(0, axis).copy()
+    outcome = run_passes(f, cache, normal(2, 1, 4), np.int32(5), passes=["all"])
+    outcome.assert_exact()
+    assert outcome.ops["dynamic_update_slice"] == 1
+    assert not outcome.ops["slice"]

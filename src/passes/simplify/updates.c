@@ -78,11 +78,14 @@ static bool match_updated_entry(const Value *part, UpdatedEntry *entry) {
   return true;
 }
 
-static bool have_same_window(const UpdatedEntry *a, const UpdatedEntry *b, Ints shape) {
+/* Apart from `axis`, along which parts differ in size where jnp.stack has joined them 16 at a time. */
+static bool have_same_window(const UpdatedEntry *a, const UpdatedEntry *b, Ints shape, int axis) {
   FOR_EACH (size, shape) {
+    if (size_index == axis) continue;
+    if (a->window.at[size_index] != b->window.at[size_index]) return false;
     if (a->window.at[size_index] < size && a->starts[size_index] != b->starts[size_index]) return false;
   }
-  return ints_equal(VIEW(a->window), VIEW(b->window));
+  return true;
 }
 
 /* Grows `joined` by a box that follows it along `axis`, if `next` does. */
@@ -110,11 +113,11 @@ const Value *restack_updates(Builder *b, const Node *concatenate) {
   LIST(UpdatedEntry) entries = {0};
   FOR_EACH (part, concatenate->operands) {
     UpdatedEntry entry;
-    if (!ints_equal(shape_of(part), shape) || !match_updated_entry(part, &entry)) return NULL;
+    if (!match_updated_entry(part, &entry) || entry.window.at[axis] != shape_of(part).at[axis]) return NULL;
     PUSH(b->arena, entries, entry);
-    if (entry.stack != entries.at[0].stack || !have_same_window(&entry, entries.at, shape)) return NULL;
+    if (entry.stack != entries.at[0].stack || !have_same_window(&entry, entries.at, shape, axis)) return NULL;
   }
-  if (entries.count < 2 || entries.at[0].window.at[axis] != shape.at[axis]) return NULL;
+  if (entries.count < 2) return NULL;
   Box joined = entries.at[0].box;
   int along = stacking_axis(&entries.at[0], &entries.at[1], shape, axis);
   for (int i = 1; i < entries.count; i++) {

@@ -6,13 +6,14 @@ python -m bench.llm [host] [layers] [smollm] [warm] [billion]
 import argparse
 import dataclasses
 import functools
+import operator
 import os
 import statistics
 import sys
 import tempfile
 import time
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -22,10 +23,12 @@ import numpy as np
 import psutil
 
 from bench.fresh import peak_private_bytes
+from bench.workloads import PyTree
 from bench.workloads.llama import LLAMA_1B, SMOLLM2_135M, Llama
 from tests.support.meter import Meter
 
-START = np.int32(0)
+START, POSITIONS = np.int32(0), list(np.arange(10, dtype=np.int32))
+UNCHECKED: dict[str, Any] = {"verify": "off", "tune": "off"}
 
 
 def random_ids(model: Llama, batch: int, tokens: int) -> np.ndarray:
@@ -80,22 +83,67 @@ def smollm(meter: Meter) -> None:
         price(meter, "SmolLM2-135M", SMOLLM2_135M, scheme, 1024)
 
 
-def host(meter: Meter) -> None:
-    """SmolLM2's cache and vocabulary. Its layers are narrowed, which spares the simulator and changes no port."""
+def stacked(trees: Sequence[PyTree]) -> PyTree:
+    return jax.tree.map(lambda *parts: jnp.stack(parts), *trees)
+
+
+def unstacked(tree: PyTree, count: int) -> list[PyTree]:
+    return [jax.tree.map(operator.itemgetter(i), tree) for i in range(count)]
+
+
+def microseconds_of(meter: Meter, step: Callable[[Any], Any], positions: Sequence[Any]) -> str:
+    seconds = []
+    for position in positions:
+        with meter.watch() as seen:
+            step(position)
+        assert seen.launches == 1
+        seconds.append(seen.host_seconds)
+    return f"{1e6 * statistics.median(seconds[3:]):,.0f}"
+
+
+def in_jax(meter: Meter, f: Callable[..., Any], params: PyTree, ids: np.ndarray, cache: PyTree) -> str:
     import jax_qnn
 
-    model, qnn = dataclasses.replace(SMOLLM2_135M, width=96, hidden=96, heads=3), jax.devices("qnn")[0]
-    step = jax_qnn.jit(model.step, donate_argnums=3, verify="off", tune="off")
-    params, ids = jax.device_put((model.random_params(), random_ids(model, 1, 1)), qnn)
-    print("| context | launches | the host's microseconds for a token |", "|---" * 3 + "|", sep="\n")
+    compiled = jax_qnn.jit(f, donate_argnums=3, **UNCHECKED)
+    params, ids, cache, positions = jax.device_put((params, ids, cache, POSITIONS), jax.devices("qnn")[0])
+
+    def step(position: Any) -> None:
+        nonlocal cache
+        logits, cache = compiled(params, ids, position, cache)
+        logits.block_until_ready()
+
+    return microseconds_of(meter, step, positions)
+
+
+def in_a_bundle(meter: Meter, f: Callable[..., Any], params: PyTree, ids: np.ndarray, cache: PyTree) -> str:
+    import jax_qnn
+
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "model.bundle")
+        jax_qnn.export(f, params, ids, START, cache, path=path, state_argnums=3, frozen_argnums=0, **UNCHECKED)
+        return microseconds_of(meter, functools.partial(jax_qnn.load(path), ids), POSITIONS)
+
+
+def host(meter: Meter) -> None:
+    """SmolLM2's cache and vocabulary. Its layers are narrowed, which spares the simulator and changes no port."""
+    model = dataclasses.replace(SMOLLM2_135M, width=96, hidden=96, heads=3)
+    params, ids = model.random_params(), random_ids(model, 1, 1)
+
+    def on_stacks(params: PyTree, ids: Any, start: Any, cache: PyTree) -> PyTree:
+        params = params | {"layers": unstacked(params["layers"], model.layers)}
+        logits, cache = model.step(params, ids, start, unstacked(cache, model.layers))
+        return logits, stacked(cache)
+
+    print("The host's microseconds for a token, beside its one launch.")
+    print("| context | JAX, arrays for each layer | JAX, stacked arrays | a bundle |", "|---" * 4 + "|", sep="\n")
     for context in (128, 1024, 4096):
-        cache, steps = jax.device_put(model.empty_cache(context), qnn), []
-        for position in jax.device_put(list(np.arange(12, dtype=np.int32)), qnn):
-            with meter.watch() as seen:
-                _, cache = jax.block_until_ready(step(params, ids, position, cache))
-            steps.append(seen)
-        microseconds = 1e6 * statistics.median(seen.host_seconds for seen in steps[3:])
-        print(f"| {context} | {steps[-1].launches} | {microseconds:,.0f} |", flush=True)
+        cache = model.empty_cache(context)
+        times = (
+            in_jax(meter, model.step, params, ids, cache),
+            in_jax(meter, on_stacks, params | {"layers": stacked(params["layers"])}, ids, stacked(cache)),
+            in_a_bundle(meter, model.step, params, ids, cache),
+        )
+        print(f"| {context} | {' | '.join(times)} |", flush=True)
 
 
 def in_a_new_process(part: Callable[[], None]) -> int:

@@ -7,7 +7,7 @@ import pytest
 
 from jax_qnn import quantize
 from support.on_npu import normal, weights
-from support.quantized import error, samples
+from support.quantized import NPU_ERROR, error, run_on_npu, samples
 
 pytestmark = pytest.mark.filterwarnings("error::jax_qnn.QnnWarning")
 
@@ -39,6 +39,44 @@ def test_a_mask_that_comes_as_an_argument():
 
     bias = np.where(HIDDEN, -np.inf, 0).astype(np.float32)
     assert error(quantize(f, [(x, bias) for x in samples(8, 16)])(X, bias), f(X, bias)) < 0.02
+
+
+def attend_within(x, is_valid, softmax):
+    """A row of padding sees no key."""
+    q, k, v = jnp.split(x @ weights(1, 16, 48), 3, -1)
+    return softmax(q @ k.T / 4, is_valid & is_valid[:, None]) @ v @ weights(2, 16, 8)
+
+
+def plain_softmax(scores, mask):
+    return jax.nn.softmax(jnp.where(mask, scores, -jnp.inf))
+
+
+def torch_softmax(scores, mask):
+    scores = scores + jnp.where(mask, 0, -jnp.inf)
+    return jnp.where((scores == -jnp.inf).all(-1, keepdims=True), 0, jax.nn.softmax(scores))
+
+
+HIDES_ROWS = {
+    "where": lambda x, is_valid: attend_within(x, is_valid, lambda scores, mask: jax.nn.softmax(scores, where=mask)),
+    "torch": lambda x, is_valid: attend_within(x, is_valid, torch_softmax),
+    "later": lambda x, is_valid: jnp.where(is_valid[:, None], attend_within(x, is_valid, plain_softmax), 0),
+}
+
+
+@pytest.mark.parametrize("name", HIDES_ROWS)
+def test_a_row_that_is_hidden_whole_does_not_spoil_the_calibration(name):
+    g = quantize(HIDES_ROWS[name], [(x, ~HIDDEN) for x in samples(8, 16)])
+    assert error(g(X, ~HIDDEN), HIDES_ROWS[name](X, ~HIDDEN)) < 0.02
+
+
+def test_the_npu_gives_zeros_for_torch_s_hidden_rows(npu):
+    g = quantize(lambda x: attend_within(x, ~HIDDEN, torch_softmax), samples(8, 16))
+    run_on_npu(npu, g, X, limit=NPU_ERROR[16])
+
+
+def test_a_hidden_row_whose_nan_reaches_the_result_is_an_error():
+    with pytest.raises(ValueError, match="sample 0 gives NaN or inf at softmax_0"):
+        quantize(lambda x: attend_within(x, ~HIDDEN, plain_softmax), samples(8, 16))
 
 
 @pytest.mark.parametrize("scheme", ["w8a16", "w4"])

@@ -9,6 +9,7 @@ from collections.abc import Callable, Collection, Mapping
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jax_qnn._quantize.dataflow import Var
@@ -37,6 +38,10 @@ def _rounded(x: Any, scale: Any, lowest: Any, highest: Any) -> Any:
     return round_to(x, scale, lowest, highest).astype(x.dtype)
 
 
+def _has_nan(x: Any) -> bool:
+    return bool(jnp.issubdtype(jax.typeof(x).dtype, np.inexact) and np.isnan(x).any())
+
+
 class Simulator:
     """It leaves the channels as they are, and gives each a grid of its own where equalizing would scale it."""
 
@@ -44,6 +49,7 @@ class Simulator:
         self.model = model
         inputs = (Point(layer, layer.inputs[0], False) for layer in model.first_with_input_of)
         self._watched = set({point.var: point for point in (*inputs, *model.tensors.values())}.values())
+        self._softmaxes = {layer.outputs[0] for layer in model.layers if layer.kind == "softmax"}
         self._rounded: dict[tuple[Layer, Format], tuple[Any, Any]] = {}
         products = (x.multiply_adds * (100 if groups_of(x) > 1 else 1) + 10 * x.weight_count for x in model.layers)
         ops = (1e6 + 20 * eqn.outvars[0].aval.size for layer in model.layers for eqn in layer.eqns)
@@ -59,7 +65,17 @@ class Simulator:
                 seen.append((point.var, np.asarray(x)))
             return x
 
-        return Run(self.model.run(leaves, Changes(note), is_eager=True), seen)
+        run = Run(self.model.run(leaves, Changes(note), is_eager=True), seen)
+        if not self._discards_hidden_rows(run):
+            return run
+        return run._replace(seen=[(var, np.where(np.isnan(x), 0, x)) for var, x in seen])
+
+    def _discards_hidden_rows(self, run: Run) -> bool:
+        """A softmax gives NaN for a row that -inf hides whole. That is harmless if the function then replaces it."""
+        if not any(var in self._softmaxes and _has_nan(x) for var, x in run.seen):
+            return False
+        first = next(var for var, x in run.seen if _has_nan(x))
+        return first in self._softmaxes and not any(map(_has_nan, run.results))
 
     def run(self, setting: Setting, leaves: Leaves) -> Leaves:
         def activation(point: Point, x: Any) -> Any:

@@ -2,9 +2,7 @@
 #include "lower/lowering.h"
 #include "passes/match.h"
 
-/* Whether `x` is a slice, with perhaps rectifiers, concatenations and roundings after it, of anything but a
- * convolved 2-D image. */
-static bool is_crop(const Emitter *e, QnnTensorId x, bool is_sliced, int depth) {
+static bool leads_to_crop(const Emitter *e, QnnTensorId x, bool is_sliced, int depth) {
   enum { DEEPEST = 4 };
   const QnnNode *maker = tensor_maker(e, e->sources.at[x]);
   bool slices = node_is(maker, QOP_STRIDED_SLICE);
@@ -12,12 +10,18 @@ static bool is_crop(const Emitter *e, QnnTensorId x, bool is_sliced, int depth) 
     Ints image = tensor_shape(e, maker->outputs.at[0]);
     return is_sliced && MIN(image.at[1], image.at[2]) == 1;
   }
-  bool passes = slices || node_is(maker, QOP_RELU) || node_is(maker, QOP_CONCAT) || node_is(maker, QOP_FAKE_QUANT);
+  bool rounds = node_is(maker, QOP_FAKE_QUANT) || node_is(maker, QOP_QUANTIZE) || node_is(maker, QOP_CONVERT);
+  bool passes =
+      slices || rounds || node_is(maker, QOP_RELU) || node_is(maker, QOP_CONCAT) || node_is(maker, QOP_RESHAPE);
   if (depth == DEEPEST || !passes) return is_sliced;
   FOR_EACH (input, maker->inputs) {
-    if (is_crop(e, input, is_sliced || slices, depth + 1)) return true;
+    if (leads_to_crop(e, input, is_sliced || slices, depth + 1)) return true;
   }
   return false;
+}
+
+bool is_crop(const Emitter *e, QnnTensorId x) {
+  return leads_to_crop(e, x, /*is_sliced=*/false, 0);
 }
 
 QnnTensorId before_convolution(Lowering *l, QnnTensorId images, int64_t window_height) {
@@ -27,7 +31,7 @@ QnnTensorId before_convolution(Lowering *l, QnnTensorId images, int64_t window_h
   Ints source = tensor_shape(e, e->sources.at[images]);
   int64_t images_before = source.count == NPU_RANK ? source.at[0] : 1;
   bool is_cut_from_tall_image = shape.at[0] > images_before && window_height > 1 && shape.at[1] % BLOCK_HEIGHT != 0;
-  return is_cut_from_tall_image || is_crop(e, images, /*is_sliced=*/false, 0) ? emit_copy(e, images) : images;
+  return is_cut_from_tall_image || is_crop(e, images) ? emit_copy(e, images) : images;
 }
 
 /* Whether only max(x, 0) reads `x`, after views and a bias. */
@@ -65,10 +69,27 @@ QnnTensorId after_fully_connected(Lowering *l, const Value *rows, QnnTensorId y)
   return has_one_channel && is_square && must_avoid(l->target, FAULT_SQUARE_DENSE, l->numbers) ? emit_copy(e, y) : y;
 }
 
+static bool pads(const Node *concatenate) {
+  FOR_EACH (part, concatenate->operands) {
+    if (match_splat(part, &(double){0})) return true;
+  }
+  return false;
+}
+
+/* As shifted copies of a sequence are, to become channels. No op after that meets the pad. */
+static bool is_joined_to_data(const Lowering *l, const Node *concatenate) {
+  const Node *user = l->only_user[result(concatenate, 0)->id];
+  if (!user || user->op != OP_CONCATENATE || node_int(user, ATTR_AXIS) == node_int(concatenate, ATTR_AXIS))
+    return false;
+  FOR_EACH (part, user->operands) {
+    if (part->is_constant) return false;
+  }
+  return true;
+}
+
 QnnTensorId after_concatenation(Lowering *l, const Node *concatenate, QnnTensorId joined) {
-  bool pads = false;
-  FOR_EACH (part, concatenate->operands) pads |= match_splat(part, &(double){0});
-  bool is_exposed = pads && tensor_type(&l->emitter, joined) == QNN_FLOAT16;
+  bool is_exposed =
+      pads(concatenate) && !is_joined_to_data(l, concatenate) && tensor_type(&l->emitter, joined) == QNN_FLOAT16;
   return is_exposed && must_avoid(l->target, FAULT_CONSTANT_CONCAT, l->numbers) ? emit_copy(&l->emitter, joined)
                                                                                 : joined;
 }

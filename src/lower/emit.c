@@ -137,9 +137,31 @@ QnnTensorId emit_clamp(Emitter *e, QnnTensorId x, double low, double high) {
                    PARAMS(scalar_param("min_value", QNN_FLOAT32, low), scalar_param("max_value", QNN_FLOAT32, high)));
 }
 
+/* `x` as an image, if it is one line of rows that fill whole blocks. A 16-bit minimum is 25 times slower on those. */
+static QnnTensorId as_lines_of_pixels(Emitter *e, QnnTensorId x) {
+  Ints shape = tensor_shape(e, x);
+  int64_t width = shape.at[shape.count - 1];
+  int64_t rows = ints_product(shape) / width;
+  if (rows <= BLOCK_HEIGHT || rows % BLOCK_HEIGHT || shape.at[shape.count - 2] != rows) return x;
+  return emit_reshape(e, x, INTS(1, BLOCK_HEIGHT, rows / BLOCK_HEIGHT, width));
+}
+
+/* A leaky rectifier with a slope of 1. On an image of 16 bits it takes a sixth of a minimum's time. */
+static QnnTensorId copy_as_rectifier(Emitter *e, QnnTensorId x) {
+  static const float SCALE = 0x1p-15F;
+  Blob *level = blob_in_arena(e->arena, sizeof(uint16_t));
+  *(uint16_t *)level->data = (uint16_t)(1 / SCALE);
+  QnnTensorId slope = emit_tensor(e, (QnnTensor){QNN_STATIC, QNN_UFIXED16, INTS(1), level, {1, &SCALE, .axis = -1}});
+  return emit_like(e, QOP_PRELU, IDS(x, slope), NO_PARAMS);
+}
+
 QnnTensorId emit_copy(Emitter *e, QnnTensorId x) {
   QnnTensor like = e->graph.tensors.at[x];
   if (!like.encoding.count) return emit_clamp(e, x, -NPU_LARGEST, NPU_LARGEST);
+  const QnnNode *maker = tensor_maker(e, x); /* a product would take a rectifier in */
+  if (like.type == QNN_UFIXED16 && like.shape.count == NPU_RANK &&
+      (node_is(maker, QOP_STRIDED_SLICE) || node_is(maker, QOP_CONVERT)))
+    return copy_as_rectifier(e, x);
   Blob *level = blob_in_arena(e->arena, qnn_type_size(like.type));
   if (like.type == QNN_UFIXED8) {
     *(uint8_t *)level->data = UINT8_MAX - 1;
@@ -147,7 +169,9 @@ QnnTensorId emit_copy(Emitter *e, QnnTensorId x) {
     *(uint16_t *)level->data = UINT16_MAX - 1;
   }
   QnnTensorId limit = emit_tensor(e, (QnnTensor){QNN_STATIC, like.type, INTS(1), level, like.encoding});
-  return emit_like(e, QOP_MINIMUM, IDS(x, limit), NO_PARAMS);
+  if (like.type == QNN_UFIXED16) x = as_lines_of_pixels(e, x);
+  QnnTensorId copy = emit_like(e, QOP_MINIMUM, IDS(x, limit), NO_PARAMS);
+  return emit_reshape(e, copy, like.shape);
 }
 
 bool is_float_copy(const QnnNode *node) {

@@ -6,6 +6,9 @@
 
 enum { NPU_RANK = 4 };
 
+/* The HTP holds float activations in blocks of 8 rows by 4 columns of an image. */
+enum { BLOCK_HEIGHT = 8, BLOCK_WIDTH = 4 };
+
 typedef struct {
   Arena *arena;
   QnnGraph graph;
@@ -57,7 +60,7 @@ QnnTensorId emit_clamp(Emitter *e, QnnTensorId x, double low, double high);
 
 /* An op that changes nothing to speak of, but keeps Qualcomm's compiler from joining the ops on its two sides. For
  * floats it is a clamp at float16's limits. In fixed point that would vanish, so it is a minimum with the last level
- * but one. */
+ * but one, or a rectifier that changes nothing. */
 QnnTensorId emit_copy(Emitter *e, QnnTensorId x);
 bool is_float_copy(const QnnNode *node);
 

@@ -10,9 +10,6 @@
 #include "lower/lower.h"
 #include "passes/quantized.h"
 
-/* The HTP holds float activations in blocks of 8 rows by 4 columns of an image. */
-enum { BLOCK_HEIGHT = 8, BLOCK_WIDTH = 4 };
-
 /* Where the elements of a value are. They are stored as an array of `extent`, transposed by `order`. */
 typedef struct {
   Ints extent;         /* the value's shape, with 1 on each axis along which it repeats */
@@ -46,6 +43,7 @@ typedef struct {
 
   Map shared;
   Map images;                                       /* from a count of pixels to a Tiling, for list_tilings() */
+  LIST(int64_t) padded_rows;                        /* the counts of rows that pad_rows() is to make images of */
   LIST(const Value *) input_values, prelude_checks; /* of the prelude */
   LIST(QnnTensorId) input_tensors, check_tensors;
   Values prelude_results; /* as Lowered.prelude lists them, then those results that comes_from_prelude() */
@@ -61,8 +59,8 @@ typedef void LowerFunction(Lowering *l, const Node *node);
   LowerFunction lower;
 #include "ir/raised.def"
 
-/* Each replaces `l->lowered->graph`. They are in fixed/types.c, fixed/ports.c, graph_faults.c, backends.c,
- * port_shapes.c and prelude/absorb.c. */
+/* Each replaces `l->lowered->graph`. They are in fixed/types.c, fixed/ports.c, padded_rows.c, graph_faults.c,
+ * backends.c, port_shapes.c and prelude/absorb.c. */
 #define GRAPH_PASS(name) void name(Lowering *l);
 #include "passes/passes.def"
 
@@ -150,6 +148,10 @@ bool comes_from_prelude(const Lowering *l, const Value *result);
 void finish_graph(Lowering *l);
 
 /* ---- barriers.c: copies that keep Qualcomm's compiler from joining two ops wrongly */
+
+/* Whether `x` is a slice, with perhaps rectifiers, concatenations and roundings after it, of anything but a
+ * convolved 2-D image. A convolution of it would meet FAULT_INPUT_READ_IN_PLACE. */
+bool is_crop(const Emitter *e, QnnTensorId x);
 
 /* `images`, as the input of a convolution. */
 QnnTensorId before_convolution(Lowering *l, QnnTensorId images, int64_t window_height);

@@ -5,7 +5,7 @@
 #include "passes/encoding.h"
 #include "passes/match.h"
 
-enum { QUICK_ANSWERS = 14, MOST_FULLY_CONNECTED_ROWS = 256 };
+enum { QUICK_ANSWERS = 14, MOST_FULLY_CONNECTED_ROWS = 256, MOST_UNEVEN_ROWS_OF_8_BITS = 64 };
 
 /* One operand's axes, each group in the order in which the product will read it. */
 typedef struct {
@@ -105,19 +105,23 @@ static QnnTensorId emit_matmul(Lowering *l, const Matmul *p) {
 enum { AS_FULLY_CONNECTED = -1, AS_MATMUL = -2 };
 
 /* The ops and the tilings are one question, or the search would give up on convolutions after one poor tiling. */
-static int choose_dense(Lowering *l, int64_t rows, int tiling_count, bool is_image, bool has_integer_weights) {
+static int choose_dense(Lowering *l, int64_t rows, int bits, Tilings tilings, bool has_integer_weights) {
+  int tiling_count = tilings.count;
+  bool is_image = tilings.at[0].is_in_use;
   enum { TILINGS_BEFORE_MATMUL = 4 };
   /* A matmul takes no bias, which a fixed-point kernel must add before it rounds, and no integer weights beside floats.
    */
   bool takes_matmul = l->numbers == IN_FLOATS && !has_integer_weights;
-  bool prefers_image = is_image || rows > MOST_FULLY_CONNECTED_ROWS;
+  /* Qualcomm's compiler makes an image of 8-bit rows only if they fill whole lines. */
+  bool stays_a_line = bits == 8 && rows > MOST_UNEVEN_ROWS_OF_8_BITS && rows % BLOCK_HEIGHT != 0;
+  bool prefers_image = is_image || stays_a_line || rows > MOST_FULLY_CONNECTED_ROWS;
   Dims forms = dims_from(prefers_image ? INTS(0, AS_FULLY_CONNECTED) : INTS(AS_FULLY_CONNECTED, 0));
   for (int tiling = 1; tiling < tiling_count; tiling++) {
     if (tiling == TILINGS_BEFORE_MATMUL && takes_matmul) dims_push(&forms, AS_MATMUL);
     dims_push(&forms, tiling);
   }
   if (tiling_count <= TILINGS_BEFORE_MATMUL && takes_matmul) dims_push(&forms, AS_MATMUL);
-  Ints site = INTS(rows, l->numbers, takes_matmul, is_image);
+  Ints site = INTS(rows, l->numbers, takes_matmul, is_image, stays_a_line);
   return (int)forms.at[choose_among(&l->scheduler, "dense", site, QUICK_ANSWERS, forms.count)];
 }
 
@@ -168,6 +172,12 @@ QnnTensorId take_bias(Lowering *l, const Node *product, Ints channel_axes) {
   return arrange_layout(l, layout, VIEW(extent), VIEW(order), INTS(size_of_axes(sum, VIEW(channels))));
 }
 
+/* Those of the rounding that `x` comes from, or 0. */
+static int rounded_bits(const Value *x) {
+  const Node *rounding = made_by(strip_moves(x), OP_QUANTIZE);
+  return rounding ? grid_bits(node_grid(rounding)) : 0;
+}
+
 /* Rows times constant weights. */
 static QnnTensorId emit_dense(Lowering *l, const Node *node, const Matmul *p) {
   Emitter *e = &l->emitter;
@@ -175,8 +185,13 @@ static QnnTensorId emit_dense(Lowering *l, const Node *node, const Matmul *p) {
   int64_t depth = size_of_axes(p->rows.value, VIEW(p->rows.contracting));
   int64_t columns = size_of_axes(p->columns.value, VIEW(p->columns.free));
   Tilings tilings = list_tilings(l, rows);
-  int form = choose_dense(l, rows, tilings.count, tilings.at[0].is_in_use,
-                          is_for_htp(l->target) && has_encoding(p->columns.value));
+  int bits = rounded_bits(p->rows.value);
+  int form = 0;
+  if (depth > FEW_CHANNELS && choose_padding(l, rows, bits)) {
+    tilings.at[form] = (Tiling){1, 1, rows};
+  } else {
+    form = choose_dense(l, rows, bits, tilings, is_for_htp(l->target) && has_encoding(p->columns.value));
+  }
   if (form >= 0 && depth <= FEW_CHANNELS && MIN(tilings.at[form].height, tilings.at[form].width) == 1 &&
       must_avoid(l->target, FAULT_FEW_CHANNELS, l->numbers))
     form = AS_FULLY_CONNECTED;

@@ -1,5 +1,5 @@
 /* The ops that make or read int32 positions on the NPU. */
-#include "lower/lowering.h"
+#include "lower/tiling.h"
 #include "passes/match.h"
 
 static QnnTensorId as_type(Emitter *e, QnnTensorId x, QnnType type) {
@@ -17,6 +17,10 @@ void lower_ranking(Lowering *l, const Node *node) {
   QnnTensorId rows = arrange(l, x, VIEW(order), NO_INTS);
   Dims shape = dims_from(tensor_shape(e, rows));
   if (shape.at[shape.count - 1] != last_size(x)) shape = dims_from(INTS(elements_of(x) / last_size(x), last_size(x)));
+  Dims folded = folded_row(VIEW(shape));
+  /* Straight from a product, a long row takes an argmax four times as long. A Dequantize folds it too. */
+  if (folded.count && last_size(y) == 1 && l->numbers == IN_FLOATS && is_for_htp(l->target))
+    rows = emit_copy(e, emit_reshape(e, rows, VIEW(folded)));
   rows = emit_reshape(e, rows, VIEW(shape));
   shape.at[shape.count - 1] = last_size(y);
   QnnTensorId positions = emit_tensor(e, (QnnTensor){QNN_INTERNAL, QNN_INT32, VIEW(shape)});

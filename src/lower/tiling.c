@@ -10,12 +10,15 @@ static int64_t round_up(int64_t n, int64_t step) {
   return (n + step - 1) / step * step;
 }
 
+/* How many times its pixels the whole blocks hold. */
+static double tiling_waste(Tiling t) {
+  return (double)(round_up(t.height, BLOCK_HEIGHT) * round_up(t.width, BLOCK_WIDTH)) / (double)(t.height * t.width);
+}
+
 /* Ranks tilings before any is priced: whole blocks first, then few images, then nearly square ones. */
 static double tiling_penalty(Tiling t) {
-  double padded = (double)(round_up(t.height, BLOCK_HEIGHT) * round_up(t.width, BLOCK_WIDTH));
-  double waste = padded / (double)(t.height * t.width);
   double oblong = (double)MAX(t.height, t.width) / (double)MIN(t.height, t.width);
-  return 1000 * waste + 4 * (double)t.batch + oblong + (t.height > t.width ? 0.5 : 0);
+  return 1000 * tiling_waste(t) + 4 * (double)t.batch + oblong + (t.height > t.width ? 0.5 : 0);
 }
 
 static int by_penalty(const void *a, const void *b) {
@@ -59,6 +62,25 @@ Tilings list_tilings(Lowering *l, int64_t rows) {
   qsort(tilings.at, (size_t)tilings.count, sizeof(Tiling), by_penalty);
   tilings.count = MIN(tilings.count, MOST_TILINGS);
   return tilings;
+}
+
+bool choose_padding(Lowering *l, int64_t rows, int bits) {
+  enum { FEWEST = 64, MANY = 128, MANY_IN_16_BITS = 256 };
+  static const double MOST_WASTE = 1.4;
+  if (!is_for_htp(l->target) || rows < FEWEST || rows % BLOCK_HEIGHT == 0) return false;
+  Tiling best = list_tilings(l, rows).at[0];
+  if (best.is_in_use || tiling_waste(best) <= MOST_WASTE) return false;
+  bool is_likely_better = bits == 8 || rows > (bits == 16 ? MANY_IN_16_BITS : MANY);
+  if (!choose_whether(&l->scheduler, "padded rows", INTS(rows, bits), is_likely_better)) return false;
+  if (!ints_contain(VIEW(l->padded_rows), rows)) PUSH(l->emitter.arena, l->padded_rows, rows);
+  return true;
+}
+
+Dims folded_row(Ints shape) {
+  enum { LONG_ROW = 6000 };
+  int64_t length = shape.at[shape.count - 1];
+  if (length < LONG_ROW || ints_product(shape) != length) return (Dims){0};
+  return dims_from(length % 2 ? INTS(1, 1, length, 1) : INTS(1, 2, 1, length / 2));
 }
 
 Dims shape_for_rows(Lowering *l, Ints shape, int64_t width) {

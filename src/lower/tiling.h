@@ -18,6 +18,13 @@ void note_image(Lowering *l, Ints image);
  * as much as a layer. */
 Tilings list_tilings(Lowering *l, int64_t rows);
 
+/* Whether pad_rows() is to add some to so many rows, which make only a poor image. A dense layer on them must then be a
+ * convolution of one line. `bits` is that of its integer input, or 0. */
+bool choose_padding(Lowering *l, int64_t rows, int bits);
+
+/* If `shape` is one row of a vocabulary's size, the same elements as an image; else empty. */
+Dims folded_row(Ints shape);
+
 /* So many groups of channels, such as heads or experts, are quicker to take in turn than as an axis of their own. */
 enum { MOST_GROUPS = 16 };
 

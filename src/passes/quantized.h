@@ -17,6 +17,8 @@ typedef struct {
 
 Grid node_grid(const Node *quantize);
 
+int grid_bits(Grid grid); /* 8 or 16 */
+
 /* Whether float16 could hold its numbers without overflow, and without losing its steps among the subnormals. */
 bool grid_fits_float16(Grid grid);
 

@@ -66,9 +66,12 @@ def _account(f: QnnFunction, args: Sequence[Any], cycles: float, report: Report 
     if products_on_host(floats):
         return record, None
     record["float_cycles"] = floats.cycles
-    if (ratio := cycles / charged_cycles(floats)) < _LEAST_SLOWDOWN:
+    if cycles < _LEAST_SLOWDOWN * charged_cycles(floats):
         return record, None
     report = report or report_on(Kind.EXPLAINING, f, args, options)
+    # An export also holds what a call leaves to the host, such as a last argmax, and the floats were priced as a call.
+    if (ratio := min(cycles, charged_cycles(report)) / charged_cycles(floats)) < _LEAST_SLOWDOWN:
+        return record, None
     return record, _slowdown(g.scheme, ratio, report, report_on(Kind.EXPLAINING, original, args, options))
 
 

@@ -6,9 +6,6 @@
 #include "lower/fixed/conversion.h"
 #include "lower/legalize/legalize.h"
 
-/* Leaves half of the accumulator's 32 bits to the product. */
-static const double LARGEST_BIAS_LEVEL = 0x1p30;
-
 typedef struct {
   int64_t channels;
   double *scales, *shifts;
@@ -29,19 +26,6 @@ static const QnnNode *next_step(const Conversion *c, const QnnNode *step) {
   QnnNodes users = c->rewriter->links.users[made];
   return users.count == 1 && tensor_at(c, made).role != QNN_OUTPUT && is_step(c, users.at[0], made) ? users.at[0]
                                                                                                     : NULL;
-}
-
-/* A convolution of such a tensor could meet FAULT_INPUT_READ_IN_PLACE. */
-static bool may_be_a_crop(const Conversion *c, QnnTensorId x) {
-  const QnnNode *maker = maker_of(c, x);
-  if (node_is(maker, QOP_STRIDED_SLICE)) return true;
-  bool passes = node_is(maker, QOP_FAKE_QUANT) || node_is(maker, QOP_RELU) || node_is(maker, QOP_CONCAT) ||
-                node_is(maker, QOP_RESHAPE);
-  if (!passes) return false;
-  FOR_EACH (input, maker->inputs) {
-    if (may_be_a_crop(c, input)) return true;
-  }
-  return false;
 }
 
 static bool compose(Conversion *c, ChannelAffine *affine, const QnnNode *step) {
@@ -91,7 +75,7 @@ bool convert_channel_affine(Conversion *c, const QnnNode *first) {
   Ints shape = tensor_at(c, x).shape;
   if (!is_step(c, first, x) || !is_fixed(c, x) || shape.count != NPU_RANK || !next_step(c, first)) return false;
   int64_t channels = shape.at[NPU_RANK - 1]; /* depthwise convolutions of few channels or pixels have faults too */
-  if (channels <= FEW_CHANNELS || MIN(shape.at[1], shape.at[2]) <= 2 || may_be_a_crop(c, x)) return false;
+  if (channels <= FEW_CHANNELS || MIN(shape.at[1], shape.at[2]) <= 2 || is_crop(c->e, c->forms[x].fixed)) return false;
   ChannelAffine affine = {channels, NEW_ARRAY(c->arena, double, channels), NEW_ARRAY(c->arena, double, channels)};
   for (int64_t i = 0; i < channels; i++) affine.scales[i] = 1;
   const QnnNode *last = first;

@@ -26,6 +26,9 @@ typedef struct {
 /* An encoding that is worked out from others is looser than a calibrated one, so few may follow each other. */
 enum { MOST_GUESSES = 3 };
 
+/* Leaves half of the accumulator's 32 bits to the products. */
+static const float LARGEST_BIAS_LEVEL = 0x1p30F;
+
 /* What is known of a float tensor. */
 typedef struct {
   QuantParams wanted;     /* the encoding that all its readers round it to, if there is one */
@@ -156,6 +159,7 @@ Interval product_interval(const Conversion *c, QnnTensorId weights, Interval inp
 /* ---- wanted.c */
 
 Grid rounding_grid(const QnnNode *fake_quant);
+QuantParams rounding_params(const Conversion *c, const QnnNode *fake_quant); /* those of its result */
 
 /* Whether input `index` of the node is only moved or picked from, so that rounding may come before or after. */
 bool commutes_with_rounding(const QnnNode *node, int index);
@@ -178,6 +182,9 @@ QnnTensorId bias_as_fixed(Conversion *c, QnnTensorId bias, QuantParams input, Qn
 bool convert_channel_affine(Conversion *c, const QnnNode *first);
 
 /* ---- softmax.c */
+
+/* The encoding to give the input of `softmax`, in place of `logits`. */
+QuantParams params_for_softmax(const QnnNode *softmax, QuantParams logits);
 
 /* Adds a softmax like `node` of the fixed-point tensor `x`, with its rows arranged as is quickest. */
 QnnTensorId add_softmax(Conversion *c, const QnnNode *node, QnnTensorId x, QuantParams params);

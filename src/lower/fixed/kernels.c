@@ -98,14 +98,13 @@ static QnnTensorId convert_squashing(Conversion *c, const QnnNode *node, bool is
 
 /* ---- The mask or bias of a softmax */
 
-/* Whether the host has shifted each of its rows, or the graph has. */
+/* Whether the host has shifted each of its rows, or the lowering of a softmax has: this one, or an earlier layer's. */
 static bool is_shifted(const Conversion *c, QnnTensorId id) {
   const QnnNode *maker = maker_of(c, id);
   if (node_is(maker, QOP_CAST) || node_is(maker, QOP_RESHAPE)) return is_shifted(c, maker->inputs.at[0]);
   if (!node_is(maker, QOP_SUBTRACT)) return !maker;
   const QnnNode *peaks = maker_of(c, maker->inputs.at[1]);
-  return node_is(peaks, QOP_REDUCE_MAX) && peaks->inputs.at[0] == maker->inputs.at[0] &&
-         peaks->origin == maker->origin && c->e->origin == maker->origin;
+  return node_is(peaks, QOP_REDUCE_MAX) && peaks->inputs.at[0] == maker->inputs.at[0] && peaks->origin == maker->origin;
 }
 
 /* Lowering has made each row of a mask or bias at most zero, and zero somewhere. A logit that falls well below the

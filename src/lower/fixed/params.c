@@ -29,7 +29,7 @@ QuantParams params_covering(Interval interval, int bits) {
 
 /* A signed grid keeps its zero in the middle, which the second operand of QOP_MATMUL needs. */
 QuantParams params_of_grid(Grid grid) {
-  int bits = grid.highest - grid.lowest <= UINT8_MAX ? 8 : 16;
+  int bits = grid_bits(grid);
   int half = top_level(bits) / 2 + 1;
   bool is_centred = grid.lowest < 0 && grid.lowest >= -half && grid.highest < half;
   return (QuantParams){bits, grid.scale, is_centred ? -half : grid.lowest};

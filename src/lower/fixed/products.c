@@ -4,9 +4,6 @@
 #include "lower/fixed/conversion.h"
 #include "passes/encoding.h"
 
-/* Leaves half of the accumulator's 32 bits to the products. */
-static const float LARGEST_BIAS_LEVEL = 0x1p30F;
-
 WeightRules weight_rules(const Conversion *c, const QnnNode *node) {
   int rank = tensor_at(c, node->inputs.at[1]).shape.count;
   bool is_transposed = node_is(node, QOP_FULLY_CONNECTED) || node_param(node, "transpose_in1") != 0;

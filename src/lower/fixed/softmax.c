@@ -10,6 +10,8 @@ enum {
   NARROW_IMAGE = 16, /* rows in a line */
   THREADS = 4,       /* so many lines keep the 8-bit kernel's threads busy */
   MOST_ROWS_IN_FOUR_LINES = 256,
+  SHORT_ROW = 128,
+  MANY_SHORT_ROWS = 1024, /* as in the windows of a Swin transformer */
 };
 
 enum { AS_IT_IS = 0 };
@@ -31,10 +33,22 @@ static int64_t choose_width(Conversion *c, Ints shape, int bits) {
   bool fills_blocks = bits == 16 && rows % ROWS_IN_A_BLOCK == 0; /* the compiler then tiles it well */
   if (is_one_line && length >= LONG_ROW && !fills_blocks) offer_width(&widths, rows, NARROW_IMAGE);
   if (is_one_line && bits == 8 && rows <= MOST_ROWS_IN_FOUR_LINES) offer_width(&widths, rows, rows / THREADS);
+  if (!is_one_line && bits == 8 && length <= SHORT_ROW && rows >= MANY_SHORT_ROWS && rows % THREADS == 0)
+    dims_push(&widths, rows / THREADS);
   dims_push(&widths, AS_IT_IS);
   Ints others = INTS(rows / THREADS, NARROW_IMAGE, rows / BLOCK_HEIGHT);
   FOR_EACH (most, others) offer_width(&widths, rows, most);
   return widths.at[choose(&c->l->scheduler, "softmax rows", INTS(rows, length, bits), widths.count)];
+}
+
+/* The quick kernels take no logits whose steps are finer than these, and the other is up to 8 times slower. Such a step
+ * changes a weight by far less than the result's own rounding does. */
+QuantParams params_for_softmax(const QnnNode *softmax, QuantParams logits) {
+  static const double FINEST_STEP_8_BITS = 1e-4;
+  static const double FINEST_STEP_16_BITS = 0x1p-18;
+  double finest = (logits.bits == 8 ? FINEST_STEP_8_BITS : FINEST_STEP_16_BITS) / node_param(softmax, "beta");
+  logits.scale = fmaxf(logits.scale, (float)finest);
+  return logits;
 }
 
 QnnTensorId add_softmax(Conversion *c, const QnnNode *node, QnnTensorId x, QuantParams params) {

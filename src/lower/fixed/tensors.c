@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "lower/fixed/conversion.h"
+#include "lower/tiling.h"
 
 double node_param(const QnnNode *node, const char *name) {
   return param_named(node, name).scalar;
@@ -59,15 +60,25 @@ static void dequantize_in_halves(Conversion *c, QnnTensorId x, QnnTensorId float
   emit_node(c->e, QOP_ADD, IDS(halves[0], halves[1]), NO_PARAMS, IDS(floats));
 }
 
+/* One long row, such as a vocabulary's logits, takes 60 cycles an element as it is, and a tenth of that folded. */
+static void dequantize_folded(Conversion *c, QnnTensorId x, Ints folded, QnnTensorId floats) {
+  QnnTensorId y = emit(c->e, QOP_DEQUANTIZE, IDS(emit_reshape(c->e, x, folded)), NO_PARAMS, QNN_FLOAT16, folded);
+  emit_node(c->e, QOP_RESHAPE, IDS(y), NO_PARAMS, IDS(floats));
+}
+
 /* At an output, the host does it for free. */
 static void dequantize(Conversion *c, QnnTensorId x, QnnTensorId floats) {
   enum { FEWEST_ROWS = 32, FEWEST_ELEMENTS = 8192 };
   QnnTensor tensor = tensor_at(c, floats);
   int64_t count = ints_product(tensor.shape);
-  bool is_slow = params_of(c, x).bits == 16 && tensor.role != QNN_OUTPUT && tensor.type == QNN_FLOAT16 &&
-                 count >= FEWEST_ELEMENTS && count / tensor.shape.at[tensor.shape.count - 1] >= FEWEST_ROWS;
+  bool is_inner = tensor.role != QNN_OUTPUT && tensor.type == QNN_FLOAT16;
+  Dims folded = folded_row(tensor.shape);
+  bool is_slow = params_of(c, x).bits == 16 && is_inner && count >= FEWEST_ELEMENTS &&
+                 count / tensor.shape.at[tensor.shape.count - 1] >= FEWEST_ROWS;
   if (is_slow && choose_whether(&c->l->scheduler, "dequantize", NO_INTS, true)) {
     dequantize_in_halves(c, x, floats);
+  } else if (is_inner && folded.count) {
+    dequantize_folded(c, x, VIEW(folded), floats);
   } else {
     emit_node(c->e, QOP_DEQUANTIZE, IDS(x), NO_PARAMS, IDS(floats));
   }

@@ -6,7 +6,7 @@ static bool could_be_floats(const Region *region) {
   bool rounds = false;
   FOR_EACH (node, region->nodes) {
     if (node->op != OP_QUANTIZE) continue;
-    if (params_of_grid(node_grid(node)).bits == 8 || !grid_fits_float16(node_grid(node))) return false;
+    if (grid_bits(node_grid(node)) == 8 || !grid_fits_float16(node_grid(node))) return false;
     rounds = true;
   }
   return rounds;
@@ -21,9 +21,8 @@ const Region *choose_integers(Lowering *l, const Region *region) {
 /* A grid that lacks more than the last level at either end of its type takes a clamp too. */
 static QnnTensorId convert_rounding(Conversion *c, const QnnNode *rounding) {
   Grid grid = rounding_grid(rounding);
-  QuantParams params = params_of_grid(grid);
-  QnnTensorId x = as_fixed(c, rounding->inputs.at[0], params);
-  Interval range = params_interval(params);
+  QnnTensorId x = as_fixed(c, rounding->inputs.at[0], rounding_params(c, rounding));
+  Interval range = params_interval(params_of_grid(grid));
   double low = (double)grid.lowest * grid.scale;
   double high = (double)grid.highest * grid.scale;
   if (low - range.low < 1.5 * grid.scale && range.high - high < 1.5 * grid.scale) return x;

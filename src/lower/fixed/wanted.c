@@ -13,6 +13,12 @@ Grid rounding_grid(const QnnNode *fake_quant) {
                 (int)node_param(fake_quant, "highest")};
 }
 
+QuantParams rounding_params(const Conversion *c, const QnnNode *fake_quant) {
+  QuantParams params = params_of_grid(rounding_grid(fake_quant));
+  const QnnNode *softmax = c->forms[fake_quant->outputs.at[0]].softmax;
+  return softmax ? params_for_softmax(softmax, params) : params;
+}
+
 bool commutes_with_rounding(const QnnNode *node, int index) {
   switch (qnn_op_integer_kernel(node->op)) {
     case KERNEL_PICKS: return index == 0;
@@ -24,7 +30,7 @@ bool commutes_with_rounding(const QnnNode *node, int index) {
 
 /* What `user` asks of its input `id`. */
 static QuantParams wanted_by(const Conversion *c, const QnnNode *user, QnnTensorId id) {
-  if (user->op == QOP_FAKE_QUANT) return params_of_grid(rounding_grid(user));
+  if (user->op == QOP_FAKE_QUANT) return rounding_params(c, user);
   FOR_EACH (input, user->inputs) {
     if (input == id && !commutes_with_rounding(user, input_index)) return (QuantParams){0};
   }

@@ -69,13 +69,12 @@ static const Value *attend(Builder *b, const Attention *a, Heads heads) {
 }
 
 /* How many heads to take at a time, the best guess first. */
-static Dims head_steps(int64_t heads, int64_t queries, Numbers numbers, bool has_long_cache) {
+static Dims head_steps(int64_t heads, int64_t queries, Numbers numbers, bool prefers_one) {
   int64_t half = MAX(heads / 2, 1);
   Dims ranked = dims_from(INTS(heads, 1, half, 4, 2, 3, 6, 8));
   if (numbers != IN_FIXED_POINT && queries >= LONG_SEQUENCE) ranked = dims_from(INTS(4, half, heads, 1, 2, 3, 6, 8));
-  /* An integer softmax is quickest on the rows of one head, if those can be arranged as an image. And one head of a
-   * long cache can be read while the last is used. */
-  if (has_long_cache || (numbers == IN_FIXED_POINT && queries >= LONG_INTEGER_SEQUENCE && queries % 4 == 0))
+  /* An integer softmax is quickest on the rows of one head, if those can be arranged as an image. */
+  if (prefers_one || (numbers == IN_FIXED_POINT && queries >= LONG_INTEGER_SEQUENCE && queries % 4 == 0))
     ranked = dims_from(INTS(1, heads, 4, half, 2, 3, 6, 8));
   Dims steps = {0};
   FOR_EACH (step, ranked) {
@@ -89,7 +88,11 @@ static const Value *attend_in_steps(Builder *b, Scheduler *scheduler, Numbers nu
   Ints keys = shape_of(attention.keys);
   int64_t heads = keys.at[HEAD_AXIS];
   bool is_cheap_to_cut = queries.at[0] == 1 || queries.at[1] > FEW_QUERIES; /* in a batch, a head lies in pieces */
-  Dims steps = head_steps(heads, queries.at[1], numbers, is_cheap_to_cut && is_long_cache(attention.keys));
+  /* One head of a long cache can be read while the last is used. And a 16-bit product is slow on a long first axis. */
+  bool has_many_windows =
+      attention.score_grid.scale != 0 && grid_bits(attention.score_grid) == 16 && queries.at[0] > 2 * heads;
+  Dims steps =
+      head_steps(heads, queries.at[1], numbers, is_cheap_to_cut && (is_long_cache(attention.keys) || has_many_windows));
   Ints site = INTS(queries.at[0], queries.at[1], keys.at[1], heads, keys.at[3], numbers);
   int64_t step = steps.at[choose_among(scheduler, "heads", site, 4, steps.count)];
   int64_t group = queries.at[HEAD_AXIS] / heads;
@@ -139,14 +142,10 @@ static const Value *unrounded_product(Builder *b, const Value *x) {
   return has_changed ? result(build_clone(b, node, operands), 0) : x;
 }
 
-static bool has_8_bits(Grid grid) {
-  return grid.highest - grid.lowest <= UINT8_MAX;
-}
-
 /* As `cache_bits=8` asks. Reading half as much is the point of that. */
 static bool has_narrow_cache(const Attention *a) {
   const Node *rounding = made_by(strip_moves(a->keys), OP_QUANTIZE);
-  return rounding && has_8_bits(node_grid(rounding)) && !has_8_bits(a->score_grid);
+  return rounding && grid_bits(node_grid(rounding)) == 8 && grid_bits(a->score_grid) == 16;
 }
 
 bool reads_a_long_cache(const Node *node) {
@@ -174,6 +173,20 @@ const Value *legalize_attention(Legalizer *z, const Node *node, Values operands)
   Numbers numbers = node_rounds(node) ? choose_numbers(z, node, &attention) : z->numbers;
   join_cache(z, &attention);
   return attend_in_steps(z->builder, z->scheduler, numbers, attention);
+}
+
+/* round(reshape(transpose(attention)))  ->  reshape(transpose(round(attention))). torch merges the batch with the heads
+ * for its products, and parts them after. With no rounding between them, those moves cancel. */
+const Value *legalize_quantize(Legalizer *z, const Node *node, Values operands) {
+  const Node *merge = made_by(operand(node, 0), OP_RESHAPE);
+  const Node *swap = merge ? made_by(operand(merge, 0), OP_TRANSPOSE) : NULL;
+  if (!swap || !made_by(operand(swap, 0), OP_ATTENTION)) return NULL;
+  Builder *b = z->builder;
+  Ints permutation = node_ints(swap, ATTR_PERMUTATION);
+  Dims back = dims_inverse(permutation);
+  const Value *x = build_transpose(b, build_reshape(b, operands.at[0], shape_of(result(swap, 0))), VIEW(back));
+  x = build_transpose(b, build_rounded(b, x, node_grid(node)), permutation);
+  return build_reshape(b, x, shape_of(result(node, 0)));
 }
 
 static bool split_rule(Rewriter *rewriter, const Node *node) {

@@ -4,6 +4,10 @@
 #include "passes/quantized.h"
 #include "passes/raised.h"
 
+int grid_bits(Grid grid) {
+  return grid.highest - grid.lowest <= UINT8_MAX ? 8 : 16;
+}
+
 bool node_rounds(const Node *node) {
   if (node->op == OP_ATTENTION)
     return node_float(node, ATTR_SCORE_SCALE) != 0 || node_float(node, ATTR_WEIGHT_SCALE) != 0;

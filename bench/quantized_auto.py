@@ -101,9 +101,12 @@ def all_logits(params: PyTree, ids: Array) -> Array:
 
 
 @jax.disable_jit()  # XLA:CPU takes minutes to compile all 30 layers
-def perplexity(f: Callable[[np.ndarray], Array], windows: np.ndarray) -> float:
-    chances = (np.asarray(jax.nn.log_softmax(f(ids)[0, :-1]))[np.arange(ids.size - 1), ids[0, 1:]] for ids in windows)
-    return float(np.exp(-np.mean(list(chances))))
+def perplexity(f: Callable[..., Array], windows: np.ndarray) -> float:
+    def chances(ids: Array) -> Array:
+        return jax.nn.log_softmax(f(ids)[0, :-1])[np.arange(ids.size - 1), ids[0, 1:]]
+
+    # Several at once, since each call prepares the weights anew.
+    return float(np.exp(-np.mean([jax.vmap(chances)(half) for half in np.split(windows, 2)])))
 
 
 def measure_smollm() -> None:
@@ -115,6 +118,7 @@ def measure_smollm() -> None:
     for scheme in "w4a16", "w8a16":
         g = jax_qnn.quantize(f, calibration, scheme)
         calibration, own = g.calibration, perplexity(g, windows)
+        del g  # with its weights
         print_row(f"smollm {scheme}", {"perplexity": f"{own:.2f}", "rise": f"{own / floats - 1:.1%}"}, None)
 
 

@@ -39,6 +39,30 @@ def test_uneven_channels_are_evened_out_for_nothing(npu, f, shape, multiplies):
     assert seen.ops["ElementWiseMultiply"] == multiplies
 
 
+def with_huge_token(x, size):
+    """As a language model has on its first token, in one channel."""
+    x = x.copy()
+    x[0, 0] = size
+    return x
+
+
+def test_a_channel_that_is_huge_on_one_token_does_not_coarsen_the_weights_for_the_others():
+    def f(x):
+        return jax.nn.relu(x @ np.eye(128, dtype=np.float32)) @ weights(1, 128, 16)
+
+    *data, x = [with_huge_token(each, 3000) for each in samples(64, 128)]
+    g = quantize(f, data, overrides={"dense_0": "float"})
+    in_full = quantize(f, dataclasses.replace(g.calibration, recipe=2), overrides={"dense_0": "float"})
+    assert 2 * error(g(x)[1:], f(x)[1:]) < error(in_full(x)[1:], f(x)[1:])
+
+
+@pytest.mark.parametrize(("spread", "headroom"), [(1.05, 1.1), (8, 1.5)])
+def test_a_huge_entry_gets_little_headroom_if_all_samples_have_it(spread, headroom):
+    sizes = np.geomspace(2e4 / spread, 2e4, 8)
+    g = quantize(lambda x: x @ weights(1, 16, 8), list(map(with_huge_token, samples(8, 16), sizes)))
+    assert g.calibration.ranges["dense_0:input"][16][1] == pytest.approx(2e4 * headroom)
+
+
 def test_channels_that_something_else_reads_are_left_as_they_are():
     def f(x):
         y = jax.nn.relu(x @ (weights(1, 16, 32) * UNEVEN))

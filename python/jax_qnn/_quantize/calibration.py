@@ -13,8 +13,8 @@ from jax_qnn._files import user_path, write_text
 
 FORMAT = "jax-qnn calibration"
 VERSION = 1
-RECIPE = 2
-"""How a calibration that is made today is used. Those of recipe 1 keep giving the function that they always gave."""
+RECIPE = 3
+"""How a calibration that is made today is used. Those of earlier recipes keep giving the function that they always gave."""
 
 _LOADING_LEVELS = 127
 

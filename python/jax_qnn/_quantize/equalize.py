@@ -29,6 +29,7 @@ _SMALLEST_GAIN = 2.0**-10
 _LEAST_BENEFIT = 1.5  # in squared error
 LEAST_BENEFIT_IN_8_BITS = 8
 """Eight bits leave no headroom, so an evened channel clips as soon as it exceeds what the samples showed of it."""
+_MOST_GAIN_IN_16_BITS, _SHARE_OF_OUTLIERS = 16, 0.01
 _MOST_HARM_TO_WEIGHTS = 1.2  # which are all that matters beside 16-bit activations
 _HEADROOM = 1.5
 
@@ -236,3 +237,11 @@ def choose_gains(channels: Channels, readers: list[Reader], extremes: list[Extre
         if noise.sum() < least and noise[1] <= _MOST_HARM_TO_WEIGHTS * plain[1]:
             best, least = Gains(gains, float(plain.sum() / noise.sum())), noise.sum() / _LEAST_BENEFIT
     return best
+
+
+def tempered(gains: list[float]) -> list[float]:
+    """For w8a16. A few channels of a language model are huge, on a few tokens. Evened out in full, their weights set
+    the step of every row, and all other tokens pay. No channel grows by this, so the ranges still hold."""
+    most = _MOST_GAIN_IN_16_BITS * float(np.median(gains))
+    has_outliers = 0 < np.mean(np.greater(gains, most)) <= _SHARE_OF_OUTLIERS
+    return [min(gain / most, 1.0) for gain in gains] if has_outliers else gains

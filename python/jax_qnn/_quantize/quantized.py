@@ -14,7 +14,7 @@ from jax.extend import source_info_util
 from jax_qnn._frozen import FrozenArguments
 from jax_qnn._internals.jitted import is_tracing
 from jax_qnn._quantize.calibration import Calibration
-from jax_qnn._quantize.equalize import LEAST_BENEFIT_IN_8_BITS
+from jax_qnn._quantize.equalize import LEAST_BENEFIT_IN_8_BITS, tempered
 from jax_qnn._quantize.exact import find_exact
 from jax_qnn._quantize.mixed import schemes_of, unseen_layers
 from jax_qnn._quantize.model import Changes, Model
@@ -97,6 +97,9 @@ class Quantized:
             gains, benefits = self.calibration.gains, self.calibration.benefits
             strong = {name: gains[name] for name in gains if benefits.get(name, 0) >= LEAST_BENEFIT_IN_8_BITS}
             return dataclasses.replace(self.calibration, gains=strong)
+        if self.scheme == "w8a16" and self.calibration.recipe > 2:
+            gains = {name: tempered(each) for name, each in self.calibration.gains.items()}
+            return dataclasses.replace(self.calibration, gains=gains)
         if self._widens:
             return self.calibration
         if self.calibration.samples or self.calibration.features:

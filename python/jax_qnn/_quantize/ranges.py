@@ -1,5 +1,6 @@
 """Chooses the range of a tensor from the values that stream by, in constant memory."""
 
+import heapq
 import itertools
 import math
 from typing import Any
@@ -24,6 +25,9 @@ _HEADROOM = 1.5
 # One vector for each sample, as after a global pool, tells little of the largest values. Such a tensor gets more, if
 # its median keeps enough levels. Others do not, since the NPU's kernels are a few levels off.
 _HEADROOM_OF_VECTORS, _LEVELS_OF_THE_MEDIAN = 4, 512
+# The residual stream of a language model has one huge entry, much the same in every text, which leaves the others a few
+# levels each. A peak that so many samples come within this factor of gets no more room than that.
+_HEADROOM_OF_A_STEADY_PEAK, _SAMPLES_AT_A_STEADY_PEAK, _FEW_LEVELS = 1.1, 4, 16
 _MOST_COUNTED = 1 << 20  # values of one array
 
 Counts = np.ndarray[Any, Any]
@@ -46,6 +50,7 @@ class Histogram:
     def __init__(self) -> None:
         self.low = self.high = 0.0
         self._has_only_vectors = True
+        self._peaks: list[float] = []  # the largest magnitudes of a few samples
         self._counts = np.zeros((2, _BINS_PER_SIGN), np.int64)
 
     def add(self, values: Any) -> bool:
@@ -56,6 +61,7 @@ class Histogram:
             return False
         self._has_only_vectors &= flat.size == max(np.shape(values), default=1)
         self.low, self.high = min(self.low, low), max(self.high, high)
+        self._peaks = heapq.nlargest(_SAMPLES_AT_A_STEADY_PEAK, [*self._peaks, max(high, -low)])
         step = next(n for n in itertools.count(flat.size // _MOST_COUNTED or 1) if math.gcd(n, flat.size or 1) == 1)
         bins = flat[::step].view(np.uint32) >> _DROPPED_BITS  # such a step visits every channel
         self._counts += step * np.bincount(bins, minlength=self._counts.size).reshape(self._counts.shape)
@@ -79,11 +85,14 @@ class Histogram:
 
     def _headroom(self) -> float:
         magnitudes = self._counts.sum(0)[:_FINITE_BINS]
-        if not self._has_only_vectors or self.high == self.low:
+        if self.high == self.low:
             return _HEADROOM
-        median = _bound_above(magnitudes, magnitudes[1:].sum() / 2)
-        spare = median / max(self.high, -self.low) * 2**15 / _LEVELS_OF_THE_MEDIAN
-        return min(max(spare, _HEADROOM), _HEADROOM_OF_VECTORS)
+        levels = _bound_above(magnitudes, magnitudes[1:].sum() / 2) / self._peaks[0] * 2**15
+        if self._has_only_vectors:
+            return min(max(levels / _LEVELS_OF_THE_MEDIAN, _HEADROOM), _HEADROOM_OF_VECTORS)
+        near_peak = sum(peak * _HEADROOM_OF_A_STEADY_PEAK >= self._peaks[0] for peak in self._peaks)
+        is_crowded = levels < _FEW_LEVELS and near_peak == _SAMPLES_AT_A_STEADY_PEAK
+        return _HEADROOM_OF_A_STEADY_PEAK if is_crowded else _HEADROOM
 
     def range(self, method: str, bits: int, percentile: float, is_result: bool) -> Range:
         """The largest values of a result, such as the top logit, are what it is computed for, so "mse" keeps them."""

@@ -241,26 +241,36 @@ static int earliest_stage(const Policy *p, const Node *node, bool on_npu) {
   return stage;
 }
 
+typedef enum { READ_BY_CURVE = 1, READ_BY_SUM = 2, READ_BY_NPU = 4 } Reader;
+
+static unsigned kind_of_reader(const Policy *p, const Node *node) {
+  Op combiner = OP_MAX;
+  if (!p->assignments[node->id].reason) return READ_BY_NPU;
+  if (!makes_model_floats(node) || node->op == OP_CONVERT) return 0;
+  if (node->op == OP_REDUCE && region_is_binary_op(node->regions.at[0], &combiner) && combiner == OP_ADD)
+    return READ_BY_SUM;
+  bool is_curve = op_is(node->op, OP_ELEMENTWISE) || node->op == OP_SOFTMAX || node->op == OP_LOG_SOFTMAX;
+  return is_curve ? READ_BY_CURVE : 0;
+}
+
 /* Float16 rounds a sum with a bias of 8 by 0.004, however small the signal is, and the tail of a GELU makes 10% of
- * that. Where only the host reads the sum, and goes over it anyway, it adds such a bias itself. */
+ * that. And a bias has the same error in each row, so over a sum it does not average out. Where only the host reads the
+ * biased result, and goes over it anyway, it adds such a bias itself. */
 static void return_last_biases_to_host(Policy *p, Arena *arena) {
   static const double LARGE_BIAS = 4;
-  enum { READ_BY_CURVE = 1, READ_BY_NPU = 2 };
   unsigned *readers = NEW_ARRAY(arena, unsigned, p->region->value_count);
   Ranges *ranges = ranges_create(arena, p->region);
   for (int i = p->region->nodes.count - 1; i >= 0; i--) {
     const Node *node = p->region->nodes.at[i];
     Assignment *assignment = &p->assignments[i];
-    if (node->op == OP_ADD && !assignment->reason && !p->feeds_product[i] &&
-        readers[result(node, 0)->id] == READ_BY_CURVE && elements_of(result(node, 0)) <= MOST_ELEMENTS_OF_AN_ENDING) {
+    bool is_last_sum = node->op == OP_ADD && !assignment->reason && !p->feeds_product[i];
+    unsigned read = is_last_sum ? readers[result(node, 0)->id] : 0;
+    if (read && !(read & READ_BY_NPU) && elements_of(result(node, 0)) <= MOST_ELEMENTS_OF_AN_ENDING) {
       const Value *bias = operand(node, operand(node, 0)->is_constant ? 0 : 1);
-      if (bias->is_constant && range_peak(range_of(ranges, bias)) >= LARGE_BIAS)
+      if (bias->is_constant && (read & READ_BY_SUM || range_peak(range_of(ranges, bias)) >= LARGE_BIAS))
         *assignment = (Assignment){WHY_LAST_BIAS, assignment->stage + 1};
     }
-    bool is_curve = (op_is(node->op, OP_ELEMENTWISE) || node->op == OP_SOFTMAX || node->op == OP_LOG_SOFTMAX) &&
-                    node->op != OP_CONVERT && makes_model_floats(node);
-    unsigned reader = is_curve ? READ_BY_CURVE : 0;
-    FOR_EACH (value, node->operands) readers[value->id] |= assignment->reason ? reader : READ_BY_NPU;
+    FOR_EACH (value, node->operands) readers[value->id] |= kind_of_reader(p, node);
   }
 }
 

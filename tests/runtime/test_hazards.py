@@ -231,3 +231,9 @@ def test_a_sum_that_cancels_before_a_logarithm(npu):
 def test_the_differences_of_a_layer_with_a_bias(npu):
     got, want = as_planned(npu, lambda x: jnp.diff(x @ W + normal(3, 256), axis=0), X / 1000)
     assert rms(got - want) < 2e-3 * rms(want)
+
+
+def test_a_bias_before_a_sum_over_rows(npu):
+    bias = np.logspace(-6, 0, 256, dtype=np.float32)
+    got, want = as_planned(npu, lambda x: (x @ W + bias).sum(0), X * np.float32(1e-4))
+    np.testing.assert_allclose(got, want, rtol=1e-4, atol=1e-5)

@@ -1,6 +1,7 @@
 #include "lower/tiling.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #include "lower/images.h"
 
@@ -40,6 +41,17 @@ static Tiling tiling_in_use(const Lowering *l, int64_t rows) {
   return noted ? *noted : (Tiling){0};
 }
 
+/* One column of blocks ranks low by its shape, yet Qualcomm's compiler often streams many rows best that way. */
+static void put_strip_second(Tilings *tilings) {
+  enum { LONG_STRIP = 128 };
+  for (int i = 2; i < tilings->count; i++) {
+    Tiling strip = tilings->at[i];
+    if (strip.batch != 1 || strip.width != BLOCK_WIDTH || strip.height % BLOCK_HEIGHT || strip.height < LONG_STRIP) continue;
+    memmove(&tilings->at[2], &tilings->at[1], (size_t)(i - 1) * sizeof strip);
+    tilings->at[1] = strip;
+  }
+}
+
 Tilings list_tilings(Lowering *l, int64_t rows) {
   enum { LARGEST_BATCH = 16 };
   Tilings tilings = {0};
@@ -60,6 +72,7 @@ Tilings list_tilings(Lowering *l, int64_t rows) {
     t->penalty = t->is_in_use ? 0 : tiling_penalty(*t);
   }
   qsort(tilings.at, (size_t)tilings.count, sizeof(Tiling), by_penalty);
+  put_strip_second(&tilings);
   tilings.count = MIN(tilings.count, MOST_TILINGS);
   return tilings;
 }

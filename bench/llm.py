@@ -1,6 +1,6 @@
 """Decoders at real contexts: the estimated cycles of an exported step, and the host's time for a token in JAX.
 
-python -m bench.llm [host] [layers] [smollm] [warm] [billion]
+python -m bench.llm [host] [layers] [smollm] [pretrained] [warm] [billion]
 """
 
 import argparse
@@ -25,9 +25,12 @@ import psutil
 from bench.fresh import peak_private_bytes
 from bench.workloads import PyTree
 from bench.workloads.llama import LLAMA_1B, SMOLLM2_135M, Llama
+from bench.workloads.samples import calibration_windows, token_windows
+from bench.workloads.smollm import load_params
 from tests.support.meter import Meter
 
 START, POSITIONS = np.int32(0), list(np.arange(10, dtype=np.int32))
+PRETRAINED = "HuggingFaceTB/SmolLM2-135M"
 UNCHECKED: dict[str, Any] = {"verify": "off", "tune": "off"}
 
 
@@ -81,6 +84,27 @@ def smollm(meter: Meter) -> None:
     print_header()
     for scheme in ("float", "w4a16"):
         price(meter, "SmolLM2-135M", SMOLLM2_135M, scheme, 1024)
+
+
+def pretrained(meter: Meter) -> None:
+    """SmolLM2's own weights in w4a16: a step in JAX at 1,024, after a prompt of 100 tokens, against XLA:CPU."""
+    import jax_qnn
+
+    model, params = SMOLLM2_135M, load_params(PRETRAINED)
+    step = functools.partial(model.step, params | {"layers": unstacked(params["layers"], model.layers)})
+    windows = [(ids, START, model.empty_cache(128)) for ids in calibration_windows(PRETRAINED, 4, 128)]
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", jax_qnn.QnnWarning)  # of what 4 bits lose, which bench-quantized-auto measures
+        quantized = jax_qnn.quantize(step, windows, "w4a16", progress=False)
+    ids = token_windows(PRETRAINED, 1, 128)[0]
+    with jax.disable_jit():  # XLA:CPU takes minutes to compile all 30 layers
+        args = ids[:, 100:101], np.int32(100), step(ids[:, :100], START, model.empty_cache(1024))[1]
+        wanted = np.asarray(quantized(*args)[0])
+    with meter.watch() as seen:
+        got = np.asarray(jax_qnn.jit(quantized, donate_argnums=2, verify="off")(*args)[0])
+    error = np.linalg.norm(got - wanted) / np.linalg.norm(wanted)
+    print("| launches | cycles | uncosted | error of the logits | same token |", "|---" * 5 + "|", sep="\n")
+    print(f"| {seen.launches} | {seen.cycles:,} | {seen.uncosted} | {error:.4f} | {got.argmax() == wanted.argmax()} |")
 
 
 def stacked(trees: Sequence[PyTree]) -> PyTree:
@@ -206,7 +230,7 @@ def billion(_: Meter) -> None:
     print(f"The process and its workers peaked at {peak / 1e9:.2f} GB of private memory.")
 
 
-PARTS = {"host": host, "layers": layers, "smollm": smollm, "warm": warm, "billion": billion}
+PARTS = {"host": host, "layers": layers, "smollm": smollm, "pretrained": pretrained, "warm": warm, "billion": billion}
 
 
 def main() -> None:

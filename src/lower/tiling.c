@@ -46,7 +46,8 @@ static void put_strip_second(Tilings *tilings) {
   enum { LONG_STRIP = 128 };
   for (int i = 2; i < tilings->count; i++) {
     Tiling strip = tilings->at[i];
-    if (strip.batch != 1 || strip.width != BLOCK_WIDTH || strip.height % BLOCK_HEIGHT || strip.height < LONG_STRIP) continue;
+    if (strip.batch != 1 || strip.width != BLOCK_WIDTH || strip.height % BLOCK_HEIGHT || strip.height < LONG_STRIP)
+      continue;
     memmove(&tilings->at[2], &tilings->at[1], (size_t)(i - 1) * sizeof strip);
     tilings->at[1] = strip;
   }

@@ -14,7 +14,7 @@ from jax_qnn._files import user_path, write_text
 FORMAT = "jax-qnn calibration"
 VERSION = 1
 RECIPE = 3
-"""How a calibration that is made today is used. Those of earlier recipes keep giving the function that they always gave."""
+"""How a calibration that is made today is used. Earlier recipes keep giving the function that they always gave."""
 
 _LOADING_LEVELS = 127
 

@@ -65,6 +65,16 @@ static bool is_never_positive(const Value *value) {
   return false;
 }
 
+/* Unless the divisor is one number, the HTP multiplies by its reciprocal, and takes a subnormal one for 0. */
+static void guard_divisor(Lowering *l, const Node *divide, QnnTensorId sizes) {
+  enum { LARGEST_DIVISOR = 16384 };
+  check_at_least(l, divide, sizes, NPU_SMALLEST_NORMAL);
+  if (ints_product(tensor_shape(&l->emitter, sizes)) == 1) return;
+  if (!l->ranges) l->ranges = ranges_create(l->emitter.arena, l->region);
+  if (range_peak(range_of(l->ranges, operand(divide, 1))) > LARGEST_DIVISOR)
+    check_at_most(l, divide, sizes, LARGEST_DIVISOR);
+}
+
 /* Where the true result is NaN, infinite or needs more bits, the NPU's is finite and wrong, so each run must check. */
 static void guard_domain(Lowering *l, const Node *node, Layout *operands) {
   switch (node->op) {
@@ -79,7 +89,7 @@ static void guard_domain(Lowering *l, const Node *node, Layout *operands) {
     case OP_SQRT: check_at_least(l, node, as_stored(l, operands[0]), 0); break;
     case OP_SIN:
     case OP_COS: check_at_most(l, node, magnitudes(l, operands[0]), LARGEST_ANGLE); break;
-    case OP_DIVIDE: check_at_least(l, node, magnitudes(l, operands[1]), NPU_SMALLEST_NORMAL); break;
+    case OP_DIVIDE: guard_divisor(l, node, magnitudes(l, operands[1])); break;
     default: break;
   }
 }

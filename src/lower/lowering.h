@@ -9,6 +9,7 @@
 #include "lower/graph_rewrite.h"
 #include "lower/lower.h"
 #include "passes/quantized.h"
+#include "passes/ranges.h"
 
 /* Where the elements of a value are. They are stored as an array of `extent`, transposed by `order`. */
 typedef struct {
@@ -26,6 +27,7 @@ typedef struct {
   Arena *weights;
   bool defers_weights;
   Status failure; /* the first one; lowering goes on regardless */
+  Ranges *ranges; /* of the region; NULL until they are needed */
 
   Numbers numbers;          /* those that the current node is likely to compute with */
   bool prefers_half_inputs; /* for those that the current node brings in. Inside, every float is float16 */

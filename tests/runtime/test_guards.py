@@ -87,6 +87,19 @@ def test_division_by_a_tiny_value(npu):
     assert seen.launches == 2
 
 
+@pytest.mark.parametrize("columns", [1, X.shape[1]])
+def test_division_by_a_value_whose_reciprocal_is_tiny(npu, columns):
+    def f(x, eye, w):
+        h = 200 * (x @ eye)
+        return (h / h[:, :columns]) @ w
+
+    x = np.ones_like(X)
+    x[5] = 100
+    got, seen, warned = call(npu, jax_qnn.jit(f, tune="off", verify="off"), x, EYE, W)
+    assert seen.launches and any("divide" in w and "left the range" in w for w in warned)
+    assert_close(got, on_cpu(f, x, EYE, W))
+
+
 @pytest.mark.parametrize("centres", [True, False])
 def test_a_norm_with_an_outlier(npu, centres):
     def f(x, eye, w):

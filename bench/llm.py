@@ -1,4 +1,4 @@
-"""Decoders at real contexts: the estimated cycles of an exported step, and the host's time for a token in JAX.
+"""Decoders at real contexts: their estimated cycles, the host's time for a token, a warm start, and memory.
 
 python -m bench.llm [host] [layers] [smollm] [pretrained] [warm] [billion]
 """
@@ -29,9 +29,8 @@ from bench.workloads.samples import calibration_windows, token_windows
 from bench.workloads.smollm import load_params
 from tests.support.meter import Meter
 
-START, POSITIONS = np.int32(0), list(np.arange(10, dtype=np.int32))
+START = np.int32(0)
 PRETRAINED = "HuggingFaceTB/SmolLM2-135M"
-UNCHECKED: dict[str, Any] = {"verify": "off", "tune": "off"}
 
 
 def random_ids(model: Llama, batch: int, tokens: int) -> np.ndarray:
@@ -115,37 +114,19 @@ def unstacked(tree: PyTree, count: int) -> list[PyTree]:
     return [jax.tree.map(operator.itemgetter(i), tree) for i in range(count)]
 
 
-def microseconds_of(meter: Meter, step: Callable[[Any], Any], positions: Sequence[Any]) -> str:
-    seconds = []
+def host_microseconds(meter: Meter, f: Callable[..., Any], params: PyTree, ids: np.ndarray, cache: PyTree) -> str:
+    import jax_qnn
+
+    step, seconds = jax_qnn.jit(f, donate_argnums=3, verify="off", tune="off"), []
+    positions = list(np.arange(10, dtype=np.int32))
+    params, ids, cache, positions = jax.device_put((params, ids, cache, positions), jax.devices("qnn")[0])
     for position in positions:
         with meter.watch() as seen:
-            step(position)
+            logits, cache = step(params, ids, position, cache)
+            logits.block_until_ready()
         assert seen.launches == 1
         seconds.append(seen.host_seconds)
     return f"{1e6 * statistics.median(seconds[3:]):,.0f}"
-
-
-def in_jax(meter: Meter, f: Callable[..., Any], params: PyTree, ids: np.ndarray, cache: PyTree) -> str:
-    import jax_qnn
-
-    compiled = jax_qnn.jit(f, donate_argnums=3, **UNCHECKED)
-    params, ids, cache, positions = jax.device_put((params, ids, cache, POSITIONS), jax.devices("qnn")[0])
-
-    def step(position: Any) -> None:
-        nonlocal cache
-        logits, cache = compiled(params, ids, position, cache)
-        logits.block_until_ready()
-
-    return microseconds_of(meter, step, positions)
-
-
-def in_a_bundle(meter: Meter, f: Callable[..., Any], params: PyTree, ids: np.ndarray, cache: PyTree) -> str:
-    import jax_qnn
-
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "model.bundle")
-        jax_qnn.export(f, params, ids, START, cache, path=path, state_argnums=3, frozen_argnums=0, **UNCHECKED)
-        return microseconds_of(meter, functools.partial(jax_qnn.load(path), ids), POSITIONS)
 
 
 def host(meter: Meter) -> None:
@@ -159,13 +140,12 @@ def host(meter: Meter) -> None:
         return logits, stacked(cache)
 
     print("The host's microseconds for a token, beside its one launch.")
-    print("| context | JAX, arrays for each layer | JAX, stacked arrays | a bundle |", "|---" * 4 + "|", sep="\n")
+    print("| context | arrays for each layer | stacked arrays |", "|---" * 3 + "|", sep="\n")
     for context in (128, 1024, 4096):
         cache = model.empty_cache(context)
         times = (
-            in_jax(meter, model.step, params, ids, cache),
-            in_jax(meter, on_stacks, params | {"layers": stacked(params["layers"])}, ids, stacked(cache)),
-            in_a_bundle(meter, model.step, params, ids, cache),
+            host_microseconds(meter, model.step, params, ids, cache),
+            host_microseconds(meter, on_stacks, params | {"layers": stacked(params["layers"])}, ids, stacked(cache)),
         )
         print(f"| {context} | {' | '.join(times)} |", flush=True)
 

@@ -16,7 +16,7 @@ from jax import Array, lax
 
 import jax_qnn
 from bench.__main__ import print_row
-from bench.workloads import PyTree, Workload, mobile, samples, smollm, transformers
+from bench.workloads import PyTree, Workload, llama, mobile, samples, smollm, transformers
 from jax_qnn._inspect import Kind, report_on
 from jax_qnn._quantize.speed import charged_cycles
 
@@ -92,12 +92,12 @@ def all_logits(params: PyTree, ids: Array) -> Array:
     empty = jnp.zeros((1, smollm.CONTEXT, smollm.KV_HEADS, smollm.HEAD_DIM))
 
     def layer(x: Array, p: PyTree) -> tuple[Array, None]:
-        x = x + smollm.attention(p, smollm.rms_norm(p["attention_norm"], x), jnp.int32(0), (empty, empty))[0]
-        h = smollm.rms_norm(p["mlp_norm"], x)
+        x = x + smollm.attention(p, llama.rms_norm(p["attention_norm"], x), jnp.int32(0), (empty, empty))[0]
+        h = llama.rms_norm(p["mlp_norm"], x)
         return x + (jax.nn.silu(h @ p["gate"]) * (h @ p["up"])) @ p["down"], None
 
     x, _ = lax.scan(layer, jnp.asarray(params["words"])[ids], params["layers"])
-    return smollm.rms_norm(params["norm"], x) @ params["words"].T
+    return llama.rms_norm(params["norm"], x) @ params["words"].T
 
 
 @jax.disable_jit()  # XLA:CPU takes minutes to compile all 30 layers

@@ -7,7 +7,7 @@ import numpy as np
 from onnx import TensorProto
 
 from bench.peer.graph import MASKED, Graph, attend, layer_norm, linear, scaled, self_attention
-from bench.workloads import PyTree, gpt2, smollm
+from bench.workloads import PyTree, gpt2, llama, smollm
 
 
 def _causal_mask(context: int) -> np.ndarray:
@@ -65,12 +65,12 @@ def gpt2_decode(g: Graph, params: PyTree, token: str, position: str, cache: list
 
 
 def _rms_norm(g: Graph, scale: np.ndarray, x: str) -> str:
-    return g.op("RMSNormalization", x, scale, axis=-1, epsilon=smollm.EPS)
+    return g.op("RMSNormalization", x, scale, axis=-1, epsilon=llama.EPS)
 
 
 def _rope_rows(g: Graph, position: str) -> tuple[str, str]:
     """Look up the cosines and signed sines of `position` in precomputed tables."""
-    frequencies = smollm.ROPE_THETA ** (-np.arange(0, smollm.HEAD_DIM, 2) / smollm.HEAD_DIM)
+    frequencies = llama.ROPE_THETA ** (-np.arange(0, smollm.HEAD_DIM, 2) / smollm.HEAD_DIM)
     angles = np.outer(np.arange(smollm.CONTEXT), frequencies)
     cos, sin = np.float32(np.cos(angles)), np.float32(np.sin(angles))
     return g.op("Gather", np.hstack([cos, cos]), position), g.op("Gather", np.hstack([-sin, sin]), position)

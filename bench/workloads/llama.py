@@ -9,7 +9,22 @@ import numpy as np
 from jax import Array, lax
 
 from bench.workloads import PyTree
-from bench.workloads.smollm import rms_norm, rope
+
+EPS, ROPE_THETA = 1e-5, 100_000.0
+
+
+def rms_norm(scale: Array, x: Array) -> Array:
+    """Scale the last axis to a root mean square of one."""
+    return x * lax.rsqrt(jnp.mean(jnp.square(x), axis=-1, keepdims=True) + EPS) * scale
+
+
+def rope(x: Array, positions: Array) -> Array:
+    """Rotate [batch, tokens, heads, features] by angles that grow with the position."""
+    frequencies = ROPE_THETA ** (-jnp.arange(0, x.shape[-1], 2) / x.shape[-1])
+    angles = positions[:, None, None] * frequencies
+    cos, sin = jnp.cos(angles), jnp.sin(angles)
+    first, second = jnp.split(x, 2, axis=-1)
+    return jnp.concatenate([first * cos - second * sin, second * cos + first * sin], axis=-1)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -7,28 +7,14 @@ from jax import Array, lax
 
 from bench.workloads import PyTree, Workload
 from bench.workloads.data import STORY, load_weights, tokenize
+from bench.workloads.llama import rms_norm, rope
 from bench.workloads.nn import on_cpu
 
 REPO = "HuggingFaceTB/SmolLM2-135M-Instruct"
 LAYERS, HEADS, KV_HEADS, HEAD_DIM = 30, 9, 3, 64
-EPS, ROPE_THETA = 1e-5, 100_000.0
 CONTEXT = 128
 
 Cache = tuple[Array, Array]  # keys and values, [layers, batch, CONTEXT, KV_HEADS, HEAD_DIM]
-
-
-def rms_norm(scale: Array, x: Array) -> Array:
-    """Scale the last axis to a root mean square of one."""
-    return x * lax.rsqrt(jnp.mean(jnp.square(x), axis=-1, keepdims=True) + EPS) * scale
-
-
-def rope(x: Array, positions: Array) -> Array:
-    """Rotate [batch, tokens, heads, HEAD_DIM] by angles that grow with the position."""
-    frequencies = ROPE_THETA ** (-jnp.arange(0, HEAD_DIM, 2) / HEAD_DIM)
-    angles = positions[:, None, None] * frequencies
-    cos, sin = jnp.cos(angles), jnp.sin(angles)
-    first, second = jnp.split(x, 2, axis=-1)
-    return jnp.concatenate([first * cos - second * sin, second * cos + first * sin], axis=-1)
 
 
 def attention(p: PyTree, x: Array, start: Array, cache: Cache) -> tuple[Array, Cache]:

@@ -9,7 +9,7 @@ from jax_qnn import _native
 from jax_qnn._cli import main
 
 OPTIONS = "--backend --soc --placement --verify --tune --power --vtcm-mb --library-dir --cache-dir --log"
-OPTIONS += " --dump --skip-workarounds --schedule --schedule-seed"
+OPTIONS += " --dump --skip-workarounds --schedule --schedule-seed --context-mb"
 FLAGS = {
     "doctor": "",
     "explain": f"--frozen --profile --compare --json --html {OPTIONS} --advise --full",

@@ -34,7 +34,6 @@ typedef struct {
   QuantParams wanted;    /* the encoding that all its readers round it to, if there is one */
   bool is_computed_with; /* some node does more than to reshape or cast it on its way out of the graph */
   bool reaches_rounding; /* some rounding depends on it */
-  bool joins_floats; /* it is only moved, to be appended to floats that enter the graph, as a cache's new rows are */
   const QnnNode *softmax; /* its only reader, after reshapes and transposes, if that is one */
 
   bool is_converted; /* the node that makes it was, along with an earlier one */

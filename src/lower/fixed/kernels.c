@@ -203,8 +203,6 @@ static bool is_needless(const QnnNode *node, QuantParams params) {
 }
 
 static QnnTensorId convert_move(Conversion *c, const QnnNode *node) {
-  /* So new rows are dequantized once, and not for each head. */
-  if (node->op == QOP_STRIDED_SLICE && c->forms[node->outputs.at[0]].joins_floats) return NO_TENSOR;
   QuantParams params = shared_params(c, node);
   if (!params.bits) return NO_TENSOR;
   QnnTensorId *inputs = NEW_ARRAY(c->arena, QnnTensorId, node->inputs.count);

@@ -37,18 +37,6 @@ static QuantParams wanted_by(const Conversion *c, const QnnNode *user, QnnTensor
   return c->forms[user->outputs.at[0]].wanted;
 }
 
-static bool is_cut_from_an_input(const Conversion *c, QnnTensorId id) {
-  const QnnNode *maker = maker_of(c, id);
-  if (!maker) return tensor_at(c, id).role == QNN_INPUT;
-  return (maker->op == QOP_STRIDED_SLICE || maker->op == QOP_RESHAPE) && is_cut_from_an_input(c, maker->inputs.at[0]);
-}
-
-static bool passes_on_to_floats(const Conversion *c, const QnnNode *user) {
-  const Form *made = &c->forms[user->outputs.at[0]];
-  if (user->op == QOP_CONCAT) return !made->wanted.bits && is_cut_from_an_input(c, user->inputs.at[0]);
-  return user->op == QOP_RESHAPE && made->joins_floats;
-}
-
 /* The forms of what the tensor's users make are known. */
 static void ask_users(Conversion *c, QnnTensorId id) {
   Form *form = &c->forms[id];
@@ -63,7 +51,6 @@ static void ask_users(Conversion *c, QnnTensorId id) {
     form->is_computed_with |= made->is_computed_with || (user->op != QOP_RESHAPE && user->op != QOP_CAST);
     form->reaches_rounding |= user->op == QOP_FAKE_QUANT || made->reaches_rounding;
     if (users.count > 1 || leaves_graph) continue;
-    form->joins_floats = passes_on_to_floats(c, user);
     if (user->op == QOP_SOFTMAX) form->softmax = user;
     if (user->op == QOP_RESHAPE || user->op == QOP_TRANSPOSE) form->softmax = made->softmax;
   }

@@ -50,7 +50,7 @@ static const Value *group_norm_of_image(Builder *b, const Value *rows, Norm norm
 /* rms_norm(x)  ->  the first half of layer_norm(concat(x, -x)), since that has a mean of 0 and the same squares.
  * In 16 bits, QNN's layer norm of a few rows takes a third of the cycles of its RMS norm. */
 static const Value *rms_norm_as_layer_norm(Legalizer *z, const Value *x, Norm norm) {
-  enum { FEW_ROWS = 4, NARROWEST = 256 };
+  enum { FEW_ROWS = 4, NARROWEST = 256, WIDEST = 1024 };
   Builder *b = z->builder;
   const Node *rounding = made_by(strip_reshapes(x), OP_QUANTIZE);
   int axis = rank_of(x) - 1;
@@ -59,7 +59,7 @@ static const Value *rms_norm_as_layer_norm(Legalizer *z, const Value *x, Norm no
   Grid grid = node_grid(rounding);
   int64_t rows = elements_of(x) / width;
   if (grid.highest != INT16_MAX || grid.lowest > -INT16_MAX || rows > FEW_ROWS ||
-      !choose_whether(z->scheduler, "rms norm", INTS(rows, width), /*guess=*/true))
+      !choose_whether(z->scheduler, "rms norm", INTS(rows, width), /*guess=*/width <= WIDEST))
     return NULL;
   const Value *both = build_concatenate(b, VALUES(x, build_rounded(b, build_unary(b, OP_NEGATE, x), grid)), axis);
   if (norm.scale) norm.scale = build_concatenate(b, VALUES(norm.scale, norm.scale), 0);

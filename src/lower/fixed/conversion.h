@@ -31,9 +31,9 @@ static const float LARGEST_BIAS_LEVEL = 0x1p30F;
 
 /* What is known of a float tensor. */
 typedef struct {
-  QuantParams wanted;    /* the encoding that all its readers round it to, if there is one */
-  bool is_computed_with; /* some node does more than to reshape or cast it on its way out of the graph */
-  bool reaches_rounding; /* some rounding depends on it */
+  QuantParams wanted;     /* the encoding that all its readers round it to, if there is one */
+  bool is_computed_with;  /* some node does more than to reshape or cast it on its way out of the graph */
+  bool reaches_rounding;  /* some rounding depends on it */
   const QnnNode *softmax; /* its only reader, after reshapes and transposes, if that is one */
 
   bool is_converted; /* the node that makes it was, along with an earlier one */

@@ -77,9 +77,9 @@ static bool is_sliced(const Emitter *e, QnnTensorId x) {
   const QnnNode *maker = tensor_maker(e, x);
   if (node_is(maker, QOP_RESHAPE)) return is_sliced(e, maker->inputs.at[0]);
   if (!node_is(maker, QOP_STRIDED_SLICE)) return false;
-  const int32_t *ranges = e->graph.tensors.at[param_named(maker, "ranges").tensor].data->data;
-  for (int axis = 0; axis < tensor_shape(e, x).count - 1; axis++, ranges += NUMBERS_OF_A_RANGE) {
-    if (*ranges) return true;
+  Dims ranges = list_named(e, maker, "ranges");
+  for (int start = 0; start + NUMBERS_OF_A_RANGE < ranges.count; start += NUMBERS_OF_A_RANGE) {
+    if (ranges.at[start]) return true;
   }
   return false;
 }

@@ -46,7 +46,6 @@ static const Value *group_norm_of_image(Builder *b, const Value *rows, Norm norm
                        shape_of(rows));
 }
 
-/* QNN's norms take only constant coefficients. */
 /* rms_norm(x)  ->  the first half of layer_norm(concat(x, -x)), since that has a mean of 0 and the same squares.
  * In 16 bits, QNN's layer norm of a few rows takes a third of the cycles of its RMS norm. */
 static const Value *rms_norm_as_layer_norm(Legalizer *z, const Value *x, Norm norm) {
@@ -66,6 +65,7 @@ static const Value *rms_norm_as_layer_norm(Legalizer *z, const Value *x, Norm no
   return build_slice(b, build_layer_norm(b, both, norm), axis, 0, width);
 }
 
+/* QNN's norms take only constant coefficients. */
 const Value *legalize_norm(Legalizer *z, const Node *node, Values operands) {
   Builder *b = z->builder;
   Node changed = *node;

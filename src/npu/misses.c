@@ -1,5 +1,6 @@
 #include "npu/misses.h"
 
+#include <float.h>
 #include <math.h>
 #include <string.h>
 
@@ -157,6 +158,19 @@ Misses count_misses(Arena *arena, Type type, const Blob *got, const Blob *want, 
   }
   arena_clear(scratch);
   return misses;
+}
+
+int64_t count_relative_misses(Arena *arena, Type type, const Blob *got, const Blob *want, double floor) {
+  if (!holds_floats(type)) return 0;
+  Arena *scratch = arena_child(arena);
+  Pair pair = pair_of(scratch, type, got, want);
+  double negligible = MAX(floor * pair.peak, FLT_MIN);
+  int64_t count = 0;
+  for (int64_t i = 0; i < pair.count; i++) {
+    if (error_at(&pair, i) > MAX(WRONG_ERROR * fabsf(pair.want[i]), negligible)) count++;
+  }
+  arena_clear(scratch);
+  return count;
 }
 
 int64_t count_lost_channels(Arena *arena, Type type, const Blob *got, const Blob *want) {

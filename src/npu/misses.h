@@ -15,15 +15,20 @@
 typedef struct {
   /* NaN or infinite on one side and not the same on the other. */
   int64_t misplaced;
-  /* Far off, beside the largest of its cluster. Vouched form a new cluster below each wide gap in them, so logits do
+  /* Far off, beside the largest of its cluster. Magnitudes form a new cluster below each wide gap in them, so logits do
    * not share one with their mask. An integer is far off unless it is equal. */
   int64_t far;
   /* Off beside the root mean square of a slice, such as a row or a channel, in which many others are too. */
   int64_t in_slices;
+  /* Off beside its own magnitude. Any arithmetic has many of these near 0, so count_misses leaves them out. */
+  int64_t relative;
 } Misses;
 
 /* `tail_error` is an absolute error that is no miss, provided that it is tiny beside the largest element. */
 Misses count_misses(Arena *arena, Type type, const Blob *got, const Blob *want, double tail_error);
+
+/* An error up to `floor` times the largest magnitude is no miss. */
+int64_t count_relative_misses(Arena *arena, Type type, const Blob *got, const Blob *want, double floor);
 
 /* The channels, along the last axis of an array of floats, that lie wholly below float16's range and are missed. */
 int64_t count_lost_channels(Arena *arena, Type type, const Blob *got, const Blob *want);

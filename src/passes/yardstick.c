@@ -83,6 +83,20 @@ static bool fades(const Node *node) {
          node->op == OP_SOFTPLUS;
 }
 
+static bool makes_many_probabilities(const Node *node) {
+  enum { MANY_ROWS = 16 };
+  if (node->op != OP_SOFTMAX && node->op != OP_LOG_SOFTMAX && node->op != OP_LOGISTIC) return false;
+  Ints shape = shape_of(result(node, 0));
+  if (!shape.count) return false;
+  int64_t axis = node->op == OP_LOGISTIC ? shape.count - 1 : node_int(node, ATTR_AXIS);
+  return ints_product(shape) >= MANY_ROWS * shape.at[axis];
+}
+
+static bool keeps_probabilities(const Node *node) {
+  if (node->op == OP_MULTIPLY || node->op == OP_DIVIDE) return operand(node, 0)->is_constant || operand(node, 1)->is_constant;
+  return node->op == OP_CONVERT || node->op == OP_MEAN || node->op == OP_REDUCE || op_is(node->op, OP_MOVES);
+}
+
 /* Whether an absolute error in an operand is about as large in the result. */
 static bool keeps_errors(const Node *node) {
   switch (node->op) {
@@ -127,12 +141,16 @@ const Sensitivity *find_sensitivities(Arena *arena, const Region *region) {
   Sensitivity *known = NEW_ARRAY(arena, Sensitivity, region->value_count);
   FOR_EACH (node, region->nodes) {
     bool rounds = holds_products(node);
-    Sensitivity made = {.tail_error = own_tail_error(node), .fades = fades(node), .is_update = updates_state(node)};
+    Sensitivity made = {.tail_error = own_tail_error(node),
+                        .fades = fades(node),
+                        .is_probability = makes_many_probabilities(node),
+                        .is_update = updates_state(node)};
     FOR_EACH (value, node->operands) {
       rounds |= is_rounded[value->id];
       made.may_jump |= known[value->id].may_jump;
       made.is_update |= known[value->id].is_update && op_is(node->op, OP_ELEMENTWISE);
       made.fades |= known[value->id].fades && keeps_errors(node);
+      made.is_probability |= known[value->id].is_probability && keeps_probabilities(node);
       if (keeps_errors(node)) made.tail_error = MAX(made.tail_error, known[value->id].tail_error);
     }
     /* A dead channel stays dead in a mean over the tokens, and in a vector of unit length. */

@@ -8,6 +8,9 @@
  * yardstick must flip about every one whose margin is within the NPU's error. */
 static const double SMOOTH_GAIN = 2, JUMP_GAIN = 8;
 
+/* The share of a result's largest magnitude from which an error may be put down to a jump. */
+static const double LEAST_JUMP = 0.005;
+
 /* Errors of both signs, in both operands, so that a margin is tried from each side. */
 static const RoundingGains DIRECTIONS[] = {{1, 1}, {-1, -1}, {1, -1}, {-1, 1}};
 
@@ -71,9 +74,14 @@ Status reference_run(const Reference *reference, Arena *arena, const Region *reg
 
 static Misses misses_of(const Reference *reference, int index, const Blob *got) {
   Sensitivity sensitivity = reference->sensitivities[index];
-  Misses misses = count_misses(reference->arena, reference->program->results.at[index]->type, got,
-                               reference->results[index], sensitivity.tail_error);
-  return sensitivity.is_update ? (Misses){misses.misplaced} : misses;
+  Type type = reference->program->results.at[index]->type;
+  const Blob *want = reference->results[index];
+  Misses misses = count_misses(reference->arena, type, got, want, sensitivity.tail_error);
+  if (sensitivity.is_update) return (Misses){misses.misplaced};
+  bool is_whole_range = sensitivity.is_probability && reference->is_for_file;
+  if (is_whole_range || sensitivity.may_jump)
+    misses.relative = count_relative_misses(reference->arena, type, got, want, is_whole_range ? 0 : LEAST_JUMP);
+  return misses;
 }
 
 static Status try_next_direction(Reference *reference, Yardstick *yardstick, double gain) {
@@ -85,9 +93,9 @@ static Status try_next_direction(Reference *reference, Yardstick *yardstick, dou
                     &results));
   for (int i = 0; i < reference->program->results.count; i++) {
     Misses *most = &yardstick->most[i];
-    Misses found = results ? misses_of(reference, i, results[i]) : (Misses){INT32_MAX, INT32_MAX, INT32_MAX};
+    Misses found = results ? misses_of(reference, i, results[i]) : (Misses){INT32_MAX, INT32_MAX, INT32_MAX, INT32_MAX};
     *most = (Misses){MAX(most->misplaced, found.misplaced), MAX(most->far, found.far),
-                     MAX(most->in_slices, found.in_slices)};
+                     MAX(most->in_slices, found.in_slices), MAX(most->relative, found.relative)};
   }
   arena_clear(scratch);
   return OK;
@@ -95,27 +103,47 @@ static Status try_next_direction(Reference *reference, Yardstick *yardstick, dou
 
 static bool is_excused(Misses misses, Misses yardstick) {
   return misses.misplaced <= CHANCE_FACTOR * yardstick.misplaced && misses.far <= CHANCE_FACTOR * yardstick.far &&
-         misses.in_slices <= CHANCE_FACTOR * yardstick.in_slices;
+         misses.in_slices <= CHANCE_FACTOR * yardstick.in_slices && misses.relative <= CHANCE_FACTOR * yardstick.relative;
 }
 
-Status reference_judge(Reference *reference, Blob *const *results, Verdict *verdict) {
+static Status ask_yardstick(Reference *reference, int index, Misses misses, bool is_jump, bool *excuses) {
+  Yardstick *yardstick = &reference->yardsticks[is_jump ? 1 : 0];
+  while (!is_excused(misses, yardstick->most[index]) && yardstick->tried < COUNT_OF(DIRECTIONS))
+    TRY(try_next_direction(reference, yardstick, is_jump ? JUMP_GAIN : SMOOTH_GAIN));
+  *excuses = is_excused(misses, yardstick->most[index]);
+  return OK;
+}
+
+static Status judge(Reference *reference, Blob *const *results, bool counts_relative, Verdict *verdict) {
   *verdict = (Verdict){.wrong_result = -1};
   for (int i = 0; i < reference->program->results.count; i++) {
     Misses misses = misses_of(reference, i, results[i]);
-    bool may_jump = reference->sensitivities[i].may_jump;
-    Yardstick *yardstick = &reference->yardsticks[may_jump ? 1 : 0];
-    while (!is_excused(misses, yardstick->most[i]) && yardstick->tried < COUNT_OF(DIRECTIONS))
-      TRY(try_next_direction(reference, yardstick, may_jump ? JUMP_GAIN : SMOOTH_GAIN));
-    if (is_excused(misses, yardstick->most[i])) continue;
+    Misses relative = {.relative = misses.relative};
+    misses.relative = 0;
+    bool passes = false;
+    TRY(ask_yardstick(reference, i, misses, reference->sensitivities[i].may_jump, &passes));
+    if (passes && counts_relative) { /* at a jump's gain, most elements are off by their own measure */
+      misses = relative;
+      TRY(ask_yardstick(reference, i, misses, /*is_jump=*/false, &passes));
+    }
+    if (passes) continue;
     *verdict = (Verdict){i, misses};
     break;
   }
   return OK;
 }
 
+Status reference_judge(Reference *reference, Blob *const *results, Verdict *verdict) {
+  return judge(reference, results, /*counts_relative=*/false, verdict);
+}
+
+Status reference_judge_closely(Reference *reference, Blob *const *results, Verdict *verdict) {
+  return judge(reference, results, /*counts_relative=*/true, verdict);
+}
+
 const char *verdict_text(const Reference *reference, Verdict verdict) {
   const Value *value = reference->program->results.at[verdict.wrong_result];
-  int64_t count = MAX(verdict.misses.far, verdict.misses.in_slices);
+  int64_t count = MAX(MAX(verdict.misses.far, verdict.misses.in_slices), verdict.misses.relative);
   const char *what = dtype_is_float(dtype_real_part(dtype_of(value))) ? "over 5% off" : "different";
   if (verdict.misses.misplaced) {
     count = verdict.misses.misplaced;

@@ -12,6 +12,7 @@ typedef struct {
   Blob *const *arguments;
   const atomic_bool *cancelled; /* may be NULL */
   Replay *replay;               /* NULL if there is no callback */
+  bool is_for_file;             /* of one graph, so the host computes no last probabilities */
 
   Blob **results; /* NULL if the program took another path than the call did, and so cannot be replayed */
   const Sensitivity *sensitivities;
@@ -34,6 +35,10 @@ typedef struct {
 
 /* A result is wrong if it has misses, and far more of them than the yardstick has. */
 MUST_USE Status reference_judge(Reference *reference, Blob *const *results, Verdict *verdict);
+
+/* The same, and where rounding may harm a few small elements only, those are held to their own magnitudes too: after a
+ * jump, and in a file's probabilities. */
+MUST_USE Status reference_judge_closely(Reference *reference, Blob *const *results, Verdict *verdict);
 
 /* "12 of the 512 elements of result 0 were over 5% off" */
 const char *verdict_text(const Reference *reference, Verdict verdict);

@@ -23,7 +23,7 @@ typedef struct {
 
 static Status judge(Audit *audit, Blob **results, Verdict *verdict) {
   Reference *reference = &audit->reference;
-  TRY(reference_judge(reference, results, verdict));
+  TRY(reference_judge_closely(reference, results, verdict));
   if (verdict->wrong_result < 0) return OK;
   bool is_within = false;
   TRY(is_within_rounding(&audit->arena, reference->prepared, reference->arguments,

@@ -36,24 +36,25 @@ static Status warn_of_misses(Call *call) {
   Launch *launch = call->launch;
   const Region *region = launch->planned->region;
   Verdict verdict;
-  TRY(reference_judge(&call->reference, call->run.results, &verdict));
+  TRY(reference_judge_closely(&call->reference, call->run.results, &verdict));
   if (verdict.wrong_result < 0) return OK;
   const Node *maker = region->results.at[verdict.wrong_result]->node;
   return warn_about(&call->arena, launch, maker ? maker->location.origin : main_op(launch),
                     arena_printf(&call->arena,
                                  "on these arguments, %s, though a TPU would get them right. The file computes all in "
-                                 "float16, which loses what is small beside the rest.",
+                                 "float16, which loses what is small beside the rest. A bundle leaves such steps to the host.",
                                  verdict_text(&call->reference, verdict)));
 }
 
 /* The measure allows for an activation's tail, since a call computes it on the host where that counts. */
-static Status warn_of_lost_channels(Call *call) {
+static Status warn_of_lost_channels(Call *call, bool *has_warned) {
   const Region *region = call->launch->planned->region;
   FOR_EACH (value, region->results) {
     if (!value->node || !call->reference.sensitivities[value_index].fades) continue;
     int64_t count =
         count_lost_channels(&call->arena, value->type, call->run.results[value_index], call->expected[value_index]);
     if (!count) continue;
+    *has_warned = true;
     return warn_about(&call->arena, call->launch, value->node->location.origin,
                       arena_printf(&call->arena,
                                    "on these arguments, %" PRId64 " channels of result %d are too small for float16 in "
@@ -137,7 +138,8 @@ Status conclude_for_file(Call *call) {
   call->settled->error =
       error_of_results(&call->arena, launch->planned->region->results, call->run.results, call->expected);
   if (!has_ops || has_quantized_activations(launch->planned->region)) return OK;
-  TRY(warn_of_misses(call));
-  TRY(warn_of_lost_channels(call));
+  bool has_warned = false;
+  TRY(warn_of_lost_channels(call, &has_warned));
+  if (!has_warned) TRY(warn_of_misses(call));
   return warn_of_tiny_bias(call);
 }

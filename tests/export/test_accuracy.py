@@ -73,12 +73,23 @@ def test_an_example_of_one_number_verifies_nothing(tmp_path):
             "a TPU would get them right",
         ),
         (lambda x: nn.sigmoid(x @ W + np.linspace(-30, 3, 256)), "channels of result 0 are too small"),
+        (lambda x: nn.softmax(16 * nn.softmax(40 * x @ W)), "a TPU would get them right"),
+        (lambda x: nn.softmax(x @ W + 10 * normal(2, 256)).sum(0), "a TPU would get them right"),
+        (lambda x: nn.log_softmax(8 * nn.relu(0.05 * x @ W + normal(5, 256)) ** 2), "a TPU would get them right"),
         (lambda x: x @ W + 1e-6 * normal(2, 256), "if the inputs are all 0"),
     ],
 )
 def test_what_float16_loses_is_warned_of(tmp_path, f, words):
     with pytest.warns(jax_qnn.QnnWarning, match=rf"test_accuracy.py:\d+.*{words}"):
         export(tmp_path, f, X)
+
+
+@pytest.mark.filterwarnings("error::jax_qnn.QnnWarning")
+@pytest.mark.parametrize(
+    "f", [lambda x: nn.softmax(6 * x.mean(0, keepdims=True) @ W * 8), lambda x: nn.softmax(x @ W)], ids=["one", "many"]
+)
+def test_a_classifier_s_probabilities_are_not_warned_of(tmp_path, f):
+    assert export(tmp_path, f, X)["verified_error"] < 2e-2
 
 
 @pytest.mark.filterwarnings("error::jax_qnn.QnnWarning")

@@ -266,3 +266,16 @@ def test_a_tiny_bias_is_added_apart_for_quiet_rows(npu):
     got, seen, warned = call(npu, jitted, x)
     assert (seen.launches, warned) == (1, [])
     assert_close(got[1::2], on_cpu(f, x)[1::2])
+
+
+def test_a_comparison_that_a_rounded_bias_flips_in_a_few_rows_is_caught(npu):
+    """One bias is at the edge of the band, where float16's steps are as large as the signal. A TPU flips nothing."""
+    bias = np.where(np.arange(256) == 7, 1.5 + 1.5e-3, normal(3, 256)).astype(np.float32)
+
+    def f(x):
+        h = x @ W + bias
+        return nn.sigmoid(jnp.where(abs(h - 1) < 0.5, 1, h) @ V - 7)
+
+    got, _, warned = call(npu, jax_qnn.jit(f, tune="off"), X / 1000)
+    assert len(warned) == 1 and "test_verification.py" in warned[0]
+    np.testing.assert_allclose(got, on_cpu(f, X / 1000), rtol=0.02)

@@ -1,6 +1,7 @@
 /* Legalization has brought every convolution to two spatial axes, features last, with no negative padding. One that
  * still dilates its input is a transposed convolution, with its kernel reversed already. */
 #include "ir/reasons.h"
+#include "lower/channel_moves.h"
 #include "lower/images.h"
 #include "lower/legalize/legalize.h"
 #include "lower/tiling.h"
@@ -207,14 +208,18 @@ void lower_convolution(Lowering *l, const Node *node) {
       .shape = dims_from(shape_of(result(node, 0))),
   };
   const Value *images = operand(node, 0);
-  bool is_plain = node_int(node, ATTR_FEATURE_GROUPS) == 1 && operand(node, 1)->is_constant;
+  const Value *kernel = operand(node, 1);
+  bool is_plain = node_int(node, ATTR_FEATURE_GROUPS) == 1 && kernel->is_constant;
   Normalised normalised = is_plain ? match_normalised(l, images) : (Normalised){images};
   int64_t side = choose_block(l, node);
   if (side > 1 || normalised.x != images) {
     prepare_stem(l, node, &c, normalised, side);
   } else {
-    c.input = before_convolution(l, arrange(l, images, row_major, shape_of(images)), shape_of(operand(node, 1)).at[0]);
-    c.kernel = arrange(l, operand(node, 1), row_major, shape_of(operand(node, 1)));
+    Ints window = ints_range(shape_of(kernel), 0, 2);
+    Pointwise p = {arrange(l, images, row_major, shape_of(images)), l->in_prelude[kernel->id]};
+    bool is_widened = is_plain && ints_all_are(window, 1) && absorb_channel_moves(l, &p);
+    c.input = before_convolution(l, p.images, window.at[0]);
+    c.kernel = is_widened ? bring_in(l, p.kernel, shape_of(p.kernel)) : arrange(l, kernel, row_major, shape_of(kernel));
   }
   bool is_transposed = !ints_all_are(node_ints(node, ATTR_BASE_DILATION), 1);
   QnnTensorId y = is_transposed ? emit_transposed(&l->emitter, node, &c)

@@ -152,7 +152,7 @@ void finish_graph(Lowering *l);
 /* ---- barriers.c: copies that keep Qualcomm's compiler from joining two ops wrongly */
 
 /* Whether `x` is a slice, with perhaps rectifiers, concatenations and roundings after it, of anything but a
- * convolved 2-D image. A convolution of it would meet FAULT_INPUT_READ_IN_PLACE. */
+ * convolved 2-D image or shuffled channels. A convolution of it would meet FAULT_INPUT_READ_IN_PLACE. */
 bool is_crop(const Emitter *e, QnnTensorId x);
 
 /* `images`, as the input of a convolution. */

@@ -93,7 +93,8 @@ static bool makes_many_probabilities(const Node *node) {
 }
 
 static bool keeps_probabilities(const Node *node) {
-  if (node->op == OP_MULTIPLY || node->op == OP_DIVIDE) return operand(node, 0)->is_constant || operand(node, 1)->is_constant;
+  if (node->op == OP_MULTIPLY || node->op == OP_DIVIDE)
+    return operand(node, 0)->is_constant || operand(node, 1)->is_constant;
   return node->op == OP_CONVERT || node->op == OP_MEAN || node->op == OP_REDUCE || op_is(node->op, OP_MOVES);
 }
 

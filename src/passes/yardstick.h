@@ -18,7 +18,8 @@ typedef struct {
   bool may_jump;     /* it depends on a comparison, a ranking or a rounding of what a product made */
   double tail_error; /* the absolute error of an activation that ends it, which does not shrink with the result */
   bool fades;        /* that activation is a softmax, or falls to 0 as an exponential does */
-  /* It holds many rows of probabilities, or their logarithms or sums. One row is a classifier's, whose losers may be 0. */
+  /* It holds many rows of probabilities, or their logarithms or sums. One row is a classifier's, whose losers may be 0.
+   */
   bool is_probability;
   /* It is an optimizer's state after a step. A gradient that is 0 by symmetry, as that of a bias before a batch norm
    * is, comes out as noise in any arithmetic, and float16's is louder. */

@@ -34,8 +34,8 @@ static Status run_on_host(Call *call) {
   call->peak = *(const float *)call->expected[region->results.count]->data;
   if (!call->settled) return OK;
   /* A standalone graph has the parameters and results of the program, so that can be its reference as JAX sent it. */
-  call->reference = (Reference){&call->arena, launch->request.module->main, launch->plan->prepared, call->inputs,
-                                launch->request.cancelled, .is_for_file = true};
+  call->reference = (Reference){&call->arena, launch->request.module->main, launch->plan->prepared,
+                                call->inputs, launch->request.cancelled,    .is_for_file = true};
   TRY(reference_compute(&call->reference));
   call->expected = call->reference.results;
   return OK;

@@ -103,7 +103,8 @@ static Status try_next_direction(Reference *reference, Yardstick *yardstick, dou
 
 static bool is_excused(Misses misses, Misses yardstick) {
   return misses.misplaced <= CHANCE_FACTOR * yardstick.misplaced && misses.far <= CHANCE_FACTOR * yardstick.far &&
-         misses.in_slices <= CHANCE_FACTOR * yardstick.in_slices && misses.relative <= CHANCE_FACTOR * yardstick.relative;
+         misses.in_slices <= CHANCE_FACTOR * yardstick.in_slices &&
+         misses.relative <= CHANCE_FACTOR * yardstick.relative;
 }
 
 static Status ask_yardstick(Reference *reference, int index, Misses misses, bool is_jump, bool *excuses) {

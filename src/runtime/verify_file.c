@@ -39,11 +39,12 @@ static Status warn_of_misses(Call *call) {
   TRY(reference_judge_closely(&call->reference, call->run.results, &verdict));
   if (verdict.wrong_result < 0) return OK;
   const Node *maker = region->results.at[verdict.wrong_result]->node;
-  return warn_about(&call->arena, launch, maker ? maker->location.origin : main_op(launch),
-                    arena_printf(&call->arena,
-                                 "on these arguments, %s, though a TPU would get them right. The file computes all in "
-                                 "float16, which loses what is small beside the rest. A bundle leaves such steps to the host.",
-                                 verdict_text(&call->reference, verdict)));
+  return warn_about(
+      &call->arena, launch, maker ? maker->location.origin : main_op(launch),
+      arena_printf(&call->arena,
+                   "on these arguments, %s, though a TPU would get them right. The file computes all in "
+                   "float16, which loses what is small beside the rest. A bundle leaves such steps to the host.",
+                   verdict_text(&call->reference, verdict)));
 }
 
 /* The measure allows for an activation's tail, since a call computes it on the host where that counts. */

@@ -13,7 +13,7 @@ from jax_qnn._files import user_path, write_text
 
 FORMAT = "jax-qnn calibration"
 VERSION = 1
-RECIPE = 3
+RECIPE = 4
 """How a calibration that is made today is used. Earlier recipes keep giving the function that they always gave."""
 
 _LOADING_LEVELS = 127

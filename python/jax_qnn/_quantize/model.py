@@ -87,7 +87,7 @@ class Model:
             for _, inner in bodies:
                 yield from inner.with_inner()
 
-    def _keeps_grid(self, eqn: Eqn) -> bool:
+    def keeps_grid(self, eqn: Eqn) -> bool:
         layer = self.layer_of.get(eqn)
         if layer:
             return not layer.outputs
@@ -108,7 +108,7 @@ class Model:
                 for i, var in enumerate(layer.outputs):
                     if var in eqn.outvars:
                         name(Point(layer, var, True), f":{i}" if i else "")
-            if self._keeps_grid(eqn) and not self.flow.is_constant(x := eqn.invars[0]) and x in self.tensor_of:
+            if self.keeps_grid(eqn) and not self.flow.is_constant(x := eqn.invars[0]) and x in self.tensor_of:
                 self.tensor_of.update(dict.fromkeys(eqn.outvars, self.tensor_of[x]))
 
     @functools.cached_property

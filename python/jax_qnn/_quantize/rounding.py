@@ -11,6 +11,7 @@ from jax import lax
 from jax_qnn._quantize.calibration import Calibration, Features
 from jax_qnn._quantize.dataflow import Var, kind
 from jax_qnn._quantize.equalize import Channels, find_channels
+from jax_qnn._quantize.joins import Joins, find_joins
 from jax_qnn._quantize.layers import Layer
 from jax_qnn._quantize.matrices import Floats, as_matrices, bias_correction, feature_axes, mean_loss, times_features
 from jax_qnn._quantize.model import Changes, Model, Point
@@ -26,6 +27,9 @@ from jax_qnn._quantize.weights import (
 
 # The only 16-bit encodings that the NPU's kernels for these ops give.
 _FIXED_GRIDS = {"logistic": Grid(2.0**-16, 0, 65535), "tanh": Grid(2.0**-15, -32768, 32767)}
+
+# Of 16 bits, a tensor may give up 4 in order to share its grid.
+_LOOSEST_SHARED_RANGE = 16
 
 WeightCache = dict[tuple[Any, ...], RoundedWeights]
 """For one calibration. A function's models at other shapes mostly have the same weights."""
@@ -48,6 +52,10 @@ def _has_exact_weights(layer: Layer) -> bool:
     eqn = layer.eqns[0]
     is_precise = layer.kind == "dense" and eqn.params["precision"] == (lax.Precision.HIGHEST,) * 2
     return is_precise and layer.weights is not None and layer.flow.is_made_of_indices(eqn.invars[layer.weights])
+
+
+def _bits(grid: Grid) -> int:
+    return (grid.highest - grid.lowest).bit_length()
 
 
 def _misfit(name: str) -> ValueError:
@@ -73,6 +81,7 @@ class Rounding:
         self._gains_of = {layer: gains for channels, gains in self.gains.items() for layer in channels.readers}
         self._in_matmuls = {model.tensor_of[var] for x in model.layers if x.kind == "matmul" for var in x.inputs}
         self._equalized = {model.tensor_of.get(var) for channels in self.gains for var in channels.axes}
+        self._joins = find_joins(model) if calibration.recipe > 3 else Joins()
 
     # ---- Activations
 
@@ -90,6 +99,27 @@ class Rounding:
             self._grids[tensor, bits] = grid_covering(max(low, least), min(high, most), bits, is_symmetric)
         return self._grids[tensor, bits]
 
+    def _limits_allow(self, tensor: str, grid: Grid) -> bool:
+        """Otherwise the clamp that makes the tensor would no longer be its encoding's, and would take an op."""
+        point = self.model.tensors[tensor]
+        least, most = point.layer.flow.limits(point.var)
+        return least <= (grid.lowest + 0.5) * grid.scale and (grid.highest - 0.5) * grid.scale <= most
+
+    def _shared_grids(self, own: Mapping[str, Grid]) -> dict[str, Grid]:
+        """For the tensors around concatenations. In 8 bits, only where a part would be rounded to that grid anyway."""
+        shared = {
+            part: own[whole]
+            for part, whole in self._joins.whole_of.items()
+            if part in own and whole in own and _bits(own[part]) == _bits(own[whole])
+        }
+        for group in self._joins.groups:
+            if not (wide := {tensor: own[tensor] for tensor in group & own.keys() if _bits(own[tensor]) == 16}):
+                continue
+            low, high = min(x.lowest * x.scale for x in wide.values()), max(x.highest * x.scale for x in wide.values())
+            cover = grid_covering(low, high, 16, is_symmetric=not group.isdisjoint(self._in_matmuls))
+            shared |= {tensor: cover for tensor, x in wide.items() if cover.scale <= _LOOSEST_SHARED_RANGE * x.scale}
+        return {tensor: grid for tensor, grid in shared.items() if self._limits_allow(tensor, grid)}
+
     def grids(self, schemes: Mapping[str, str]) -> dict[Point, Grid]:
         """A tensor is rounded once, where it is made, unless a float layer makes it."""
         model, bits = self.model, dict.fromkeys(self.calibration.wide_tensors, 16)
@@ -101,11 +131,14 @@ class Rounding:
         active = [point for point in active if point not in model.points_inside_patterns]
         active = [point for point in active if point.name not in self.calibration.float_points]
         rounded_at_source = {model.tensor_of[point.var] for point in active if point.is_output}
-        return {
-            point: self._grid(tensor, bits[tensor])
+        tensors = {
+            point: tensor
             for point in active
             if (tensor := model.tensor_of[point.var]) not in rounded_at_source or point.is_output
         }
+        grids = {tensor: self._grid(tensor, bits[tensor]) for tensor in tensors.values()}
+        grids |= self._shared_grids(grids)
+        return {point: grids[tensor] for point, tensor in tensors.items()}
 
     # ---- Weights. Where a layer's input is equalized, these are the weights and the features after that.
 

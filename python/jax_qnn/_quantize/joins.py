@@ -17,7 +17,7 @@ class Joins:
 
 def _only_whole(model: Model, var: Var) -> str | None:
     flow = model.flow
-    while is_view(eqn := flow.only_reader(var)):
+    while (eqn := flow.only_reader(var)) and is_view(eqn):
         var = eqn.outvars[0]
     if eqn is None or kind(eqn) != "concatenate":
         return None

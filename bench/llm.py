@@ -115,35 +115,45 @@ def unstacked(tree: PyTree, count: int) -> list[PyTree]:
 
 
 def host_microseconds(meter: Meter, f: Callable[..., Any], params: PyTree, ids: np.ndarray, cache: PyTree) -> str:
+    """The median with an idle stand-in for the NPU; and after the simulator, which leaves the CPU's caches cold."""
     import jax_qnn
 
-    step, seconds = jax_qnn.jit(f, donate_argnums=3, verify="off", tune="off"), []
-    positions = list(np.arange(10, dtype=np.int32))
+    step = jax_qnn.jit(f, donate_argnums=3, verify="off", tune="off")
+    positions = list(np.arange(100, dtype=np.int32))
     params, ids, cache, positions = jax.device_put((params, ids, cache, positions), jax.devices("qnn")[0])
-    for position in positions:
-        with meter.watch() as seen:
-            logits, cache = step(params, ids, position, cache)
-            logits.block_until_ready()
-        assert seen.launches == 1
-        seconds.append(seen.host_seconds)
-    return f"{1e6 * statistics.median(seconds[3:]):,.0f}"
+
+    def median_over(some: Sequence[Any]) -> str:
+        nonlocal cache
+        seconds = []
+        for position in some:
+            with meter.watch() as seen:
+                logits, cache = step(params, ids, position, cache)
+                logits.block_until_ready()
+            assert seen.launches == 1
+            seconds.append(seen.host_seconds)
+        return f"{1e6 * statistics.median(seconds[3:]):,.0f}"
+
+    simulated = median_over(positions[:8])
+    with meter.fault("idle"):
+        return f"{median_over(positions[8:])} ({simulated})"
 
 
 def host(meter: Meter) -> None:
     """SmolLM2's cache and vocabulary. Its layers are narrowed, which spares the simulator and changes no port."""
     model = dataclasses.replace(SMOLLM2_135M, width=96, hidden=96, heads=3)
-    params, ids = model.random_params(), random_ids(model, 1, 1)
+    params, ids, quantized = model.random_params(), random_ids(model, 1, 1), step_of(model, "w4a16")
 
     def on_stacks(params: PyTree, ids: Any, start: Any, cache: PyTree) -> PyTree:
         params = params | {"layers": unstacked(params["layers"], model.layers)}
         logits, cache = model.step(params, ids, start, unstacked(cache, model.layers))
         return logits, stacked(cache)
 
-    print("The host's microseconds for a token, beside its one launch.")
-    print("| context | arrays for each layer | stacked arrays |", "|---" * 3 + "|", sep="\n")
+    print("The host's microseconds for a token, beside a launch that idles (and beside the simulator).")
+    print("| context | w4a16 | floats, arrays for each layer | floats, stacked arrays |", "|---" * 4 + "|", sep="\n")
     for context in (128, 1024, 4096):
         cache = model.empty_cache(context)
         times = (
+            host_microseconds(meter, lambda _, *args: quantized(*args), None, ids, cache),
             host_microseconds(meter, model.step, params, ids, cache),
             host_microseconds(meter, on_stacks, params | {"layers": stacked(params["layers"])}, ids, stacked(cache)),
         )

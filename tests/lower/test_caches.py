@@ -61,7 +61,8 @@ def test_a_large_cache_is_joined(npu, write, tokens, position, hiding):
     hide = np.where(visible, normal(2, 1, HEADS, tokens, SLOTS), -1e9).astype("f") if hiding == "bias" else visible
     f = attention(write, hiding)
     seen = check_on_npu(npu, f, *arguments(tokens, position, hide), placement="all", tolerance=1e-2)
-    assert seen.ops["Concat"] == 2 * KEY_HEADS + 1  # keys and values for each head, and then the heads
+    # Keys and values; for more than a token, those of each head, and then the heads.
+    assert seen.ops["Concat"] == (2 if tokens == 1 else 2 * KEY_HEADS + 1)
 
 
 def test_a_row_that_is_all_hidden_weighs_each_slot_once(npu):

@@ -64,7 +64,7 @@ def test_the_angles_of_one_position_become_a_matrix(npu, rotate):
     args = normal(0, 1, WIDTH), np.int32(5), normal(1, 1, ROWS, HEADS, DEPTH), normal(2, 1, ROWS, HEADS, DEPTH)
     g = jax_qnn.quantize(step_with(rotate), [args], "w8a16")
     seen = run_on_npu(npu, g, *args, limit=NPU_ERROR[16])
-    assert seen.ops["MatMul"] == 2 * HEADS + 2
+    assert seen.ops["MatMul"] == 2 + 2  # of the attention, with its heads together, and of the two rotations
 
 
 def test_a_factor_that_differs_between_rows_is_no_rotation():
@@ -90,3 +90,16 @@ def test_an_rms_norm_of_a_few_16_bit_rows_is_a_layer_norm(npu, rows, kernel, out
     seen = run_on_npu(npu, jax_qnn.quantize(f, [x], "w4a16"), x, limit=NPU_ERROR[16])
     assert {"LayerNorm", "RmsNorm"} & set(seen.ops) == {kernel}
     assert_only_integers(seen)
+
+
+@pytest.mark.parametrize(("scheme", "kernel"), [("w4a16", "LayerNorm"), ("w8a16", "RmsNorm")])
+def test_beside_4_bit_weights_a_one_sided_stream_gives_up_a_bit_for_that_form(npu, scheme, kernel):
+    def f(x, y):
+        x += y
+        return (x * lax.rsqrt(jnp.mean(x * x, -1, keepdims=True) + 1e-5) * normal(1, 320)) @ weights(2, 320, 32)
+
+    x, y = normal(0, 1, 320), normal(1, 1, 320)
+    g = jax_qnn.quantize(f, [(x + 300 * np.eye(1, 320, dtype=np.float32), y), (x, y)], scheme, max_error=0.5)
+    seen = run_on_npu(npu, g, x, y, limit=NPU_ERROR[16])
+    assert {"LayerNorm", "RmsNorm"} & set(seen.ops) == {kernel}
+    assert "Convert" not in seen.ops

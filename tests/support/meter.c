@@ -17,7 +17,7 @@
 #include "base/macros.h"
 #include "qnn/abi.h"
 
-enum { LONGEST_LINE = 1024, INJECTED_ERROR = 1100, FIRST_EVENT = 2004, EVENT_COUNT = 18 };
+enum { LONGEST_LINE = 1024, INJECTED_ERROR = 1100, FIRST_EVENT = 2004, EVENT_COUNT = 18, IDLE_NANOSECONDS = 3000000 };
 
 /* Other clients call functions that we do not declare. There are fewer than this in every release so far. */
 static struct {
@@ -164,11 +164,18 @@ static void corrupt(const AbiTensor *tensor) {
   for (size_t top = width - 1; top < tensor->size; top += width) ((uint8_t *)tensor->data)[top] ^= 0x80U;
 }
 
+/* As a device looks to the host: a wait of some milliseconds, in which nothing evicts the CPU's caches. */
+static AbiResult idle(AbiTensor *outputs, uint32_t count) {
+  for (uint32_t i = 0; i < count; i++) memset(outputs[i].data, 0, outputs[i].size);
+  (void)nanosleep(&(struct timespec){.tv_nsec = IDLE_NANOSECONDS}, NULL);
+  return 0;
+}
+
 static AbiResult graph_execute(AbiHandle graph, const AbiTensor *inputs, uint32_t input_count, AbiTensor *outputs,
                                uint32_t output_count, AbiHandle profile, AbiHandle signal) {
   double start = now();
   if (fault_is("fail launch", "")) return INJECTED_ERROR;
-  AbiResult result = real.graph_execute(graph, inputs, input_count, outputs, output_count, profile, signal);
+  AbiResult result = fault_is("idle", "") ? idle(outputs, output_count) : real.graph_execute(graph, inputs, input_count, outputs, output_count, profile, signal);
   if (result) return result;
   if (fault_is("corrupt", "")) {
     for (uint32_t i = 0; i < output_count; i++) corrupt(&outputs[i]);

@@ -91,9 +91,9 @@ class Meter:
     def fault(self, name: str) -> Iterator[None]:
         """Make QNN misbehave in the block: one of FAULTS, or "refuse " and an op, such as "refuse Softmax".
 
-        "corrupt" negates every float that a launch returns.
+        "corrupt" negates every float that a launch returns. Under "idle", a launch sleeps for 3 ms and returns zeros.
         """
-        if name not in FAULTS and not name.startswith("refuse "):
+        if name not in (*FAULTS, "idle") and not name.startswith("refuse "):
             raise ValueError(f"unknown fault {name!r}")
         file = self.folder / "fault"
         file.write_text(name)

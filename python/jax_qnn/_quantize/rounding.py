@@ -31,6 +31,8 @@ _FIXED_GRIDS = {"logistic": Grid(2.0**-16, 0, 65535), "tanh": Grid(2.0**-15, -32
 # Of 16 bits, a tensor may give up 4 in order to share its grid.
 _LOOSEST_SHARED_RANGE = 16
 
+_WIDEST_MIRRORED_NORM = 1024
+
 WeightCache = dict[tuple[Any, ...], RoundedWeights]
 """For one calibration. A function's models at other shapes mostly have the same weights."""
 
@@ -56,6 +58,13 @@ def _has_exact_weights(layer: Layer) -> bool:
 
 def _bits(grid: Grid) -> int:
     return (grid.highest - grid.lowest).bit_length()
+
+
+def _enters_rms_norm(point: Point) -> bool:
+    """On a signed grid, the NPU has a quicker form of a narrow one. Beside 4-bit weights, the bit that takes is cheap."""
+    sums = sum(kind(eqn) == "reduce_sum" for eqn in point.layer.eqns)
+    is_narrow = math.prod(point.var.aval.shape[-1:]) <= _WIDEST_MIRRORED_NORM
+    return point.layer.kind == "norm" and sums == 1 and is_narrow and not point.is_output
 
 
 def _misfit(name: str) -> ValueError:
@@ -138,7 +147,12 @@ class Rounding:
         }
         grids = {tensor: self._grid(tensor, bits[tensor]) for tensor in tensors.values()}
         grids |= self._shared_grids(grids)
-        return {point: grids[tensor] for point, tensor in tensors.items()}
+        at_points = {point: grids[tensor] for point, tensor in tensors.items()}
+        for point in active if self.calibration.recipe > 3 else []:
+            grid = grids.get(model.tensor_of[point.var])
+            if grid and schemes[point.layer.name] == "w4a16" and _enters_rms_norm(point) and grid.highest > 2**15:
+                at_points[point] = grid_covering(-grid.highest * grid.scale, 0, 16, is_symmetric=True)
+        return at_points
 
     # ---- Weights. Where a layer's input is equalized, these are the weights and the features after that.
 

@@ -10,6 +10,7 @@ enum {
   LONG_INTEGER_SEQUENCE = 64,
   FEW_QUERIES = 16,
   LONG_CACHE = 512,
+  MOST_KEYS_AT_ONCE = 1 << 18, /* elements. Up to here, one token is quickest with all heads together */
 };
 
 static const Value *dot_by_head(Builder *b, const Value *lhs, Ints lhs_batch, const Value *rhs, int rhs_contracting) {
@@ -91,8 +92,8 @@ static const Value *attend_in_steps(Builder *b, Scheduler *scheduler, Numbers nu
   /* One head of a long cache can be read while the last is used. And a 16-bit product is slow on a long first axis. */
   bool has_many_windows =
       attention.score_grid.scale != 0 && grid_bits(attention.score_grid) == 16 && queries.at[0] > 2 * heads;
-  Dims steps =
-      head_steps(heads, queries.at[1], numbers, is_cheap_to_cut && (is_long_cache(attention.keys) || has_many_windows));
+  bool is_large = is_long_cache(attention.keys) && (queries.at[1] > 1 || ints_product(keys) > MOST_KEYS_AT_ONCE);
+  Dims steps = head_steps(heads, queries.at[1], numbers, is_cheap_to_cut && (is_large || has_many_windows));
   Ints site = INTS(queries.at[0], queries.at[1], keys.at[1], heads, keys.at[3], numbers);
   int64_t step = steps.at[choose_among(scheduler, "heads", site, 4, steps.count)];
   int64_t group = queries.at[HEAD_AXIS] / heads;

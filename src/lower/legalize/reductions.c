@@ -60,7 +60,16 @@ static const Value *rms_norm_as_layer_norm(Legalizer *z, const Value *x, Norm no
   if (grid.highest != INT16_MAX || grid.lowest > -INT16_MAX || rows > FEW_ROWS ||
       !choose_whether(z->scheduler, "rms norm", INTS(rows, width), /*guess=*/width <= WIDEST))
     return NULL;
-  const Value *both = build_concatenate(b, VALUES(x, build_rounded(b, build_unary(b, OP_NEGATE, x), grid)), axis);
+  /* The product can round by itself, if it is given levels. */
+  if (made_by(strip_reshapes(operand(rounding, 0)), OP_QUANTIZE)) x = build_reshape(b, operand(rounding, 0), shape_of(x));
+  Ints pairs = INTS(rows, 2, width);
+  const Value *signs = build_iota(b, (Type){dtype_of(x), INTS(2)}, 0);
+  signs = build_with_number(b, OP_ADD, build_with_number(b, OP_MULTIPLY, signs, -2), 1);
+  const Value *both = build_binary(b, OP_MULTIPLY, build_broadcast(b, build_reshape(b, x, INTS(rows, width)), INTS(0, 2), pairs),
+                                   build_broadcast(b, signs, INTS(1), pairs));
+  Dims doubled = dims_from(shape_of(x));
+  doubled.at[axis] *= 2;
+  both = build_reshape(b, build_rounded(b, both, grid), VIEW(doubled));
   if (norm.scale) norm.scale = build_concatenate(b, VALUES(norm.scale, norm.scale), 0);
   return build_slice(b, build_layer_norm(b, both, norm), axis, 0, width);
 }

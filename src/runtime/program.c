@@ -135,7 +135,8 @@ static Status runner_fill(Runner *runner, PlanRequest request, const Frozen *fro
   runner->plan_digest = plan_digest(scratch, &runner->plan);
   arena_clear(scratch);
   runner->is_plain = NEW_ARRAY(arena, bool, frozen->count);
-  for (int i = 0; i < frozen->count; i++) runner->is_plain[i] = !frozen->blobs[i];
+  bool is_verified = request.options->verify != VERIFY_OFF; /* an array that stays plain is scanned by every call */
+  for (int i = 0; i < frozen->count; i++) runner->is_plain[i] = is_verified && !frozen->blobs[i];
   return host_compile_in(arena, runner->plan.host_region, &runner->host);
 }
 

@@ -110,6 +110,17 @@ static QnnTensorId without_tiny_entries(Emitter *e, QnnTensorId bias) {
   return has_changed ? emit_tensor(e, tensor) : bias;
 }
 
+static bool has_tiny_entries(const Emitter *e, QnnTensorId bias) {
+  enum { EXPONENT = 0x7C00, FRACTION = 0x3FF };
+  QnnTensor tensor = e->graph.tensors.at[bias];
+  if (tensor.type != QNN_FLOAT16 || !tensor.data) return false;
+  const uint16_t *bits = tensor.data->data;
+  for (int64_t i = 0; i < ints_product(tensor.shape); i++) {
+    if (!(bits[i] & (unsigned)EXPONENT) && bits[i] & (unsigned)FRACTION) return true;
+  }
+  return false;
+}
+
 static bool is_wholly_tiny(const Emitter *e, QnnTensorId bias) {
   QnnTensor tensor = e->graph.tensors.at[bias];
   if (tensor.type != QNN_FLOAT16 || !tensor.data) return false;
@@ -131,9 +142,10 @@ static QnnTensorId product_with_sound_operands(Emitter *e, Lowering *l, const Qn
   QnnTensorId inputs[] = {product->inputs.at[0], product->inputs.at[1], count > 2 ? product->inputs.at[2] : NO_TENSOR};
   if (misreads_its_input(e, target, product)) inputs[0] = emit_copy(e, inputs[0]);
   if (count > 2 && must_avoid(target, FAULT_TINY_BIAS, IN_FLOATS)) {
-    bool is_tiny = is_wholly_tiny(e, inputs[2]);
-    if (is_tiny && l->scheduler.schedule.keeps_tiny_biases) return bias_kept_apart(e, product);
-    l->lowered->drops_tiny_biases |= is_tiny;
+    bool loses_entries = has_tiny_entries(e, inputs[2]);
+    if (loses_entries && l->scheduler.schedule.keeps_tiny_biases) return bias_kept_apart(e, product);
+    l->lowered->drops_tiny_biases |= is_wholly_tiny(e, inputs[2]);
+    l->lowered->drops_tiny_entries |= loses_entries;
     inputs[2] = without_tiny_entries(e, inputs[2]);
   }
   if (!memcmp(inputs, product->inputs.at, (size_t)count * sizeof *inputs)) return NO_TENSOR;

@@ -32,6 +32,7 @@ typedef struct {
   bool has_folded_curves;    /* a schedule with exact curves would give another graph */
   bool assumes_small_scores; /* so would one with centred scores */
   bool drops_tiny_biases;    /* and one that keeps them */
+  bool drops_tiny_entries;   /* the same, of any entry of a bias */
   int op_out_of_range;       /* the Location.origin of an op with a constant that the NPU cannot hold, or -1 */
   int first_float_op;        /* that of the first op that needs floats, or -1 */
 

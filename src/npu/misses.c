@@ -173,6 +173,17 @@ int64_t count_relative_misses(Arena *arena, Type type, const Blob *got, const Bl
   return count;
 }
 
+int64_t count_tiny_misses(Arena *arena, Type type, const Blob *got, const Blob *want) {
+  if (!holds_floats(type)) return 0;
+  Pair pair = pair_of(arena, type, got, want);
+  int64_t count = 0;
+  for (int64_t i = 0; i < pair.count; i++) {
+    float size = fabsf(pair.want[i]);
+    if (size > 0 && size < NPU_SMALLEST_NORMAL && error_at(&pair, i) > WRONG_ERROR * size) count++;
+  }
+  return count;
+}
+
 int64_t count_lost_channels(Arena *arena, Type type, const Blob *got, const Blob *want) {
   if (!holds_floats(type) || type.shape.count < 2 || !type_elements(type)) return 0;
   Pair pair = pair_of(arena, type, got, want);

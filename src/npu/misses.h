@@ -30,6 +30,9 @@ Misses count_misses(Arena *arena, Type type, const Blob *got, const Blob *want, 
 /* An error up to `floor` times the largest magnitude is no miss. */
 int64_t count_relative_misses(Arena *arena, Type type, const Blob *got, const Blob *want, double floor);
 
+/* The same among the elements that are no larger than a bias which the NPU misreads, but not 0. */
+int64_t count_tiny_misses(Arena *arena, Type type, const Blob *got, const Blob *want);
+
 /* The channels, along the last axis of an array of floats, that lie wholly below float16's range and are missed. */
 int64_t count_lost_channels(Arena *arena, Type type, const Blob *got, const Blob *want);
 

@@ -21,6 +21,7 @@ typedef enum {
   TO_INTEGER = 32,  /* it is taken for a whole number */
   TO_SOLVE = 64,    /* it is a matrix that is inverted */
   TO_RANKING = 128, /* a sort, a top-k or an argmax */
+  TO_GRAM = 256,    /* a product makes such a matrix of it, on the host. That counts as no TO_PRODUCT */
 } Destination;
 
 typedef struct {
@@ -98,7 +99,9 @@ static void find_destinations(Search *s) {
     if (!node->operands.count || !node->results.count) continue;
     unsigned later = node_multiply_adds(node) > 0 ? TO_PRODUCT : 0;
     FOR_EACH (value, node->results) later |= s->destinations[value->id];
-    FOR_EACH (value, node->operands) s->destinations[value->id] |= later & destinations_through(node);
+    unsigned passed = later & (destinations_through(node) | (is_product(node) ? 0 : TO_GRAM));
+    if (is_product(node) && later & TO_SOLVE) passed = TO_GRAM;
+    FOR_EACH (value, node->operands) s->destinations[value->id] |= passed;
     s->destinations[operand(node, 0)->id] |= destination_in(node);
   }
 }
@@ -362,12 +365,18 @@ static bool returns_probabilities(const Search *s, const Node *node) {
   return node->op == OP_LOG_SOFTMAX || (node->op == OP_TANH && goes(s, node, TO_RANKING));
 }
 
+/* The matrix that is inverted, and the features that it is made of, from the NPU's last product on. */
+static bool is_factored(const Search *s, const Node *node) {
+  if (!op_is(node->op, OP_ELEMENTWISE)) return is_product(node) && goes(s, node, TO_SOLVE);
+  return goes(s, node, TO_SOLVE) || (goes(s, node, TO_GRAM) && is_short_ending(s, node));
+}
+
 static void examine(Search *s, const Node *node) {
   Hazard *hazard = &s->hazards[node->id];
   bool is_sum = node->op == OP_ADD || node->op == OP_SUBTRACT;
   if (is_sum && find_small_step(s, node)) return;
   if (!s->is_rounded[result(node, 0)->id]) return;
-  if (goes(s, node, TO_SOLVE) && (is_product(node) || op_is(node->op, OP_ELEMENTWISE))) {
+  if (is_factored(s, node)) {
     *hazard = (Hazard){WHY_FACTORED};
   } else if (is_sum) {
     find_offset(s, node);

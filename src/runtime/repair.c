@@ -211,17 +211,31 @@ static bool has_quiet_input(const Call *call) {
   return false;
 }
 
-/* A bias that the NPU drops may be much of what a quiet row holds. */
+static double tiny_miss_count(Call *call, const Run *run) {
+  if (run->outcome != RUN_CLEAN) return INFINITY;
+  double count = 0;
+  FOR_EACH (value, call->launch->planned->region->results)
+    count +=
+        (double)count_tiny_misses(&call->arena, value->type, run->results[value_index], call->expected[value_index]);
+  return count;
+}
+
+/* A bias that the NPU drops may be much of what a quiet row holds. Most trained layers have a tiny entry or two, so
+ * those count only if results of their size are wrong. */
 static Status try_tiny_biases(Call *call) {
+  enum { FEW_MISSES = 4 };
   Launch *launch = call->launch;
   const Candidate *current = launch->variant.candidate;
-  if (!current->lowered.drops_tiny_biases || launch->has_tried_tiny_biases || !may_change_schedule(call)) return OK;
-  if (!has_quiet_input(call) && miss_count(call, &call->run) == 0) return OK;
+  if (!current->lowered.drops_tiny_entries || launch->has_tried_tiny_biases || !may_change_schedule(call)) return OK;
+  bool is_whole = current->lowered.drops_tiny_biases;
+  bool may_show = is_whole ? has_quiet_input(call) || miss_count(call, &call->run) > 0
+                           : has_quiet_input(call) && tiny_miss_count(call, &call->run) >= FEW_MISSES;
+  if (!may_show) return OK;
   launch->has_tried_tiny_biases = true;
   Schedule schedule = current->schedule;
   schedule.keeps_tiny_biases = true;
   bool is_adopted = false;
-  TRY(try_schedule(call, schedule, miss_count, 0.5, &is_adopted));
+  TRY(try_schedule(call, schedule, is_whole ? miss_count : tiny_miss_count, 0.5, &is_adopted));
   if (!is_adopted) return OK;
   return history_record(launch->request.history, "an NPU graph now adds its tiny biases apart from its products");
 }

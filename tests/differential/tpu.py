@@ -110,7 +110,8 @@ def verdict(got, stages, x):
     """None if `got` is right. Otherwise what is wrong, or OFF_ON_A_TPU_TOO.
 
     Which elements rounding spoils next to a pole is chance. So that is the verdict where float16's rounding explains
-    them, and a plain TPU has at least as many spoilt in the same call.
+    them, and a plain TPU has at least as many spoilt in the same call. A solve may spoil most elements even in float32,
+    and counts then say nothing. There the TPU must be further off in all.
     """
     with np.errstate(all="ignore"):
         want = run_stages(stages, as_tpu(0), x)
@@ -122,5 +123,7 @@ def verdict(got, stages, x):
         fault = f"{is_wrong.sum()} of {want.size} are wrong, such as {got.flat[worst]:.6g} for {want.flat[worst]:.6g}"
         if wrong_elements(got, want, stages, x, allowed + by_float16(stages, x)).any():
             return f"WRONG: {fault}"
-        on_tpu, here = ((errors_of(y, want) > allowed).sum() for y in (run_stages(stages, PLAIN_TPU, x), got))
-    return OFF_ON_A_TPU_TOO if on_tpu >= here else f"WRONG: by float16's rounding, {fault}"
+        on_tpu, here = (errors_of(y, want) for y in (run_stages(stages, PLAIN_TPU, x), got))
+        is_lost_on_tpu = (on_tpu > allowed).mean() > 0.5 and on_tpu.sum() >= here.sum()
+    is_excused = (on_tpu > allowed).sum() >= (here > allowed).sum() or is_lost_on_tpu
+    return OFF_ON_A_TPU_TOO if is_excused else f"WRONG: by float16's rounding, {fault}"

@@ -169,6 +169,15 @@ def test_a_matrix_that_is_factored(npu):
     assert np.isfinite(got).all()
 
 
+def test_the_features_of_a_matrix_that_is_solved_keep_a_signal_beside_their_bias(npu):
+    def f(x):
+        features = jnp.log(abs(x @ W + normal(3, 256)) + 1e-3)
+        return jnp.linalg.solve(features.T @ features / 64 + jnp.eye(256), features.T)
+
+    got, want = as_planned(npu, f, X / 1000)
+    assert rms(got - want) < 0.002 * rms(want)
+
+
 @pytest.mark.parametrize("slopes_are_constant", [True, False])
 @pytest.mark.parametrize("mask_is_constant", [True, False])
 def test_alibi_early_in_a_long_cache(npu, slopes_are_constant, mask_is_constant):

@@ -279,3 +279,16 @@ def test_a_comparison_that_a_rounded_bias_flips_in_a_few_rows_is_caught(npu):
     got, _, warned = call(npu, jax_qnn.jit(f, tune="off"), X / 1000)
     assert len(warned) == 1 and "test_verification.py" in warned[0]
     np.testing.assert_allclose(got, on_cpu(f, X / 1000), rtol=0.02)
+
+
+def test_one_tiny_entry_of_a_bias_is_kept_once_a_result_is_made_of_it(npu):
+    def f(x):
+        return nn.relu(x @ W + np.where(np.arange(256) == 5, 1.5e-5, normal(3, 256)).astype(np.float32)).reshape(
+            512, 32
+        )
+
+    jitted = jax_qnn.jit(f, tune="off")
+    assert call(npu, jitted, X)[1].compiles == 1
+    got, _, warned = call(npu, jitted, X / 1e6)
+    assert warned == []
+    np.testing.assert_allclose(got, on_cpu(f, X / 1e6), rtol=0.02)

@@ -1,6 +1,7 @@
 #include "compiler/tuner.h"
 
 #include <inttypes.h>
+#include <limits.h>
 #include <math.h>
 
 #include "base/log.h"
@@ -8,6 +9,7 @@
 #include "compiler/cached_graph.h"
 #include "compiler/cut.h"
 #include "compiler/measure.h"
+#include "passes/match.h"
 #include "passes/place.h"
 #include "passes/quantized.h"
 
@@ -17,6 +19,8 @@ static const double FULL_BUDGET = 300;
 
 /* The cost model counts some kernels as free. The search never adds any, and pays this much to be rid of one. */
 static const double CYCLES_PER_UNCOSTED_KERNEL = 2000;
+
+static const double LEAST_GAIN_IN_A_LAYER = 0.015;
 
 enum { BATCH = 4, MOST_PASSES = 3, FEWEST_CANDIDATES = 6 };
 
@@ -39,6 +43,7 @@ typedef struct {
   int most_nodes; /* of a candidate */
   Shortlist shortlist;
   const Question *only; /* in a window, the one question to settle */
+  bool is_one_layer;    /* of many. Its ports are not the graph's, and its price is only a guide to theirs */
 } Search;
 
 static double estimate_work(const Region *region) {
@@ -57,6 +62,12 @@ static uint64_t signature(const Node *node) {
   return hash;
 }
 
+/* A norm before the product belongs to it. Qualcomm's compiler would lay out a product of a port in another way. */
+static int start_of_layer(const Node *product) {
+  const Node *before = strip_moves(operand(product, 0))->node;
+  return before && (before->op == OP_LAYER_NORM || before->op == OP_RMS_NORM) ? before->id : product->id;
+}
+
 /* If most of the region is one layer repeated, returns one repeat: decisions go by shape, so they hold for them all. */
 static const Region *repeated_layer(Arena *arena, const Region *region) {
   enum { LONGEST_LAYER = 64 };
@@ -72,7 +83,7 @@ static const Region *repeated_layer(Arena *arena, const Region *region) {
       run = signatures.at[i] == signatures.at[i - period] ? run + 1 : 0;
       if (run < period || 4 * (run + period) < 3 * products.count) continue;
       int first = i + 1 - run - period;
-      return region_cut(arena, region, products.at[first]->id, products.at[first + period]->id);
+      return region_cut(arena, region, start_of_layer(products.at[first]), start_of_layer(products.at[first + period]));
     }
   }
   return region;
@@ -87,7 +98,8 @@ static bool is_better(const Search *s, const Candidate *candidate) {
   if (isinf(s->score)) return !s->questions.count || !candidate->refusal;
   /* Each Quantize is such a kernel, so a choice between integers and floats could not be made without adding some. */
   bool hides_work = candidate->cost.uncosted_kernels > s->uncosted_kernels && !has_quantized_activations(s->region);
-  return score_of(candidate) < s->score && !hides_work && candidate->lowered.graph.nodes.count <= s->most_nodes;
+  double to_beat = s->is_one_layer ? (1 - LEAST_GAIN_IN_A_LAYER) * s->score : s->score;
+  return score_of(candidate) < to_beat && !hides_work && candidate->lowered.graph.nodes.count <= s->most_nodes;
 }
 
 static void adopt(Search *s, const Candidate *candidate) {
@@ -132,6 +144,14 @@ static Status vary(Search *s, Question asked, double allowance) {
   return count ? try_schedules(s, batch, count) : OK;
 }
 
+static bool is_to_be_searched(const Search *s, const Question *question) {
+  return s->only ? question->id == s->only->id : !(s->is_one_layer && question->is_local);
+}
+
+static int place_in_search(const Question *question) {
+  return question->is_late ? INT_MAX : question->quick_count;
+}
+
 /* One question at a time, those with the fewest answers first, so that the others get what is left of the budget. */
 static Status descend(Search *s) {
   Map settled = {0};
@@ -139,8 +159,8 @@ static Status descend(Search *s) {
     const Question *next = NULL;
     int open = 0;
     for (const Question *asked = s->questions.at; asked && asked < s->questions.at + s->questions.count; asked++) {
-      if (map_get(&settled, asked->id) || (s->only && asked->id != s->only->id)) continue;
-      if (!next || asked->quick_count < next->quick_count) next = asked;
+      if (map_get(&settled, asked->id) || !is_to_be_searched(s, asked)) continue;
+      if (!next || place_in_search(asked) < place_in_search(next)) next = asked;
       open++;
     }
     if (!next) break;
@@ -252,7 +272,7 @@ static Status search_windows(Search *s, const Region *whole, double budget) {
   TRY(candidate_ask(scratch, s->toolchain, &all));
   int unsettled = 0;
   FOR_EACH (question, all.lowered.questions) {
-    if (was_asked(s->questions, question.id)) continue;
+    if (was_asked(s->questions, question.id) && is_to_be_searched(s, &question)) continue;
     const Region *region = question.is_local ? window_around(scratch, whole, question.origin) : NULL;
     double work = region && region->results.count ? question.answer_count * estimate_work(region) : INFINITY;
     if (work > budget) {
@@ -287,9 +307,10 @@ static Status search(Search *s) {
     log_printf(LOG_INFO, "the graph is not tuned: reading its weights bounds it, whatever its schedule");
     return OK;
   }
-  s->best.has_public_ports &= s->region == whole;
+  s->is_one_layer = s->region != whole;
+  s->best.has_public_ports &= !s->is_one_layer;
   s->most_nodes = (int)((int64_t)MOST_NODES * s->region->nodes.count / whole->nodes.count);
-  if (is_whole_affordable || s->region != whole) TRY(search_region(s));
+  if (is_whole_affordable || s->is_one_layer) TRY(search_region(s));
   return is_whole_affordable ? OK : search_windows(s, whole, window_budget);
 }
 

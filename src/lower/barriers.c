@@ -1,19 +1,17 @@
 /* Qualcomm's compiler joins some neighbouring ops wrongly. A copy between them stops that; see emit_copy(). */
+#include "lower/channel_runs.h"
 #include "lower/lowering.h"
 #include "passes/match.h"
 
 static bool takes_shuffled_channels(const Emitter *e, const QnnNode *slice) {
-  Ints whole = tensor_shape(e, slice->inputs.at[0]);
-  Ints part = tensor_shape(e, slice->outputs.at[0]);
-  return node_is(tensor_maker(e, slice->inputs.at[0]), QOP_CHANNEL_SHUFFLE) &&
-         ints_equal(ints_range(whole, 0, NPU_RANK - 1), ints_range(part, 0, NPU_RANK - 1));
+  return takes_channels(e, slice, &(int64_t){0}) && node_is(tensor_maker(e, slice->inputs.at[0]), QOP_CHANNEL_SHUFFLE);
 }
 
 static bool leads_to_crop(const Emitter *e, QnnTensorId x, bool is_sliced, int depth) {
   enum { DEEPEST = 4 };
   const QnnNode *maker = tensor_maker(e, e->sources.at[x]);
   bool slices = node_is(maker, QOP_STRIDED_SLICE);
-  if (slices && !is_sliced && takes_shuffled_channels(e, maker)) return false;
+  if (!is_sliced && takes_shuffled_channels(e, maker)) return false;
   if (node_is(maker, QOP_CONV) || node_is(maker, QOP_DEPTHWISE_CONV)) {
     Ints image = tensor_shape(e, maker->outputs.at[0]);
     return is_sliced && MIN(image.at[1], image.at[2]) == 1;

@@ -1,25 +1,20 @@
 #include "lower/channel_moves.h"
 
+#include "lower/channel_runs.h"
 #include "lower/fixed/conversion.h"
 #include "lower/legalize/legalize.h"
 #include "passes/match.h"
 
-enum { CHANNELS = 3, KERNEL_ROWS = 2, NUMBERS_OF_A_RANGE = 3 };
+enum { KERNEL_ROWS = 2 };
 
 /* Beyond this, the products with zeros are likely to cost more than the moves. */
 enum { MOST_CHANNELS_TO_GUESS = 256 };
 
 static bool absorb_slice(Lowering *l, const QnnNode *slice, Pointwise *p) {
   Builder *b = &l->prelude;
-  Ints whole = tensor_shape(&l->emitter, slice->inputs.at[0]);
-  Ints part = tensor_shape(&l->emitter, p->images);
-  Dims ranges = list_named(&l->emitter, slice, "ranges");
-  if (!ints_equal(ints_range(whole, 0, CHANNELS), ints_range(part, 0, CHANNELS))) return false;
-  for (int step = NUMBERS_OF_A_RANGE - 1; step < ranges.count; step += NUMBERS_OF_A_RANGE) {
-    if (ranges.at[step] != 1) return false;
-  }
-  int64_t before = ranges.at[ranges.count - NUMBERS_OF_A_RANGE];
-  int64_t after = whole.at[CHANNELS] - part.at[CHANNELS] - before;
+  int64_t before = 0;
+  if (!takes_channels(&l->emitter, slice, &before)) return false;
+  int64_t after = width_of(&l->emitter, slice->inputs.at[0]) - width_of(&l->emitter, p->images) - before;
   p->kernel = pad_axis(b, p->kernel, build_splat(b, (Type){dtype_of(p->kernel)}, 0), KERNEL_ROWS, before, after, 0);
   return true;
 }
@@ -36,8 +31,7 @@ static bool absorb_shuffle(Lowering *l, const QnnNode *shuffle, Pointwise *p) {
 
 static bool absorb_move(Lowering *l, Pointwise *p) {
   const QnnNode *move = tensor_maker(&l->emitter, p->images);
-  bool is_absorbed = (node_is(move, QOP_STRIDED_SLICE) && absorb_slice(l, move, p)) ||
-                     (node_is(move, QOP_CHANNEL_SHUFFLE) && absorb_shuffle(l, move, p));
+  bool is_absorbed = absorb_slice(l, move, p) || (node_is(move, QOP_CHANNEL_SHUFFLE) && absorb_shuffle(l, move, p));
   if (is_absorbed) p->images = move->inputs.at[0];
   return is_absorbed;
 }

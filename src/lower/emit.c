@@ -19,6 +19,11 @@ QnnType tensor_type(const Emitter *e, QnnTensorId tensor) {
   return e->graph.tensors.at[tensor].type;
 }
 
+int64_t width_of(const Emitter *e, QnnTensorId tensor) {
+  Ints shape = tensor_shape(e, tensor);
+  return shape.at[shape.count - 1];
+}
+
 QnnTensorId emit_tensor(Emitter *e, QnnTensor tensor) {
   QnnTensorId id = e->graph.tensors.count;
   tensor.shape = ints_copy(e->arena, tensor.shape);
@@ -130,6 +135,11 @@ const QnnNode *tensor_maker(const Emitter *e, QnnTensorId x) {
 QnnTensorId tensor_before(const Emitter *e, QnnTensorId x, QnnOp op) {
   const QnnNode *maker = tensor_maker(e, x);
   return node_is(maker, op) ? maker->inputs.at[0] : NO_TENSOR;
+}
+
+QnnTensorId before_reshapes(const Emitter *e, QnnTensorId x) {
+  while (tensor_before(e, x, QOP_RESHAPE) != NO_TENSOR) x = tensor_before(e, x, QOP_RESHAPE);
+  return x;
 }
 
 QnnTensorId emit_clamp(Emitter *e, QnnTensorId x, double low, double high) {

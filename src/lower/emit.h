@@ -38,11 +38,14 @@ Dims list_named(const Emitter *e, const QnnNode *node, const char *name);
 
 Ints tensor_shape(const Emitter *e, QnnTensorId tensor);
 QnnType tensor_type(const Emitter *e, QnnTensorId tensor);
+int64_t width_of(const Emitter *e, QnnTensorId tensor); /* the size of its last axis */
 
 const QnnNode *tensor_maker(const Emitter *e, QnnTensorId x); /* NULL for an input or a constant */
 
 /* The first input of the node that makes `x`, if its op is `op`; otherwise NO_TENSOR. */
 QnnTensorId tensor_before(const Emitter *e, QnnTensorId x, QnnOp op);
+
+QnnTensorId before_reshapes(const Emitter *e, QnnTensorId x);
 
 QnnTensorId emit_tensor(Emitter *e, QnnTensor tensor);
 

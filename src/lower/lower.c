@@ -111,6 +111,16 @@ static bool has_large_attention(const Region *region) {
   return false;
 }
 
+static Dims find_sequences(const Region *region) {
+  Dims lengths = {0};
+  FOR_EACH (node, region->nodes) {
+    if (node->op != OP_ATTENTION || node_rounds(node) || lengths.count == COUNT_OF(lengths.at)) continue;
+    Ints queries = shape_of(operand(node, 0));
+    if (queries.at[0] == 1 && !ints_contain(VIEW(lengths), queries.at[1])) dims_push(&lengths, queries.at[1]);
+  }
+  return lengths;
+}
+
 Status lower(Arena *arena, Arena *weights, const LowerRequest *request, Lowered *lowered) {
   *lowered = (Lowered){.op_out_of_range = -1, .first_float_op = -1, .obstacles = {arena}};
   Lowering l = {.target = &request->target,
@@ -121,6 +131,7 @@ Status lower(Arena *arena, Arena *weights, const LowerRequest *request, Lowered 
                 .defers_weights = request->defers_weights && is_for_htp(&request->target),
                 .lowered = lowered};
   l.region = choose_integers(&l, request->region);
+  l.sequences = find_sequences(l.region);
   lowered->port_orders = NEW_ARRAY(arena, Ints, l.region->params.count);
   if (request->schedule.reads_state)
     l.region = with_state_in_device_form(arena, l.region, l.target, lowered->port_orders);

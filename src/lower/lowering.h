@@ -44,7 +44,8 @@ typedef struct {
   const bool *is_watched;   /* by value id, as find_watched_values() gives it */
 
   Map shared;
-  Map images;                                       /* from a count of pixels to a Tiling, for list_tilings() */
+  Map images;     /* from a count of pixels to a Tiling, for list_tilings() */
+  Dims sequences; /* the counts of queries that float attentions have. The HTP lays those rows out in 8 lines */
   LIST(int64_t) padded_rows;                        /* the counts of rows that pad_rows() is to make images of */
   LIST(const Value *) input_values, prelude_checks; /* of the prelude */
   LIST(QnnTensorId) input_tensors, check_tensors;
@@ -61,8 +62,8 @@ typedef void LowerFunction(Lowering *l, const Node *node);
   LowerFunction lower;
 #include "ir/raised.def"
 
-/* Each replaces `l->lowered->graph`. They are in fixed/types.c, fixed/ports.c, padded_rows.c, graph_faults.c,
- * backends.c, port_shapes.c and prelude/absorb.c. */
+/* Each replaces `l->lowered->graph`. They are in stacked_heads.c, fixed/types.c, fixed/ports.c, padded_rows.c,
+ * graph_faults.c, backends.c, port_shapes.c and prelude/absorb.c. */
 #define GRAPH_PASS(name) void name(Lowering *l);
 #include "passes/passes.def"
 

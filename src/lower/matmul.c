@@ -105,7 +105,8 @@ static QnnTensorId emit_matmul(Lowering *l, const Matmul *p) {
 enum { AS_FULLY_CONNECTED = -1, AS_MATMUL = -2 };
 
 /* The ops and the tilings are one question, or the search would give up on convolutions after one poor tiling. */
-static int choose_dense(Lowering *l, int64_t rows, int bits, Tilings tilings, bool has_integer_weights) {
+static int choose_dense(Lowering *l, int64_t rows, int bits, Tilings tilings, bool has_integer_weights,
+                        bool joins_heads) {
   int tiling_count = tilings.count;
   bool is_image = tilings.at[0].is_in_use;
   enum { TILINGS_BEFORE_MATMUL = 4 };
@@ -121,7 +122,7 @@ static int choose_dense(Lowering *l, int64_t rows, int bits, Tilings tilings, bo
     dims_push(&forms, tiling);
   }
   if (tiling_count <= TILINGS_BEFORE_MATMUL && takes_matmul) dims_push(&forms, AS_MATMUL);
-  Ints site = INTS(rows, l->numbers, takes_matmul, is_image, stays_a_line);
+  Ints site = INTS(rows, l->numbers, takes_matmul, is_image, stays_a_line, joins_heads);
   return (int)forms.at[choose_among(&l->scheduler, "dense", site, QUICK_ANSWERS, forms.count)];
 }
 
@@ -178,6 +179,14 @@ static int rounded_bits(const Value *x) {
   return rounding ? grid_bits(node_grid(rounding)) : 0;
 }
 
+/* Whether `x` is the heads of a float attention side by side. They arrive in an image of their own, whatever suits the
+ * layers before them. */
+static bool joins_heads(const Lowering *l, const Value *x) {
+  const Node *join = made_by(strip_moves(x), OP_CONCATENATE);
+  const Node *product = made_by(strip_moves(join ? operand(join, 0) : x), OP_DOT);
+  return l->numbers == IN_FLOATS && product && node_ints(product, ATTR_LHS_BATCH).count;
+}
+
 /* Rows times constant weights. */
 static QnnTensorId emit_dense(Lowering *l, const Node *node, const Matmul *p) {
   Emitter *e = &l->emitter;
@@ -190,7 +199,8 @@ static QnnTensorId emit_dense(Lowering *l, const Node *node, const Matmul *p) {
   if (depth > FEW_CHANNELS && choose_padding(l, rows, bits)) {
     tilings.at[form] = (Tiling){1, 1, rows};
   } else {
-    form = choose_dense(l, rows, bits, tilings, is_for_htp(l->target) && has_encoding(p->columns.value));
+    form = choose_dense(l, rows, bits, tilings, is_for_htp(l->target) && has_encoding(p->columns.value),
+                        joins_heads(l, p->rows.value));
   }
   if (form >= 0 && depth <= FEW_CHANNELS && MIN(tilings.at[form].height, tilings.at[form].width) == 1 &&
       must_avoid(l->target, FAULT_FEW_CHANNELS, l->numbers))

@@ -12,11 +12,6 @@ typedef struct {
   Map images; /* from the true rows that were cut out of an image to that image */
 } Padding;
 
-static int64_t width_of(const Emitter *e, QnnTensorId x) {
-  Ints shape = tensor_shape(e, x);
-  return shape.at[shape.count - 1];
-}
-
 static int64_t rows_of(const Emitter *e, QnnTensorId x) {
   return ints_product(tensor_shape(e, x)) / width_of(e, x);
 }

@@ -62,6 +62,13 @@ bool choose_whether(Scheduler *scheduler, const char *name, Ints site, bool gues
   return choose(scheduler, name, site, 2) == 0 ? guess : !guess;
 }
 
+bool choose_whether_late(Scheduler *scheduler, const char *name, Ints site, bool guess) {
+  int known = scheduler->asked.count;
+  bool answer = choose_whether(scheduler, name, site, guess);
+  if (scheduler->asked.count > known) scheduler->asked.at[known].is_late = true;
+  return answer;
+}
+
 int choose_locally(Scheduler *scheduler, const char *name, Ints site, int count) {
   int known = scheduler->asked.count;
   int answer = choose(scheduler, name, site, count);

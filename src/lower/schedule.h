@@ -23,7 +23,7 @@ typedef struct {
   bool has_exact_curves;
   /* Whether to pay for taking each row's largest score off before a bias or a mask. Verification decides that too. */
   bool has_centred_scores;
-  /* And whether to pay for adding a bias that is wholly below 6.1e-5 apart from its product. */
+  /* And whether to pay for adding a bias with entries below 6.1e-5 apart from its product. */
   bool keeps_tiny_biases;
   /* Whether the graph is a whole program, whose ports a file would show. The planner decides that. */
   bool has_public_ports;
@@ -37,6 +37,7 @@ typedef struct {
   int answer, answer_count;
   int quick_count; /* how many of the first answers are worth a quick search */
   bool is_local;   /* its answer changes the cost of only the ops next to the one that asks */
+  bool is_late;    /* its guess pays only with the right answers to the others, so those are settled first */
   int origin;      /* the Location.origin of the first op that asked */
 } Question;
 
@@ -59,6 +60,9 @@ bool choose_whether(Scheduler *scheduler, const char *name, Ints site, bool gues
 /* The same as choose() and choose_whether(), for a question that a few layers are enough to price. */
 int choose_locally(Scheduler *scheduler, const char *name, Ints site, int count);
 bool choose_whether_locally(Scheduler *scheduler, const char *name, Ints site, bool guess);
+
+/* The same as choose_whether(), for a late question. */
+bool choose_whether_late(Scheduler *scheduler, const char *name, Ints site, bool guess);
 
 Schedule schedule_copy(Arena *arena, Schedule schedule);
 Schedule schedule_with(Arena *arena, Schedule schedule, Decision decision);

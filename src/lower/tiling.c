@@ -71,6 +71,8 @@ Tilings list_tilings(Lowering *l, int64_t rows) {
     Tiling *t = &tilings.at[i];
     t->is_in_use = t->batch == in_use.batch && t->height == in_use.height;
     t->penalty = t->is_in_use ? 0 : tiling_penalty(*t);
+    if (t->batch == 1 && t->height == BLOCK_HEIGHT && ints_contain(VIEW(l->sequences), rows))
+      t->penalty = MIN(t->penalty, 1);
   }
   qsort(tilings.at, (size_t)tilings.count, sizeof(Tiling), by_penalty);
   put_strip_second(&tilings);

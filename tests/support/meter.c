@@ -175,7 +175,9 @@ static AbiResult graph_execute(AbiHandle graph, const AbiTensor *inputs, uint32_
                                uint32_t output_count, AbiHandle profile, AbiHandle signal) {
   double start = now();
   if (fault_is("fail launch", "")) return INJECTED_ERROR;
-  AbiResult result = fault_is("idle", "") ? idle(outputs, output_count) : real.graph_execute(graph, inputs, input_count, outputs, output_count, profile, signal);
+  AbiResult result = fault_is("idle", "")
+                         ? idle(outputs, output_count)
+                         : real.graph_execute(graph, inputs, input_count, outputs, output_count, profile, signal);
   if (result) return result;
   if (fault_is("corrupt", "")) {
     for (uint32_t i = 0; i < output_count; i++) corrupt(&outputs[i]);

@@ -61,12 +61,14 @@ static const Value *rms_norm_as_layer_norm(Legalizer *z, const Value *x, Norm no
       !choose_whether(z->scheduler, "rms norm", INTS(rows, width), /*guess=*/width <= WIDEST))
     return NULL;
   /* The product can round by itself, if it is given levels. */
-  if (made_by(strip_reshapes(operand(rounding, 0)), OP_QUANTIZE)) x = build_reshape(b, operand(rounding, 0), shape_of(x));
+  if (made_by(strip_reshapes(operand(rounding, 0)), OP_QUANTIZE))
+    x = build_reshape(b, operand(rounding, 0), shape_of(x));
   Ints pairs = INTS(rows, 2, width);
   const Value *signs = build_iota(b, (Type){dtype_of(x), INTS(2)}, 0);
   signs = build_with_number(b, OP_ADD, build_with_number(b, OP_MULTIPLY, signs, -2), 1);
-  const Value *both = build_binary(b, OP_MULTIPLY, build_broadcast(b, build_reshape(b, x, INTS(rows, width)), INTS(0, 2), pairs),
-                                   build_broadcast(b, signs, INTS(1), pairs));
+  const Value *both =
+      build_binary(b, OP_MULTIPLY, build_broadcast(b, build_reshape(b, x, INTS(rows, width)), INTS(0, 2), pairs),
+                   build_broadcast(b, signs, INTS(1), pairs));
   Dims doubled = dims_from(shape_of(x));
   doubled.at[axis] *= 2;
   both = build_reshape(b, build_rounded(b, both, grid), VIEW(doubled));

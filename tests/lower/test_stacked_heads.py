@@ -1,0 +1,56 @@
+"""Attention whose heads are runs of a layer's channels goes without transposes."""
+
+import jax
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from support.on_npu import ON_HTP, check_on_npu, drawn, normal, weights
+
+pytestmark = pytest.mark.skipif(not ON_HTP, reason="only the HTP gets this form")
+
+HIDING = {
+    "nothing": lambda heads, rows, keys: {},
+    "padding": lambda heads, rows, keys: {"mask": (np.arange(keys) < keys - 5)[None, None, None]},
+    "causal": lambda heads, rows, keys: {"mask": np.tri(rows, keys, dtype=bool)[None, None]},
+    "by head": lambda heads, rows, keys: {"mask": normal(7, 1, heads, rows, keys) < 1.5},
+    "bias": lambda heads, rows, keys: {"bias": normal(7, 1, heads, rows, keys)},
+    "slopes": lambda heads, rows, keys: {"bias": normal(7, 1, heads, 1, 1) * np.linspace(0, 4, keys, dtype="f")},
+}
+
+
+def attention(heads, depth, known):
+    def project(x, seed):
+        return (x @ weights(seed, x.shape[-1], heads * depth) + normal(seed, heads * depth) / 4).reshape(
+            1, -1, heads, depth
+        )
+
+    def f(x, memory, hiding):
+        mixed = jax.nn.dot_product_attention(project(x, 1), project(memory, 2), project(memory, 3), **known, **hiding)
+        return mixed.reshape(-1, heads * depth) @ weights(4, heads * depth, 32)
+
+    return f
+
+
+@drawn(8)
+@given(
+    heads=st.sampled_from([2, 3, 4, 6, 8, 12]),
+    depth=st.sampled_from([8, 26, 32, 48, 64]),
+    rows=st.sampled_from([128, 136, 200, 256]),
+    keys=st.sampled_from([None, None, 20, 77, 160]),
+    hiding=st.sampled_from(list(HIDING)),
+    is_constant=st.booleans(),
+)
+def test_any_sizes_and_masks(npu, heads, depth, rows, keys, hiding, is_constant):
+    x = normal(0, rows, 32)
+    memory, hidden = normal(1, keys, 40) if keys else x, HIDING[hiding](heads, rows, keys or rows)
+    f = attention(heads, depth, hidden if is_constant else {})
+    check_on_npu(npu, f, x, memory, {} if is_constant else hidden, placement="all")
+
+
+@pytest.mark.parametrize(("rows", "transposes"), [(128, 0), (200, 0), (197, 4), (64, 4)])
+def test_a_long_sequence_has_no_transpose(npu, rows, transposes):
+    x = normal(0, rows, 32)
+    seen = check_on_npu(npu, attention(8, 32, {}), x, x, HIDING["padding"](8, rows, rows), placement="all")
+    assert seen.ops["Transpose"] == transposes

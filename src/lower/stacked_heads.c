@@ -68,25 +68,25 @@ static QnnTensorId as_stack(Stacking *s, QnnTensorId x) {
   }
   QnnTensorId rows = channels_before(e, x);
   if (rows == NO_TENSOR) return emit_reshape(e, before_reshapes(e, x), VIEW(stacked));
-  LIST(QnnTensorId) heads = {0};
-  for (int64_t first = 0; first < width_of(e, rows); first += shape.at[FEATURES]) {
-    QnnTensorId head = take_channels(e, rows, first, shape.at[FEATURES]);
-    PUSH(e->arena, heads, emit_reshape(e, head, INTS(1, 1, shape.at[ROWS], shape.at[FEATURES])));
+  QnnTensorId *heads = NEW_ARRAY(e->arena, QnnTensorId, shape.at[HEADS]);
+  for (int64_t i = 0; i < shape.at[HEADS]; i++) {
+    QnnTensorId head = take_channels(e, rows, i * shape.at[FEATURES], shape.at[FEATURES]);
+    heads[i] = emit_reshape(e, head, INTS(1, 1, shape.at[ROWS], shape.at[FEATURES]));
   }
-  return emit_concat(e, IDS_OF(heads), 0);
+  return emit_concat(e, (Ids){(int)shape.at[HEADS], heads}, 0);
 }
 
 static QnnTensorId on_stacks(Stacking *s, const QnnNode *node) {
   Emitter *e = s->e;
-  LIST(QnnTensorId) inputs = {0};
-  FOR_EACH (x, node->inputs) PUSH(e->arena, inputs, as_stack(s, x));
+  QnnTensorId *inputs = NEW_ARRAY(e->arena, QnnTensorId, node->inputs.count);
+  FOR_EACH (x, node->inputs) inputs[x_index] = as_stack(s, x);
   Dims shape = stacked_shape(tensor_shape(e, node->outputs.at[0]));
   if (node->op == QOP_SOFTMAX && shape.at[ROWS] % BLOCK_HEIGHT == 0) {
     shape = dims_from(INTS(shape.at[0], BLOCK_HEIGHT, shape.at[ROWS] / BLOCK_HEIGHT, shape.at[FEATURES]));
-    inputs.at[0] = emit_reshape(e, inputs.at[0], VIEW(shape));
+    inputs[0] = emit_reshape(e, inputs[0], VIEW(shape));
   }
-  return noted_as_stack(
-      s, emit(e, node->op, IDS_OF(inputs), PARAMS_OF(node), tensor_type(e, node->outputs.at[0]), VIEW(shape)));
+  return noted_as_stack(s, emit(e, node->op, (Ids){node->inputs.count, inputs}, PARAMS_OF(node),
+                                tensor_type(e, node->outputs.at[0]), VIEW(shape)));
 }
 
 /* Queries times keys start the stacks. Their product with the values goes the same way. */

@@ -61,7 +61,7 @@ def _bits(grid: Grid) -> int:
 
 
 def _enters_rms_norm(point: Point) -> bool:
-    """On a signed grid, the NPU has a quicker form of a narrow one. Beside 4-bit weights, the bit that takes is cheap."""
+    """A narrow one is quicker on a signed grid. That takes a bit, which is cheap beside 4-bit weights."""
     sums = sum(kind(eqn) == "reduce_sum" for eqn in point.layer.eqns)
     is_narrow = math.prod(point.var.aval.shape[-1:]) <= _WIDEST_MIRRORED_NORM
     return point.layer.kind == "norm" and sums == 1 and is_narrow and not point.is_output

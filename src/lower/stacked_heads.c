@@ -129,13 +129,14 @@ static bool list_heads(Stacking *s, QnnTensorId x, Ints size, Ids *heads) {
     }
     return true;
   }
-  for (int64_t i = 0; is_stack(s, x) && i < shape.at[0]; i++) {
+  if (!is_stack(s, x) || shape.at[1] != 1) return false;
+  for (int64_t i = 0; i < shape.at[0]; i++) {
     Ints ranges = INTS(i, i + 1, 1, 0, 1, 1, 0, size.at[0], 1, 0, size.at[1], 1);
     QnnTensorId head = emit(e, QOP_STRIDED_SLICE, IDS(x), PARAMS(table_param(e, "ranges", QNN_INT32, ranges, 3)),
                             QNN_FLOAT16, INTS(1, 1, size.at[0], size.at[1]));
     ((QnnTensorId *)heads->at)[heads->count++] = emit_reshape(e, head, size);
   }
-  return is_stack(s, x);
+  return true;
 }
 
 static QnnTensorId heads_as_channels(Stacking *s, const QnnNode *transpose) {

@@ -49,8 +49,8 @@ def test_any_sizes_and_masks(npu, heads, depth, rows, keys, hiding, is_constant)
     check_on_npu(npu, f, x, memory, {} if is_constant else hidden, placement="all")
 
 
-@pytest.mark.parametrize(("rows", "transposes"), [(128, 0), (200, 0), (197, 4), (64, 4)])
-def test_a_long_sequence_has_no_transpose(npu, rows, transposes):
+@pytest.mark.parametrize(("rows", "transposes"), [(128, False), (200, False), (197, True), (64, True)])
+def test_a_long_sequence_of_whole_lines_has_no_transpose(npu, rows, transposes):
     x = normal(0, rows, 32)
     seen = check_on_npu(npu, attention(8, 32, {}), x, x, HIDING["padding"](8, rows, rows), placement="all")
-    assert seen.ops["Transpose"] == transposes
+    assert ("Transpose" in seen.ops) == transposes

@@ -72,6 +72,30 @@ def test_a_text_classifier_of_keras_hub_is_one_graph(npu, keras):
     assert_close(y, on_cpu(model, x), tolerance=1e-2)
 
 
+def test_keras_hub_generates_quantized_with_one_launch_a_token(npu, keras):
+    import keras_hub
+
+    backbone = keras_hub.models.LlamaBackbone(
+        512, num_layers=2, num_query_heads=9, num_key_value_heads=3, hidden_dim=576, intermediate_dim=1536
+    )
+    model = keras_hub.models.LlamaCausalLM(backbone, preprocessor=None)
+    model.compile(sampler="greedy")
+    is_given = (np.arange(32) < 28)[None]
+    prompt = {
+        "token_ids": is_given * np.random.default_rng(0).integers(1, 512, (1, 32), np.int32),
+        "padding_mask": is_given,
+    }
+    quantized = jax_qnn.quantize(model.generate_step, [(prompt,)], "w8a16")
+    step = jax_qnn.jit(quantized)
+    model.generate_function = lambda inputs, stop_token_ids: step(inputs)
+    for _ in range(2):
+        got, seen, warned = call(npu, lambda: model.generate(prompt, stop_token_ids=None))
+    assert (seen.launches, warned) == (1 + 4, [])
+    assert {*quantized.layers.values()} <= {"w8a16", "float"} and seen.ops["Convert"] + seen.ops["Quantize"] > 0
+    with jax.default_device(jax.devices("cpu")[0]):
+        np.testing.assert_array_equal(got["token_ids"], jax.jit(quantized)(prompt)["token_ids"])
+
+
 def test_torch_layers_that_torchax_writes_as_gathers_and_loops(npu):
     import torch
     import torchax

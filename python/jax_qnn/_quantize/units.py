@@ -36,7 +36,7 @@ def _groups_along(arrays: Sequence[Any], axis: int) -> list[Group]:
     peaks = np.max([x.max(1, initial=0, where=x < np.inf) for x in magnitudes], 0)
     ranked = np.sort(peaks[peaks > 0])[::-1]
     tops = list(ranked[:1])
-    for top in ranked[1:][ranked[:-1] > _LEAST_GAP * ranked[1:]][: _MOST_GROUPS - 1]:
+    for top in ranked[1:][ranked[:-1] / _LEAST_GAP > ranked[1:]][: _MOST_GROUPS - 1]:
         if not 0.25 < tops[-1] <= 1:  # those are probabilities, and so are the smaller ones
             tops.append(top)
     bottoms = [*tops[1:], -1]

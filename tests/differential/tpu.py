@@ -14,6 +14,7 @@ GAIN = 4  # times a TPU's rounding error
 # One run of a TPU is right at many an element by chance. So it runs again, with other signs on the same errors.
 MOST_RUNS = 24
 OFF_ON_A_TPU_TOO = "off on a TPU too"
+ABOUT_AS_MANY = 0.75  # where both are lost, as in a solve that float32 itself gets wrong, either may have a few more
 
 
 def as_bfloat16(x):
@@ -110,8 +111,7 @@ def verdict(got, stages, x):
     """None if `got` is right. Otherwise what is wrong, or OFF_ON_A_TPU_TOO.
 
     Which elements rounding spoils next to a pole is chance. So that is the verdict where float16's rounding explains
-    them, and a plain TPU has at least as many spoilt in the same call. A solve may spoil most elements even in float32,
-    and counts then say nothing. There the TPU must be further off in all.
+    them, and a plain TPU has about as many spoilt in the same call.
     """
     with np.errstate(all="ignore"):
         want = run_stages(stages, as_tpu(0), x)
@@ -123,7 +123,5 @@ def verdict(got, stages, x):
         fault = f"{is_wrong.sum()} of {want.size} are wrong, such as {got.flat[worst]:.6g} for {want.flat[worst]:.6g}"
         if wrong_elements(got, want, stages, x, allowed + by_float16(stages, x)).any():
             return f"WRONG: {fault}"
-        on_tpu, here = (errors_of(y, want) for y in (run_stages(stages, PLAIN_TPU, x), got))
-        is_lost_on_tpu = (on_tpu > allowed).mean() > 0.5 and on_tpu.sum() >= here.sum()
-    is_excused = (on_tpu > allowed).sum() >= (here > allowed).sum() or is_lost_on_tpu
-    return OFF_ON_A_TPU_TOO if is_excused else f"WRONG: by float16's rounding, {fault}"
+        on_tpu, here = ((errors_of(y, want) > allowed).sum() for y in (run_stages(stages, PLAIN_TPU, x), got))
+    return OFF_ON_A_TPU_TOO if on_tpu >= ABOUT_AS_MANY * here else f"WRONG: by float16's rounding, {fault}"

@@ -2,17 +2,6 @@
 
 enum { NUMBERS_OF_A_RANGE = 3 };
 
-QnnTensorId take_channels(Emitter *e, QnnTensorId x, int64_t first, int64_t count) {
-  Dims shape = dims_from(tensor_shape(e, x));
-  Dims ranges = {0};
-  for (int axis = 0; axis < shape.count - 1; axis++) dims_append(&ranges, INTS(0, shape.at[axis], 1));
-  dims_append(&ranges, INTS(first, first + count, 1));
-  shape.at[shape.count - 1] = count;
-  return emit(e, QOP_STRIDED_SLICE, IDS(x),
-              PARAMS(table_param(e, "ranges", QNN_INT32, VIEW(ranges), NUMBERS_OF_A_RANGE)), tensor_type(e, x),
-              VIEW(shape));
-}
-
 bool takes_channels(const Emitter *e, const QnnNode *slice, int64_t *first) {
   if (!node_is(slice, QOP_STRIDED_SLICE)) return false;
   Ints whole = tensor_shape(e, slice->inputs.at[0]);

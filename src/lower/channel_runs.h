@@ -3,7 +3,6 @@
 
 #include "lower/emit.h"
 
-QnnTensorId take_channels(Emitter *e, QnnTensorId x, int64_t first, int64_t count);
-
-/* Whether the node, which may be NULL, is a slice that does just that. */
+/* Whether the node, which may be NULL, is a slice that takes a run of channels, from `first` on, and all of the other
+ * axes. */
 bool takes_channels(const Emitter *e, const QnnNode *slice, int64_t *first);

@@ -3,7 +3,6 @@
  * The HTP holds [rows, channels] as an image of 8 lines, and takes a run of its channels where it lies. So it does the
  * heads, if they go on the batch axis, as [heads, 1, rows, features]. As [1, heads, rows, features] they would be the
  * lines of an image, which takes a transpose on the way in and on the way out, and a slower softmax. */
-#include "lower/channel_runs.h"
 #include "lower/lowering.h"
 
 enum { HEADS = 1, ROWS = 2, FEATURES = 3, MOST_HEADS = 8, FEWEST_ROWS = 32, MANY_ROWS = 128 };
@@ -68,9 +67,10 @@ static QnnTensorId as_stack(Stacking *s, QnnTensorId x) {
   }
   QnnTensorId rows = channels_before(e, x);
   if (rows == NO_TENSOR) return emit_reshape(e, before_reshapes(e, x), VIEW(stacked));
+  AxisSpan channels = {rows, tensor_shape(e, rows).count - 1, .step = shape.at[FEATURES]};
   QnnTensorId *heads = NEW_ARRAY(e->arena, QnnTensorId, shape.at[HEADS]);
   for (int64_t i = 0; i < shape.at[HEADS]; i++) {
-    QnnTensorId head = take_channels(e, rows, i * shape.at[FEATURES], shape.at[FEATURES]);
+    QnnTensorId head = slice_span(e, channels, i, 1, 1);
     heads[i] = emit_reshape(e, head, INTS(1, 1, shape.at[ROWS], shape.at[FEATURES]));
   }
   return emit_concat(e, (Ids){(int)shape.at[HEADS], heads}, 0);
@@ -131,9 +131,7 @@ static bool list_heads(Stacking *s, QnnTensorId x, Ints size, Ids *heads) {
   }
   if (!is_stack(s, x) || shape.at[1] != 1) return false;
   for (int64_t i = 0; i < shape.at[0]; i++) {
-    Ints ranges = INTS(i, i + 1, 1, 0, 1, 1, 0, size.at[0], 1, 0, size.at[1], 1);
-    QnnTensorId head = emit(e, QOP_STRIDED_SLICE, IDS(x), PARAMS(table_param(e, "ranges", QNN_INT32, ranges, 3)),
-                            QNN_FLOAT16, INTS(1, 1, size.at[0], size.at[1]));
+    QnnTensorId head = slice_span(e, (AxisSpan){x, .axis = 0, .step = 1}, i, 1, 1);
     ((QnnTensorId *)heads->at)[heads->count++] = emit_reshape(e, head, size);
   }
   return true;

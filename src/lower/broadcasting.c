@@ -1,4 +1,7 @@
 /* Finds shapes of rank 4 at most under which QNN's broadcasting gives each operand the repeats that it needs. */
+#include "lower/channel_groups.h"
+#include "lower/channels.h"
+#include "lower/rows.h"
 #include "lower/tiling.h"
 
 enum { WIDE_CHANNELS = 8 };
@@ -100,13 +103,95 @@ static Layout spread_over_groups(Lowering *l, Layout x, Layout leader) {
   return layout_of_tensor(l, repeat_each_channel(l, numbers, runs.sizes.at[1]), leader.extent, leader.order);
 }
 
+/* The last axes in `order` that are best kept as one axis of channels, or none. They are those that the leader's tensor
+ * has merged. In an outer sum such as rows[..., :, None] + columns[..., None, :], they are the two short ones. */
+static Dims merged_channel_axes(const Lowering *l, Layout leader, Ints extent) {
+  enum { SHORT_AXIS = 64 };
+  int64_t elements = ints_product(extent);
+  bool is_outer = ints_product(leader.extent) < elements;
+  if (leader.stored && !is_outer) return (Dims){0};
+  Dims axes = {0};
+  int64_t width = 1;
+  for (int i = leader.order.count - 1; i >= 0; i--) {
+    int64_t axis = leader.order.at[i];
+    if (extent.at[axis] == 1) continue;
+    if (is_outer && extent.at[axis] > SHORT_AXIS) break;
+    dims_push(&axes, axis);
+    width *= extent.at[axis];
+    bool is_whole = is_outer ? axes.count == 2 && ints_product(leader.extent) * SHORT_AXIS >= elements &&
+                                   (leader.extent.at[axes.at[0]] == 1) != (leader.extent.at[axis] == 1)
+                             : width == width_of(&l->emitter, leader.tensor);
+    if (is_whole) return axes.count > 1 && can_pick_channels(l, elements / width, width) ? axes : (Dims){0};
+  }
+  return (Dims){0};
+}
+
+/* If `x` repeats along only some of `axes`, the innermost first, repeats it along those. So the sines of rotary angles,
+ * which all heads share, get an entry for each channel. */
+static Layout spread_over_channels(Lowering *l, Layout x, Ints axes, Ints extent, Ints order) {
+  enum { LARGEST_CONSTANT = 1 << 21 };
+  Dims spread = dims_from(x.extent);
+  FOR_EACH (axis, axes) spread.at[axis] = extent.at[axis];
+  Dims sizes = dims_pick(x.extent, axes);
+  int64_t width = ints_product(VIEW(sizes));
+  int64_t rows = ints_product(x.extent) / width;
+  int64_t channels = ints_product(VIEW(spread)) / rows;
+  if (width == 1 || width == channels) return x;
+  if (x.stored && x.stored->is_constant) {
+    if (rows * channels > LARGEST_CONSTANT) return x;
+    Builder *b = &l->prelude;
+    Dims from = dims_pick(x.extent, x.order);
+    Dims to = dims_pick(VIEW(spread), x.order);
+    Dims all = dims_iota(to.count);
+    x.stored = build_broadcast(b, build_reshape(b, x.stored, VIEW(from)), VIEW(all), VIEW(to));
+    x.extent = ints_copy(b->arena, VIEW(spread));
+    return x;
+  }
+  bool is_float = x.stored ? dtype_is_float(dtype_of(x.stored)) : tensor_type(&l->emitter, x.tensor) == QNN_FLOAT16;
+  if (!is_float || !can_pick_channels(l, rows, width)) return x;
+  int64_t *picks = NEW_ARRAY(l->emitter.arena, int64_t, channels);
+  int64_t step = 1;
+  int64_t own_step = 1;
+  FOR_EACH (axis, axes) {
+    for (int64_t i = 0; i < channels; i++) picks[i] += i / step % x.extent.at[axis] * own_step;
+    step *= extent.at[axis];
+    own_step *= x.extent.at[axis];
+  }
+  QnnTensorId picked = pick_channels(l, as_rows(l, x, x.extent, order, width), (Ints){(int)channels, picks});
+  return layout_of_tensor(l, picked, VIEW(spread), order);
+}
+
+/* Where no operand has all axes, as in pixels times channels, the result may get its channels last for nothing. */
+static Ints order_for_outer_op(Lowering *l, const Layout *operands, int count, Ints order) {
+  if (l->channel_axis == NO_CHANNEL_AXIS || l->channel_axis >= order.count) return order;
+  Dims wished = {0};
+  FOR_EACH (axis, order) {
+    if (axis != l->channel_axis) dims_push(&wished, axis);
+  }
+  dims_push(&wished, l->channel_axis);
+  for (int i = 0; i < count; i++) {
+    if (!is_stored_in(operands[i], VIEW(wished))) return order;
+  }
+  return ints_copy(l->emitter.arena, VIEW(wished));
+}
+
 Layout combine(Lowering *l, QnnOp op, const Layout *given, int count, QnnType type) {
   Layout leader = leading_operand(l, given, count);
-  Layout operands[MOST_OPERANDS];
-  for (int i = 0; i < count; i++) operands[i] = spread_over_groups(l, given[i], leader);
   Dims extent = dims_from(leader.extent);
   for (int i = 0; i < count; i++) {
-    for (int axis = 0; axis < extent.count; axis++) extent.at[axis] = MAX(extent.at[axis], operands[i].extent.at[axis]);
+    for (int axis = 0; axis < extent.count; axis++) extent.at[axis] = MAX(extent.at[axis], given[i].extent.at[axis]);
+  }
+  if (!ints_equal(leader.extent, VIEW(extent))) leader.order = order_for_outer_op(l, given, count, leader.order);
+  Dims channel_axes = merged_channel_axes(l, leader, VIEW(extent));
+  Layout operands[MOST_OPERANDS];
+  for (int i = 0; i < count; i++) {
+    operands[i] = spread_over_groups(l, given[i], leader);
+    operands[i] = spread_over_channels(l, operands[i], VIEW(channel_axes), VIEW(extent), leader.order);
+  }
+  if (!ints_equal(leader.extent, VIEW(extent)) && channel_axes.count) {
+    Ints order = leader.order;
+    leader = leading_operand(l, operands, count);
+    leader.order = order;
   }
   BroadcastAxes axes = stored_axes(operands, count, VIEW(extent), leader.order);
   if (leader.stored || !adopt_shape(&axes, tensor_shape(&l->emitter, leader.tensor))) {

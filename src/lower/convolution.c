@@ -4,10 +4,12 @@
 #include "lower/channel_moves.h"
 #include "lower/images.h"
 #include "lower/legalize/legalize.h"
+#include "lower/pixel_blocks.h"
 #include "lower/tiling.h"
+#include "passes/encoding.h"
 #include "passes/match.h"
 
-enum { MOST_SPATIAL_AXES = 3, MOST_FEATURES_TO_MIX = 128 };
+enum { MOST_SPATIAL_AXES = 3, MOST_FEATURES_TO_MIX = 128, WIDE_BLOCK = 4 };
 
 const char *convolution_refusal(const Node *node) {
   return rank_of(result(node, 0)) - 2 > MOST_SPATIAL_AXES ? WHY_CONVOLUTION_AXES : NULL;
@@ -16,7 +18,8 @@ const char *convolution_refusal(const Node *node) {
 /* With the input as [batch, height, width, features], and the kernel as [height, width, input, output features]. */
 typedef struct {
   QnnTensorId input, kernel, bias;
-  Dims strides, low, high, shape;
+  Steps steps;
+  Dims high, shape;
 } Convolution;
 
 static QnnTensorId emit_convolution(Emitter *e, QnnOp op, const Convolution *c, Params params) {
@@ -31,7 +34,7 @@ static QnnTensorId emit_transposed(Emitter *e, const Node *node, const Convoluti
   Dims extra = {0};
   for (int i = 0; i < 2; i++) {
     int64_t end = window.at[i] - 1 - c->high.at[i];
-    dims_append(&crops, INTS(window.at[i] - 1 - c->low.at[i], MAX(end, 0)));
+    dims_append(&crops, INTS(window.at[i] - 1 - c->steps.low.at[i], MAX(end, 0)));
     dims_push(&extra, MAX(-end, 0));
   }
   Params params =
@@ -47,32 +50,51 @@ static QnnTensorId emit_plain(Emitter *e, const Node *node, const Convolution *c
   Dims padding = {0};
   for (int i = 0; i < 2; i++) { /* only as much at the end as a window reads */
     int64_t end =
-        (c->shape.at[1 + i] - 1) * c->strides.at[i] + (tensor_shape(e, c->kernel).at[i] - 1) * dilation.at[i] + 1;
-    dims_append(&padding, INTS(c->low.at[i], MAX(end - c->low.at[i] - image.at[1 + i], 0)));
+        (c->shape.at[1 + i] - 1) * c->steps.strides.at[i] + (tensor_shape(e, c->kernel).at[i] - 1) * dilation.at[i] + 1;
+    dims_append(&padding, INTS(c->steps.low.at[i], MAX(end - c->steps.low.at[i] - image.at[1 + i], 0)));
   }
   int64_t groups = node_int(node, ATTR_FEATURE_GROUPS);
   bool is_depthwise = groups > 1 && groups == image.at[3] && groups == c->shape.at[3];
   Params params =
-      PARAMS(list_param(e, "stride", VIEW(c->strides)), table_param(e, "pad_amount", QNN_UINT32, VIEW(padding), 2),
+      PARAMS(list_param(e, "stride", VIEW(c->steps.strides)), table_param(e, "pad_amount", QNN_UINT32, VIEW(padding), 2),
              list_param(e, "dilation", dilation), scalar_param("group", QNN_UINT32, (double)groups));
   if (is_depthwise) params.count--;
   return emit_convolution(e, is_depthwise ? QOP_DEPTHWISE_CONV : QOP_CONV, c, params);
 }
 
-/* The side of the blocks of pixels that become features, or 1. The HTP works on 32 features at a time, so a strided
- * convolution of an RGB image wastes less that way. */
-static int64_t choose_block(Lowering *l, const Node *node) {
+/* Blocks that are wider than the stride give a few pixels side by side, and those of 2 x 4 cost a third of what those of
+ * 2 x 2 do to make. That pays if the pixels can be parted between whole or half blocks of features. */
+static bool choose_wide_blocks(Lowering *l, const Node *node) {
+  enum { SHORTEST_SIDE = 64, MOST_FEATURES = 64 };
+  Ints image = shape_of(operand(node, 0));
+  Ints kernel = shape_of(operand(node, 1));
+  Ints made = shape_of(result(node, 0));
+  int64_t stride = node_ints(node, ATTR_STRIDES).at[0];
+  bool fits = stride <= 2 && image.at[1] % stride == 0 && image.at[2] % WIDE_BLOCK == 0 &&
+              made.at[2] * stride % WIDE_BLOCK == 0 && MIN(kernel.at[0], kernel.at[1]) > stride;
+  bool is_stem = image.at[3] <= FEW_CHANNELS && MIN(image.at[1], image.at[2]) >= SHORTEST_SIDE &&
+                 made.at[3] <= (stride == 1 ? BLOCK_DEPTH / 2 : MOST_FEATURES);
+  bool has_floats = is_for_htp(l->target) && !has_quantized_activations(l->region) && !has_encoding(operand(node, 1));
+  bool is_likely_better = made.at[3] == BLOCK_DEPTH / 2 || made.at[3] % BLOCK_DEPTH == 0;
+  return fits && is_stem && has_floats && choose_whether(&l->scheduler, "wide blocks", image, is_likely_better);
+}
+
+/* The blocks of pixels that become features; they may be single pixels. */
+static Blocks choose_blocks(Lowering *l, const Node *node) {
   Ints image = shape_of(operand(node, 0));
   int64_t stride = node_ints(node, ATTR_STRIDES).at[0];
   bool is_plain = node_int(node, ATTR_FEATURE_GROUPS) == 1 && ints_all_are(node_ints(node, ATTR_WINDOW_DILATION), 1) &&
+                  ints_all_are(node_ints(node, ATTR_BASE_DILATION), 1) &&
                   ints_all_are(node_ints(node, ATTR_STRIDES), stride) && operand(node, 1)->is_constant;
-  if (!is_plain || image.at[3] > MOST_CHANNELS_IN_BLOCKS) return 1;
-  Dims blocks = {0};
-  FOR_EACH (block, INTS(stride, 4, 2, 1)) {
-    bool fits = stride % block == 0 && image.at[1] % block == 0 && image.at[2] % block == 0;
-    if (fits && !ints_contain(VIEW(blocks), block)) dims_push(&blocks, block);
+  if (!is_plain || image.at[3] > MOST_CHANNELS_IN_BLOCKS) return (Blocks){1, 1};
+  if (choose_wide_blocks(l, node)) return (Blocks){stride, WIDE_BLOCK};
+  Dims sides = {0};
+  FOR_EACH (side, INTS(stride, 4, 2, 1)) {
+    bool fits = stride % side == 0 && image.at[1] % side == 0 && image.at[2] % side == 0;
+    if (fits && !ints_contain(VIEW(sides), side)) dims_push(&sides, side);
   }
-  return blocks.at[choose_locally(&l->scheduler, "pixel blocks", image, blocks.count)];
+  int64_t side = sides.at[choose_locally(&l->scheduler, "pixel blocks", image, sides.count)];
+  return (Blocks){side, side};
 }
 
 /* x * scale + shift, for vectors with an entry for each channel. Either may be NULL. */
@@ -113,40 +135,19 @@ static bool holds_bytes(const Lowering *l, const Value *x) {
   return x && made_by(x, OP_CONVERT) && dtype_of(operand(x->node, 0)) == DT_U8;
 }
 
-/* How the pixels of a block lie among the features: each channel's together, or each pixel's channels. */
-typedef struct {
-  int64_t side;
-  bool is_by_plane;
-} Blocks;
-
 static QnnTensorId arrange_in_blocks(Lowering *l, const Value *x, Blocks blocks, int64_t window_height) {
   Ints shape = shape_of(x);
   if (blocks.is_by_plane) {
     QnnTensorId planes = arrange(l, x, INTS(0, 3, 1, 2), INTS(shape.at[3], shape.at[1], shape.at[2], 1));
-    return planes_to_depth(&l->emitter, planes, blocks.side);
+    return planes_to_depth(&l->emitter, planes, blocks.height, blocks.width);
   }
   QnnTensorId images = before_convolution(l, arrange(l, x, INTS(0, 1, 2, 3), shape), window_height);
-  return blocks.side > 1 ? space_to_depth(&l->emitter, images, blocks.side) : images;
-}
-
-static const Value *kernel_for_blocks(Builder *b, const Value *kernel, Convolution *c, Blocks blocks) {
-  int64_t side = blocks.side;
-  for (int i = 0; i < 2; i++) {
-    int64_t before = (side - c->low.at[i] % side) % side;
-    int64_t after = (side - (before + shape_of(kernel).at[i]) % side) % side;
-    kernel = pad_axis(b, kernel, build_splat(b, (Type){dtype_of(kernel)}, 0), i, before, after, 0);
-    c->low.at[i] = (c->low.at[i] + before) / side;
-    c->strides.at[i] /= side;
-  }
-  Ints k = shape_of(kernel);
-  kernel = build_reshape(b, kernel, INTS(k.at[0] / side, side, k.at[1] / side, side, k.at[2], k.at[3]));
-  kernel = build_transpose(b, kernel, blocks.is_by_plane ? INTS(0, 2, 4, 1, 3, 5) : INTS(0, 2, 1, 3, 4, 5));
-  return build_reshape(b, kernel, INTS(k.at[0] / side, k.at[1] / side, side * side * k.at[2], k.at[3]));
+  return blocks.width > 1 ? space_to_depth(&l->emitter, images, blocks.height, blocks.width) : images;
 }
 
 /* `vector`, for each feature of a block, and with zeros up to `width`. */
 static const Value *for_each_feature(Builder *b, const Value *vector, Blocks blocks, int64_t width) {
-  int64_t pixels = blocks.side * blocks.side;
+  int64_t pixels = blocks.height * blocks.width;
   int64_t channels = elements_of(vector);
   vector = blocks.is_by_plane ? build_broadcast(b, vector, INTS(0), INTS(channels, pixels))
                               : build_broadcast(b, vector, INTS(1), INTS(pixels, channels));
@@ -177,18 +178,23 @@ static QnnTensorId normalise(Lowering *l, QnnTensorId images, Normalised n, Bloc
 }
 
 /* Sets the input and the kernel of a plain convolution of a few channels, as the first of a network is. */
-static void prepare_stem(Lowering *l, const Node *node, Convolution *c, Normalised n, int64_t side) {
-  enum { FEATURES_AT_ONCE = 32, LARGEST_BLOCK_BY_PLANE = 4 };
+static void prepare_stem(Lowering *l, const Node *node, Convolution *c, Normalised n, Blocks blocks) {
+  enum { LARGEST_BLOCK_BY_PLANE = 4 };
   Builder *b = &l->prelude;
   Dims stored = stored_order_of(l, n.x, INTS(1, 2, 3));
   bool is_planar = shape_of(n.x).at[0] == 1 && last_size(n.x) > 1 && ints_equal(VIEW(stored), INTS(3, 1, 2));
-  Blocks blocks = {side, is_planar && side > 1 && side <= LARGEST_BLOCK_BY_PLANE && is_for_htp(l->target)};
+  blocks.is_by_plane = is_planar && blocks.width > 1 && blocks.width <= LARGEST_BLOCK_BY_PLANE && is_for_htp(l->target);
   c->input = arrange_in_blocks(l, n.x, blocks, shape_of(operand(node, 1)).at[0]);
-  const Value *kernel = kernel_for_blocks(b, l->in_prelude[operand(node, 1)->id], c, blocks);
+  int64_t pixels = pixels_made(blocks, &c->steps);
+  if (pixels > 1) PUSH(l->emitter.arena, l->paired_images, ints_product(VIEW(c->shape)) / c->shape.at[3]);
+  c->bias = for_each_pixel(l, &l->emitter, c->bias, pixels);
+  c->shape.at[2] /= pixels;
+  c->shape.at[3] *= pixels;
+  const Value *kernel = kernel_for_blocks(b, l->in_prelude[operand(node, 1)->id], blocks, &c->steps);
   if (n.scale || n.shift) {
     int64_t features = shape_of(kernel).at[2];
     /* The HTP writes whole blocks of 32 features fastest, and packs the taps of a larger window if there are fewer. */
-    int64_t step = shape_of(kernel).at[0] * shape_of(kernel).at[1] <= 4 ? FEATURES_AT_ONCE : MOST_CHANNELS_IN_BLOCKS;
+    int64_t step = shape_of(kernel).at[0] * shape_of(kernel).at[1] <= 4 ? BLOCK_DEPTH : MOST_CHANNELS_IN_BLOCKS;
     int64_t width = (features + step - 1) / step * step;
     if (n.grid.scale != 0 && holds_bytes(l, n.x)) c->input = emit_rounding(l, c->input, (Grid){1, 0, UINT8_MAX});
     c->input = normalise(l, c->input, n, blocks, width);
@@ -202,8 +208,7 @@ void lower_convolution(Lowering *l, const Node *node) {
   Ints row_major = INTS(0, 1, 2, 3);
   Convolution c = {
       .bias = take_bias(l, node, INTS(3)),
-      .strides = dims_from(node_ints(node, ATTR_STRIDES)),
-      .low = dims_from(node_ints(node, ATTR_LOW)),
+      .steps = {dims_from(node_ints(node, ATTR_STRIDES)), dims_from(node_ints(node, ATTR_LOW))},
       .high = dims_from(node_ints(node, ATTR_HIGH)),
       .shape = dims_from(shape_of(result(node, 0))),
   };
@@ -211,9 +216,9 @@ void lower_convolution(Lowering *l, const Node *node) {
   const Value *kernel = operand(node, 1);
   bool is_plain = node_int(node, ATTR_FEATURE_GROUPS) == 1 && kernel->is_constant;
   Normalised normalised = is_plain ? match_normalised(l, images) : (Normalised){images};
-  int64_t side = choose_block(l, node);
-  if (side > 1 || normalised.x != images) {
-    prepare_stem(l, node, &c, normalised, side);
+  Blocks blocks = choose_blocks(l, node);
+  if (blocks.width > 1 || normalised.x != images) {
+    prepare_stem(l, node, &c, normalised, blocks);
   } else {
     Ints window = ints_range(shape_of(kernel), 0, 2);
     Pointwise p = {arrange(l, images, row_major, shape_of(images)), l->in_prelude[kernel->id]};
@@ -224,6 +229,6 @@ void lower_convolution(Lowering *l, const Node *node) {
   bool is_transposed = !ints_all_are(node_ints(node, ATTR_BASE_DILATION), 1);
   QnnTensorId y = is_transposed ? emit_transposed(&l->emitter, node, &c)
                                 : after_convolution(l, node, emit_plain(&l->emitter, node, &c));
-  note_image(l, VIEW(c.shape));
-  define_result(l, node, y, row_major);
+  note_image(l, shape_of(result(node, 0)));
+  define_result(l, node, emit_reshape(&l->emitter, y, shape_of(result(node, 0))), row_major);
 }

@@ -85,6 +85,9 @@ static void check_largest(Lowering *l, CheckKind kind, const Node *node, QnnTens
   Dims ones = dims_filled(axes.count, 1);
   Params params = PARAMS(list_param(e, "axes", VIEW(axes)), scalar_param("keep_dims", QNN_BOOL, true));
   if (!ints_all_are(tensor_shape(e, x), 1)) x = emit(e, QOP_REDUCE_MAX, IDS(x), params, QNN_FLOAT16, VIEW(ones));
+  FOR_EACH (checked, l->check_tensors) { /* as when all layers share one mask */
+    if (checked == x && l->lowered->checks.at[checked_index].high <= high) return;
+  }
   PUSH(e->arena, l->check_tensors, x);
   PUSH(e->arena, l->lowered->checks, (Check){kind, node->location.origin, -INFINITY, high});
 }

@@ -24,6 +24,10 @@ int64_t width_of(const Emitter *e, QnnTensorId tensor) {
   return shape.at[shape.count - 1];
 }
 
+int64_t rows_of(const Emitter *e, QnnTensorId tensor) {
+  return ints_product(tensor_shape(e, tensor)) / width_of(e, tensor);
+}
+
 QnnTensorId emit_tensor(Emitter *e, QnnTensor tensor) {
   QnnTensorId id = e->graph.tensors.count;
   tensor.shape = ints_copy(e->arena, tensor.shape);
@@ -187,6 +191,15 @@ QnnTensorId emit_copy(Emitter *e, QnnTensorId x) {
 bool is_float_copy(const QnnNode *node) {
   return node_is(node, QOP_CLAMP) && param_named(node, "min_value").scalar == -NPU_LARGEST &&
          param_named(node, "max_value").scalar == NPU_LARGEST;
+}
+
+QnnTensorId emit_concat(Emitter *e, Ids parts, int axis) {
+  if (parts.count == 1) return parts.at[0];
+  QnnTensor joined = e->graph.tensors.at[parts.at[0]];
+  Dims shape = dims_from(joined.shape);
+  for (int i = 1; i < parts.count; i++) shape.at[axis] += tensor_shape(e, parts.at[i]).at[axis];
+  joined.shape = VIEW(shape);
+  return emit_making(e, QOP_CONCAT, parts, PARAMS(scalar_param("axis", QNN_UINT32, axis)), joined);
 }
 
 QnnTensorId emit_reshape(Emitter *e, QnnTensorId x, Ints shape) {

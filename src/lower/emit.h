@@ -6,8 +6,8 @@
 
 enum { NPU_RANK = 4 };
 
-/* The HTP holds float activations in blocks of 8 rows by 4 columns of an image. */
-enum { BLOCK_HEIGHT = 8, BLOCK_WIDTH = 4 };
+/* The HTP holds float activations in blocks of 8 rows by 4 columns by 32 channels of an image. */
+enum { BLOCK_HEIGHT = 8, BLOCK_WIDTH = 4, BLOCK_DEPTH = 32 };
 
 typedef struct {
   Arena *arena;
@@ -39,6 +39,7 @@ Dims list_named(const Emitter *e, const QnnNode *node, const char *name);
 Ints tensor_shape(const Emitter *e, QnnTensorId tensor);
 QnnType tensor_type(const Emitter *e, QnnTensorId tensor);
 int64_t width_of(const Emitter *e, QnnTensorId tensor); /* the size of its last axis */
+int64_t rows_of(const Emitter *e, QnnTensorId tensor);  /* the product of the others */
 
 const QnnNode *tensor_maker(const Emitter *e, QnnTensorId x); /* NULL for an input or a constant */
 
@@ -66,6 +67,9 @@ QnnTensorId emit_clamp(Emitter *e, QnnTensorId x, double low, double high);
  * but one, or a rectifier that changes nothing. */
 QnnTensorId emit_copy(Emitter *e, QnnTensorId x);
 bool is_float_copy(const QnnNode *node);
+
+/* One part is returned as it is. */
+QnnTensorId emit_concat(Emitter *e, Ids parts, int axis);
 
 QnnTensorId emit_reshape(Emitter *e, QnnTensorId x, Ints shape);
 

@@ -69,11 +69,11 @@ static QnnTensorId depth_to_space(Emitter *e, QnnTensorId x, int64_t side, bool 
               INTS(image.at[BATCH], image.at[HEIGHT] * side, image.at[WIDTH] * side, image.at[CHANNELS] / side / side));
 }
 
-QnnTensorId space_to_depth(Emitter *e, QnnTensorId x, int64_t side) {
+QnnTensorId space_to_depth(Emitter *e, QnnTensorId x, int64_t height, int64_t width) {
   Ints image = tensor_shape(e, x);
   return emit(e, QOP_SPACE_TO_DEPTH, IDS(x),
-              PARAMS(list_param(e, "block_size", INTS(side, side)), scalar_param("mode", QNN_UINT32, 0)), QNN_FLOAT16,
-              INTS(image.at[BATCH], image.at[HEIGHT] / side, image.at[WIDTH] / side, side * side * image.at[CHANNELS]));
+              PARAMS(list_param(e, "block_size", INTS(height, width)), scalar_param("mode", QNN_UINT32, 0)), QNN_FLOAT16,
+              INTS(image.at[BATCH], image.at[HEIGHT] / height, image.at[WIDTH] / width, height * width * image.at[CHANNELS]));
 }
 
 static QnnTensorId shuffle_channels(Emitter *e, QnnTensorId x, int64_t groups) {
@@ -84,16 +84,14 @@ static QnnTensorId shuffle_channels(Emitter *e, QnnTensorId x, int64_t groups) {
 
 /* Cuts an image into `count` equal parts along the axis `from`, and joins them along `to`. */
 static QnnTensorId deal(Emitter *e, QnnTensorId x, int64_t count, int from, int to) {
-  Dims shape = dims_from(tensor_shape(e, x));
-  int64_t size = shape.at[from] /= count;
-  shape.at[to] *= count;
+  int64_t size = tensor_shape(e, x).at[from] / count;
   LIST(QnnTensorId) parts = {0};
   for (int64_t i = 0; i < count; i++) PUSH(e->arena, parts, slice_span(e, (AxisSpan){x, from, 1}, i * size, size, 1));
-  return emit(e, QOP_CONCAT, IDS_OF(parts), PARAMS(scalar_param("axis", QNN_UINT32, to)), QNN_FLOAT16, VIEW(shape));
+  return emit_concat(e, IDS_OF(parts), to);
 }
 
-QnnTensorId planes_to_depth(Emitter *e, QnnTensorId planes, int64_t side) {
-  return deal(e, space_to_depth(e, planes, side), tensor_shape(e, planes).at[BATCH], BATCH, CHANNELS);
+QnnTensorId planes_to_depth(Emitter *e, QnnTensorId planes, int64_t height, int64_t width) {
+  return deal(e, space_to_depth(e, planes, height, width), tensor_shape(e, planes).at[BATCH], BATCH, CHANNELS);
 }
 
 /* The moves that start from [rows, width, ...], with the channels cut into the other sizes. */
@@ -111,12 +109,12 @@ static QnnTensorId spread_channels(Emitter *e, QnnTensorId x, Ints sizes, Ints p
 /* The moves that start from [rows / side, side, width / side, side, channels], where the last two may have merged. */
 static QnnTensorId gather_blocks(Emitter *e, QnnTensorId x, Ints sizes, Ints permutation) {
   int64_t side = sizes.at[1];
-  if (ints_equal(permutation, INTS(0, 2, 1, 3)) && side * side <= MOST_PARTS) return space_to_depth(e, x, side);
+  if (ints_equal(permutation, INTS(0, 2, 1, 3)) && side * side <= MOST_PARTS) return space_to_depth(e, x, side, side);
   if (sizes.count != 5 || sizes.at[3] != side) return NO_TENSOR;
-  if (ints_equal(permutation, INTS(0, 2, 4, 1, 3))) return shuffle_channels(e, space_to_depth(e, x, side), side * side);
+  if (ints_equal(permutation, INTS(0, 2, 4, 1, 3))) return shuffle_channels(e, space_to_depth(e, x, side, side), side * side);
   if (ints_equal(permutation, INTS(1, 3, 0, 2, 4)) &&
       side * side <= MOST_PARTS) /* an image for each place in a block */
-    return deal(e, space_to_depth(e, x, side), side * side, CHANNELS, BATCH);
+    return deal(e, space_to_depth(e, x, side, side), side * side, CHANNELS, BATCH);
   return NO_TENSOR;
 }
 

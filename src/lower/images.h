@@ -12,11 +12,11 @@ QnnTensorId enlarge_image(Emitter *e, QnnTensorId x, Ints sizes, Ints wanted);
 QnnTensorId stretch_image(Emitter *e, QnnTensorId x, int64_t outer, int64_t size, int64_t new_size,
                           bool aligns_centres);
 
-/* Makes a pixel of each square block of an image. Its channels are by row in the block, by column, then by channel. */
-QnnTensorId space_to_depth(Emitter *e, QnnTensorId x, int64_t side);
+/* Makes a pixel of each block of an image. Its channels are by row in the block, by column, then by channel. */
+QnnTensorId space_to_depth(Emitter *e, QnnTensorId x, int64_t height, int64_t width);
 
 /* The same from [channels, height, width, 1]. The new channels are by channel, by row, then by column. */
-QnnTensorId planes_to_depth(Emitter *e, QnnTensorId planes, int64_t side);
+QnnTensorId planes_to_depth(Emitter *e, QnnTensorId planes, int64_t height, int64_t width);
 
 /* As emit_transpose(), of a shape in which merge_permuted_axes() has left nothing to merge. */
 QnnTensorId shuffle_image(Emitter *e, QnnTensorId x, Ints sizes, Ints permutation);

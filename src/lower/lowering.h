@@ -46,7 +46,8 @@ typedef struct {
   Map shared;
   Map images;     /* from a count of pixels to a Tiling, for list_tilings() */
   Dims sequences; /* the counts of queries that float attentions have. The HTP lays those rows out in 8 lines */
-  LIST(int64_t) padded_rows;                        /* the counts of rows that pad_rows() is to make images of */
+  LIST(int64_t) padded_rows;                        /* the counts of rows that pad_node() is to make images of */
+  LIST(int64_t) paired_images; /* the counts of pixels that a stem has made in pairs */
   LIST(const Value *) input_values, prelude_checks; /* of the prelude */
   LIST(QnnTensorId) input_tensors, check_tensors;
   Values prelude_results; /* as Lowered.prelude lists them, then those results that comes_from_prelude() */
@@ -62,7 +63,7 @@ typedef void LowerFunction(Lowering *l, const Node *node);
   LowerFunction lower;
 #include "ir/raised.def"
 
-/* Each replaces `l->lowered->graph`. They are in stacked_heads.c, fixed/types.c, fixed/ports.c, padded_rows.c,
+/* Each replaces `l->lowered->graph`. They are in paired_pixels.c, fixed/types.c, fixed/ports.c, stacked_heads.c,
  * graph_faults.c, backends.c, port_shapes.c and prelude/absorb.c. */
 #define GRAPH_PASS(name) void name(Lowering *l);
 #include "passes/passes.def"

@@ -1,4 +1,5 @@
 /* Slice, concatenate, pad and resample. Each works on one axis at a time, so that any rank fits. */
+#include "lower/channel_groups.h"
 #include "lower/images.h"
 #include "lower/legalize/legalize.h"
 #include "lower/lowering.h"
@@ -17,8 +18,38 @@ AxisSpan find_span(Lowering *l, QnnTensorId x, int64_t outer, int64_t size, bool
   return (AxisSpan){emit_reshape(&l->emitter, x, INTS(outer, size, inner)), 1, 1};
 }
 
+/* The entries from `first` to `end` of a Concat along the span's axis, from the parts that hold them; or NO_TENSOR.
+ * Qualcomm's compiler would copy the whole, and for rows that fill no blocks at a thousand times the usual cost. */
+static QnnTensorId slice_of_parts(Emitter *e, AxisSpan span, int64_t first, int64_t end) {
+  QnnTensorId whole = before_reshapes(e, span.tensor);
+  const QnnNode *maker = tensor_maker(e, whole);
+  if (!node_is(maker, QOP_CONCAT) || tensor_type(e, whole) != QNN_FLOAT16) return NO_TENSOR;
+  QnnNode concat = *maker; /* emitting may move the nodes */
+  int axis = (int)param_named(maker, "axis").scalar;
+  Ints joined = tensor_shape(e, whole);
+  Dims shape = dims_from(tensor_shape(e, span.tensor));
+  if (joined.at[axis] != shape.at[span.axis] ||
+      ints_product(ints_range(joined, 0, axis)) != ints_product(ints_range(VIEW(shape), 0, span.axis)))
+    return NO_TENSOR;
+  LIST(QnnTensorId) pieces = {0};
+  int64_t offset = 0;
+  FOR_EACH (part, concat.inputs) {
+    if (e->graph.tensors.at[part].role == QNN_STATIC) return NO_TENSOR; /* see FAULT_CONSTANT_CONCAT */
+    int64_t size = tensor_shape(e, part).at[axis];
+    int64_t from = MAX(first - offset, 0);
+    int64_t to = MIN(end - offset, size);
+    if (from < to) PUSH(e->arena, pieces, slice_span(e, (AxisSpan){part, axis, 1}, from, to - from, 1));
+    offset += size;
+  }
+  shape.at[span.axis] = end - first;
+  return emit_reshape(e, emit_concat(e, IDS_OF(pieces), axis), VIEW(shape));
+}
+
 QnnTensorId slice_span(Emitter *e, AxisSpan span, int64_t start, int64_t count, int64_t stride) {
   Dims shape = dims_from(tensor_shape(e, span.tensor));
+  if (count * span.step == shape.at[span.axis]) return span.tensor;
+  QnnTensorId parts = stride == 1 ? slice_of_parts(e, span, start * span.step, (start + count) * span.step) : NO_TENSOR;
+  if (parts != NO_TENSOR) return parts;
   Dims ranges = {0};
   for (int axis = 0; axis < shape.count; axis++) {
     int64_t limit = start + (count - 1) * stride + 1;
@@ -56,13 +87,26 @@ static QnnTensorId subsample(Lowering *l, AxisSpan span, int64_t start, int64_t 
 /* One head of [tokens, heads, features] is cut from [tokens, heads * features]. A slice of [tokens, 1, features] would
  * cost the products after it six times their price. */
 static AxisSpan as_channels_if_one_head(Emitter *e, AxisSpan span, int64_t tokens, int64_t count) {
-  enum { FEWEST_TOKENS = 16, CHANNEL_BLOCK = 32 };
+  enum { FEWEST_TOKENS = 16 };
   Ints shape = tensor_shape(e, span.tensor);
   int64_t features = shape.at[shape.count - 1];
   bool is_one_head = span.axis == shape.count - 2 && count * span.step == 1 && span.axis > 0 &&
-                     shape.at[span.axis - 1] == tokens && tokens >= FEWEST_TOKENS && features % CHANNEL_BLOCK == 0;
+                     shape.at[span.axis - 1] == tokens && tokens >= FEWEST_TOKENS && features % BLOCK_DEPTH == 0;
   if (!is_one_head) return span;
   return (AxisSpan){emit_reshape(e, span.tensor, INTS(tokens, shape.at[span.axis] * features)), 1, features};
+}
+
+/* Reads `x` as [outer, size, inner], and cuts the middle. */
+static QnnTensorId slice_middle(Lowering *l, QnnTensorId x, int64_t outer, int64_t size, Stretch taken) {
+  Emitter *e = &l->emitter;
+  QnnTensorId picked = slice_within_groups(l, x, outer, size, taken);
+  if (picked != NO_TENSOR) return picked;
+  AxisSpan span = as_channels_if_one_head(e, find_span(l, x, outer, size, taken.stride > 1), outer, taken.count);
+  bool skips_pixels =
+      taken.stride > 1 && tensor_shape(e, span.tensor).count == NPU_RANK && (span.axis == 1 || span.axis == 2);
+  bool is_float = l->numbers == IN_FLOATS && tensor_type(e, x) == QNN_FLOAT16;
+  return skips_pixels && is_float ? subsample(l, span, taken.start, taken.count, taken.stride)
+                                  : slice_span(e, span, taken.start, taken.count, taken.stride);
 }
 
 void lower_slice(Lowering *l, const Node *node) {
@@ -74,14 +118,7 @@ void lower_slice(Lowering *l, const Node *node) {
     int64_t count = shape_of(result(node, 0)).at[axis];
     if (count < extent.at[axis]) {
       int64_t stride = count > 1 ? node_ints(node, ATTR_STRIDES).at[axis] : 1;
-      AxisSpan span = find_span(l, x, outer, extent.at[axis], stride > 1);
-      span = as_channels_if_one_head(&l->emitter, span, outer, count);
-      int64_t start = node_ints(node, ATTR_STARTS).at[axis];
-      bool skips_pixels =
-          stride > 1 && tensor_shape(&l->emitter, span.tensor).count == NPU_RANK && (span.axis == 1 || span.axis == 2);
-      bool is_float = l->numbers == IN_FLOATS && tensor_type(&l->emitter, x) == QNN_FLOAT16;
-      x = skips_pixels && is_float ? subsample(l, span, start, count, stride)
-                                   : slice_span(&l->emitter, span, start, count, stride);
+      x = slice_middle(l, x, outer, extent.at[axis], (Stretch){node_ints(node, ATTR_STARTS).at[axis], count, stride});
       extent.at[axis] = count;
     }
     outer *= extent.at[axis];
@@ -103,24 +140,32 @@ static const Value *leading_part(const Lowering *l, const Node *concatenate) {
   return leader;
 }
 
+/* Several of those are joined as a batch. As one tall image they may cost a thousand times more. */
+static bool is_one_image(Ints shape) {
+  return shape.count == NPU_RANK && shape.at[0] == 1 && MIN(shape.at[1], shape.at[2]) > 1;
+}
+
 void lower_concatenate(Lowering *l, const Node *node) {
   Emitter *e = &l->emitter;
   int axis = (int)node_int(node, ATTR_AXIS);
   const Value *leader = leading_part(l, node);
   Ints order = layout_of(l, leader).order;
   int64_t outer = size_of_axes(leader, ints_range(order, 0, ints_find(order, axis)));
-  AxisSpan span = find_span(l, arrange(l, leader, order, NO_INTS), outer, shape_of(leader).at[axis], false);
+  QnnTensorId x = arrange(l, leader, order, NO_INTS);
+  QnnTensorId picked = join_within_groups(l, x, outer, node, order);
+  if (picked != NO_TENSOR) {
+    define_result(l, node, picked, order);
+    return;
+  }
+  bool stacks_images = outer == 1 && shape_of(leader).at[axis] == 1 && is_one_image(tensor_shape(e, x));
+  AxisSpan span = stacks_images ? (AxisSpan){x, 0, 1} : find_span(l, x, outer, shape_of(leader).at[axis], false);
   Dims shape = dims_from(tensor_shape(e, span.tensor));
   LIST(QnnTensorId) parts = {0};
   FOR_EACH (part, node->operands) {
     shape.at[span.axis] = shape_of(part).at[axis] * span.step;
     PUSH(e->arena, parts, arrange(l, part, order, VIEW(shape)));
   }
-  shape.at[span.axis] = shape_of(result(node, 0)).at[axis] * span.step;
-  QnnTensorId joined =
-      emit(e, QOP_CONCAT, (Ids){parts.count, parts.at}, PARAMS(scalar_param("axis", QNN_UINT32, span.axis)),
-           tensor_type(e, span.tensor), VIEW(shape));
-  define_result(l, node, after_concatenation(l, node, joined), order);
+  define_result(l, node, after_concatenation(l, node, emit_concat(e, IDS_OF(parts), span.axis)), order);
 }
 
 /* Legalization leaves a pad only where FAULT_PAD_VALUE need not be avoided, and only one that QNN's op can do. */

@@ -1,10 +1,17 @@
 /* Layer, group and RMS norms. */
 #include "lower/rows.h"
+#include "lower/tiling.h"
 #include "passes/raised.h"
 
 /* A norm's scale or bias, in the order in which the normalised axes are stored. */
 static QnnTensorId coefficients(Lowering *l, const Value *value, Ints order, int64_t width, double otherwise) {
   return value ? arrange(l, value, order, INTS(width)) : float_constant(l, otherwise, INTS(width));
+}
+
+/* `shape` as `count` images of `size` elements, if it is a few images for each of those, as after patches are dealt. */
+static Dims as_images(Ints shape, int64_t count, int64_t size) {
+  if (shape.count != NPU_RANK || shape.at[0] % count || size / shape.at[3] < FEWEST_ROWS) return dims_from(shape);
+  return dims_from(INTS(count, shape.at[0] / count * shape.at[1], shape.at[2], shape.at[3]));
 }
 
 /* A norm over the pixels of an image and some neighbouring channels, which as a layer norm would need two transposes.
@@ -26,13 +33,14 @@ static bool lower_as_group_norm(Lowering *l, const Node *node) {
     sizes[part] *= shape_of(input).at[axis];
   }
   QnnTensorId x = arrange(l, input, layout.order, NO_INTS);
-  Ints found = tensor_shape(e, e->sources.at[x]);
+  Dims found = dims_from(tensor_shape(e, e->sources.at[x]));
+  if (part == PIXELS && found.at[0] != sizes[BATCH]) found = as_images(VIEW(found), sizes[BATCH], sizes[PIXELS]);
   bool has_images = found.count == NPU_RANK && found.at[0] == sizes[BATCH];
   bool is_one_group = part == PIXELS && has_images && found.at[1] * found.at[2] > 1;
   if (part < GROUPS && !is_one_group) return false;
   int64_t channels = is_one_group ? found.at[3] : sizes[GROUPS] * sizes[CHANNELS_OF_A_GROUP];
   x = emit_reshape(e, x,
-                   has_images && found.at[3] == channels ? found : INTS(sizes[BATCH], 1, sizes[PIXELS], channels));
+                   has_images && found.at[3] == channels ? VIEW(found) : INTS(sizes[BATCH], 1, sizes[PIXELS], channels));
   define_result(
       l, node,
       emit_like(e, QOP_GROUP_NORM, IDS(x, float_constant(l, 1, INTS(channels)), float_constant(l, 0, INTS(channels))),

@@ -1,20 +1,9 @@
-/* pad_rows(): a count of rows such as 197, for 14 x 14 patches and a class token, makes no image, and a dense layer on
- * one long line takes up to three times as long. So a few rows are repeated until they fill 8 lines. The ops that
- * follow keep that image as long as they treat each row by itself, and the others get the true rows cut out of it. */
+#include "lower/padded_rows.h"
+
 #include <string.h>
 
 #include "lower/images.h"
 #include "lower/tiling.h"
-
-typedef struct {
-  const Lowering *l;
-  Emitter *e;
-  Map images; /* from the true rows that were cut out of an image to that image */
-} Padding;
-
-static int64_t rows_of(const Emitter *e, QnnTensorId x) {
-  return ints_product(tensor_shape(e, x)) / width_of(e, x);
-}
 
 static QnnTensor with_shape(const Emitter *e, QnnTensorId x, Ints shape) {
   QnnTensor tensor = e->graph.tensors.at[x];
@@ -42,15 +31,26 @@ static QnnTensorId known_image(const Padding *p, QnnTensorId x) {
 }
 
 /* Copies of true rows are within the domain of every op that those are. */
-static QnnTensorId as_image(Padding *p, QnnTensorId x) {
+QnnTensorId padded_image(Padding *p, QnnTensorId x) {
   Emitter *e = p->e;
   if (known_image(p, x) != NO_TENSOR) return known_image(p, x);
   Dims image = image_shape(rows_of(e, x), width_of(e, x));
   int64_t all = image.at[1] * image.at[2];
-  QnnTensorId joined =
-      emit_making(e, QOP_CONCAT, IDS(as_matrix(e, x), first_rows(e, x, all - rows_of(e, x))),
-                  PARAMS(scalar_param("axis", QNN_UINT32, 0)), with_shape(e, x, INTS(all, width_of(e, x))));
-  return emit_reshape(e, joined, VIEW(image));
+  return emit_reshape(e, emit_concat(e, IDS(as_matrix(e, x), first_rows(e, x, all - rows_of(e, x))), 0), VIEW(image));
+}
+
+QnnTensorId true_rows(Padding *p, QnnTensorId image, int64_t count) {
+  Emitter *e = p->e;
+  Dims shape = image_shape(count, width_of(e, image));
+  image = emit_reshape(e, image, VIEW(shape));
+  QnnTensorId rows = first_rows(e, image, count);
+  *map_slot(e->arena, &p->images, (uint64_t)rows) = arena_copy(e->arena, &image, 1, sizeof image);
+  return rows;
+}
+
+int64_t padded_count(const Padding *p, int64_t rows) {
+  Dims image = image_shape(rows, 1);
+  return ints_contain(VIEW(p->l->padded_rows), rows) ? ints_product(VIEW(image)) : rows;
 }
 
 /* ---- The ops that treat each row by itself */
@@ -144,7 +144,7 @@ static QnnTensorId on_image(Padding *p, const QnnNode *node, int row_inputs) {
   FOR_EACH (x, node->inputs) {
     inputs[x_index] = x;
     if (x_index >= row_inputs) continue;
-    inputs[x_index] = rows_of(e, x) == 1 ? emit_reshape(e, x, INTS(1, 1, 1, width_of(e, x))) : as_image(p, x);
+    inputs[x_index] = rows_of(e, x) == 1 ? emit_reshape(e, x, INTS(1, 1, 1, width_of(e, x))) : padded_image(p, x);
     if (needs_matrix) inputs[x_index] = as_matrix(e, inputs[x_index]);
   }
   Dims image = image_shape(rows_of(e, y), width_of(e, y));
@@ -154,21 +154,12 @@ static QnnTensorId on_image(Padding *p, const QnnNode *node, int row_inputs) {
   return emit_reshape(e, made, VIEW(image));
 }
 
-static bool pad_node(GraphRewriter *r, const QnnNode *node) {
-  Padding *p = r->context;
-  Emitter *e = p->e = &r->emitter;
+bool pad_node(Padding *p, GraphRewriter *r, const QnnNode *node) {
+  Emitter *e = p->e;
   QnnTensorId y = node->outputs.at[0];
   if (node->op == QOP_RESHAPE && known_image(p, node->inputs.at[0]) != NO_TENSOR)
     return graph_replace(r, y, node->inputs.at[0]);
   int row_inputs = count_row_inputs(e, node);
   if (!takes_image(p, node, row_inputs)) return false;
-  QnnTensorId image = on_image(p, node, row_inputs);
-  QnnTensorId rows = first_rows(e, image, rows_of(e, y));
-  *map_slot(e->arena, &p->images, (uint64_t)rows) = arena_copy(e->arena, &image, 1, sizeof image);
-  return graph_replace(r, y, rows);
-}
-
-void pad_rows(Lowering *l) {
-  if (l->padded_rows.count)
-    l->lowered->graph = rewrite_graph(l->emitter.arena, &l->lowered->graph, pad_node, &(Padding){l});
+  return graph_replace(r, y, true_rows(p, on_image(p, node, row_inputs), rows_of(e, y)));
 }

@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "ir/reasons.h"
+#include "lower/channel_groups.h"
 #include "lower/tiling.h"
 #include "passes/match.h"
 
@@ -23,14 +24,17 @@ const char *reduction_refusal(const Node *node) {
   return is_plain ? NULL : WHY_INITIAL_VALUE;
 }
 
-/* Where the reduced axis is only a part of one of the tensor's, this spares it a reshape. Otherwise NO_TENSOR. */
+/* Where the reduced axis is short, and only a part of one of the tensor's or its batch, this takes its entries in turn.
+ * Otherwise NO_TENSOR. */
 static QnnTensorId reduce_groups(Lowering *l, Op op, QnnTensorId x, int64_t outer, int64_t size) {
   Emitter *e = &l->emitter;
   if (outer * size == ints_product(tensor_shape(e, x)))
     return op == OP_ADD && channel_groups(l, x, size) ? sum_runs_of_channels(l, x, size) : NO_TENSOR;
   AxisSpan span = find_span(l, x, outer, size, false);
+  bool is_over_batch = span.axis == 0 && tensor_shape(e, span.tensor).count == NPU_RANK;
   /* In fixed point, each step would round to a range that was never calibrated. */
-  if (!is_for_htp(l->target) || l->numbers != IN_FLOATS || size > MOST_GROUPS || span.step == 1) return NO_TENSOR;
+  if (!is_for_htp(l->target) || l->numbers != IN_FLOATS || size > MOST_GROUPS || (span.step == 1 && !is_over_batch))
+    return NO_TENSOR;
   if (span.axis == tensor_shape(e, x).count - 1) {
     Dims image = shape_for_rows(l, tensor_shape(e, x), size * span.step);
     span = (AxisSpan){emit_reshape(e, x, VIEW(image)), image.count - 1, span.step};
@@ -43,6 +47,29 @@ static QnnTensorId reduce_groups(Lowering *l, Op op, QnnTensorId x, int64_t oute
                   IDS(y, times(l, slice_span(e, span, i, 1, 1), share)), NO_PARAMS);
   }
   return y;
+}
+
+/* The last two take the mean of each row first, and then that of the rows by the same op or by a product. */
+typedef enum { MEAN_AS_ONE_OP, MEAN_BY_ROWS, MEAN_BY_ROWS_AND_PRODUCT } MeanForm;
+
+/* Each form of an image's mean costs several times another's at some sizes. The one op is quick on an odd width, on 14,
+ * and on a very wide image. On few rows, a product is the better second step. */
+static MeanForm choose_mean_form(Lowering *l, Ints image) {
+  enum { QUICK_EVEN_WIDTH = 14, WIDEST_BY_ROWS = 64, MANY_ROWS = 20 };
+  if (!is_for_htp(l->target) || l->numbers != IN_FLOATS) return MEAN_AS_ONE_OP;
+  int64_t width = image.at[2];
+  bool is_one_op_likely_better = image.at[0] > 1 || width % 2 == 1 || width == QUICK_EVEN_WIDTH || width > WIDEST_BY_ROWS;
+  if (!choose_whether_locally(&l->scheduler, "mean by rows", image, !is_one_op_likely_better)) return MEAN_AS_ONE_OP;
+  return image.at[0] == 1 && image.at[1] < MANY_ROWS ? MEAN_BY_ROWS_AND_PRODUCT : MEAN_BY_ROWS;
+}
+
+static QnnTensorId mean_as_product(Lowering *l, QnnTensorId column) {
+  Emitter *e = &l->emitter;
+  int64_t pixels = rows_of(e, column);
+  int64_t channels = width_of(e, column);
+  Ids inputs = IDS(float_constant(l, 1 / (double)pixels, INTS(1, pixels)), emit_reshape(e, column, INTS(pixels, channels)));
+  Params params = PARAMS(scalar_param("transpose_in0", QNN_BOOL, false), scalar_param("transpose_in1", QNN_BOOL, false));
+  return emit_reshape(e, emit(e, QOP_MATMUL, inputs, params, QNN_FLOAT16, INTS(1, channels)), INTS(1, 1, 1, channels));
 }
 
 /* Reads `x` as [outer, size, inner], and reduces the middle. The tensor keeps its axes if some of them span it. */
@@ -67,12 +94,11 @@ static QnnTensorId reduce_middle(Lowering *l, Op op, QnnTensorId x, int64_t oute
     shape = dims_from(tensor_shape(e, x));
     axes = dims_from(INTS(span.axis));
   }
-  /* Either form of an image's mean is five times the other's cost at some sizes. */
   bool is_of_image = op == OP_MEAN && shape.count == NPU_RANK && ints_equal(VIEW(axes), INTS(1, 2));
-  if (is_of_image && is_for_htp(l->target) && l->numbers == IN_FLOATS &&
-      choose_whether_locally(&l->scheduler, "mean by rows", VIEW(shape), false)) {
+  MeanForm form = is_of_image ? choose_mean_form(l, VIEW(shape)) : MEAN_AS_ONE_OP;
+  if (form != MEAN_AS_ONE_OP) {
     x = reduce_middle(l, op, x, outer * shape.at[1], shape.at[2]);
-    return reduce_middle(l, op, x, outer, shape.at[1]);
+    return form == MEAN_BY_ROWS ? reduce_middle(l, op, x, outer, shape.at[1]) : mean_as_product(l, x);
   }
   FOR_EACH (axis, axes) shape.at[axis] = 1;
   /* The cost model gives QOP_REDUCE_MIN half a million cycles, unless it is along one row, or an image's channels. */

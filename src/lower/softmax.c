@@ -168,10 +168,11 @@ static Layout select_or(Lowering *l, const Value *mask, Layout visible, double h
   return combine(l, QOP_SELECT, operands, COUNT_OF(operands), QNN_FLOAT16);
 }
 
-/* A select costs several times a product and a sum, so it is done on the mask, if that is much the smaller. */
+/* A select costs several times a product and a sum, so it is done on the mask, if that is much the smaller, or if
+ * other heads or layers share it. */
 static Layout apply_computed_mask(Lowering *l, Layout x, const Value *mask) {
-  if (l->numbers != IN_FLOATS || ints_product(layout_of(l, mask).extent) * MUCH_SMALLER > ints_product(x.extent))
-    return select_or(l, mask, x, -HUGE_LOGIT);
+  bool is_small = ints_product(layout_of(l, mask).extent) * MUCH_SMALLER <= ints_product(x.extent);
+  if (l->numbers != IN_FLOATS || (!is_small && l->only_user[mask->id])) return select_or(l, mask, x, -HUGE_LOGIT);
   x = apply(l, QOP_MULTIPLY, x, select_or(l, mask, shared_splat(l, 1, rank_of(mask)), 0));
   return apply(l, QOP_ADD, x, select_or(l, mask, shared_splat(l, 0, rank_of(mask)), -HUGE_LOGIT));
 }
@@ -253,6 +254,28 @@ static QnnTensorId emit_log_softmax(Lowering *l, const Node *node, QnnTensorId r
   return emit_like(e, QOP_ADD, IDS(emit_softmax(e, QOP_LOG_SOFTMAX, raised, 1), rest), NO_PARAMS);
 }
 
+/* The scores of one head are a matrix. An addition on that costs several times what it does on an image. */
+static Layout with_rows_as_image(Lowering *l, Layout x, int64_t width) {
+  Emitter *e = &l->emitter;
+  if (x.stored || tensor_shape(e, x.tensor).count != 2 || width_of(e, x.tensor) != width) return x;
+  Dims image = shape_for_rows(l, tensor_shape(e, x.tensor), width);
+  x.tensor = emit_reshape(e, x.tensor, VIEW(image));
+  return x;
+}
+
+/* Under a fill of -inf, a row that is all hidden must be NaN. A small mask shows those for less than the logits do. */
+static void check_for_hidden_rows(Lowering *l, const Node *softmax, const Value *mask, QnnTensorId rows) {
+  int axis = (int)node_int(softmax, ATTR_AXIS);
+  Layout flags = layout_of(l, mask);
+  bool is_small = ints_product(flags.extent) < elements_of(result(softmax, 0)) || !l->only_user[mask->id];
+  if (is_small && l->numbers == IN_FLOATS && !node_logits(softmax).bias) {
+    Dims order = order_ending_in(l, mask, INTS(axis));
+    Layout floats = select_or(l, mask, shared_splat(l, 0, rank_of(mask)), -HUGE_LOGIT);
+    rows = as_rows(l, floats, flags.extent, VIEW(order), flags.extent.at[axis]);
+  }
+  check_at_least(l, softmax, row_maxima(&l->emitter, rows), -HUGE_LOGIT / 2);
+}
+
 void lower_softmax(Lowering *l, const Node *node) {
   const Value *input = operand(node, 0);
   int axis = (int)node_int(node, ATTR_AXIS);
@@ -268,13 +291,14 @@ void lower_softmax(Lowering *l, const Node *node) {
     l->lowered->assumes_small_scores |= !l->scheduler.schedule.has_centred_scores;
     if (l->scheduler.schedule.has_centred_scores) x = below_visible_maxima(l, x, logits.mask, axis);
   }
+  if ((logits.bias || logits.mask) && l->numbers == IN_FLOATS) x = with_rows_as_image(l, x, shape_of(input).at[axis]);
   if (logits.bias) x = apply(l, QOP_ADD, x, bias_to_add(l, node, logits, axis, beta));
   if (logits.mask) x = apply_mask(l, node, x, logits.mask, axis, logits.fill);
   Emitter *e = &l->emitter;
   Dims order = order_ending_in(l, input, INTS(axis));
   QnnTensorId rows = as_rows(l, x, shape_of(input), VIEW(order), shape_of(input).at[axis]);
   if (logits.mask && !l->in_prelude[logits.mask->id] && isinf(logits.fill))
-    check_at_least(l, node, row_maxima(e, rows), -HUGE_LOGIT / 2);
+    check_for_hidden_rows(l, node, logits.mask, rows);
   define_result(l, node,
                 node->op == OP_SOFTMAX ? emit_softmax(e, QOP_SOFTMAX, rows, beta) : emit_log_softmax(l, node, rows),
                 VIEW(order));

@@ -3,9 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "lower/images.h"
-
-enum { MOST_TILINGS = 48, FEWEST_ROWS = BLOCK_HEIGHT * BLOCK_WIDTH };
+enum { MOST_TILINGS = 48 };
 
 static int64_t round_up(int64_t n, int64_t step) {
   return (n + step - 1) / step * step;
@@ -85,8 +83,9 @@ bool choose_padding(Lowering *l, int64_t rows, int bits) {
   static const double MOST_WASTE = 1.4;
   if (!is_for_htp(l->target) || rows < FEWEST || rows % BLOCK_HEIGHT == 0) return false;
   Tiling best = list_tilings(l, rows).at[0];
-  if (best.is_in_use || tiling_waste(best) <= MOST_WASTE) return false;
-  bool is_likely_better = bits == 8 || rows > (bits == 16 ? MANY_IN_16_BITS : MANY);
+  bool lets_heads_stack = ints_contain(VIEW(l->sequences), rows);
+  if (best.is_in_use || (tiling_waste(best) <= MOST_WASTE && !lets_heads_stack)) return false;
+  bool is_likely_better = lets_heads_stack || bits == 8 || rows > (bits == 16 ? MANY_IN_16_BITS : MANY);
   if (!choose_whether(&l->scheduler, "padded rows", INTS(rows, bits), is_likely_better)) return false;
   if (!ints_contain(VIEW(l->padded_rows), rows)) PUSH(l->emitter.arena, l->padded_rows, rows);
   return true;
@@ -107,43 +106,4 @@ Dims shape_for_rows(Lowering *l, Ints shape, int64_t width) {
   if (MIN(best.height, best.width) == 1 || !choose_whether(&l->scheduler, "rows", INTS(l->numbers), true))
     return dims_from(shape);
   return dims_from(INTS(best.batch, best.height, best.width, width));
-}
-
-int64_t channel_groups(const Lowering *l, QnnTensorId x, int64_t width) {
-  Ints shape = tensor_shape(&l->emitter, x);
-  int64_t channels = shape.at[shape.count - 1];
-  bool is_sequence = shape.count == NPU_RANK && MIN(shape.at[1], shape.at[2]) == 1; /* see FAULT_FEW_CHANNELS */
-  /* In fixed point, the product would round once more, to a range that was never calibrated. */
-  bool suits = is_for_htp(l->target) && l->numbers == IN_FLOATS && ints_product(shape) / channels >= FEWEST_ROWS &&
-               !is_sequence && channels > width && channels % width == 0 && channels / width <= MOST_GROUPS;
-  return suits ? channels / width : 0;
-}
-
-/* Channel i of the larger count goes with channel i / times of the smaller. */
-static QnnTensorId regroup_channels(Lowering *l, QnnTensorId x, int64_t times, bool sums) {
-  Emitter *e = &l->emitter;
-  Builder *b = &l->prelude;
-  Dims shape = dims_from(tensor_shape(e, x));
-  int64_t from = shape.at[shape.count - 1];
-  int64_t to = shape.at[shape.count - 1] = sums ? from / times : from * times;
-  bool is_image = shape.count == NPU_RANK;
-  Type type = {DT_I32, is_image ? INTS(from, to) : INTS(to, from)};
-  int from_axis = is_image ? 0 : 1;
-  int wide_axis = sums ? from_axis : 1 - from_axis;
-  const Value *groups = build_with_number(b, OP_DIVIDE, build_iota(b, type, wide_axis), (double)times);
-  const Value *ones =
-      build_convert(b, build_compare(b, COMPARE_EQ, groups, build_iota(b, type, 1 - wide_axis)), DT_F32);
-  if (is_image) return emit_pointwise(e, IDS(x, bring_in(l, ones, INTS(1, 1, from, to))), VIEW(shape));
-  int64_t rows = ints_product(VIEW(shape)) / to;
-  x = emit(e, QOP_FULLY_CONNECTED, IDS(emit_reshape(e, x, INTS(rows, from)), bring_in(l, ones, type.shape)), NO_PARAMS,
-           QNN_FLOAT16, INTS(rows, to));
-  return emit_reshape(e, x, VIEW(shape));
-}
-
-QnnTensorId repeat_each_channel(Lowering *l, QnnTensorId x, int64_t times) {
-  return regroup_channels(l, x, times, /*sums=*/false);
-}
-
-QnnTensorId sum_runs_of_channels(Lowering *l, QnnTensorId x, int64_t length) {
-  return regroup_channels(l, x, length, /*sums=*/true);
 }

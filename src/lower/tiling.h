@@ -3,6 +3,9 @@
 
 #include "lower/lowering.h"
 
+/* Fewer do not fill one block. */
+enum { FEWEST_ROWS = BLOCK_HEIGHT * BLOCK_WIDTH };
+
 typedef struct {
   int64_t batch, height, width;
   double penalty;
@@ -18,22 +21,12 @@ void note_image(Lowering *l, Ints image);
  * as much as a layer. */
 Tilings list_tilings(Lowering *l, int64_t rows);
 
-/* Whether pad_rows() is to add some to so many rows, which make only a poor image. A dense layer on them must then be a
+/* Whether pad_node() is to add some to so many rows, which make only a poor image. A dense layer on them must then be a
  * convolution of one line. `bits` is that of its integer input, or 0. */
 bool choose_padding(Lowering *l, int64_t rows, int bits);
 
 /* If `shape` is one row of a vocabulary's size, the same elements as an image; else empty. */
 Dims folded_row(Ints shape);
-
-/* So many groups of channels, such as heads or experts, are quicker to take in turn than as an axis of their own. */
-enum { MOST_GROUPS = 16 };
-
-/* How many runs of `width` make the channels of `x`, if the two functions below suit them; otherwise 0. */
-int64_t channel_groups(const Lowering *l, QnnTensorId x, int64_t width);
-
-/* Each is a product with a matrix of ones, which leaves the tensor where it is. A reshape would lay it out anew. */
-QnnTensorId repeat_each_channel(Lowering *l, QnnTensorId x, int64_t times);
-QnnTensorId sum_runs_of_channels(Lowering *l, QnnTensorId x, int64_t length);
 
 /* `shape`, with its rows of `width` as an image if that is likely to pay. */
 Dims shape_for_rows(Lowering *l, Ints shape, int64_t width);

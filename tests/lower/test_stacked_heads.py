@@ -33,11 +33,11 @@ def attention(heads, depth, known):
     return f
 
 
-@drawn(8)
+@drawn(14)
 @given(
     heads=st.sampled_from([2, 3, 4, 6, 8, 12]),
     depth=st.sampled_from([8, 26, 32, 48, 64]),
-    rows=st.sampled_from([128, 136, 200, 256]),
+    rows=st.sampled_from([77, 128, 136, 197, 200, 257]),
     keys=st.sampled_from([None, None, 20, 77, 160]),
     hiding=st.sampled_from(list(HIDING)),
     is_constant=st.booleans(),
@@ -49,8 +49,32 @@ def test_any_sizes_and_masks(npu, heads, depth, rows, keys, hiding, is_constant)
     check_on_npu(npu, f, x, memory, {} if is_constant else hidden, placement="all")
 
 
-@pytest.mark.parametrize(("rows", "transposes"), [(128, False), (200, False), (197, True), (64, True)])
-def test_a_long_sequence_of_whole_lines_has_no_transpose(npu, rows, transposes):
+@pytest.mark.parametrize(("rows", "transposes"), [(128, False), (200, False), (197, False), (77, False), (64, True)])
+def test_a_long_sequence_has_no_transpose(npu, rows, transposes):
     x = normal(0, rows, 32)
     seen = check_on_npu(npu, attention(8, 32, {}), x, x, HIDING["padding"](8, rows, rows), placement="all")
     assert ("Transpose" in seen.ops) == transposes
+
+
+@pytest.mark.parametrize("weigh", [jax.nn.softmax, jax.nn.relu, lambda s: 2 * jax.nn.softmax(s) + 0.01])
+def test_added_rows_count_in_no_sum_and_reach_no_result(npu, weigh):
+    def f(x):
+        q, k, v = ((x @ weights(seed, 32, 128)).reshape(-1, 4, 32).transpose(1, 0, 2) for seed in (1, 2, 3))
+        first = jax.nn.dot_product_attention(*(y.transpose(1, 0, 2) for y in (q, k, v))).reshape(-1, 128)
+        shares = weigh(q @ k.mT / 6)
+        return (first + (shares @ v).transpose(1, 0, 2).reshape(-1, 128)) @ weights(4, 128, 32), shares
+
+    check_on_npu(npu, f, normal(0, 131, 32) + 1, placement="all")
+
+
+@pytest.mark.parametrize("shape", [(1, 14, 14), (1, 7, 7), (16, 7, 7), (4, 8, 8)])
+def test_the_pixels_of_images_take_one_head_at_a_time(npu, shape):
+    batch, pixels = shape[0], shape[1] * shape[2]
+
+    def f(x):
+        y = jax.lax.conv_general_dilated(x, weights(1, 3, 3, 8, 192), (1, 1), "SAME", None, None, ("NHWC", "HWIO", "NHWC"))
+        q, k, v = jax.numpy.split(y.reshape(batch, pixels, 3, 64), [16, 32], -1)
+        mixed = jax.nn.dot_product_attention(q, k, v[..., :16], bias=normal(2, 1, 3, pixels, pixels))
+        return mixed.reshape(batch, pixels, 48) @ weights(3, 48, 32)
+
+    assert "Transpose" not in check_on_npu(npu, f, normal(0, *shape, 8), placement="all").ops

@@ -68,7 +68,7 @@ static void dequantize_folded(Conversion *c, QnnTensorId x, Ints folded, QnnTens
 
 /* At an output, the host does it for free. */
 static void dequantize(Conversion *c, QnnTensorId x, QnnTensorId floats) {
-  enum { FEWEST_ROWS = 32, FEWEST_ELEMENTS = 8192 };
+  enum { FEWEST_ELEMENTS = 8192 };
   QnnTensor tensor = tensor_at(c, floats);
   int64_t count = ints_product(tensor.shape);
   bool is_inner = tensor.role != QNN_OUTPUT && tensor.type == QNN_FLOAT16;

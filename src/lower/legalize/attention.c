@@ -69,11 +69,39 @@ static const Value *attend(Builder *b, const Attention *a, Heads heads) {
                        INTS(batch, tokens, count * group, values.at[3]));
 }
 
+static int64_t heads_in_a_stack(int64_t heads) {
+  FOR_EACH (count, INTS(4, 3, 5, 7, 2)) {
+    if (heads % count == 0) return count;
+  }
+  return heads;
+}
+
+static bool has_image_of(const Region *region, int64_t pixels) {
+  FOR_EACH (node, region->nodes) {
+    if (node->op != OP_CONVOLUTION || rank_of(result(node, 0)) != 4) continue;
+    Dims sides = dims_pick(shape_of(result(node, 0)), ints_range(node_ints(node, ATTR_OUTPUT_LAYOUT), 2, 4));
+    if (sides.at[0] * sides.at[1] == pixels && MIN(sides.at[0], sides.at[1]) > 1) return true;
+  }
+  return false;
+}
+
+/* One head is a run of channels, and needs no transpose. That wins for a batch of windows, and for the pixels of an
+ * image such as 14 x 14, which fill no 8 lines and so make no stack. */
+static bool prefers_single_heads(const Region *region, Ints queries) {
+  enum { FEWEST_TOKENS = 32, NARROWEST_HEAD = 16, WINDOWS_FOR_A_HEAD = 4 };
+  int64_t batch = queries.at[0];
+  int64_t tokens = queries.at[ROW_AXIS];
+  if (tokens < FEWEST_TOKENS || queries.at[3] < NARROWEST_HEAD) return false;
+  if (batch > 1) return tokens % 8 == 0 || batch >= WINDOWS_FOR_A_HEAD * queries.at[HEAD_AXIS];
+  return tokens % 8 != 0 && has_image_of(region, tokens);
+}
+
 /* How many heads to take at a time, the best guess first. */
 static Dims head_steps(int64_t heads, int64_t queries, Numbers numbers, bool prefers_one) {
   int64_t half = MAX(heads / 2, 1);
   Dims ranked = dims_from(INTS(heads, 1, half, 4, 2, 3, 6, 8));
-  if (numbers != IN_FIXED_POINT && queries >= LONG_SEQUENCE) ranked = dims_from(INTS(4, half, heads, 1, 2, 3, 6, 8));
+  if (numbers != IN_FIXED_POINT && queries >= LONG_SEQUENCE)
+    ranked = dims_from(INTS(heads_in_a_stack(heads), half, heads, 1, 2, 3, 6, 8));
   /* An integer softmax is quickest on the rows of one head, if those can be arranged as an image. */
   if (prefers_one || (numbers == IN_FIXED_POINT && queries >= LONG_INTEGER_SEQUENCE && queries % 4 == 0))
     ranked = dims_from(INTS(1, heads, 4, half, 2, 3, 6, 8));
@@ -84,7 +112,8 @@ static Dims head_steps(int64_t heads, int64_t queries, Numbers numbers, bool pre
   return steps;
 }
 
-static const Value *attend_in_steps(Builder *b, Scheduler *scheduler, Numbers numbers, Attention attention) {
+static const Value *attend_in_steps(Builder *b, Scheduler *scheduler, Numbers numbers, Attention attention,
+ bool prefers_one) {
   Ints queries = shape_of(attention.queries);
   Ints keys = shape_of(attention.keys);
   int64_t heads = keys.at[HEAD_AXIS];
@@ -93,7 +122,8 @@ static const Value *attend_in_steps(Builder *b, Scheduler *scheduler, Numbers nu
   bool has_many_windows =
       attention.score_grid.scale != 0 && grid_bits(attention.score_grid) == 16 && queries.at[0] > 2 * heads;
   bool is_large = is_long_cache(attention.keys) && (queries.at[1] > 1 || ints_product(keys) > MOST_KEYS_AT_ONCE);
-  Dims steps = head_steps(heads, queries.at[1], numbers, is_cheap_to_cut && (is_large || has_many_windows));
+  prefers_one |= is_cheap_to_cut && (is_large || has_many_windows);
+  Dims steps = head_steps(heads, queries.at[1], numbers, prefers_one);
   Ints site = INTS(queries.at[0], queries.at[1], keys.at[1], heads, keys.at[3], numbers);
   int64_t step = steps.at[choose_among(scheduler, "heads", site, 4, steps.count)];
   int64_t group = queries.at[HEAD_AXIS] / heads;
@@ -173,7 +203,9 @@ const Value *legalize_attention(Legalizer *z, const Node *node, Values operands)
   Attention attention = node_attention(node, operands);
   Numbers numbers = node_rounds(node) ? choose_numbers(z, node, &attention) : z->numbers;
   join_cache(z, &attention);
-  return attend_in_steps(z->builder, z->scheduler, numbers, attention);
+  bool prefers_one =
+ is_for_htp(z->target) && numbers == IN_FLOATS && prefers_single_heads(z->region, shape_of(attention.queries));
+  return attend_in_steps(z->builder, z->scheduler, numbers, attention, prefers_one);
 }
 
 /* round(reshape(transpose(attention)))  ->  reshape(transpose(round(attention))). torch merges the batch with the heads
@@ -194,7 +226,7 @@ static bool split_rule(Rewriter *rewriter, const Node *node) {
   if (node->op != OP_ATTENTION) return false;
   Builder *b = &rewriter->builder;
   Attention attention = node_attention(node, rewritten_all(rewriter, node->operands));
-  return rewrite_replace(rewriter, result(node, 0), attend_in_steps(b, &(Scheduler){b->arena}, IN_ANY, attention));
+  return rewrite_replace(rewriter, result(node, 0), attend_in_steps(b, &(Scheduler){b->arena}, IN_ANY, attention, /*prefers_one=*/false));
 }
 
 const Region *split_attention(Arena *arena, const Region *region) {

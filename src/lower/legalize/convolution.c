@@ -1,5 +1,6 @@
 /* Brings any convolution to one over two spatial axes that QNN runs correctly. */
 #include "lower/legalize/legalize.h"
+#include "passes/encoding.h"
 #include "passes/match.h"
 
 typedef struct {
@@ -197,6 +198,19 @@ static void trim_kernel(Builder *b, Convolution *c, int i) {
   if (end - first == 1) w->window_dilation = 1;
 }
 
+/* A window with both a stride and a dilation may cost a thousand times the usual. If its taps all fall on multiples of
+ * the stride, it needs only those pixels. */
+static void drop_unread_pixels(Builder *b, Convolution *c, int i) {
+  Window *w = &c->window[i];
+  int64_t stride = w->stride;
+  if (stride == 1 || w->base_dilation > 1 || w->window_dilation % stride || w->low % stride) return;
+  int64_t made = output_size(c, i);
+  int64_t count = (shape_of(c->input).at[1 + i] + stride - 1) / stride;
+  c->input = build_strided_slice(b, c->input, 1 + i, 0, count, stride);
+  *w = (Window){1, w->low / stride, 0, 1, w->window_dilation / stride};
+  w->high = made - 1 + reach(c, i) - w->low - count;
+}
+
 /* ---- Forms that the HTP gets wrong; see target/faults.def. Zeros turn each into one that it gets right. */
 
 static void add_zero_taps(Builder *b, Convolution *c, int i, int64_t count) {
@@ -282,8 +296,30 @@ static bool is_better_ungrouped(const Convolution *c) {
   return z->numbers == IN_FIXED_POINT && c->groups <= MOST_CHANNELS && !has_quick_stride;
 }
 
-/* A depthwise kernel that is too long becomes the sum of its halves. */
+/* With a wide dilation the HTP holds a whole padded image, and costs ten times more if that overflows its memory. */
+static bool is_too_large_to_dilate(const Convolution *c) {
+  enum { WIDE_DILATION = 4, MOST_ELEMENTS = 1 << 20, FEWEST_CHANNELS = 256 };
+  int64_t elements = last_size(c->input);
+  for (int i = 0; i < c->rank; i++) elements *= shape_of(c->input).at[1 + i] + c->window[i].low + c->window[i].high;
+  return is_for_htp(c->legalizer->target) && c->legalizer->numbers == IN_FLOATS && c->groups == 1 &&
+         MIN(c->window[0].window_dilation, c->window[1].window_dilation) > WIDE_DILATION && elements > MOST_ELEMENTS &&
+         last_size(c->input) >= FEWEST_CHANNELS && !has_encoding(c->kernel);
+}
+
+static Convolution on_channels(Builder *b, Convolution c, int64_t first, int64_t end) {
+  c.input = build_slice(b, c.input, 3, first, end);
+  c.kernel = build_slice(b, c.kernel, 2, first, end);
+  return c;
+}
+
+/* A depthwise kernel that is too long, or an image that is too large, becomes the sum of its halves. */
 static const Value *build_safely(Builder *b, Convolution c) {
+  if (is_too_large_to_dilate(&c)) {
+    enum { BLOCK = 32 };
+    int64_t half = last_size(c.input) / BLOCK / 2 * BLOCK;
+    const Value *first = build_safely(b, on_channels(b, c, 0, half));
+    return build_binary(b, OP_ADD, first, build_safely(b, on_channels(b, c, half, last_size(c.input))));
+  }
   bool trims = !is_image_sized(&c) || avoids(&c, FAULT_IMAGE_SIZED_KERNEL); /* trimming alone mostly avoids it */
   for (int i = 0; i < c.rank; i++) {
     if (trims) trim_kernel(b, &c, i);
@@ -330,6 +366,7 @@ const Value *legalize_convolution(Legalizer *z, const Node *node, Values operand
   if (c.rank == 0) add_window_axis(b, &c, 0);
   if (c.rank == 1) add_window_axis(b, &c, runs_along_height(z, &c) ? 1 : 0);
   if (is_depthwise(&c) && c.kernel->is_constant && is_better_ungrouped(&c)) ungroup(b, &c);
+  for (int i = 0; i < c.rank && is_for_htp(z->target) && z->numbers == IN_FLOATS; i++) drop_unread_pixels(b, &c, i);
   const Value *y = is_transposed(&c) ? build_transposed(b, c) : build_safely(b, c);
   Dims order = features_last(node_ints(node, ATTR_OUTPUT_LAYOUT));
   Dims shape = dims_pick(shape_of(result(node, 0)), VIEW(order));

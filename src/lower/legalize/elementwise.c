@@ -144,3 +144,10 @@ const Value *legalize_dynamic_quantize(Legalizer *z, const Node *node, Values op
   (void)node;
   return operands.at[0];
 }
+
+/* x + 0  ->  x, as where Python's sum() starts. simplify() leaves that, since it turns -0 into 0. */
+const Value *legalize_add(Legalizer *z, const Node *node, Values operands) {
+  (void)z;
+  if (is_splat_of(operand(node, 1), 0)) return operands.at[0];
+  return is_splat_of(operand(node, 0), 0) ? operands.at[1] : NULL;
+}

@@ -4,6 +4,7 @@
 #include "passes/tails.h"
 
 static LegalizeFunction *const LEGALIZERS[OP_COUNT] = {
+    [OP_ADD] = legalize_add,
     [OP_CLAMP] = legalize_clamp,
     [OP_CONVERT] = legalize_convert,
     [OP_CONVOLUTION] = legalize_convolution,
@@ -64,7 +65,7 @@ static bool legalize_rule(Rewriter *rewriter, const Node *node) {
     if (dtype_of(operands.at[i]) == DT_BF16) operands.at[i] = build_convert(b, operands.at[i], DT_F32);
   }
   job->scheduler->origin = node->location.origin;
-  Legalizer z = {b, job->target, job->scheduler, numbers_of(node, job->is_fixed), job->has_exposed_tail};
+  Legalizer z = {b, job->region, job->target, job->scheduler, numbers_of(node, job->is_fixed), job->has_exposed_tail};
   const Value *value = LEGALIZERS[node->op](&z, node, operands);
   return value && rewrite_replace(rewriter, result(node, 0), build_convert(b, value, dtype_of(result(node, 0))));
 }

@@ -25,6 +25,7 @@ const Region *split_attention(Arena *arena, const Region *region);
 
 typedef struct {
   Builder *builder;
+  const Region *region; /* as it was before */
   const Target *target;
   Scheduler *scheduler;
   Numbers numbers;              /* those that the current node is likely to compute with */
@@ -41,7 +42,7 @@ typedef const Value *LegalizeFunction(Legalizer *z, const Node *node, Values ope
 
 /* ---- The plain ops */
 
-LegalizeFunction legalize_clamp, legalize_convert, legalize_erf, legalize_exponential, legalize_fma, legalize_logarithm,
+LegalizeFunction legalize_add, legalize_clamp, legalize_convert, legalize_erf, legalize_exponential, legalize_fma, legalize_logarithm,
     legalize_logistic, legalize_atan2, legalize_round_away, legalize_scaling, legalize_sign;
 LegalizeFunction legalize_convolution, legalize_dot, legalize_pad, legalize_pool;
 

@@ -46,11 +46,22 @@ static bool is_an_input_resized(const Value *x) {
   return !x->node;
 }
 
+/* Whether the resized image is a result with its channels first, as a segmentation's from torch. */
+static bool leaves_in_planes(const Region *region, const Node *resample) {
+  FOR_EACH (y, region->results) {
+    const Node *last = made_by(strip_reshapes(y), OP_RESAMPLE);
+    if (!last || node_int(last, ATTR_AXIS) != rank_of(result(last, 0)) - 1) continue;
+    if (last == resample || operand(last, 0) == result(resample, 0)) return true;
+  }
+  return false;
+}
+
 /* QNN's op costs a fraction of a product between convolutions, and a multiple on an image of few channels. */
 const Value *legalize_resample(Legalizer *z, const Node *node, Values operands) {
   bool is_input = is_an_input_resized(operands.at[0]);
+  bool is_in_planes = leaves_in_planes(z->region, node);
   if (is_for_htp(z->target) && node_int(node, ATTR_IS_LINEAR) &&
-      choose_whether(z->scheduler, "resize", INTS(is_input), /*guess=*/!is_input))
+      choose_whether(z->scheduler, "resize", INTS(is_input, is_in_planes), /*guess=*/!is_input && !is_in_planes))
     return NULL;
   const Value *matrix = result(build_clone(z->builder, resample_matrix(node), NO_VALUES), 0);
   return multiply_along(z->builder, operands.at[0], (int)node_int(node, ATTR_AXIS), matrix);

@@ -5,7 +5,7 @@
 typedef struct {
   const Node *node;
   const Value *x, *initial;
-  Dims strides, low, high; /* what is still to do */
+  Dims window, strides, low, high; /* what is still to do */
 } Pooling;
 
 /* Pools along `axes` alone. */
@@ -17,11 +17,11 @@ static void pool_along(Builder *b, Pooling *p, Ints axes) {
   Dims high = low;
   Dims shape = dims_from(shape_of(p->x));
   FOR_EACH (axis, axes) {
-    window.at[axis] = node_ints(p->node, ATTR_WINDOW).at[axis];
+    window.at[axis] = p->window.at[axis];
     strides.at[axis] = p->strides.at[axis];
     low.at[axis] = p->low.at[axis];
     high.at[axis] = p->high.at[axis];
-    shape.at[axis] = shape_of(result(p->node, 0)).at[axis];
+    shape.at[axis] = ((shape.at[axis] + low.at[axis] + high.at[axis] - window.at[axis]) / strides.at[axis]) + 1;
   }
   Attrs attrs =
       ATTRS(INTS_ATTR(WINDOW, VIEW(window)), INTS_ATTR(STRIDES, VIEW(strides)), INTS_ATTR(LOW, VIEW(low)),
@@ -37,7 +37,7 @@ static bool can_average(const Legalizer *z, const Pooling *p, Ints axes) {
   Dims counts = dims_pick(shape_of(result(p->node, 0)), axes);
   bool is_padded = !ints_all_are(VIEW(p->low), 0) || !ints_all_are(VIEW(p->high), 0);
   if (ints_all_are(VIEW(counts), 1)) return !is_padded;
-  Dims sizes = dims_pick(node_ints(p->node, ATTR_WINDOW), axes);
+  Dims sizes = dims_pick(VIEW(p->window), axes);
   Dims strides = dims_pick(VIEW(p->strides), axes);
   int64_t size = sizes.at[0];
   if (is_padded || !ints_all_are(VIEW(sizes), size)) return false;
@@ -65,7 +65,7 @@ static const Value *convolve(Legalizer *z, const Pooling *p, Ints axes) {
   FOR_EACH (axis, axes) {
     dims_push(&input, shape.at[axis]);
     dims_push(&output, shape_of(result(p->node, 0)).at[axis]);
-    dims_push(&kernel, node_ints(p->node, ATTR_WINDOW).at[axis]);
+    dims_push(&kernel, p->window.at[axis]);
     dims_push(&layout, 1 + axis_index);
   }
   dims_push(&input, channels);
@@ -91,6 +91,30 @@ static const Value *convolve(Legalizer *z, const Pooling *p, Ints axes) {
   return build_with_number(b, OP_MULTIPLY, build_transpose(b, y, VIEW(back)), count);
 }
 
+/* Large square windows that tile the image, as in a pyramid of pools, are first averaged in smaller ones. A convolution
+ * with so long a stride costs several layers. */
+static const Value *sum_in_steps(Legalizer *z, Pooling *p, Ints axes) {
+  Builder *b = z->builder;
+  Dims sizes = dims_pick(VIEW(p->window), axes);
+  Dims strides = dims_pick(VIEW(p->strides), axes);
+  Dims image = dims_pick(shape_of(p->x), axes);
+  int64_t size = sizes.at[0];
+  bool tiles = axes.count == 2 && ints_all_are(VIEW(sizes), size) && ints_all_are(VIEW(strides), size) &&
+               ints_all_are(VIEW(p->low), 0) && image.at[0] % size == 0 && image.at[1] % size == 0;
+  int64_t side = size % 4 ? 2 : 4;
+  if (!tiles || z->numbers != IN_FLOATS || size <= LONGEST_STRIDED_WINDOW || size % side) return convolve(z, p, axes);
+  FOR_EACH (axis, axes) p->window.at[axis] = p->strides.at[axis] = side;
+  pool_along(b, p, axes);
+  p->x = build_with_number(b, OP_MULTIPLY, p->x, 1 / (double)(side * side));
+  FOR_EACH (axis, axes) p->window.at[axis] = p->strides.at[axis] = size / side;
+  if (can_average(z, p, axes)) {
+    pool_along(b, p, axes);
+  } else {
+    p->x = sum_in_steps(z, p, axes);
+  }
+  return build_with_number(b, OP_MULTIPLY, p->x, (double)(side * side));
+}
+
 /* Padding is less than a window, so a maximum may as well see its first and last entries again. */
 static void repeat_the_ends(Builder *b, Pooling *p, int axis) {
   int64_t size = shape_of(p->x).at[axis];
@@ -108,14 +132,14 @@ static void pool_by_slices(Builder *b, Pooling *p, int axis, Op op) {
   const Value *x = pad_axis(b, p->x, p->initial, axis, p->low.at[axis], p->high.at[axis], 0);
   int64_t count = shape_of(result(p->node, 0)).at[axis];
   p->x = build_strided_slice(b, x, axis, 0, count, p->strides.at[axis]);
-  for (int64_t tap = 1; tap < node_ints(p->node, ATTR_WINDOW).at[axis]; tap++)
+  for (int64_t tap = 1; tap < p->window.at[axis]; tap++)
     p->x = build_binary(b, op, p->x, build_strided_slice(b, x, axis, tap, count, p->strides.at[axis]));
   p->low.at[axis] = p->high.at[axis] = 0;
 }
 
 /* The only window stops early, at `end`. Without a slice, the stride is what rules out a second one. */
 static void leave_out_the_rest(const Legalizer *z, Pooling *p, int axis, int64_t end) {
-  if (node_ints(p->node, ATTR_WINDOW).at[axis] == 1 || must_avoid(z->target, FAULT_PARTIAL_WINDOW, z->numbers)) {
+  if (p->window.at[axis] == 1 || must_avoid(z->target, FAULT_PARTIAL_WINDOW, z->numbers)) {
     p->x = build_slice(z->builder, p->x, axis, 0, end);
   } else {
     p->strides.at[axis] = node_ints(p->node, ATTR_STRIDES).at[axis];
@@ -128,6 +152,7 @@ const Value *legalize_pool(Legalizer *z, const Node *node, Values operands) {
   Pooling p = {node,
                operands.at[0],
                operands.at[1],
+               dims_from(node_ints(node, ATTR_WINDOW)),
                dims_from(node_ints(node, ATTR_STRIDES)),
                dims_from(node_ints(node, ATTR_LOW)),
                dims_from(node_ints(node, ATTR_HIGH))};
@@ -155,7 +180,7 @@ const Value *legalize_pool(Legalizer *z, const Node *node, Values operands) {
     pool_by_slices(b, &p, (int)axes.at[0], op);
     axes = dims_from(ints_range(VIEW(axes), 1, axes.count));
   }
-  if (!is_max && !can_average(z, &p, VIEW(axes))) return convolve(z, &p, VIEW(axes));
+  if (!is_max && !can_average(z, &p, VIEW(axes))) return sum_in_steps(z, &p, VIEW(axes));
   bool is_square = axes.count == 2 && window.at[axes.at[0]] == window.at[axes.at[1]];
   bool is_long_strided_max =
       is_square && is_max && window.at[axes.at[0]] > 3 && !ints_all_are(node_ints(node, ATTR_STRIDES), 1);

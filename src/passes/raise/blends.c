@@ -70,16 +70,30 @@ static bool find_owners(Builder *b, Lattice *lattice) {
   arena_clear(scratch);
   for (int axis = 0; axis < rank; axis++) {
     int64_t previous = axis ? owners->at[axis - 1] : 0;
-    if (owners->at[axis] == NO_SIDE) owners->at[axis] = previous;
+    bool has_own_side = rank == lattice->axes.count && axis >= previous && !ints_contain(VIEW(*owners), axis);
+    if (owners->at[axis] == NO_SIDE) owners->at[axis] = has_own_side ? axis : previous;
     is_lattice &= owners->at[axis] >= previous;
   }
   return is_lattice;
 }
 
+/* As match_taken_axes(), but an indexed axis of one pixel counts too. */
+static bool match_indexed_axes(const Node *node, Dims *axes) {
+  if (node->op != OP_GATHER || node_ints(node, ATTR_OPERAND_BATCH).count) return false;
+  Dims whole = dims_from(shape_of(operand(node, 0)));
+  axes->count = 0;
+  FOR_EACH (size, node_ints(node, ATTR_SLICE_SIZES)) {
+    if (size != 1 || !ints_contain(node_ints(node, ATTR_INDEX_MAP), size_index)) continue;
+    dims_push(axes, size_index);
+    whole.at[size_index] = 1;
+  }
+  return axes->count > 0 && ints_equal(node_ints(node, ATTR_SLICE_SIZES), VIEW(whole));
+}
+
 /* Leaves each of `starts` a vector. */
 static bool match_lattice(Rewriter *rewriter, const Node *node, Lattice *lattice) {
   Builder *b = &rewriter->builder;
-  if (!match_taken_axes(node, &lattice->axes) || lattice->axes.count > MOST_SIDES || operand(node, 0)->is_constant)
+  if (!match_indexed_axes(node, &lattice->axes) || lattice->axes.count > MOST_SIDES || operand(node, 0)->is_constant)
     return false;
   const Value *indices = rewritten(rewriter, operand(node, 1));
   if (!indices->is_constant || !is_number_type(dtype_of(indices)) || elements_of(indices) > LARGEST_MATRIX)
@@ -282,7 +296,14 @@ static const Value *build_blend(Rewriter *rewriter, Blend blend) {
   const Value *x = rewritten(rewriter, blend.source);
   for (int side = 0; side < blend.side_count; side++) {
     Matrix m = blend.matrices[side];
-    if (!is_identity(m)) x = build_resample(b, x, blend.first_axis + side, m, dtype_of(x));
+    if (m.from == 1) { /* as where a pooled feature is spread over the image again */
+      Dims all = dims_iota(rank_of(x));
+      Dims shape = dims_from(shape_of(x));
+      shape.at[blend.first_axis + side] = m.to;
+      x = build_broadcast(b, x, VIEW(all), VIEW(shape));
+    } else if (!is_identity(m)) {
+      x = build_resample(b, x, blend.first_axis + side, m, dtype_of(x));
+    }
   }
   return x;
 }

@@ -245,6 +245,7 @@ static const Value *combine(Builder *b, Op op, const Value *x, const Value *y) {
 static void build_terms(Rewriter *rewriter, Softmax *s, Type type) {
   Builder *b = &rewriter->builder;
   FOR_EACH (term, s->biases) {
+    if (is_splat_of(term.view.value, 0)) continue; /* torch's attention adds one */
     const Value *bias = build_with_number(b, OP_MULTIPLY, build_compact_view(rewriter, &term.view, type), term.factor);
     s->logits.bias = combine(b, OP_ADD, s->logits.bias, bias);
   }

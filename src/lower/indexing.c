@@ -43,8 +43,31 @@ static const char *rows_refusal(const Node *node, const Value *windows) {
   return is_small || find_rows(node, windows).size >= SHORTEST_ROW ? NULL : WHY_SHORT_ROWS;
 }
 
+static bool ascends(Ints axes) {
+  for (int i = 1; i < axes.count; i++) {
+    if (axes.at[i] < axes.at[i - 1]) return false;
+  }
+  return true;
+}
+
+/* Whether each row has indices of its own into the last axis, as for take_along_axis(x, indices, -1). A few picks, such
+ * as a loss makes of its labels, are left to the host. */
+static bool takes_along_rows(const Node *node) {
+  enum { FEWEST_PICKS = 8 };
+  const Value *x = operand(node, 0);
+  Ints batch = node_ints(node, ATTR_OPERAND_BATCH);
+  Ints index_batch = node_ints(node, ATTR_INDEX_BATCH);
+  if (!batch.count || last_size(x) == 1 || !ints_equal(node_ints(node, ATTR_INDEX_MAP), INTS(rank_of(x) - 1)) ||
+      !ints_all_are(node_ints(node, ATTR_SLICE_SIZES), 1) || !ascends(batch) || !ascends(index_batch))
+    return false;
+  int64_t rows = elements_of(x) / last_size(x);
+  Ints leading = ints_range(shape_of(operand(node, 1)), 0, (int)index_batch.at[index_batch.count - 1] + 1);
+  return size_of_axes(x, batch) == rows && ints_product(leading) == rows &&
+ elements_of(result(node, 0)) >= rows * FEWEST_PICKS;
+}
+
 const char *gather_refusal(const Node *node) {
-  return taken_axis(node) < 0 ? rows_refusal(node, result(node, 0)) : NULL;
+  return taken_axis(node) < 0 && !takes_along_rows(node) ? rows_refusal(node, result(node, 0)) : NULL;
 }
 
 const char *scatter_refusal(const Node *node) {
@@ -176,9 +199,28 @@ void lower_scatter(Lowering *l, const Node *node) {
   l->layouts[result(node, 0)->id] = combine(l, QOP_SELECT, layouts, COUNT_OF(layouts), QNN_FLOAT16);
 }
 
+static void gather_along_rows(Lowering *l, const Node *node) {
+  Emitter *e = &l->emitter;
+  const Value *x = operand(node, 0);
+  const Value *y = result(node, 0);
+  Dims order = dims_iota(rank_of(x));
+  Dims shape = shape_within_rank(shape_of(x), NPU_RANK);
+  QnnTensorId rows = arrange(l, x, VIEW(order), VIEW(shape));
+  shape.at[shape.count - 1] = elements_of(y) / rows_of(e, rows);
+  const Value *indices = clamp_indices(&l->prelude, l->in_prelude[operand(node, 1)->id], last_size(x) - 1);
+  QnnTensorId taken = emit(e, QOP_GATHER_ELEMENTS, IDS(rows, bring_in(l, indices, VIEW(shape))),
+                           PARAMS(scalar_param("axis", QNN_UINT32, shape.count - 1)), QNN_FLOAT16, VIEW(shape));
+  order = dims_iota(rank_of(y));
+  define_result(l, node, taken, VIEW(order));
+}
+
 void lower_gather(Lowering *l, const Node *node) {
   const Value *table = operand(node, 0);
   int axis = taken_axis(node);
+  if (axis < 0 && rows_refusal(node, result(node, 0))) {
+    gather_along_rows(l, node);
+    return;
+  }
   if (axis < 0) {
     gather_rows(l, node);
     return;

@@ -87,11 +87,12 @@ static QnnTensorId subsample(Lowering *l, AxisSpan span, int64_t start, int64_t 
 /* One head of [tokens, heads, features] is cut from [tokens, heads * features]. A slice of [tokens, 1, features] would
  * cost the products after it six times their price. */
 static AxisSpan as_channels_if_one_head(Emitter *e, AxisSpan span, int64_t tokens, int64_t count) {
-  enum { FEWEST_TOKENS = 16 };
+  enum { FEWEST_TOKENS = 16, MOST_HEADS = 48 };
   Ints shape = tensor_shape(e, span.tensor);
   int64_t features = shape.at[shape.count - 1];
   bool is_one_head = span.axis == shape.count - 2 && count * span.step == 1 && span.axis > 0 &&
-                     shape.at[span.axis - 1] == tokens && tokens >= FEWEST_TOKENS && features % BLOCK_DEPTH == 0;
+                     shape.at[span.axis - 1] == tokens && tokens >= FEWEST_TOKENS && features % BLOCK_DEPTH == 0 &&
+ shape.at[span.axis] <= MOST_HEADS;
   if (!is_one_head) return span;
   return (AxisSpan){emit_reshape(e, span.tensor, INTS(tokens, shape.at[span.axis] * features)), 1, features};
 }

@@ -52,14 +52,14 @@ static QnnTensorId reduce_groups(Lowering *l, Op op, QnnTensorId x, int64_t oute
 /* The last two take the mean of each row first, and then that of the rows by the same op or by a product. */
 typedef enum { MEAN_AS_ONE_OP, MEAN_BY_ROWS, MEAN_BY_ROWS_AND_PRODUCT } MeanForm;
 
-/* Each form of an image's mean costs several times another's at some sizes. The one op is quick on an odd width, on 14,
- * and on a very wide image. On few rows, a product is the better second step. */
+/* Each form of an image's mean costs several times another's at some sizes. The one op is quick only on whole blocks of
+ * channels with a width of 7 or 14, and on a very wide image. On few rows, a product is the better second step. */
 static MeanForm choose_mean_form(Lowering *l, Ints image) {
-  enum { QUICK_EVEN_WIDTH = 14, WIDEST_BY_ROWS = 64, MANY_ROWS = 20 };
+  enum { WIDEST_BY_ROWS = 64, MANY_ROWS = 20 };
   if (!is_for_htp(l->target) || l->numbers != IN_FLOATS) return MEAN_AS_ONE_OP;
-  int64_t width = image.at[2];
-  bool is_one_op_likely_better = image.at[0] > 1 || width % 2 == 1 || width == QUICK_EVEN_WIDTH || width > WIDEST_BY_ROWS;
-  if (!choose_whether_locally(&l->scheduler, "mean by rows", image, !is_one_op_likely_better)) return MEAN_AS_ONE_OP;
+  bool has_quick_kernel = ints_contain(INTS(7, 14), image.at[2]) && image.at[3] % BLOCK_DEPTH == 0;
+  bool is_one_op_likely_better = image.at[0] > 1 || has_quick_kernel || image.at[2] > WIDEST_BY_ROWS;
+  if (!choose_whether(&l->scheduler, "mean by rows", image, !is_one_op_likely_better)) return MEAN_AS_ONE_OP;
   return image.at[0] == 1 && image.at[1] < MANY_ROWS ? MEAN_BY_ROWS_AND_PRODUCT : MEAN_BY_ROWS;
 }
 

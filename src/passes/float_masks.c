@@ -15,6 +15,7 @@ static const double LOWEST_HALF = -65504;
 typedef struct {
   const Value *mask, *rest;
   double fill;
+  bool has_several_terms; /* that hide */
 } Split;
 
 static Split split_bias(Builder *b, const Value *bias);
@@ -63,7 +64,7 @@ static Split split_through_move(Builder *b, const Node *move) {
 static Split joined(Builder *b, Split x, Split y) {
   double fill = x.mask ? x.fill : y.fill;
   return (Split){either_or_both(b, OP_AND, x.mask, y.mask), either_or_both(b, OP_ADD, x.rest, y.rest),
-                 x.mask && y.mask ? -INFINITY : fill};
+                 x.mask && y.mask ? -INFINITY : fill, (x.mask && y.mask) || x.has_several_terms || y.has_several_terms};
 }
 
 /* Whether `condition` is x != 0, as in torch's x.masked_fill(x.bool(), fill) */
@@ -129,9 +130,10 @@ static bool take_as_mask(Rewriter *rewriter, const Node *node) {
   if (node->op != OP_SOFTMAX && node->op != OP_ATTENTION) return false;
   Builder *b = &rewriter->builder;
   Logits logits = node_logits(node);
-  if (!logits.bias || logits.bias->is_constant || logits.mask || !is_data[logits.bias->id]) return false;
+  if (!logits.bias || logits.bias->is_constant || logits.mask) return false;
   Split split = split_bias(b, rewritten(rewriter, logits.bias));
-  if (!split.mask) return false;
+  /* A table can hold what one term makes of an integer mask, but not a sum of two. */
+  if (!split.mask || !(is_data[logits.bias->id] || split.has_several_terms)) return false;
   logits.mask = compacted(b, split.mask);
   logits.bias = compacted(b, split.rest);
   logits.fill = split.fill;

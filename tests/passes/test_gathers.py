@@ -19,7 +19,8 @@ def neighbours(size, count, corners=False):
 
 
 def by_lerps(x, height=12, width=20, corners=False):
-    (top, bottom, down), (left, right, across) = neighbours(6, height, corners), neighbours(8, width, corners)
+    top, bottom, down = neighbours(x.shape[-2], height, corners)
+    left, right, across = neighbours(x.shape[-1], width, corners)
     rows = [x[..., row[:, None], left] for row in (top, bottom)]
     rows = [a + (x[..., row[:, None], right] - a) * across for a, row in zip(rows, (top, bottom), strict=True)]
     return rows[0] + (rows[1] - rows[0]) * down[:, None]
@@ -64,6 +65,21 @@ def test_a_nearest_resize_becomes_a_repeat():
     outcome = run_passes(lambda x: x[..., np.arange(12)[:, None] // 2, np.arange(16) // 2], IMAGE)
     outcome.assert_exact()
     assert outcome.work == {}
+
+
+@pytest.mark.parametrize(("height", "width", "resamples"), [(1, 1, 0), (1, 4, 1), (2, 2, 2)])
+@pytest.mark.parametrize("corners", [False, True])
+def test_lerps_from_a_pooled_image_leave_no_gather(height, width, resamples, corners):
+    outcome = run_passes(lambda x: by_lerps(x, corners=corners), normal(2, 3, height, width))
+    outcome.assert_close()
+    assert outcome.work == ({"resample": resamples} if resamples else {})
+
+
+def test_a_gather_of_every_element_in_order_is_nothing():
+    for columns, work in (np.arange(8), {}), (np.roll(np.arange(8), 1), {"gather": 1}):
+        outcome = run_passes(lambda x, columns=columns: x[np.arange(6)[:, None], columns], normal(6, 8))
+        outcome.assert_exact()
+        assert outcome.work == work
 
 
 def test_a_resize_from_one_pixel_becomes_a_repeat():

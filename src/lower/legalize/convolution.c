@@ -1,25 +1,11 @@
 /* Brings any convolution to one over two spatial axes that QNN runs correctly. */
-#include "lower/legalize/legalize.h"
-#include "passes/encoding.h"
+#include "lower/legalize/convolution.h"
+
 #include "passes/match.h"
-
-typedef struct {
-  int64_t stride, low, high, base_dilation, window_dilation;
-} Window;
-
-/* The input is [batch, spatial..., features], and the kernel [spatial..., input features, output features]. */
-typedef struct {
-  const Value *input, *kernel;
-  int rank; /* of the window */
-  Window window[3];
-  int64_t groups;
-  DType dtype;
-  const Legalizer *legalizer;
-} Convolution;
 
 static const Window UNIT_WINDOW = {.stride = 1, .base_dilation = 1, .window_dilation = 1};
 
-static const Value *zero_like(Builder *b, const Value *x) {
+const Value *zero_like(Builder *b, const Value *x) {
   return build_splat(b, (Type){dtype_of(x)}, 0);
 }
 
@@ -97,11 +83,11 @@ static void regroup_batch(Builder *b, Convolution *c, int64_t groups) {
   c->groups = groups;
 }
 
-static int64_t reach(const Convolution *c, int i) {
+int64_t reach(const Convolution *c, int i) {
   return (shape_of(c->kernel).at[i] - 1) * c->window[i].window_dilation + 1;
 }
 
-static int64_t output_size(const Convolution *c, int i) {
+int64_t output_size(const Convolution *c, int i) {
   Window w = c->window[i];
   int64_t padded = (shape_of(c->input).at[i + 1] - 1) * w.base_dilation + 1 + w.low + w.high;
   return (padded - reach(c, i)) / w.stride + 1;
@@ -177,7 +163,7 @@ static const Value *build_convolution(Builder *b, const Convolution *c) {
   return build_op(b, OP_CONVOLUTION, VALUES(c->input, c->kernel), attrs, (Type){c->dtype, shape});
 }
 
-static bool is_depthwise(const Convolution *c) {
+bool is_depthwise(const Convolution *c) {
   return c->groups > 1 && shape_of(c->kernel).at[2] == 1;
 }
 
@@ -196,19 +182,6 @@ static void trim_kernel(Builder *b, Convolution *c, int i) {
   w->low -= first * w->window_dilation;
   w->high -= (size - end) * w->window_dilation;
   if (end - first == 1) w->window_dilation = 1;
-}
-
-/* A window with both a stride and a dilation may cost a thousand times the usual. If its taps all fall on multiples of
- * the stride, it needs only those pixels. */
-static void drop_unread_pixels(Builder *b, Convolution *c, int i) {
-  Window *w = &c->window[i];
-  int64_t stride = w->stride;
-  if (stride == 1 || w->base_dilation > 1 || w->window_dilation % stride || w->low % stride) return;
-  int64_t made = output_size(c, i);
-  int64_t count = (shape_of(c->input).at[1 + i] + stride - 1) / stride;
-  c->input = build_strided_slice(b, c->input, 1 + i, 0, count, stride);
-  *w = (Window){1, w->low / stride, 0, 1, w->window_dilation / stride};
-  w->high = made - 1 + reach(c, i) - w->low - count;
 }
 
 /* ---- Forms that the HTP gets wrong; see target/faults.def. Zeros turn each into one that it gets right. */
@@ -271,55 +244,8 @@ static void avoid_window_faults(Builder *b, Convolution *c) {
   }
 }
 
-/* A depthwise convolution as a plain one, whose kernel is zero between different channels. */
-static void ungroup(Builder *b, Convolution *c) {
-  Ints k = shape_of(c->kernel);
-  Values groups = {0};
-  int64_t width = k.at[3] / c->groups;
-  for (int64_t i = 0; i < c->groups; i++) {
-    const Value *own = build_slice(b, c->kernel, 3, i * width, (i + 1) * width);
-    PUSH(b->arena, groups, pad_axis(b, own, zero_like(b, own), 2, i, c->groups - 1 - i, 0));
-  }
-  c->kernel = build_concatenate(b, groups, 3);
-  c->groups = 1;
-}
-
-/* A depthwise convolution with a long stride costs up to hundreds of times what a plain one does in 8 bits. In 16 bits
- * it gets a kernel that the cost model does not know. */
-static bool is_better_ungrouped(const Convolution *c) {
-  enum { MOST_CHANNELS = 256 }; /* the plain kernel grows with their square */
-  const Legalizer *z = c->legalizer;
-  if (c->groups <= FEW_CHANNELS && must_avoid(z->target, FAULT_FEW_DEPTHWISE_CHANNELS, IN_ANY)) return true;
-  Window h = c->window[0];
-  Window w = c->window[1];
-  bool has_quick_stride = MAX(h.stride, w.stride) <= 2 || (h.stride == 3 && w.stride == 3);
-  return z->numbers == IN_FIXED_POINT && c->groups <= MOST_CHANNELS && !has_quick_stride;
-}
-
-/* With a wide dilation the HTP holds a whole padded image, and costs ten times more if that overflows its memory. */
-static bool is_too_large_to_dilate(const Convolution *c) {
-  enum { WIDE_DILATION = 4, MOST_ELEMENTS = 1 << 20, FEWEST_CHANNELS = 256 };
-  int64_t elements = last_size(c->input);
-  for (int i = 0; i < c->rank; i++) elements *= shape_of(c->input).at[1 + i] + c->window[i].low + c->window[i].high;
-  return is_for_htp(c->legalizer->target) && c->legalizer->numbers == IN_FLOATS && c->groups == 1 &&
-         MIN(c->window[0].window_dilation, c->window[1].window_dilation) > WIDE_DILATION && elements > MOST_ELEMENTS &&
-         last_size(c->input) >= FEWEST_CHANNELS && !has_encoding(c->kernel);
-}
-
-static Convolution on_channels(Builder *b, Convolution c, int64_t first, int64_t end) {
-  c.input = build_slice(b, c.input, 3, first, end);
-  c.kernel = build_slice(b, c.kernel, 2, first, end);
-  return c;
-}
-
-/* A depthwise kernel that is too long, or an image that is too large, becomes the sum of its halves. */
-static const Value *build_safely(Builder *b, Convolution c) {
-  if (is_too_large_to_dilate(&c)) {
-    enum { BLOCK = 32 };
-    int64_t half = last_size(c.input) / BLOCK / 2 * BLOCK;
-    const Value *first = build_safely(b, on_channels(b, c, 0, half));
-    return build_binary(b, OP_ADD, first, build_safely(b, on_channels(b, c, half, last_size(c.input))));
-  }
+/* A depthwise kernel that is too long becomes the sum of its halves. */
+const Value *build_safely(Builder *b, Convolution c) {
   bool trims = !is_image_sized(&c) || avoids(&c, FAULT_IMAGE_SIZED_KERNEL); /* trimming alone mostly avoids it */
   for (int i = 0; i < c.rank; i++) {
     if (trims) trim_kernel(b, &c, i);
@@ -364,10 +290,13 @@ const Value *legalize_convolution(Legalizer *z, const Node *node, Values operand
   if (node_int(node, ATTR_BATCH_GROUPS) > 1) regroup_batch(b, &c, node_int(node, ATTR_BATCH_GROUPS));
   if (c.rank == 3) fold_depth(b, &c);
   if (c.rank == 0) add_window_axis(b, &c, 0);
-  if (c.rank == 1) add_window_axis(b, &c, runs_along_height(z, &c) ? 1 : 0);
-  if (is_depthwise(&c) && c.kernel->is_constant && is_better_ungrouped(&c)) ungroup(b, &c);
-  for (int i = 0; i < c.rank && is_for_htp(z->target) && z->numbers == IN_FLOATS; i++) drop_unread_pixels(b, &c, i);
-  const Value *y = is_transposed(&c) ? build_transposed(b, c) : build_safely(b, c);
+  if (c.rank == 1) {
+    bool is_a_column = runs_along_height(z, &c);
+    fold_samples(b, &c);
+    add_window_axis(b, &c, is_a_column ? 1 : 0);
+  }
+  ungroup_if_better(b, &c);
+  const Value *y = is_transposed(&c) ? build_transposed(b, c) : build_quickly(b, c);
   Dims order = features_last(node_ints(node, ATTR_OUTPUT_LAYOUT));
   Dims shape = dims_pick(shape_of(result(node, 0)), VIEW(order));
   Dims back = dims_inverse(VIEW(order));

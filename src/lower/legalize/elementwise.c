@@ -151,3 +151,16 @@ const Value *legalize_add(Legalizer *z, const Node *node, Values operands) {
   if (is_splat_of(operand(node, 1), 0)) return operands.at[0];
   return is_splat_of(operand(node, 0), 0) ? operands.at[1] : NULL;
 }
+
+/* torch's x ** 2 has a float for its exponent. QNN's op takes only positive numbers, and costs five products. */
+const Value *legalize_power(Legalizer *z, const Node *node, Values operands) {
+  enum { MOST_FACTORS = 4 };
+  double exponent = 0;
+  const Value *x = operands.at[0];
+  if (!match_splat(operand(node, 1), &exponent) || !dtype_is_float(dtype_of(x))) return NULL;
+  if (fabs(exponent) == 0.5) return build_unary(z->builder, exponent > 0 ? OP_SQRT : OP_RSQRT, x);
+  if (exponent < 1 || exponent > MOST_FACTORS || exponent != floor(exponent)) return NULL;
+  const Value *y = x;
+  for (int factors = 1; factors < (int)exponent; factors++) y = build_binary(z->builder, OP_MULTIPLY, y, x);
+  return y;
+}

@@ -19,6 +19,7 @@ static LegalizeFunction *const LEGALIZERS[OP_COUNT] = {
     [OP_LOGISTIC] = legalize_logistic,
     [OP_MULTIPLY] = legalize_scaling,
     [OP_PAD] = legalize_pad,
+    [OP_POWER] = legalize_power,
     [OP_REDUCE_WINDOW] = legalize_pool,
     [OP_ATAN2] = legalize_atan2,
     [OP_ROUND_AWAY] = legalize_round_away,

@@ -33,8 +33,10 @@ static void pool_along(Builder *b, Pooling *p, Ints axes) {
 /* Whether to use QNN's average pool. It is known to be right for one unpadded window, for 3 x 3 windows with a stride
  * of 2, and for small square windows that tile the image. */
 static bool can_average(const Legalizer *z, const Pooling *p, Ints axes) {
-  if (!must_avoid(z->target, FAULT_AVERAGE_POOL_WINDOW, z->numbers)) return true;
   Dims counts = dims_pick(shape_of(result(p->node, 0)), axes);
+  /* Along a sequence, the op costs from three to ten thousand times what a convolution does. */
+  if (axes.count == 1 && counts.at[0] > 1 && is_for_htp(z->target) && z->numbers == IN_FLOATS) return false;
+  if (!must_avoid(z->target, FAULT_AVERAGE_POOL_WINDOW, z->numbers)) return true;
   bool is_padded = !ints_all_are(VIEW(p->low), 0) || !ints_all_are(VIEW(p->high), 0);
   if (ints_all_are(VIEW(counts), 1)) return !is_padded;
   Dims sizes = dims_pick(VIEW(p->window), axes);

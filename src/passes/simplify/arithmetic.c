@@ -129,6 +129,31 @@ const Value *simplify_reduce(Builder *b, const Node *node) {
   return is_copy ? build_reshape(b, x, shape_of(y)) : NULL;
 }
 
+/* max_pool(pad(x, -inf))  ->  max_pool(x) with that padding as its own, as for timm's "same" pools */
+const Value *simplify_pool(Builder *b, const Node *node) {
+  const Node *pad = made_by(operand(node, 0), OP_PAD);
+  Op op = OP_COUNT;
+  if (!pad || !region_is_binary_op(node->regions.at[0], &op) || op != OP_MAX ||
+      !is_splat_of(operand(pad, 1), -INFINITY) || !ints_all_are(node_ints(pad, ATTR_INTERIOR), 0) ||
+      !is_splat_of(operand(node, 1), -INFINITY) || !ints_all_are(node_ints(node, ATTR_BASE_DILATION), 1))
+    return NULL;
+  LIST(Attr) attrs = {0};
+  FOR_EACH (attr, node->attrs) {
+    if (attr.key == ATTR_LOW || attr.key == ATTR_HIGH) {
+      Dims amounts = dims_from(attr.datum.ints);
+      FOR_EACH (more, node_ints(pad, attr.key)) {
+        if (more < 0 || amounts.at[more_index] < 0) return NULL;
+        amounts.at[more_index] += more;
+      }
+      attr.datum.ints = ints_copy(b->arena, VIEW(amounts));
+    }
+    PUSH(b->arena, attrs, attr);
+  }
+  Node merged = *node;
+  merged.attrs = (Attrs){attrs.count, attrs.at};
+  return result(build_clone(b, &merged, VALUES(operand(pad, 0), operand(node, 1))), 0);
+}
+
 /* A sum of no products  ->  0 */
 const Value *simplify_product(Builder *b, const Node *node) {
   if (elements_of(operand(node, 0)) && elements_of(operand(node, 1))) return NULL;

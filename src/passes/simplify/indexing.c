@@ -1,5 +1,6 @@
 /* Rules for indexing whose indices turn out to be constant, or to pick only one window. */
 #include "passes/match.h"
+#include "passes/numbers.h"
 #include "passes/simplify/rules.h"
 #include "passes/take.h"
 
@@ -121,11 +122,70 @@ static const Value *gather_rows(Builder *b, const Node *node, int64_t axis, Box 
   return rows ? build_gathered(b, node, rows, INTS(axis)) : NULL;
 }
 
+/* A gather of single elements that takes them all, in order, as mask[batch[:, None], position] does  ->  a reshape */
+static const Value *gather_all(Builder *b, const Node *node) {
+  enum { MOST_ELEMENTS = 1 << 16 };
+  const Value *x = operand(node, 0);
+  const Value *indices = operand(node, 1);
+  Ints index_map = node_ints(node, ATTR_INDEX_MAP);
+  if (elements_of(x) != elements_of(result(node, 0)) || elements_of(x) > MOST_ELEMENTS ||
+      node_int(node, ATTR_INDEX_VECTOR_AXIS) != rank_of(indices) - 1 || !is_number_type(dtype_of(indices)))
+    return NULL;
+  const Blob *numbers = constant_bytes(b->arena, indices);
+  Dims places = dims_strides(shape_of(x));
+  for (int64_t i = 0; numbers && i < elements_of(x); i++) {
+    int64_t position = 0;
+    FOR_EACH (axis, index_map) {
+      double start = number_at(dtype_of(indices), numbers->data, (i * index_map.count) + axis_index);
+      position += clamp_start(start, shape_of(x).at[axis] - 1) * places.at[axis];
+    }
+    if (position != i) return NULL;
+  }
+  return numbers ? build_reshape(b, x, shape_of(result(node, 0))) : NULL;
+}
+
+/* Whether `part`, one part of each index, is the position along `axis` of the indices themselves. */
+static bool counts_along(const Value *part, int axis) {
+  if (shape_of(part).at[axis] == 1) return is_splat_of(part, 0);
+  const Node *broadcast = made_by(part, OP_BROADCAST);
+  if (!broadcast || !ints_equal(node_ints(broadcast, ATTR_AXES), INTS(axis))) return false;
+  const Value *vector = operand(broadcast, 0);
+  for (int64_t i = 0; made_by(vector, OP_CONSTANT) && i < elements_of(vector); i++) {
+    double number = 0;
+    if (!constant_element(vector->node, i, &number) || number != (double)i) return false;
+  }
+  return made_by(vector, OP_CONSTANT) || made_by(vector, OP_IOTA);
+}
+
+/* x[arange(n)[:, None], indices], as torch.gather is written  ->  a gather with batch axes, as take_along_axis makes */
+static const Value *with_batch_axes(Builder *b, const Node *node) {
+  const Value *x = operand(node, 0);
+  const Value *y = result(node, 0);
+  const Node *join = made_by(operand(node, 1), OP_CONCATENATE);
+  int last = rank_of(x) - 1;
+  if (!join || last < 1 || join->operands.count != rank_of(x) || rank_of(y) != rank_of(x) ||
+      node_int(join, ATTR_AXIS) != rank_of(x) || node_int(node, ATTR_INDEX_VECTOR_AXIS) != rank_of(x) ||
+      node_ints(node, ATTR_WINDOW_AXES).count || !ints_are_iota(node_ints(node, ATTR_INDEX_MAP)) ||
+      node_ints(node, ATTR_INDEX_MAP).count != rank_of(x))
+    return NULL;
+  Dims batch = dims_iota(last);
+  FOR_EACH (axis, batch) {
+    if (shape_of(y).at[axis] != shape_of(x).at[axis] || !counts_along(operand(join, (int)axis), (int)axis)) return NULL;
+  }
+  Attrs attrs = ATTRS(INTS_ATTR(WINDOW_AXES, NO_INTS), INTS_ATTR(COLLAPSED_AXES, INTS(last)),
+                      INTS_ATTR(OPERAND_BATCH, VIEW(batch)), INTS_ATTR(INDEX_BATCH, VIEW(batch)),
+                      INTS_ATTR(INDEX_MAP, INTS(last)), INT_ATTR(INDEX_VECTOR_AXIS, rank_of(x)),
+                      INTS_ATTR(SLICE_SIZES, node_ints(node, ATTR_SLICE_SIZES)));
+  return build_op(b, OP_GATHER, VALUES(x, operand(join, last)), attrs, y->type);
+}
+
 const Value *simplify_gather(Builder *b, const Node *node) {
   const Value *indices = operand(node, 1);
-  if (!indices->is_constant || elements_of(indices) > LARGEST_FOLDED || node_ints(node, ATTR_OPERAND_BATCH).count) {
-    return NULL;
-  }
+  const Value *batched = with_batch_axes(b, node);
+  if (batched || !indices->is_constant || node_ints(node, ATTR_OPERAND_BATCH).count) return batched;
+  bool takes_elements = node_ints(node, ATTR_INDEX_MAP).count > 1 && ints_all_are(node_ints(node, ATTR_SLICE_SIZES), 1);
+  const Value *all = takes_elements && !operand(node, 0)->is_constant ? gather_all(b, node) : NULL;
+  if (all || elements_of(indices) > LARGEST_FOLDED) return all;
   Box box = box_of_whole(node_ints(node, ATTR_SLICE_SIZES));
   int64_t window = ints_product(VIEW(box.sizes));
   if (window == 0) return NULL;

@@ -18,6 +18,7 @@ const Value *fold_constants(Builder *b, const Node *node);
 /* arithmetic.c */
 const Value *simplify_elementwise(Builder *b, const Node *node);
 const Value *simplify_reduce(Builder *b, const Node *node);
+const Value *simplify_pool(Builder *b, const Node *node);
 const Value *simplify_product(Builder *b, const Node *node);
 
 /* layout.c */

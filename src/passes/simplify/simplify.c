@@ -26,6 +26,7 @@ static const Rule RULES[OP_COUNT] = {
     [OP_GATHER] = simplify_gather,
     [OP_SCATTER] = simplify_scatter,
     [OP_REDUCE] = simplify_reduce,
+    [OP_REDUCE_WINDOW] = simplify_pool,
     [OP_DOT] = simplify_product,
     [OP_CONVOLUTION] = simplify_product,
 };

@@ -1,0 +1,49 @@
+"""A bias that hides entries with float32's lowest number exports, however Hugging Face's models build it."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from support.on_npu import normal, weights
+
+TOKENS, LOWEST = 40, np.finfo(np.float32).min
+CAUSAL = np.tri(TOKENS, dtype=bool)
+
+
+def hidden(mask):
+    return 1.0 - mask[:, None, None, :].astype(jnp.float32)
+
+
+def masked_fill(mask):
+    inverted = jnp.broadcast_to(hidden(mask), (len(mask), 1, TOKENS, TOKENS))
+    return jnp.where(inverted.astype(bool), LOWEST, inverted)
+
+
+def by_index(mask):
+    kept = mask.astype(bool)[np.arange(len(mask))[:, None], np.arange(TOKENS)]
+    return jnp.where(CAUSAL & kept[:, None, None, :], 0.0, LOWEST)
+
+
+BIASES = {
+    "masked fill": masked_fill,
+    "plus positions": lambda mask: hidden(mask) * LOWEST + normal(5, 1, 2, TOKENS, TOKENS),
+    "plus causal": lambda mask: masked_fill(mask) + np.where(CAUSAL, 0, LOWEST).astype("f"),
+    "in a window": lambda mask: jnp.where(np.tri(TOKENS, k=30, dtype=bool), masked_fill(mask), LOWEST),
+    "by index": by_index,
+}
+
+
+def attend_with(bias):
+    def attend(x, mask):
+        q, k, v = ((x @ weights(seed, 16, 64)).reshape(len(x), TOKENS, 2, 32).swapaxes(1, 2) for seed in (1, 2, 3))
+        return jax.nn.softmax(q @ k.mT / 6 + bias(mask)) @ v
+
+    return attend
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.int32])
+@pytest.mark.parametrize("name", BIASES)
+def test_a_bias_that_hides(check_export, name, dtype):
+    masks = [(np.arange(TOKENS) < np.array(lengths)[:, None]).astype(dtype) for lengths in ([30, 40], [1, 17])]
+    check_export(attend_with(BIASES[name]), *[(normal(0, 2, TOKENS, 16), mask) for mask in masks])

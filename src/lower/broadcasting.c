@@ -183,7 +183,8 @@ static QnnTensorId combine_with_each_pixel(Lowering *l, QnnOp op, Layout x, Layo
   int64_t last = x.order.at[x.order.count - 1];
   int64_t channels = x.extent.at[last];
   int64_t width = width_of(e, x.tensor);
-  bool is_by_channel = channels > 1 && constant.extent.at[last] == channels && ints_product(constant.extent) == channels;
+  bool is_by_channel =
+      channels > 1 && constant.extent.at[last] == channels && ints_product(constant.extent) == channels;
   bool has_pixels = tensor_shape(e, x.tensor).count == NPU_RANK && width > channels && width % channels == 0;
   if (!is_by_channel || !has_pixels || !can_pick_channels(l, rows_of(e, x.tensor), width)) return NO_TENSOR;
   QnnTensorId vector = arrange_layout(l, constant, constant.extent, constant.order, INTS(1, 1, 1, channels));
@@ -191,7 +192,8 @@ static QnnTensorId combine_with_each_pixel(Lowering *l, QnnOp op, Layout x, Layo
 }
 
 Layout combine(Lowering *l, QnnOp op, const Layout *given, int count, QnnType type) {
-  QnnTensorId by_pixel = count == 2 && type == QNN_FLOAT16 ? combine_with_each_pixel(l, op, given[0], given[1]) : NO_TENSOR;
+  QnnTensorId by_pixel =
+      count == 2 && type == QNN_FLOAT16 ? combine_with_each_pixel(l, op, given[0], given[1]) : NO_TENSOR;
   if (by_pixel != NO_TENSOR) return layout_of_tensor(l, by_pixel, given[0].extent, given[0].order);
   Layout leader = leading_operand(l, given, count);
   Dims extent = dims_from(leader.extent);

@@ -72,14 +72,15 @@ static QnnTensorId take_blocks(Emitter *e, QnnTensorId x, Ints blocks) {
   return emit_concat(e, IDS_OF(runs), span.axis);
 }
 
-static Channels blocks_that_hold(Arena *arena, Ints picks, int64_t width) {
+static Ints blocks_that_hold(Arena *arena, Ints picks, int64_t width) {
   bool *is_read = NEW_ARRAY(arena, bool, width / BLOCK_DEPTH);
   FOR_EACH (pick, picks) is_read[pick / BLOCK_DEPTH] = true;
-  Channels blocks = {0};
+  int64_t *blocks = NEW_ARRAY(arena, int64_t, width / BLOCK_DEPTH);
+  int count = 0;
   for (int64_t block = 0; block < width / BLOCK_DEPTH; block++) {
-    if (is_read[block]) PUSH(arena, blocks, block);
+    if (is_read[block]) blocks[count++] = block;
   }
-  return blocks;
+  return (Ints){count, blocks};
 }
 
 /* A grouped 1x1 convolution. Channel i of its result is channel places[i] among those of its own group. */
@@ -108,7 +109,7 @@ static QnnTensorId convolve_with_ones(Lowering *l, QnnTensorId x, Ints places, i
 static QnnTensorId pick_by_groups(Lowering *l, QnnTensorId x, Ints picks, int group_size) {
   Emitter *e = &l->emitter;
   int groups = picks.count / group_size;
-  Channels *read = NEW_ARRAY(e->arena, Channels, groups);
+  Ints *read = NEW_ARRAY(e->arena, Ints, groups);
   int most = 0;
   for (int g = 0; g < groups; g++) {
     read[g] = blocks_that_hold(e->arena, ints_range(picks, g * group_size, (g + 1) * group_size), width_of(e, x));
@@ -121,7 +122,7 @@ static QnnTensorId pick_by_groups(Lowering *l, QnnTensorId x, Ints picks, int gr
   }
   Channels places = {0};
   FOR_EACH (pick, picks) {
-    int64_t block = ints_find(VIEW(read[pick_index / group_size]), pick / BLOCK_DEPTH);
+    int64_t block = ints_find(read[pick_index / group_size], pick / BLOCK_DEPTH);
     PUSH(e->arena, places, (block * BLOCK_DEPTH) + (pick % BLOCK_DEPTH));
   }
   return convolve_with_ones(l, take_blocks(e, x, VIEW(blocks)), VIEW(places), groups);
@@ -176,7 +177,8 @@ QnnTensorId join_within_groups(Lowering *l, QnnTensorId x, int64_t outer, const 
     int64_t own = elements_of(part) / outer;
     shape.at[shape.count - 1] = groups * own;
     PUSH(e->arena, parts, arrange(l, part, order, VIEW(shape)));
-    for (int64_t i = 0; i < groups * own; i++) picks[(i / own * (width / groups)) + before + (i % own)] = (before * groups) + i;
+    for (int64_t i = 0; i < groups * own; i++)
+      picks[(i / own * (width / groups)) + before + (i % own)] = (before * groups) + i;
     before += own;
   }
   QnnTensorId joined = after_concatenation(l, concatenate, emit_concat(e, IDS_OF(parts), shape.count - 1));

@@ -55,15 +55,15 @@ static QnnTensorId emit_plain(Emitter *e, const Node *node, const Convolution *c
   }
   int64_t groups = node_int(node, ATTR_FEATURE_GROUPS);
   bool is_depthwise = groups > 1 && groups == image.at[3] && groups == c->shape.at[3];
-  Params params =
-      PARAMS(list_param(e, "stride", VIEW(c->steps.strides)), table_param(e, "pad_amount", QNN_UINT32, VIEW(padding), 2),
-             list_param(e, "dilation", dilation), scalar_param("group", QNN_UINT32, (double)groups));
+  Params params = PARAMS(list_param(e, "stride", VIEW(c->steps.strides)),
+                         table_param(e, "pad_amount", QNN_UINT32, VIEW(padding), 2),
+                         list_param(e, "dilation", dilation), scalar_param("group", QNN_UINT32, (double)groups));
   if (is_depthwise) params.count--;
   return emit_convolution(e, is_depthwise ? QOP_DEPTHWISE_CONV : QOP_CONV, c, params);
 }
 
-/* Blocks that are wider than the stride give a few pixels side by side, and those of 2 x 4 cost a third of what those of
- * 2 x 2 do to make. That pays if the pixels can be parted between whole or half blocks of features. */
+/* Blocks that are wider than the stride give a few pixels side by side, and those of 2 x 4 cost a third of what those
+ * of 2 x 2 do to make. That pays if the pixels can be parted between whole or half blocks of features. */
 static bool choose_wide_blocks(Lowering *l, const Node *node) {
   enum { SHORTEST_SIDE = 64, MOST_FEATURES = 64 };
   Ints image = shape_of(operand(node, 0));

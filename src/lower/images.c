@@ -71,9 +71,10 @@ static QnnTensorId depth_to_space(Emitter *e, QnnTensorId x, int64_t side, bool 
 
 QnnTensorId space_to_depth(Emitter *e, QnnTensorId x, int64_t height, int64_t width) {
   Ints image = tensor_shape(e, x);
-  return emit(e, QOP_SPACE_TO_DEPTH, IDS(x),
-              PARAMS(list_param(e, "block_size", INTS(height, width)), scalar_param("mode", QNN_UINT32, 0)), QNN_FLOAT16,
-              INTS(image.at[BATCH], image.at[HEIGHT] / height, image.at[WIDTH] / width, height * width * image.at[CHANNELS]));
+  return emit(
+      e, QOP_SPACE_TO_DEPTH, IDS(x),
+      PARAMS(list_param(e, "block_size", INTS(height, width)), scalar_param("mode", QNN_UINT32, 0)), QNN_FLOAT16,
+      INTS(image.at[BATCH], image.at[HEIGHT] / height, image.at[WIDTH] / width, height * width * image.at[CHANNELS]));
 }
 
 static QnnTensorId shuffle_channels(Emitter *e, QnnTensorId x, int64_t groups) {
@@ -111,7 +112,8 @@ static QnnTensorId gather_blocks(Emitter *e, QnnTensorId x, Ints sizes, Ints per
   int64_t side = sizes.at[1];
   if (ints_equal(permutation, INTS(0, 2, 1, 3)) && side * side <= MOST_PARTS) return space_to_depth(e, x, side, side);
   if (sizes.count != 5 || sizes.at[3] != side) return NO_TENSOR;
-  if (ints_equal(permutation, INTS(0, 2, 4, 1, 3))) return shuffle_channels(e, space_to_depth(e, x, side, side), side * side);
+  if (ints_equal(permutation, INTS(0, 2, 4, 1, 3)))
+    return shuffle_channels(e, space_to_depth(e, x, side, side), side * side);
   if (ints_equal(permutation, INTS(1, 3, 0, 2, 4)) &&
       side * side <= MOST_PARTS) /* an image for each place in a block */
     return deal(e, space_to_depth(e, x, side, side), side * side, CHANNELS, BATCH);

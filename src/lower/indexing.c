@@ -63,7 +63,7 @@ static bool takes_along_rows(const Node *node) {
   int64_t rows = elements_of(x) / last_size(x);
   Ints leading = ints_range(shape_of(operand(node, 1)), 0, (int)index_batch.at[index_batch.count - 1] + 1);
   return size_of_axes(x, batch) == rows && ints_product(leading) == rows &&
- elements_of(result(node, 0)) >= rows * FEWEST_PICKS;
+         elements_of(result(node, 0)) >= rows * FEWEST_PICKS;
 }
 
 const char *gather_refusal(const Node *node) {

@@ -47,7 +47,7 @@ typedef struct {
   Map images;     /* from a count of pixels to a Tiling, for list_tilings() */
   Dims sequences; /* the counts of queries that float attentions have. The HTP lays those rows out in 8 lines */
   LIST(int64_t) padded_rows;                        /* the counts of rows that pad_node() is to make images of */
-  LIST(int64_t) paired_images; /* the counts of pixels that a stem has made in pairs */
+  LIST(int64_t) paired_images;                      /* the counts of pixels that a stem has made in pairs */
   LIST(const Value *) input_values, prelude_checks; /* of the prelude */
   LIST(QnnTensorId) input_tensors, check_tensors;
   Values prelude_results; /* as Lowered.prelude lists them, then those results that comes_from_prelude() */

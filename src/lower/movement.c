@@ -92,7 +92,7 @@ static AxisSpan as_channels_if_one_head(Emitter *e, AxisSpan span, int64_t token
   int64_t features = shape.at[shape.count - 1];
   bool is_one_head = span.axis == shape.count - 2 && count * span.step == 1 && span.axis > 0 &&
                      shape.at[span.axis - 1] == tokens && tokens >= FEWEST_TOKENS && features % BLOCK_DEPTH == 0 &&
- shape.at[span.axis] <= MOST_HEADS;
+                     shape.at[span.axis] <= MOST_HEADS;
   if (!is_one_head) return span;
   return (AxisSpan){emit_reshape(e, span.tensor, INTS(tokens, shape.at[span.axis] * features)), 1, features};
 }

@@ -39,8 +39,8 @@ static bool lower_as_group_norm(Lowering *l, const Node *node) {
   bool is_one_group = part == PIXELS && has_images && found.at[1] * found.at[2] > 1;
   if (part < GROUPS && !is_one_group) return false;
   int64_t channels = is_one_group ? found.at[3] : sizes[GROUPS] * sizes[CHANNELS_OF_A_GROUP];
-  x = emit_reshape(e, x,
-                   has_images && found.at[3] == channels ? VIEW(found) : INTS(sizes[BATCH], 1, sizes[PIXELS], channels));
+  x = emit_reshape(
+      e, x, has_images && found.at[3] == channels ? VIEW(found) : INTS(sizes[BATCH], 1, sizes[PIXELS], channels));
   define_result(
       l, node,
       emit_like(e, QOP_GROUP_NORM, IDS(x, float_constant(l, 1, INTS(channels)), float_constant(l, 0, INTS(channels))),

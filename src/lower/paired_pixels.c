@@ -1,6 +1,7 @@
 /* keep_pixels_paired(): a network's first convolution may give two pixels side by side, as [height, width / 2,
- * 2 * channels], and a reshape then parts them. This moves the reshape down: past activations, which Qualcomm's compiler
- * can then fold into the convolution, and past layers of up to 16 channels, which take half the time on pairs. */
+ * 2 * channels], and a reshape then parts them. This moves the reshape down: past activations, which Qualcomm's
+ * compiler can then fold into the convolution, and past layers of up to 16 channels, which take half the time on pairs.
+ */
 #include "lower/legalize/legalize.h"
 #include "lower/pixel_blocks.h"
 #include "passes/encoding.h"
@@ -26,8 +27,8 @@ static bool has_plain_weights(const Emitter *e, QnnTensorId x) {
 }
 
 static bool is_elementwise(const QnnNode *node) {
-  return ints_contain(INTS(QOP_ADD, QOP_MULTIPLY, QOP_RELU, QOP_PRELU, QOP_CLAMP, QOP_GELU, QOP_HARD_SWISH, QOP_SIGMOID),
-                      node->op);
+  return ints_contain(
+      INTS(QOP_ADD, QOP_MULTIPLY, QOP_RELU, QOP_PRELU, QOP_CLAMP, QOP_GELU, QOP_HARD_SWISH, QOP_SIGMOID), node->op);
 }
 
 /* An operand of an elementwise op on `like`, which is packed; or NO_TENSOR if it cannot go with that. */
@@ -95,7 +96,8 @@ static QnnTensorId convolution_on_pairs(Lowering *l, Emitter *e, const QnnNode *
   QnnTensorId inputs[] = {emit_reshape(e, packed(e, node->inputs.at[0]), VIEW(image)),
                           emit_tensor(e, (QnnTensor){QNN_STATIC, QNN_FLOAT16, shape_of(kernel), .source = kernel}),
                           node->inputs.count > 2 ? for_each_pixel(l, e, node->inputs.at[2], pixels) : NO_TENSOR};
-  Params params = PARAMS(list_param(e, "stride", VIEW(steps.strides)), table_param(e, "pad_amount", QNN_UINT32, VIEW(padding), 2));
+  Params params =
+      PARAMS(list_param(e, "stride", VIEW(steps.strides)), table_param(e, "pad_amount", QNN_UINT32, VIEW(padding), 2));
   return emit(e, QOP_CONV, (Ids){node->inputs.count, inputs}, params, QNN_FLOAT16, VIEW(made));
 }
 

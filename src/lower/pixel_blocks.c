@@ -11,7 +11,8 @@ static int64_t blocks_for(int64_t pixels, int64_t side) {
 }
 
 /* Zero taps fill whole blocks along `axis`. Each further pixel that is `made` has the same taps, one stride later. */
-static const Value *in_whole_blocks(Builder *b, const Value *kernel, int axis, int64_t side, int64_t made, Steps *steps) {
+static const Value *in_whole_blocks(Builder *b, const Value *kernel, int axis, int64_t side, int64_t made,
+                                    Steps *steps) {
   int64_t stride = steps->strides.at[axis];
   int64_t low = blocks_for(steps->low.at[axis], side);
   int64_t first = (low * side) - steps->low.at[axis];
@@ -45,6 +46,7 @@ QnnTensorId for_each_pixel(Lowering *l, Emitter *e, QnnTensorId vector, int64_t 
   const Value *one = build_reshape(&l->prelude, tensor.source, INTS(channels));
   shape.at[shape.count - 1] *= pixels;
   tensor.shape = VIEW(shape);
-  tensor.source = build_reshape(&l->prelude, build_broadcast(&l->prelude, one, INTS(1), INTS(pixels, channels)), VIEW(shape));
+  tensor.source =
+      build_reshape(&l->prelude, build_broadcast(&l->prelude, one, INTS(1), INTS(pixels, channels)), VIEW(shape));
   return emit_tensor(e, tensor);
 }

@@ -15,8 +15,8 @@ typedef struct {
   Dims strides, low;
 } Steps;
 
-/* How many pixels of a convolution's result lie side by side in the channels, if it reads `blocks`. There are several if
- * a block is wider than the stride. */
+/* How many pixels of a convolution's result lie side by side in the channels, if it reads `blocks`. There are several
+ * if a block is wider than the stride. */
 int64_t pixels_made(Blocks blocks, const Steps *steps);
 
 /* The kernel of [height, width, input, output channels] for an image in `blocks`. It changes `steps` to suit. */

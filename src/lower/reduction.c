@@ -67,8 +67,10 @@ static QnnTensorId mean_as_product(Lowering *l, QnnTensorId column) {
   Emitter *e = &l->emitter;
   int64_t pixels = rows_of(e, column);
   int64_t channels = width_of(e, column);
-  Ids inputs = IDS(float_constant(l, 1 / (double)pixels, INTS(1, pixels)), emit_reshape(e, column, INTS(pixels, channels)));
-  Params params = PARAMS(scalar_param("transpose_in0", QNN_BOOL, false), scalar_param("transpose_in1", QNN_BOOL, false));
+  Ids inputs =
+      IDS(float_constant(l, 1 / (double)pixels, INTS(1, pixels)), emit_reshape(e, column, INTS(pixels, channels)));
+  Params params =
+      PARAMS(scalar_param("transpose_in0", QNN_BOOL, false), scalar_param("transpose_in1", QNN_BOOL, false));
   return emit_reshape(e, emit(e, QOP_MATMUL, inputs, params, QNN_FLOAT16, INTS(1, channels)), INTS(1, 1, 1, channels));
 }
 

@@ -18,7 +18,7 @@ static const float ADDED_KEY_LOGIT = -30000;
 typedef struct {
   QnnTensorId tensor;
   int64_t rows, features; /* of that */
-  bool has_zeros_added; /* in the added features, as after a softmax */
+  bool has_zeros_added;   /* in the added features, as after a softmax */
 } Stack;
 
 typedef struct {
@@ -33,7 +33,8 @@ typedef struct {
 static const Stack *stack_behind(const Stacking *s, QnnTensorId x) {
   const Stack *stack = map_get(&s->stacks, (uint64_t)before_reshapes(s->e, x));
   Ints shape = tensor_shape(s->e, x);
-  bool is_intact = stack && shape.count == NPU_RANK && shape.at[ROWS] == stack->rows && shape.at[FEATURES] == stack->features;
+  bool is_intact =
+      stack && shape.count == NPU_RANK && shape.at[ROWS] == stack->rows && shape.at[FEATURES] == stack->features;
   return is_intact ? stack : NULL;
 }
 
@@ -42,7 +43,8 @@ static QnnTensorId fitted(Emitter *e, QnnTensorId x, int axis, int64_t size) {
   int64_t own = tensor_shape(e, x).at[axis];
   AxisSpan span = {x, axis, 1};
   if (own == 1 || own == size) return x;
-  return own > size ? slice_span(e, span, 0, size, 1) : emit_concat(e, IDS(x, slice_span(e, span, 0, size - own, 1)), axis);
+  return own > size ? slice_span(e, span, 0, size, 1)
+                    : emit_concat(e, IDS(x, slice_span(e, span, 0, size - own, 1)), axis);
 }
 
 /* What stands for the result of `node`, which `tensor` holds. */

@@ -79,7 +79,8 @@ static Split split_select(Builder *b, const Node *select) {
   const Value *condition = operand(select, 0);
   double fill = 0;
   bool keeps_if_true = is_fill(operand(select, 2), &fill);
-  if ((!keeps_if_true && !is_fill(operand(select, 1), &fill)) || !ints_equal(shape_of(condition), shape_of(result(select, 0))))
+  if ((!keeps_if_true && !is_fill(operand(select, 1), &fill)) ||
+      !ints_equal(shape_of(condition), shape_of(result(select, 0))))
     return (Split){.rest = result(select, 0)};
   const Value *kept = operand(select, keeps_if_true ? 1 : 2);
   bool keeps_zeros = is_splat_of(kept, 0) || (!keeps_if_true && tests_for_nonzero(condition, kept));

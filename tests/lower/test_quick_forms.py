@@ -64,7 +64,9 @@ def test_a_narrow_depthwise_layer_after_a_stem_stays_on_pairs(npu):
 
 @drawn(8)
 @given(
-    side=st.sampled_from([2, 5, 6, 7, 12, 14, 19, 28]), wider=st.sampled_from([0, 3]), channels=st.sampled_from([3, 64, 72])
+    side=st.sampled_from([2, 5, 6, 7, 12, 14, 19, 28]),
+    wider=st.sampled_from([0, 3]),
+    channels=st.sampled_from([3, 64, 72]),
 )
 def test_the_mean_of_an_image_of_any_size(npu, side, wider, channels):
     def f(x):
@@ -108,7 +110,12 @@ def test_a_vocoder_on_folded_samples(npu, length, channels, dilation, padding, b
 
 @pytest.mark.parametrize(
     ("shape", "size", "stride", "padding"),
-    [((1, 4000, 1), 10, 5, "VALID"), ((2, 4003, 1), 400, 160, 200), ((1, 2051, 2), 3, 4, "SAME"), ((1, 4096, 1), 7, 3, 1)],
+    [
+        ((1, 4000, 1), 10, 5, "VALID"),
+        ((2, 4003, 1), 400, 160, 200),
+        ((1, 2051, 2), 3, 4, "SAME"),
+        ((1, 4096, 1), 7, 3, 1),
+    ],
 )
 def test_a_waveform_with_a_long_stride(npu, shape, size, stride, padding):
     check_on_npu(npu, lambda x: jax.nn.relu(conv(x, 1, size, 32, stride, padding)), normal(0, *shape), placement="all")

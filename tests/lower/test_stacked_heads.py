@@ -72,7 +72,9 @@ def test_the_pixels_of_images_take_one_head_at_a_time(npu, shape):
     batch, pixels = shape[0], shape[1] * shape[2]
 
     def f(x):
-        y = jax.lax.conv_general_dilated(x, weights(1, 3, 3, 8, 192), (1, 1), "SAME", None, None, ("NHWC", "HWIO", "NHWC"))
+        y = jax.lax.conv_general_dilated(
+            x, weights(1, 3, 3, 8, 192), (1, 1), "SAME", None, None, ("NHWC", "HWIO", "NHWC")
+        )
         q, k, v = jax.numpy.split(y.reshape(batch, pixels, 3, 64), [16, 32], -1)
         mixed = jax.nn.dot_product_attention(q, k, v[..., :16], bias=normal(2, 1, 3, pixels, pixels))
         return mixed.reshape(batch, pixels, 48) @ weights(3, 48, 32)

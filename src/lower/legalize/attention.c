@@ -113,7 +113,7 @@ static Dims head_steps(int64_t heads, int64_t queries, Numbers numbers, bool pre
 }
 
 static const Value *attend_in_steps(Builder *b, Scheduler *scheduler, Numbers numbers, Attention attention,
- bool prefers_one) {
+                                    bool prefers_one) {
   Ints queries = shape_of(attention.queries);
   Ints keys = shape_of(attention.keys);
   int64_t heads = keys.at[HEAD_AXIS];
@@ -204,7 +204,7 @@ const Value *legalize_attention(Legalizer *z, const Node *node, Values operands)
   Numbers numbers = node_rounds(node) ? choose_numbers(z, node, &attention) : z->numbers;
   join_cache(z, &attention);
   bool prefers_one =
- is_for_htp(z->target) && numbers == IN_FLOATS && prefers_single_heads(z->region, shape_of(attention.queries));
+      is_for_htp(z->target) && numbers == IN_FLOATS && prefers_single_heads(z->region, shape_of(attention.queries));
   return attend_in_steps(z->builder, z->scheduler, numbers, attention, prefers_one);
 }
 
@@ -226,7 +226,8 @@ static bool split_rule(Rewriter *rewriter, const Node *node) {
   if (node->op != OP_ATTENTION) return false;
   Builder *b = &rewriter->builder;
   Attention attention = node_attention(node, rewritten_all(rewriter, node->operands));
-  return rewrite_replace(rewriter, result(node, 0), attend_in_steps(b, &(Scheduler){b->arena}, IN_ANY, attention, /*prefers_one=*/false));
+  return rewrite_replace(rewriter, result(node, 0),
+                         attend_in_steps(b, &(Scheduler){b->arena}, IN_ANY, attention, /*prefers_one=*/false));
 }
 
 const Region *split_attention(Arena *arena, const Region *region) {

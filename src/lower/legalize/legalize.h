@@ -42,8 +42,9 @@ typedef const Value *LegalizeFunction(Legalizer *z, const Node *node, Values ope
 
 /* ---- The plain ops */
 
-LegalizeFunction legalize_add, legalize_clamp, legalize_convert, legalize_erf, legalize_exponential, legalize_fma, legalize_logarithm,
-    legalize_logistic, legalize_atan2, legalize_power, legalize_round_away, legalize_scaling, legalize_sign;
+LegalizeFunction legalize_add, legalize_clamp, legalize_convert, legalize_erf, legalize_exponential, legalize_fma,
+    legalize_logarithm, legalize_logistic, legalize_atan2, legalize_power, legalize_round_away, legalize_scaling,
+    legalize_sign;
 LegalizeFunction legalize_convolution, legalize_dot, legalize_pad, legalize_pool;
 
 bool has_legalizer(Op op);

@@ -141,9 +141,8 @@ static bool is_too_large_to_dilate(const Convolution *c) {
   enum { WIDE_DILATION = 4, MOST_ELEMENTS = 1 << 20, FEWEST_CHANNELS = 256 };
   int64_t elements = last_size(c->input);
   for (int i = 0; i < c->rank; i++) elements *= shape_of(c->input).at[1 + i] + c->window[i].low + c->window[i].high;
-  return c->groups == 1 &&
-         MIN(c->window[0].window_dilation, c->window[1].window_dilation) > WIDE_DILATION && elements > MOST_ELEMENTS &&
-         last_size(c->input) >= FEWEST_CHANNELS;
+  return c->groups == 1 && MIN(c->window[0].window_dilation, c->window[1].window_dilation) > WIDE_DILATION &&
+         elements > MOST_ELEMENTS && last_size(c->input) >= FEWEST_CHANNELS;
 }
 
 static Convolution on_channels(Builder *b, Convolution c, int64_t first, int64_t end) {

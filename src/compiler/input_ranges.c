@@ -16,6 +16,8 @@ typedef struct {
   double last; /* the last that fits what it indexes; infinite if it indexes nothing */
   bool needs_table;
   bool becomes_float; /* so float16 must hold it */
+  bool moves_index;
+  bool counts_index; /* its running sum moves an index, as where a mask gives positions */
 } Use;
 
 static void limit(Use *uses, const Value *index, double last) {
@@ -49,6 +51,13 @@ static void pass_limit_back(Arena *arena, Use *uses, const Node *node) {
   }
 }
 
+static void pass_counting_back(Use *uses, const Node *node) {
+  Use made = uses[result(node, 0)->id];
+  FOR_EACH (value, node->operands) uses[value->id].moves_index |= made.moves_index || !isinf(made.last);
+  if (node->op == OP_REDUCE_WINDOW) uses[operand(node, 0)->id].counts_index |= made.moves_index || !isinf(made.last);
+  if (op_is_view(node->op) || node->op == OP_CONVERT) uses[operand(node, 0)->id].counts_index |= made.counts_index;
+}
+
 static Bounds range_for(const Value *param, Use use, const Blob *example) {
   Bounds most = bounds_of_type(dtype_of(param));
   if (!dtype_is_integer(dtype_of(param))) return most;
@@ -56,6 +65,7 @@ static Bounds range_for(const Value *param, Use use, const Blob *example) {
   bool is_mask = seen.low >= 0 && seen.high == 1 && elements_of(param) > 2;
   if (isinf(use.last) && use.needs_table && dtype_bits(dtype_of(param)) > 16)
     use.last = is_mask ? 1 : DEFAULT_LAST_POSITION;
+  if (isinf(use.last) && use.counts_index && is_mask) use.last = 1;
   Bounds range = {true, INT32_MIN, INT32_MAX};
   if (use.becomes_float && dtype_bits(dtype_of(param)) > 16) range = (Bounds){true, -NPU_LARGEST, NPU_LARGEST};
   if (!isinf(use.last))
@@ -72,6 +82,7 @@ static Bounds *assume_ranges(Arena *arena, const Region *region, Blob *const *ar
     if (!node->results.count || result(node, 0)->is_constant) continue;
     if (op_looks_up(node->op)) limit_indices(uses, node);
     pass_limit_back(arena, uses, node);
+    pass_counting_back(uses, node);
     bool needs_table = is_prelude[i] && (uses[result(node, 0)->id].needs_table || !prelude_has_kernel(node));
     FOR_EACH (value, node->operands) uses[value->id].needs_table |= needs_table;
     const Value *made = result(node, 0);

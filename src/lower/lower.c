@@ -5,6 +5,7 @@
 #include "lower/channels.h"
 #include "lower/legalize/legalize.h"
 #include "lower/rules.h"
+#include "lower/tiling.h"
 #include "passes/overflow.h"
 #include "qnn/print.h"
 
@@ -111,14 +112,17 @@ static bool has_large_attention(const Region *region) {
   return false;
 }
 
-static Dims find_sequences(const Region *region) {
-  Dims lengths = {0};
-  FOR_EACH (node, region->nodes) {
-    if (node->op != OP_ATTENTION || node_rounds(node) || lengths.count == COUNT_OF(lengths.at)) continue;
+/* A float attention wants each of its sequences as an image of 8 lines. */
+static void note_sequences(Lowering *l) {
+  FOR_EACH (node, l->region->nodes) {
+    if (node->op != OP_ATTENTION || node_rounds(node)) continue;
     Ints queries = shape_of(operand(node, 0));
-    if (queries.at[0] == 1 && !ints_contain(VIEW(lengths), queries.at[1])) dims_push(&lengths, queries.at[1]);
+    int64_t batch = queries.at[0];
+    int64_t rows = queries.at[1];
+    if (is_a_batch_of_images(queries)) note_image(l, INTS(batch, BLOCK_HEIGHT, rows / BLOCK_HEIGHT));
+    if (batch == 1 && l->sequences.count < COUNT_OF(l->sequences.at) && !ints_contain(VIEW(l->sequences), rows))
+      dims_push(&l->sequences, rows);
   }
-  return lengths;
 }
 
 Status lower(Arena *arena, Arena *weights, const LowerRequest *request, Lowered *lowered) {
@@ -131,7 +135,7 @@ Status lower(Arena *arena, Arena *weights, const LowerRequest *request, Lowered 
                 .defers_weights = request->defers_weights && is_for_htp(&request->target),
                 .lowered = lowered};
   l.region = choose_integers(&l, request->region);
-  l.sequences = find_sequences(l.region);
+  note_sequences(&l);
   lowered->port_orders = NEW_ARRAY(arena, Ints, l.region->params.count);
   if (request->schedule.reads_state)
     l.region = with_state_in_device_form(arena, l.region, l.target, lowered->port_orders);

@@ -2,14 +2,13 @@
 #include <math.h>
 #include <string.h>
 
+#include "lower/legalize/legalize.h"
 #include "lower/rows.h"
 #include "lower/tiling.h"
 #include "passes/match.h"
 #include "passes/raised.h"
 #include "passes/ranges.h"
 
-/* A hidden logit becomes about -HUGE_LOGIT. That leaves room to subtract the row's maximum. */
-static const double HUGE_LOGIT = 30000;
 /* Past this, a float32 bias rounds the logits away, which the NPU could not imitate. */
 static const double LARGEST_ROW_BIAS = 1e5;
 
@@ -169,11 +168,11 @@ static Layout select_or(Lowering *l, const Value *mask, Layout visible, double h
 }
 
 /* A select costs several times a product and a sum, so it is done on the mask, if that is much the smaller, or if
- * other heads or layers share it. */
-static Layout apply_computed_mask(Lowering *l, Layout x, const Value *mask) {
+ * other heads or layers share it. The product serves a row that is all hidden, which under -inf fails a check. */
+static Layout apply_computed_mask(Lowering *l, Layout x, const Value *mask, double fill) {
   bool is_small = ints_product(layout_of(l, mask).extent) * MUCH_SMALLER <= ints_product(x.extent);
   if (l->numbers != IN_FLOATS || (!is_small && l->only_user[mask->id])) return select_or(l, mask, x, -HUGE_LOGIT);
-  x = apply(l, QOP_MULTIPLY, x, select_or(l, mask, shared_splat(l, 1, rank_of(mask)), 0));
+  if (!isinf(fill)) x = apply(l, QOP_MULTIPLY, x, select_or(l, mask, shared_splat(l, 1, rank_of(mask)), 0));
   return apply(l, QOP_ADD, x, select_or(l, mask, shared_splat(l, 0, rank_of(mask)), -HUGE_LOGIT));
 }
 
@@ -181,7 +180,7 @@ static Layout apply_computed_mask(Lowering *l, Layout x, const Value *mask) {
  * fill uniform. Capping the logits costs more, and makes it uniform. */
 static Layout apply_mask(Lowering *l, const Node *softmax, Layout x, const Value *mask, int axis, double fill) {
   const Value *in_prelude = l->in_prelude[mask->id];
-  if (!in_prelude) return apply_computed_mask(l, x, mask);
+  if (!in_prelude) return apply_computed_mask(l, x, mask, fill);
   Builder *b = &l->prelude;
   const Value *are_visible = rows_are_visible(b, in_prelude, axis);
   bool may_hide_a_row = mask->is_constant ? !is_all_true(l, are_visible) : l->scheduler.schedule.has_exact_masks;
@@ -283,7 +282,7 @@ void lower_softmax(Lowering *l, const Node *node) {
   if (!logits.mask && !logits.bias) subtract_offset_first(l, node, INTS(axis));
   Layout x = layout_of(l, input);
   double beta = logits.scale;
-  if (beta < 1.0 / 64 || beta > 1) { /* the hidden logits must stay far below the others */
+  if (beta < SMALLEST_BETA || beta > 1) {
     x = apply(l, QOP_MULTIPLY, x, splat_layout(l, beta, rank_of(input)));
     beta = 1;
   }

@@ -131,13 +131,20 @@ static QnnTensorId with_added_keys_hidden(Emitter *e, QnnTensorId scores, int64_
   return emit_like(e, QOP_ADD, IDS(scores, mask), NO_PARAMS);
 }
 
+/* A stack with the rows of each head as an image, if they fill its lines. */
+static QnnTensorId in_lines(Emitter *e, QnnTensorId x) {
+  QnnTensor tensor = e->graph.tensors.at[x];
+  Ints shape = tensor.shape;
+  if (shape.at[ROWS] % BLOCK_HEIGHT) return x;
+  tensor.shape = INTS(shape.at[0], BLOCK_HEIGHT, shape.at[ROWS] / BLOCK_HEIGHT, shape.at[FEATURES]);
+  return tensor.role == QNN_STATIC ? emit_tensor(e, tensor) : emit_reshape(e, x, tensor.shape);
+}
+
 static QnnTensorId softmax_of_stack(Stacking *s, const QnnNode *softmax) {
   Emitter *e = s->e;
   QnnTensorId x = with_added_keys_hidden(e, as_stack(s, softmax->inputs.at[0]), width_of(e, softmax->inputs.at[0]));
   Ints shape = tensor_shape(e, x);
-  if (shape.at[ROWS] % BLOCK_HEIGHT == 0)
-    x = emit_reshape(e, x, INTS(shape.at[0], BLOCK_HEIGHT, shape.at[ROWS] / BLOCK_HEIGHT, shape.at[FEATURES]));
-  return emit_reshape(e, emit_like(e, QOP_SOFTMAX, IDS(x), PARAMS_OF(softmax)), shape);
+  return emit_reshape(e, emit_like(e, QOP_SOFTMAX, IDS(in_lines(e, x)), PARAMS_OF(softmax)), shape);
 }
 
 /* An input of `node` that is a whole stack of its result's shape; or NULL. */
@@ -149,13 +156,28 @@ static const Stack *stack_among_inputs(const Stacking *s, const QnnNode *node) {
   return NULL;
 }
 
+/* A vector for the keys is nearly free right after the product. A bias with a row for each query is far quicker in
+ * lines, and so is all that comes after it. */
+static bool is_better_in_lines(const Emitter *e, Ids inputs) {
+  int with_rows = 0;
+  FOR_EACH (x, inputs) with_rows += tensor_shape(e, x).at[ROWS] > 1;
+  Ints source = tensor_shape(e, before_reshapes(e, inputs.at[0]));
+  return with_rows > 1 || (source.count == NPU_RANK && source.at[1] > 1);
+}
+
 static QnnTensorId elementwise_on_stacks(Stacking *s, const QnnNode *node) {
   Emitter *e = s->e;
-  Ints shape = tensor_shape(e, stack_among_inputs(s, node)->tensor);
+  QnnTensorId stack = stack_among_inputs(s, node)->tensor;
+  Ints shape = tensor_shape(e, stack);
   QnnTensorId *inputs = NEW_ARRAY(e->arena, QnnTensorId, node->inputs.count);
   FOR_EACH (x, node->inputs)
     inputs[x_index] = fitted(e, fitted(e, as_stack(s, x), ROWS, shape.at[ROWS]), FEATURES, shape.at[FEATURES]);
-  return emit(e, node->op, (Ids){node->inputs.count, inputs}, PARAMS_OF(node), QNN_FLOAT16, shape);
+  Ids all = {node->inputs.count, inputs};
+  if (node->op != QOP_SELECT && is_better_in_lines(e, all)) {
+    for (int i = 0; i < all.count; i++) inputs[i] = in_lines(e, inputs[i]);
+    stack = in_lines(e, stack);
+  }
+  return emit_reshape(e, emit(e, node->op, all, PARAMS_OF(node), QNN_FLOAT16, tensor_shape(e, stack)), shape);
 }
 
 /* Queries times keys start the stacks. Their product with the values goes the same way. */

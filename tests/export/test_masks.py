@@ -34,16 +34,40 @@ BIASES = {
 }
 
 
-def attend_with(bias):
+def attend_with(bias, hide=lambda scores: scores):
     def attend(x, mask):
-        q, k, v = ((x @ weights(seed, 16, 64)).reshape(len(x), TOKENS, 2, 32).swapaxes(1, 2) for seed in (1, 2, 3))
-        return jax.nn.softmax(q @ k.mT / 6 + bias(mask)) @ v
+        q, k, v = ((x @ weights(seed, 16, 64)).reshape(len(x), -1, 2, 32).swapaxes(1, 2) for seed in (1, 2, 3))
+        return jax.nn.softmax(hide(q @ k.mT / 6) + bias(mask)) @ v
 
     return attend
+
+
+def padding(tokens, lengths, dtype):
+    return (np.arange(tokens) < np.array(lengths)[:, None]).astype(dtype)
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.int32])
 @pytest.mark.parametrize("name", BIASES)
 def test_a_bias_that_hides(check_export, name, dtype):
-    masks = [(np.arange(TOKENS) < np.array(lengths)[:, None]).astype(dtype) for lengths in ([30, 40], [1, 17])]
+    masks = [padding(TOKENS, lengths, dtype) for lengths in ([30, 40], [1, 17])]
     check_export(attend_with(BIASES[name]), *[(normal(0, 2, TOKENS, 16), mask) for mask in masks])
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.int32])
+def test_a_mask_before_the_bias(check_export, dtype):
+    f = attend_with(by_index, lambda scores: jnp.where(CAUSAL, scores, LOWEST))
+    check_export(f, *[(normal(0, 2, TOKENS, 16), padding(TOKENS, lengths, dtype)) for lengths in ([30, 40], [1, 17])])
+
+
+@pytest.mark.parametrize("lengths", [[0], [50], [128, 0, 3]])
+def test_a_float_mask_of_keys_may_hide_them_all(check_export, lengths):
+    x = normal(0, len(lengths), 128, 16)
+    masks = padding(128, [100] * len(lengths), np.float32), padding(128, lengths, np.float32)
+    check_export(attend_with(lambda mask: hidden(mask) * LOWEST), *[(x, mask) for mask in masks])
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.int32, bool])
+@pytest.mark.parametrize("other", [0, normal(5, 1, 2, 64, 64), np.where(np.tri(64), 0, LOWEST).astype("f")])
+def test_each_sequence_of_a_batch_has_its_own_mask(check_export, other, dtype):
+    f = attend_with(lambda mask: hidden(mask) * LOWEST + other)
+    check_export(f, *[(normal(0, 3, 64, 16), padding(64, lengths, dtype)) for lengths in ([30, 64, 9], [1, 17, 64])])

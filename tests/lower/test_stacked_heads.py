@@ -80,3 +80,15 @@ def test_the_pixels_of_images_take_one_head_at_a_time(npu, shape):
         return mixed.reshape(batch, pixels, 48) @ weights(3, 48, 32)
 
     assert "Transpose" not in check_on_npu(npu, f, normal(0, *shape, 8), placement="all").ops
+
+
+@pytest.mark.parametrize("shape", [(3, 1, 1, 128), (3, 4, 128, 128), (1, 4, 128, 128)])
+@pytest.mark.parametrize("is_computed", [False, True])
+def test_a_batch_with_masks(npu, shape, is_computed):
+    def f(x, levels):
+        q, k, v = ((x @ weights(seed, 32, 128)).reshape(3, 128, 4, 32) for seed in (1, 2, 3))
+        levels = levels + (x @ weights(4, 32, 1))[:1, None, :, :].mT / 16 if is_computed else levels
+        return jax.nn.dot_product_attention(q, k, v, mask=levels > 0).reshape(3, 128, 128) @ weights(5, 128, 32)
+
+    seen = check_on_npu(npu, f, normal(0, 3, 128, 32), np.sign(normal(1, *shape)), placement="all")
+    assert "Transpose" not in seen.ops

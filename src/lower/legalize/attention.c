@@ -1,4 +1,5 @@
 /* Attention as two products and a softmax, over all heads at once or over a few at a time. */
+#include "lower/emit.h"
 #include "lower/legalize/legalize.h"
 #include "passes/match.h"
 #include "passes/passes.h"
@@ -23,12 +24,22 @@ typedef struct {
   int64_t first, count, group;
 } Heads;
 
+/* QNN has no slice of booleans. */
+static const Value *slice_any_type(Builder *b, const Value *x, int axis, int64_t first, int64_t end) {
+  if (dtype_of(x) != DT_BOOL || is_known_to_prelude(x) || end - first == shape_of(x).at[axis])
+    return build_slice(b, x, axis, first, end);
+  Type type = {DT_F32, shape_of(x)};
+  const Value *own =
+      build_slice(b, build_select(b, x, build_splat(b, type, 1), build_splat(b, type, 0)), axis, first, end);
+  return build_compare(b, COMPARE_EQ, own, build_splat(b, own->type, 1));
+}
+
 /* A bias or mask of [batch, heads, queries, keys], for some heads, as [batch, key heads, queries, group, keys]. */
 static const Value *for_heads(Builder *b, const Value *x, Heads heads) {
   if (!x) return NULL;
   Ints shape = shape_of(x);
   if (shape.at[1] == 1) return build_reshape(b, x, INTS(shape.at[0], 1, shape.at[2], 1, shape.at[3]));
-  x = build_slice(b, x, 1, heads.first, heads.first + (heads.count * heads.group));
+  x = slice_any_type(b, x, 1, heads.first, heads.first + (heads.count * heads.group));
   x = build_reshape(b, x, INTS(shape.at[0], heads.count, heads.group, shape.at[2], shape.at[3]));
   return build_transpose(b, x, INTS(0, 1, 3, 2, 4));
 }
@@ -199,12 +210,58 @@ static Numbers choose_numbers(Legalizer *z, const Node *node, Attention *a) {
   return IN_FLOATS;
 }
 
+/* ---- A batch, one sequence at a time */
+
+static const Value *of_sequence(Builder *b, const Value *x, int64_t i) {
+  return shape_of(x).at[0] > 1 ? slice_any_type(b, x, 0, i, i + 1) : x;
+}
+
+bool is_a_batch_of_images(Ints queries) {
+  enum { FEWEST_QUERIES = 64, MOST_HEADS_IN_ALL = 256 }; /* each takes a dozen nodes */
+  int64_t rows = queries.at[ROW_AXIS];
+  return queries.at[0] > 1 && rows >= FEWEST_QUERIES && rows % BLOCK_HEIGHT == 0 &&
+         queries.at[0] * queries.at[HEAD_AXIS] <= MOST_HEADS_IN_ALL;
+}
+
+static bool differs_by_sequence(const Value *x) {
+  return x && shape_of(x).at[0] > 1;
+}
+
+/* A mask with a row for each sequence costs more than all the rest of attention. One row is nearly free. */
+static bool takes_sequences_apart(Legalizer *z, const Attention *a) {
+  Ints queries = shape_of(a->queries);
+  bool is_likely_better = differs_by_sequence(a->logits.mask) || differs_by_sequence(a->logits.bias);
+  return is_a_batch_of_images(queries) && !is_long_cache(a->keys) &&
+         choose_whether(z->scheduler, "sequences", queries, is_likely_better);
+}
+
+static const Value *attend_by_sequence(Legalizer *z, const Attention *all) {
+  Builder *b = z->builder;
+  Dims shape = dims_from(shape_of(all->queries));
+  shape.at[3] = last_size(all->values);
+  Values images = {0};
+  for (int64_t i = 0; i < shape.at[0]; i++) {
+    Attention one = {of_sequence(b, all->queries, i), of_sequence(b, all->keys, i), of_sequence(b, all->values, i),
+                     all->logits};
+    if (one.logits.bias) one.logits.bias = of_sequence(b, all->logits.bias, i);
+    if (one.logits.mask) one.logits.mask = of_sequence(b, all->logits.mask, i);
+    const Value *y = attend_in_steps(b, z->scheduler, IN_FLOATS, one, /*prefers_one=*/false);
+    Ints image = INTS(1, BLOCK_HEIGHT, shape.at[ROW_AXIS] / BLOCK_HEIGHT, shape.at[HEAD_AXIS] * shape.at[3]);
+    PUSH(b->arena, images, build_reshape(b, y, image));
+  }
+  return build_reshape(b, build_concatenate(b, images, 0), VIEW(shape));
+}
+
 const Value *legalize_attention(Legalizer *z, const Node *node, Values operands) {
   Attention attention = node_attention(node, operands);
   Numbers numbers = node_rounds(node) ? choose_numbers(z, node, &attention) : z->numbers;
   join_cache(z, &attention);
-  bool prefers_one =
-      is_for_htp(z->target) && numbers == IN_FLOATS && prefers_single_heads(z->region, shape_of(attention.queries));
+  bool is_in_floats = is_for_htp(z->target) && numbers == IN_FLOATS;
+  if (is_in_floats && !node_rounds(node)) {
+    mask_the_keys(z, &attention);
+    if (takes_sequences_apart(z, &attention)) return attend_by_sequence(z, &attention);
+  }
+  bool prefers_one = is_in_floats && prefers_single_heads(z->region, shape_of(attention.queries));
   return attend_in_steps(z->builder, z->scheduler, numbers, attention, prefers_one);
 }
 

@@ -70,8 +70,9 @@ static bool match_update(Builder *b, const Value *value, int axis, int depth, Up
   return true;
 }
 
-static bool is_known_to_prelude(const Value *value) {
-  while (value && value->node && !value->is_constant && op_is_view(value->node->op)) value = operand(value->node, 0);
+bool is_known_to_prelude(const Value *value) {
+  while (value && value->node && !value->is_constant && (op_is_view(value->node->op) || value->node->op == OP_SLICE))
+    value = operand(value->node, 0);
   return !value || is_known_before_launch(value);
 }
 

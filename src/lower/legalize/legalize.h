@@ -76,6 +76,19 @@ bool reads_a_long_cache(const Node *attention);
 /* May change attention over a cache that was just updated into attention over its old rows and its new ones. */
 void join_cache(Legalizer *z, Attention *attention);
 
+/* Whether the host can compute a mask or a bias before the launch. It can one that is NULL. */
+bool is_known_to_prelude(const Value *value);
+
+/* A hidden logit becomes about -HUGE_LOGIT. That leaves room to subtract the row's maximum. QNN's softmax scales the
+ * logits by its beta, and under a smaller one than this a hidden logit would no longer be far below the others. */
+static const double HUGE_LOGIT = 30000, SMALLEST_BETA = 1.0 / 64;
+
+/* May change a mask that the graph computes into a factor on the keys and a bias. */
+void mask_the_keys(Legalizer *z, Attention *attention);
+
+/* Whether these queries of an attention are a few sequences, of which each is best an image of 8 lines. */
+bool is_a_batch_of_images(Ints queries);
+
 /* The axis of its operand that a reshape, a transpose, a convert or a rounding leaves whole as `axis`; otherwise -1. */
 int axis_before_move(const Node *node, int axis);
 

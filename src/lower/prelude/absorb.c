@@ -3,6 +3,7 @@
 #include "ir/rewrite.h"
 #include "lower/lowering.h"
 #include "lower/prelude/integers.h"
+#include "passes/match.h"
 #include "passes/passes.h"
 
 typedef struct {
@@ -28,9 +29,27 @@ static const QnnTensor *input_made_of(const Absorber *a, const Value *param) {
   return NULL;
 }
 
+/* Whether `param` is the indices into a large table, as a batch of tokens is. The HTP then reads the whole table,
+ * unless the port has them in one row. */
+static bool indexes_large_table(const Absorber *a, const Value *param) {
+  enum { LARGE_TABLE = 1 << 19 };
+  const QnnGraph *graph = &a->rewriter.source;
+  FOR_EACH (node, graph->nodes) {
+    if (node.op != QOP_GATHER || ints_product(graph->tensors.at[node.inputs.at[0]].shape) < LARGE_TABLE) continue;
+    FOR_EACH (input, a->old_inputs) {
+      if (input == node.inputs.at[1] && strip_reshapes(a->prelude.region->results.at[input_index]) == param)
+        return true;
+    }
+  }
+  return false;
+}
+
 /* A port keeps the type and the shape that it has been given: converting can cost more than a layer. */
 static void add_input(Absorber *a, const Value *param) {
   Dims shape = port_shape_in_jax(param);
+  bool has_rows = elements_of(param) > shape.at[shape.count - 1];
+  if (has_rows && !a->l->target->ports.are_exact && indexes_large_table(a, param))
+    shape = dims_from(INTS(1, elements_of(param)));
   QnnTensor port = {QNN_INPUT, port_type(dtype_of(param)), VIEW(shape)};
   const QnnTensor *taken = dtype_is_integer(dtype_of(param)) ? NULL : input_made_of(a, param);
   if (taken) port.shape = taken->shape;

@@ -36,11 +36,25 @@ QnnTensorId static_scalar(Emitter *e, QnnType type, int rank, double number) {
   return id;
 }
 
+/* QNN refuses to reshape one row of integers into 2 or 4 rows of whole blocks, such as [1, 256] into [2, 128]. */
+static QnnTensorId reshape_any_type(Emitter *e, QnnTensorId x, Ints shape) {
+  enum { MOST_REFUSED_ROWS = 4 };
+  int64_t count = ints_product(shape);
+  int64_t width = shape.count ? shape.at[shape.count - 1] : 1;
+  bool is_one_row = tensor_type(e, x) == QNN_INT32 && rows_of(e, before_reshapes(e, x)) == 1;
+  if (!is_one_row || width == count || width % BLOCK_DEPTH || count > MOST_REFUSED_ROWS * width)
+    return emit_reshape(e, x, shape);
+  QnnTensorId places = new_static(e, QNN_INT32, shape);
+  for (int64_t i = 0; i < count; i++) set_entry(e, places, i, (double)i);
+  return emit(e, QOP_GATHER, IDS(emit_reshape(e, x, INTS(count)), places), PARAMS(scalar_param("axis", QNN_INT32, 0)),
+              QNN_INT32, shape);
+}
+
 QnnTensorId emit_as(Emitter *e, QnnTensorId x, QnnType type, Ints shape) {
   QnnType from = tensor_type(e, x);
   if (from == QNN_BOOL && type == QNN_FLOAT16 && ints_product(shape) >= LONG_MASK) /* while it is still an image */
     return emit_reshape(e, emit(e, QOP_CAST, IDS(x), NO_PARAMS, type, tensor_shape(e, x)), shape);
-  x = emit_reshape(e, x, shape);
+  x = reshape_any_type(e, x, shape);
   if (from == type) return x;
   if (type != QNN_BOOL) return emit(e, QOP_CAST, IDS(x), NO_PARAMS, type, shape);
   return emit(e, QOP_NOT_EQUAL, IDS(x, static_scalar(e, from, shape.count, 0)), NO_PARAMS, type, shape);

@@ -12,10 +12,12 @@ enum { MAX_TERMS = 4, FARTHEST_SCORES = 6 };
 
 /* A fill this low gets no weight beside any ordinary logit. */
 static const double HIGHEST_FILL = -1e4;
+/* And one this low is left as it is by adding any score to it. */
+static const double HIGHEST_ABSORBING_FILL = -1e15;
 
 typedef struct {
   View view;
-  double factor;    /* of a bias */
+  double factor;    /* of a bias; or the fill of an inner mask */
   bool is_inverted; /* a mask that keeps the logits where it is false */
 } Term;
 
@@ -30,6 +32,7 @@ typedef struct {
   Access within;
   Logits logits;
   Terms biases, masks;
+  Terms inner_masks; /* those that a bias comes after */
 } Softmax;
 
 /* ---- The softmax itself */
@@ -142,7 +145,7 @@ static bool peel_bias(Softmax *s) {
   View left;
   View right;
   bool subtracts = made_by(s->input.value, OP_SUBTRACT);
-  if (s->logits.scale > 1 || (subtracts && s->logits.skips_max)) return false;
+  if (s->logits.scale > 1 || (subtracts && s->logits.skips_max) || s->inner_masks.count) return false;
   if (!match_binary(&s->input, subtracts ? OP_SUBTRACT : OP_ADD, &left, &right)) return false;
   bool is_right = is_bias_of(&right, &left);
   if (!is_right && (subtracts || !is_bias_of(&left, &right))) return false;
@@ -158,19 +161,27 @@ static double overflow_point(DType dtype) {
   return dtype == DT_BF16 ? -0x1.ffp127 : -INFINITY;
 }
 
-/* where(mask, x, fill) or where(mask, fill, x)  ->  x. A bias added after the mask would have moved the fill. */
+/* where(mask, x, fill) or where(mask, fill, x)  ->  x. A bias added after the mask moves the fill, so such a mask
+ * becomes one more bias, where(mask, 0, fill), as for Hugging Face's GPT-2. */
 static bool peel_mask(Softmax *s) {
   const Node *select = made_by(s->input.value, OP_SELECT);
-  if (!select || s->biases.count) return false;
+  if (!select) return false;
   double fill = 0;
   bool keeps_if_true = match_splat(operand(select, 2), &fill);
   if (!keeps_if_true && !match_splat(operand(select, 1), &fill)) return false;
   fill = (float)(fill * s->logits.scale);
   if (fill <= overflow_point(s->input.dtype)) fill = -INFINITY;
-  if (!(fill <= HIGHEST_FILL) || (s->masks.count && fill != s->logits.fill)) return false;
-  if (!add_term(&s->masks, (Term){view_operand(&s->input, 0), .is_inverted = !keeps_if_true})) return false;
-  s->logits.fill = fill;
-  s->input = view_operand(&s->input, keeps_if_true ? 1 : 2);
+  Term mask = {view_operand(&s->input, 0), fill, .is_inverted = !keeps_if_true};
+  View kept = view_operand(&s->input, keeps_if_true ? 1 : 2);
+  if (s->biases.count) {
+    bool can_be_added = fill <= HIGHEST_ABSORBING_FILL && !s->inner_masks.count && leads_to_scores(&kept, 0);
+    if (!can_be_added || !add_term(&s->inner_masks, mask)) return false;
+  } else {
+    if (!(fill <= HIGHEST_FILL) || (s->masks.count && fill != s->logits.fill) || !add_term(&s->masks, mask))
+      return false;
+    s->logits.fill = fill;
+  }
+  s->input = kept;
   return true;
 }
 
@@ -242,6 +253,11 @@ static const Value *combine(Builder *b, Op op, const Value *x, const Value *y) {
   return build_binary(b, op, x, build_broadcast(b, y, VIEW(all), VIEW(shape)));
 }
 
+static const Value *build_mask(Rewriter *rewriter, const Term *term, Ints shape) {
+  const Value *mask = build_compact_view(rewriter, &term->view, (Type){DT_BOOL, shape});
+  return term->is_inverted ? build_unary(&rewriter->builder, OP_NOT, mask) : mask;
+}
+
 static void build_terms(Rewriter *rewriter, Softmax *s, Type type) {
   Builder *b = &rewriter->builder;
   FOR_EACH (term, s->biases) {
@@ -249,10 +265,14 @@ static void build_terms(Rewriter *rewriter, Softmax *s, Type type) {
     const Value *bias = build_with_number(b, OP_MULTIPLY, build_compact_view(rewriter, &term.view, type), term.factor);
     s->logits.bias = combine(b, OP_ADD, s->logits.bias, bias);
   }
-  FOR_EACH (term, s->masks) {
-    const Value *mask = build_compact_view(rewriter, &term.view, (Type){DT_BOOL, type.shape});
-    s->logits.mask = combine(b, OP_AND, s->logits.mask, term.is_inverted ? build_unary(b, OP_NOT, mask) : mask);
+  FOR_EACH (term, s->inner_masks) {
+    const Value *mask = build_mask(rewriter, &term, type.shape);
+    Type own = {type.dtype, shape_of(mask)};
+    const Value *bias = build_select(b, mask, build_splat(b, own, 0), build_splat(b, own, term.factor));
+    s->logits.bias = combine(b, OP_ADD, s->logits.bias, bias);
   }
+  FOR_EACH (term, s->masks)
+    s->logits.mask = combine(b, OP_AND, s->logits.mask, build_mask(rewriter, &term, type.shape));
 }
 
 /* Scores are finite, so only the mask and the bias can hide a row. Returns which rows they leave visible, or NULL if

@@ -162,16 +162,22 @@ static Layout spread_over_channels(Lowering *l, Layout x, Ints axes, Ints extent
   return layout_of_tensor(l, picked, VIEW(spread), order);
 }
 
-/* Where no operand has all axes, as in pixels times channels, the result may get its channels last for nothing. */
-static Ints order_for_outer_op(Lowering *l, const Layout *operands, int count, Ints order) {
-  if (l->channel_axis == NO_CHANNEL_AXIS || l->channel_axis >= order.count) return order;
+static bool is_constant(Layout x) {
+  return x.stored && x.stored->is_constant;
+}
+
+/* Where no operand but a constant has all axes, as in pixels times channels, the result may get its channels last for
+ * nothing. A constant can be stored in any order. */
+static Ints order_for_outer_op(Lowering *l, const Layout *operands, int count, Layout leader) {
+  if (l->channel_axis == NO_CHANNEL_AXIS || l->channel_axis >= leader.order.count) return leader.order;
+  Dims order = is_constant(leader) ? dims_iota(leader.order.count) : dims_from(leader.order);
   Dims wished = {0};
   FOR_EACH (axis, order) {
     if (axis != l->channel_axis) dims_push(&wished, axis);
   }
   dims_push(&wished, l->channel_axis);
   for (int i = 0; i < count; i++) {
-    if (!is_stored_in(operands[i], VIEW(wished))) return order;
+    if (!is_constant(operands[i]) && !is_stored_in(operands[i], VIEW(wished))) return leader.order;
   }
   return ints_copy(l->emitter.arena, VIEW(wished));
 }
@@ -179,7 +185,7 @@ static Ints order_for_outer_op(Lowering *l, const Layout *operands, int count, I
 /* x op a constant for each channel, where the tensor of `x` has a few pixels side by side. Otherwise NO_TENSOR. */
 static QnnTensorId combine_with_each_pixel(Lowering *l, QnnOp op, Layout x, Layout constant) {
   Emitter *e = &l->emitter;
-  if (x.stored || !constant.stored || !constant.stored->is_constant || !x.order.count) return NO_TENSOR;
+  if (x.stored || !is_constant(constant) || !x.order.count) return NO_TENSOR;
   int64_t last = x.order.at[x.order.count - 1];
   int64_t channels = x.extent.at[last];
   int64_t width = width_of(e, x.tensor);
@@ -200,7 +206,8 @@ Layout combine(Lowering *l, QnnOp op, const Layout *given, int count, QnnType ty
   for (int i = 0; i < count; i++) {
     for (int axis = 0; axis < extent.count; axis++) extent.at[axis] = MAX(extent.at[axis], given[i].extent.at[axis]);
   }
-  if (!ints_equal(leader.extent, VIEW(extent))) leader.order = order_for_outer_op(l, given, count, leader.order);
+  if (!ints_equal(leader.extent, VIEW(extent)) || is_constant(leader))
+    leader.order = order_for_outer_op(l, given, count, leader);
   Dims channel_axes = merged_channel_axes(l, leader, VIEW(extent));
   Layout operands[MOST_OPERANDS];
   for (int i = 0; i < count; i++) {

@@ -67,7 +67,7 @@ static void wish_for_operands(Wish *wishes, const Node *node) {
         wish_for_last_of(wishes, value, dot_side(node, value_index).contracting);
     }
   } else if (node->op == OP_SOFTMAX || node->op == OP_LOG_SOFTMAX) {
-    wish_for_last_of(wishes, operand(node, 0), INTS(node_int(node, ATTR_AXIS)));
+    FOR_EACH (value, node->operands) wish_for_last_of(wishes, value, INTS(node_int(node, ATTR_AXIS)));
   } else if ((node->op == OP_LAYER_NORM || node->op == OP_RMS_NORM) && node_ints(node, ATTR_AXES).count == 1) {
     wish_for_last_of(wishes, operand(node, 0), node_ints(node, ATTR_AXES));
   } else if (own.weight > 0 && op_is_view(node->op)) {

@@ -71,3 +71,32 @@ def test_a_float_mask_of_keys_may_hide_them_all(check_export, lengths):
 def test_each_sequence_of_a_batch_has_its_own_mask(check_export, other, dtype):
     f = attend_with(lambda mask: hidden(mask) * LOWEST + other)
     check_export(f, *[(normal(0, 3, 64, 16), padding(64, lengths, dtype)) for lengths in ([30, 64, 9], [1, 17, 64])])
+
+
+def keras_attention(x, kept):
+    mask = jnp.minimum(kept[:, None, :], np.tri(x.shape[1], dtype=np.int32))[:, None] > 0
+    q, k, v = ((x @ weights(seed, 16, 64)).reshape(len(x), -1, 2, 32) for seed in (1, 2, 3))
+    shares = jax.nn.softmax(jnp.where(mask, jnp.einsum("aecd,abcd->acbe", k, q / 6), -1e9))
+    return jnp.einsum("acbe,aecd->abcd", jnp.where(mask, shares, 0.0), v)
+
+
+@pytest.mark.parametrize(("batch", "tokens"), [(1, 128), (3, 64), (2, 20)])
+def test_keras_gives_zeros_for_a_row_that_is_all_hidden(check_export, tmp_path, batch, tokens):
+    right = padding(tokens, [tokens - 5] * batch, np.int32)
+    calls = [(normal(0, batch, tokens, 16), kept) for kept in (right, right[:, ::-1].copy())]
+    check_export(keras_attention, *calls, placement="all", dump=tmp_path / "dump")
+    [raised] = tmp_path.glob("dump/*/*raise_ops.ir")
+    assert "= attention " in raised.read_text()
+
+
+@pytest.mark.parametrize("extreme", [jnp.minimum, jnp.maximum])
+@pytest.mark.parametrize("compare", [jnp.equal, jnp.not_equal, jnp.less, jnp.greater_equal])
+@pytest.mark.parametrize("is_spread", [True, False])
+def test_a_mask_from_the_extreme_of_integers(check_export, extreme, compare, is_spread):
+    rng = np.random.default_rng(0)
+    others = rng.integers(-1, 3, (48, 48), np.int32)
+
+    def f(x, levels):
+        return jnp.where(compare(extreme(levels, others), 1), 2.0, -1.0) * (x @ weights(1, 16, 48))
+
+    check_export(f, (normal(0, 48, 16), rng.integers(-1, 3, 48 if is_spread else (48, 48), np.int32)), placement="all")

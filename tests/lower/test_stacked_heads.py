@@ -92,3 +92,30 @@ def test_a_batch_with_masks(npu, shape, is_computed):
 
     seen = check_on_npu(npu, f, normal(0, 3, 128, 32), np.sign(normal(1, *shape)), placement="all")
     assert "Transpose" not in seen.ops
+
+
+def test_a_prompt_with_shared_keys_has_no_transpose(npu):
+    def f(x):
+        q, k, v = ((x @ weights(seed, 32, 32 * heads)).reshape(-1, heads, 32) for seed, heads in enumerate([6, 2, 2]))
+        return jax.nn.dot_product_attention(q, k, v, is_causal=True).reshape(-1, 192) @ weights(4, 192, 32)
+
+    assert "Transpose" not in check_on_npu(npu, f, normal(0, 128, 32), placement="all").ops
+
+
+@pytest.mark.parametrize("shape", [(4, 1, 1), (1, 128, 1), (4, 128, 1), (1, 1, 128)])
+def test_a_factor_on_the_weights(npu, shape):
+    def f(x, factor):
+        q, k, v = ((x @ weights(seed, 32, 128)).reshape(-1, 4, 32).transpose(1, 0, 2) for seed in (1, 2, 3))
+        mixed = (jax.nn.softmax(q @ k.mT / 6) * factor) @ v
+        return mixed.transpose(1, 0, 2).reshape(-1, 128) @ weights(4, 128, 32)
+
+    check_on_npu(npu, f, normal(0, 128, 32), normal(1, *shape), placement="all", frozen_argnums=())
+
+
+def test_a_bias_that_is_stored_with_its_heads_last_has_no_transpose(npu):
+    def f(x, more):
+        q, k, v = ((x @ weights(seed, 32, 128)).reshape(-1, 4, 32) for seed in (1, 2, 3))
+        bias = jax.numpy.transpose(normal(4, 128, 128, 4), (2, 0, 1)) + (x @ more).T
+        return jax.nn.dot_product_attention(q, k, v, bias=bias).reshape(-1, 128) @ weights(5, 128, 32)
+
+    assert "Transpose" not in check_on_npu(npu, f, normal(0, 128, 32), weights(6, 32, 1), placement="all").ops

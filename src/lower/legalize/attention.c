@@ -10,6 +10,7 @@ enum {
   LONG_SEQUENCE = 128, /* from here on, a few heads at a time are usually cheapest */
   LONG_INTEGER_SEQUENCE = 64,
   FEW_QUERIES = 16,
+  SHORTEST_PROMPT = 64,
   LONG_CACHE = 512,
   MOST_KEYS_AT_ONCE = 1 << 18, /* elements. Up to here, one token is quickest with all heads together */
 };
@@ -134,12 +135,16 @@ static const Value *attend_in_steps(Builder *b, Scheduler *scheduler, Numbers nu
       attention.score_grid.scale != 0 && grid_bits(attention.score_grid) == 16 && queries.at[0] > 2 * heads;
   bool is_large = is_long_cache(attention.keys) && (queries.at[1] > 1 || ints_product(keys) > MOST_KEYS_AT_ONCE);
   prefers_one |= is_cheap_to_cut && (is_large || has_many_windows);
+  int64_t group = queries.at[HEAD_AXIS] / heads;
+  /* The heads of a group are one matrix only after a transpose, which a float prompt does not repay. */
+  bool is_grouped_prompt = numbers == IN_FLOATS && group > 1 && queries.at[1] >= SHORTEST_PROMPT;
+  prefers_one |= is_grouped_prompt;
   Dims steps = head_steps(heads, queries.at[1], numbers, prefers_one);
   Ints site = INTS(queries.at[0], queries.at[1], keys.at[1], heads, keys.at[3], numbers);
   int64_t step = steps.at[choose_among(scheduler, "heads", site, 4, steps.count)];
-  int64_t group = queries.at[HEAD_AXIS] / heads;
   bool may_split_group = step == 1 && group > 1 && queries.at[1] > FEW_QUERIES;
-  if (may_split_group && choose_whether(scheduler, "query heads", site, keys.at[ROW_AXIS] >= LONG_CACHE)) group = 1;
+  bool is_likely_better = is_grouped_prompt || keys.at[ROW_AXIS] >= LONG_CACHE;
+  if (may_split_group && choose_whether(scheduler, "query heads", site, is_likely_better)) group = 1;
   Values parts = {0};
   for (int64_t first = 0; first < queries.at[HEAD_AXIS]; first += step * group)
     PUSH(b->arena, parts, attend(b, &attention, (Heads){first, step, group}));

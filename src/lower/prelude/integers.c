@@ -132,6 +132,13 @@ static QnnTensorId select_by_parts(Prelude *p, const Node *node) {
               INTS(rows, length));
 }
 
+/* QNN refuses a select by the comparison of a minimum or a maximum of integers. Adding 0 mends that. */
+static QnnTensorId comparable(Emitter *e, QnnTensorId x) {
+  const QnnNode *maker = tensor_maker(e, before_reshapes(e, x));
+  if (tensor_type(e, x) != QNN_INT32 || !(node_is(maker, QOP_MINIMUM) || node_is(maker, QOP_MAXIMUM))) return x;
+  return emit_like(e, QOP_ADD, IDS(x, static_scalar(e, QNN_INT32, tensor_shape(e, x).count, 0)), NO_PARAMS);
+}
+
 static QnnTensorId lower_arithmetic(Prelude *p, const Node *node) {
   Emitter *e = p->emitter;
   QnnTensorId by_parts = select_by_parts(p, node);
@@ -153,7 +160,8 @@ static QnnTensorId lower_arithmetic(Prelude *p, const Node *node) {
   switch (node->op) {
     case OP_ABS: return emit_like(e, QOP_ABS, IDS(x[0]), NO_PARAMS);
     case OP_NOT: return emit_like(e, QOP_NOT, IDS(x[0]), NO_PARAMS);
-    case OP_COMPARE: return emit(e, qnn_op_of(node), IDS(x[0], x[1]), NO_PARAMS, QNN_BOOL, shape);
+    case OP_COMPARE:
+      return emit(e, qnn_op_of(node), IDS(comparable(e, x[0]), comparable(e, x[1])), NO_PARAMS, QNN_BOOL, shape);
     case OP_SELECT: return emit(e, QOP_SELECT, IDS(x[0], x[1], x[2]), NO_PARAMS, type, shape);
     case OP_CLAMP:
       x[1] = emit(e, QOP_MAXIMUM, IDS(x[0], value_as(p, operand(node, 1), type, shape)), NO_PARAMS, type, shape);

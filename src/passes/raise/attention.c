@@ -21,6 +21,7 @@ typedef struct {
 
 typedef struct {
   const Node *softmax;
+  const Value *factor; /* NULL, or what the softmax is multiplied by, as to give zeros for a row that is all hidden */
   Logits logits;
   Grid score_grid, weight_grid;
   Input q, k, v;
@@ -97,6 +98,10 @@ static bool match_mix(const View *root, int index, Match *a) {
   DotSide other = dot_side(dot, 1 - index);
   Access access = access_in_order(elements_of(own.value));
   View weights = before_rounding(view_through(root, own.value, &access), &a->weight_grid);
+  const Node *product = made_by(weights.value, OP_MULTIPLY);
+  bool has_factor = product && made_by(operand(product, 0), OP_SOFTMAX) && a->weight_grid.scale == 0;
+  a->factor = has_factor ? operand(product, 1) : NULL;
+  if (has_factor) weights = view_operand(&weights, 0);
   a->softmax = made_by(weights.value, OP_SOFTMAX);
   Access back;
   if (!a->softmax || !contracts_keys(&weights, &own) || !access_invert(&weights.access, &back)) return false;
@@ -300,6 +305,17 @@ static const Value *build_canonical(Rewriter *rewriter, Match *a, const View *bi
   return build_attention(&rewriter->builder, (Attention){q, k, v, a->logits, a->score_grid, a->weight_grid});
 }
 
+/* (weights * factor) . v  ->  (weights . v) * factor. Returns NULL unless the factor is the same for all keys. */
+static const Value *times_factor(Rewriter *rewriter, const Value *y, const View *factor, int64_t keys) {
+  Builder *b = &rewriter->builder;
+  Ints shape = shape_of(y);
+  const Value *by_head =
+      build_compact_view(rewriter, factor, (Type){dtype_of(y), INTS(shape.at[0], shape.at[2], shape.at[1], keys)});
+  if (last_size(by_head) > 1) return NULL;
+  const Value *by_query = build_transpose(b, by_head, INTS(0, 2, 1, 3));
+  return build_binary(b, OP_MULTIPLY, y, build_broadcast(b, by_query, INTS(0, 1, 2, 3), shape));
+}
+
 bool raise_attention(Rewriter *rewriter, const Node *node) {
   if (!is_plain_dot(node)) return false;
   const Value *root = result(node, 0);
@@ -312,13 +328,17 @@ bool raise_attention(Rewriter *rewriter, const Node *node) {
   }
   View bias;
   View mask;
+  View factor;
   if (!cut_into_atoms(&a) || !assign_roles(&a) || !arrange_term(&a, &view, a.logits.bias, &bias) ||
-      !arrange_term(&a, &view, a.logits.mask, &mask) || !arrange_all(&a)) {
+      !arrange_term(&a, &view, a.logits.mask, &mask) || !arrange_term(&a, &view, a.factor, &factor) ||
+      !arrange_all(&a)) {
     return false;
   }
   if (a.k.view.value->is_constant && !a.v.view.value->is_constant) return false; /* a router's weights are no keys */
   DType dtype = wider_float(wider_float(dtype_of(root), a.q.view.dtype), wider_float(a.k.view.dtype, a.v.view.dtype));
   if (bias.value) dtype = wider_float(dtype, bias.dtype);
   const Value *y = build_canonical(rewriter, &a, &bias, &mask, dtype);
-  return replace_root(rewriter, root, build_access(&rewriter->builder, y, &a.out, shape_of(root)));
+  if (a.factor)
+    y = times_factor(rewriter, y, &factor, shape_of(result(a.softmax, 0)).at[node_int(a.softmax, ATTR_AXIS)]);
+  return y && replace_root(rewriter, root, build_access(&rewriter->builder, y, &a.out, shape_of(root)));
 }

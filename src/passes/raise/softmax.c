@@ -7,6 +7,7 @@
 #include "passes/raise/normalizers.h"
 #include "passes/raise/rules.h"
 #include "passes/raised.h"
+#include "passes/ranges.h"
 
 enum { MAX_TERMS = 4, FARTHEST_SCORES = 6 };
 
@@ -241,6 +242,39 @@ static bool match_safe_softmax(const View *root, Softmax *found, Grid *grid) {
   return match_softmax(&weights, found) && tests_for_hidden_rows(view_operand(root, 0), keeps_if_true, found);
 }
 
+/* As far as a safe softmax need care: a product could only overflow, and verification sees that. */
+static bool is_finite(const Value *scores) {
+  return is_product(scores->node) || made_by(scores, OP_QUANTIZE);
+}
+
+/* Whether `bias` times `factor` is a constant that is far above any fill. */
+static bool hides_nothing(Arena *arena, const Value *bias, double factor) {
+  if (!bias->is_constant) return false;
+  Arena *scratch = arena_child(arena);
+  Floats entries = evaluate_floats(scratch, bias);
+  bool is_above = entries.count > 0;
+  for (int64_t i = 0; is_above && i < entries.count; i++) is_above = entries.at[i] * factor > HIGHEST_FILL / 2;
+  arena_clear(scratch);
+  return is_above;
+}
+
+/* where(mask, softmax(where(mask, scores, fill)), 0), as Keras has it. Only a row that is all hidden needs the zeros.
+ */
+static bool match_zeroed_softmax(Arena *arena, const View *root, Softmax *found) {
+  View mask;
+  View weights;
+  Softmax s = *found;
+  if (!match_masked(root, 0, &mask, &weights) || !match_softmax(&weights, &s)) return false;
+  peel_logits(&s);
+  bool has_same_mask = s.masks.count == 1 && !s.masks.at[0].is_inverted && view_equal(&mask, &s.masks.at[0].view);
+  if (!has_same_mask || s.inner_masks.count || !is_finite(s.input.value)) return false;
+  FOR_EACH (bias, s.biases) {
+    if (!hides_nothing(arena, bias.view.value, bias.factor)) return false;
+  }
+  *found = s;
+  return true;
+}
+
 /* ---- Building */
 
 /* Combines two terms at the smallest shape that holds both. The first may be NULL. */
@@ -279,7 +313,8 @@ static void build_terms(Rewriter *rewriter, Softmax *s, Type type) {
  * that is all, and makes them hide nothing of the others. */
 static const Value *uncover_hidden_rows(Builder *b, Logits *logits, int axis) {
   const Value *visible = logits->mask;
-  if (logits->bias) {
+  bool may_hide = logits->bias && !hides_nothing(b->arena, logits->bias, 1);
+  if (may_hide) {
     const Value *lowest = build_splat(b, logits->bias->type, -INFINITY);
     visible = combine(b, OP_AND, visible, build_compare(b, COMPARE_NE, logits->bias, lowest));
   }
@@ -289,7 +324,7 @@ static const Value *uncover_hidden_rows(Builder *b, Logits *logits, int axis) {
   visible = build_reshape(b, build_reduce(b, OP_OR, visible, INTS(axis), false), VIEW(shape));
   if (visible->is_constant && bounds_of_constant(b->arena, visible).low == 1) return NULL;
   if (logits->mask) logits->mask = combine(b, OP_OR, logits->mask, build_unary(b, OP_NOT, visible));
-  if (logits->bias) {
+  if (may_hide) {
     Dims all = dims_iota(shape.count);
     FOR_EACH (size, shape_of(logits->bias)) shape.at[size_index] = MAX(shape.at[size_index], size);
     const Value *bias = build_broadcast(b, logits->bias, VIEW(all), VIEW(shape));
@@ -299,11 +334,6 @@ static const Value *uncover_hidden_rows(Builder *b, Logits *logits, int axis) {
   return visible;
 }
 
-/* As far as a safe softmax need care: a product could only overflow, and verification sees that. */
-static bool is_finite(const Value *scores) {
-  return is_product(scores->node) || made_by(scores, OP_QUANTIZE);
-}
-
 bool raise_softmax(Rewriter *rewriter, const Node *node) {
   const Value *root = result(node, 0);
   View view = view_root(rewriter, root);
@@ -311,10 +341,11 @@ bool raise_softmax(Rewriter *rewriter, const Node *node) {
   Dims shape;
   int axis = 0;
   Grid grid = {0};
-  bool is_safe = match_safe_softmax(&view, &s, &grid);
+  bool is_zeroed = match_zeroed_softmax(rewriter->builder.arena, &view, &s);
+  bool is_safe = is_zeroed || match_safe_softmax(&view, &s, &grid);
   if (!(is_safe || match_softmax(&view, &s)) || !choose_axis(&s.within, shape_of(root), &shape, &axis)) return false;
-  peel_logits(&s);
-  if (is_safe && (!is_finite(s.input.value) || (s.masks.count && !isinf(s.logits.fill)))) return false;
+  if (!is_zeroed) peel_logits(&s);
+  if (is_safe && !is_zeroed && (!is_finite(s.input.value) || (s.masks.count && !isinf(s.logits.fill)))) return false;
   Type type = {wider_float(dtype_of(root), s.input.dtype), VIEW(shape)};
   FOR_EACH (term, s.biases) type.dtype = wider_float(type.dtype, term.view.dtype);
   const Value *x = build_view(rewriter, &s.input, type);

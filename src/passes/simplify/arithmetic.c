@@ -97,9 +97,37 @@ static const Value *before_broadcast(Builder *b, const Node *node) {
   return build_broadcast(b, small, VIEW(varying), shape_of(y));
 }
 
+static const Value *compare_each(Builder *b, Direction direction, const Node *extreme, double number) {
+  if (direction == COMPARE_EQ || direction == COMPARE_NE) {
+    const Value *above = compare_each(b, COMPARE_GT, extreme, number);
+    const Value *differs = build_binary(b, OP_OR, above, compare_each(b, COMPARE_LT, extreme, number));
+    return direction == COMPARE_NE ? differs : build_unary(b, OP_NOT, differs);
+  }
+  const Value *bound = build_splat(b, result(extreme, 0)->type, number);
+  const Value *first = build_compare(b, direction, operand(extreme, 0), bound);
+  bool needs_both = compare_holds(direction, 1, 0) == (extreme->op == OP_MIN);
+  return build_binary(b, needs_both ? OP_AND : OP_OR, first, build_compare(b, direction, operand(extreme, 1), bound));
+}
+
+/* min(padding, causal) > 0  ->  padding > 0 and causal > 0, for integers that are spread or constant, as Keras joins
+ * its masks. Only the last op then has the full size. */
+static const Value *simplify_compare(Builder *b, const Node *node) {
+  const Node *extreme = strip_reshapes(operand(node, 0))->node;
+  double number = 0;
+  if (!extreme || (extreme->op != OP_MIN && extreme->op != OP_MAX) || dtype_of(operand(node, 0)) != DT_I32 ||
+      !match_splat(operand(node, 1), &number) || result(node, 0)->is_constant)
+    return NULL;
+  FOR_EACH (x, extreme->operands) {
+    if (elements_of(strip_broadcasts(x)) == 1 || !(x->is_constant || made_by(x, OP_BROADCAST))) return NULL;
+  }
+  const Value *holds = compare_each(b, (Direction)node_int(node, ATTR_DIRECTION), extreme, number);
+  return build_reshape(b, holds, shape_of(result(node, 0)));
+}
+
 static const Value *without_needless_op(Builder *b, const Node *node) {
   if (node->op == OP_SELECT) return simplify_select(b, node);
   if (node->op == OP_CONVERT) return simplify_convert(b, node);
+  if (node->op == OP_COMPARE) return simplify_compare(b, node);
   if (node->operands.count == 2) return simplify_binary(node);
   const Node *twice = node->op == OP_NEGATE || node->op == OP_NOT ? made_by(operand(node, 0), node->op) : NULL;
   return twice ? operand(twice, 0) : NULL;

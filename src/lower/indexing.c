@@ -51,13 +51,15 @@ static bool ascends(Ints axes) {
 }
 
 /* Whether each row has indices of its own into the last axis, as for take_along_axis(x, indices, -1). A few picks, such
- * as a loss makes of its labels, are left to the host. */
+ * as a loss makes of its labels, are left to the host. So are long rows, on which the HTP is wrong from about 65,536.
+ */
 static bool takes_along_rows(const Node *node) {
-  enum { FEWEST_PICKS = 8 };
+  enum { FEWEST_PICKS = 8, LONGEST_ROW = 8192 };
   const Value *x = operand(node, 0);
   Ints batch = node_ints(node, ATTR_OPERAND_BATCH);
   Ints index_batch = node_ints(node, ATTR_INDEX_BATCH);
-  if (!batch.count || last_size(x) == 1 || !ints_equal(node_ints(node, ATTR_INDEX_MAP), INTS(rank_of(x) - 1)) ||
+  if (!batch.count || last_size(x) == 1 || last_size(x) > LONGEST_ROW ||
+      !ints_equal(node_ints(node, ATTR_INDEX_MAP), INTS(rank_of(x) - 1)) ||
       !ints_all_are(node_ints(node, ATTR_SLICE_SIZES), 1) || !ascends(batch) || !ascends(index_batch))
     return false;
   int64_t rows = elements_of(x) / last_size(x);
@@ -199,12 +201,13 @@ void lower_scatter(Lowering *l, const Node *node) {
   l->layouts[result(node, 0)->id] = combine(l, QOP_SELECT, layouts, COUNT_OF(layouts), QNN_FLOAT16);
 }
 
+/* On a matrix, since the HTP gets a large array of more axes wrong, such as [6, 128, 512]. */
 static void gather_along_rows(Lowering *l, const Node *node) {
   Emitter *e = &l->emitter;
   const Value *x = operand(node, 0);
   const Value *y = result(node, 0);
   Dims order = dims_iota(rank_of(x));
-  Dims shape = shape_within_rank(shape_of(x), NPU_RANK);
+  Dims shape = dims_from(INTS(elements_of(x) / last_size(x), last_size(x)));
   QnnTensorId rows = arrange(l, x, VIEW(order), VIEW(shape));
   shape.at[shape.count - 1] = elements_of(y) / rows_of(e, rows);
   const Value *indices = clamp_indices(&l->prelude, l->in_prelude[operand(node, 1)->id], last_size(x) - 1);

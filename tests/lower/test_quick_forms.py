@@ -178,3 +178,11 @@ def test_each_row_of_scores_picks_its_relative_positions(npu, take, is_constant)
         return take(x @ weights(1, 32, 64), places if is_constant else given) @ weights(2, 40, 16)
 
     assert check_on_npu(npu, f, normal(0, 3, 40, 32), places, placement="all").ops["GatherElements"] == 1
+
+
+def test_a_large_array_picks_along_its_rows(npu):
+    def f(x, places):
+        return jnp.take_along_axis(x @ weights(1, 32, 512), places, -1, mode="clip")
+
+    places = np.random.default_rng(0).integers(0, 512, (6, 128, 16), np.int32)
+    assert check_on_npu(npu, f, normal(0, 6, 128, 32), places, placement="all").ops["GatherElements"] == 1

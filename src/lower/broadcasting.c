@@ -77,13 +77,23 @@ static void stack_narrow_sequences(QnnOp op, BroadcastAxes *axes) {
     adopt_shape(axes, INTS(1, sizes[0], sizes[2], sizes[3]));
 }
 
+/* Whether `x` is a batch of images and `y` a matrix of the same rows. The HTP holds a matrix as one image, so a
+ * residual stream that stayed one would be laid out anew on the way into and out of each layer. */
+static bool is_batch_beside_matrix(const Emitter *e, Layout x, Layout y) {
+  if (x.stored || y.stored || !ints_equal(x.order, y.order)) return false;
+  Ints shape = tensor_shape(e, x.tensor);
+  return shape.count == NPU_RANK && shape.at[0] > 1 && tensor_shape(e, y.tensor).count < NPU_RANK &&
+         width_of(e, y.tensor) == shape.at[3];
+}
+
 /* The operand whose layout the others follow: the largest. Of those, one that is in the graph already, and then one
  * that has the channels last. */
 static Layout leading_operand(const Lowering *l, const Layout *operands, int count) {
   Layout best = operands[0];
   for (int i = 1; i < count; i++) {
     int64_t gain = ints_product(operands[i].extent) - ints_product(best.extent);
-    bool suits_better = best.stored || (has_channels_last(l, operands[i]) && !has_channels_last(l, best));
+    bool suits_better = best.stored || (has_channels_last(l, operands[i]) && !has_channels_last(l, best)) ||
+                        is_batch_beside_matrix(&l->emitter, operands[i], best);
     if (gain > 0 || (gain == 0 && !operands[i].stored && suits_better)) best = operands[i];
   }
   return best;

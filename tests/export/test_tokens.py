@@ -1,8 +1,10 @@
 """Tokens and their positions, as an exported encoder looks them up."""
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from jax import lax
 
 from support.on_npu import normal, weights
 
@@ -43,3 +45,13 @@ def test_a_mask_gives_positions_by_its_running_sum(check_export):
     masks = [((np.arange(40) >= first).astype(np.int32)[None],) for first in (7, 0)]
     [port] = check_export(f, *masks, placement="all")["inputs"]
     assert port["range"] == [0, 1]
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_a_lookup_under_vmap(check_export, axis):
+    table = jnp.moveaxis(WORDS, 0, axis)
+
+    def f(ids):
+        return jax.vmap(jax.vmap(lambda i: lax.dynamic_index_in_dim(table, i, axis, False)))(ids) @ weights(2, 64, 32)
+
+    check_export(f, (tokens(3, 40),), placement="all")

@@ -119,3 +119,16 @@ def test_a_bias_that_is_stored_with_its_heads_last_has_no_transpose(npu):
         return jax.nn.dot_product_attention(q, k, v, bias=bias).reshape(-1, 128) @ weights(5, 128, 32)
 
     assert "Transpose" not in check_on_npu(npu, f, normal(0, 128, 32), weights(6, 32, 1), placement="all").ops
+
+
+def test_a_batch_of_layers_under_vmap_has_no_transpose(npu):
+    def linear(seed, x, features):
+        return jax.vmap(lambda row: weights(seed, x.shape[-1], features).T @ row)(x)
+
+    def attend(x, kept):
+        q, k, v = (linear(seed, x, 128).reshape(-1, 4, 32) for seed in (1, 2, 3))
+        head = jax.vmap(lambda q, k, v: jax.nn.softmax(jax.numpy.where(kept, q @ k.T / 6, -1e9)) @ v, 1, 1)
+        return x + linear(4, head(q, k, v).reshape(-1, 128), 32)
+
+    kept = np.arange(128) < np.array([[128], [9], [70]])
+    assert "Transpose" not in check_on_npu(npu, jax.vmap(attend), normal(0, 3, 128, 32), kept, placement="all").ops

@@ -212,8 +212,21 @@ static bool is_outermost(const Input *input, StridedDim atom) {
   return stride_in(input, atom) * atom.size == elements_of(input->view.value);
 }
 
-/* Likewise for heads and batches. The heads are the innermost, unless that leads q, k and v, as a batch does. */
+/* Whether the atom and the depth are one axis cut in two, and that is not the innermost. */
+static bool is_cut_with_depth(const Input *input, StridedDim atom) {
+  int64_t step = stride_along(&input->view.access, 1, (StridedDim){input->depth, 1});
+  return step > 1 && stride_in(input, atom) == step * input->depth;
+}
+
+/* Likewise for heads and batches. Equinox's projections store their features first, and the heads are a part of those.
+ * Otherwise the heads are the innermost, unless that leads q, k and v, as a batch does. */
 static void choose_heads(Match *a) {
+  for (int i = 0; i < a->atoms.count; i++) {
+    Atom *atom = &a->atoms.at[i];
+    if (atom->role != ROLE_BATCH || !is_cut_with_depth(&a->q, atom->dim)) continue;
+    atom->role = ROLE_HEAD;
+    return;
+  }
   for (int i = a->atoms.count - 1; i >= 0; i--) {
     Atom *atom = &a->atoms.at[i];
     if (atom->role != ROLE_BATCH) continue;

@@ -179,10 +179,21 @@ static const Value *with_batch_axes(Builder *b, const Node *node) {
   return build_op(b, OP_GATHER, VALUES(x, operand(join, last)), attrs, y->type);
 }
 
+/* vmap(lambda i: table[i]) also gives a start, which must be 0, for each axis that it takes whole  ->  a plain take */
+static const Value *without_idle_starts(Builder *b, const Node *node) {
+  Dims axes;
+  if (node_ints(node, ATTR_INDEX_MAP).count < 2 || !match_taken_axes(node, &axes) || axes.count > 1) return NULL;
+  const Value *starts = build_starts(b, node, operand(node, 1), axes.at[0]);
+  const Value *rows =
+      build_take(b, operand(node, 0), (int)axes.at[0], build_reshape(b, starts, INTS(elements_of(starts))));
+  return build_gathered(b, node, rows, VIEW(axes));
+}
+
 const Value *simplify_gather(Builder *b, const Node *node) {
   const Value *indices = operand(node, 1);
   const Value *batched = with_batch_axes(b, node);
-  if (batched || !indices->is_constant || node_ints(node, ATTR_OPERAND_BATCH).count) return batched;
+  if (batched || node_ints(node, ATTR_OPERAND_BATCH).count) return batched;
+  if (!indices->is_constant) return without_idle_starts(b, node);
   bool takes_elements = node_ints(node, ATTR_INDEX_MAP).count > 1 && ints_all_are(node_ints(node, ATTR_SLICE_SIZES), 1);
   const Value *all = takes_elements && !operand(node, 0)->is_constant ? gather_all(b, node) : NULL;
   if (all || elements_of(indices) > LARGEST_FOLDED) return all;

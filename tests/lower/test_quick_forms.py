@@ -186,3 +186,19 @@ def test_a_large_array_picks_along_its_rows(npu):
 
     places = np.random.default_rng(0).integers(0, 512, (6, 128, 16), np.int32)
     assert check_on_npu(npu, f, normal(0, 6, 128, 32), places, placement="all").ops["GatherElements"] == 1
+
+
+@pytest.mark.parametrize(
+    "pick",
+    [
+        lambda z: z[:, *np.triu_indices(7, 1)],
+        lambda z: z.transpose(1, 2, 0)[np.tril_indices(7)].T,
+        lambda z: z.at[:, np.array([[0, 9], [3, 2]]), np.array([[8, 1], [4, 6]])].get(mode="clip").reshape(-1, 4),
+    ],
+)
+def test_constant_pairs_of_indices_are_one_take(npu, pick):
+    def f(x):
+        picked = pick(x @ x.mT / 4)
+        return picked @ weights(1, picked.shape[1], 32)
+
+    check_on_npu(npu, f, normal(0, 128, 7, 16), placement="strict")

@@ -308,6 +308,34 @@ static const Value *build_blend(Rewriter *rewriter, Blend blend) {
   return x;
 }
 
+/* x[:, rows, columns] for constant pairs that make no lattice, such as a matrix's upper triangle  ->  a take along the
+ * two axes merged; or NULL. */
+static const Value *as_one_take(Rewriter *rewriter, const Node *node) {
+  enum { MOST_PLACES = 4096 };
+  Dims axes;
+  if (!match_taken_axes(node, &axes) || axes.count != 2 || axes.at[1] != axes.at[0] + 1) return NULL;
+  Ints shape = shape_of(operand(node, 0));
+  const Value *indices = rewritten(rewriter, operand(node, 1));
+  int first = (int)axes.at[0];
+  int64_t places = shape.at[first] * shape.at[first + 1];
+  if (!indices->is_constant || dtype_of(indices) != DT_I32 || operand(node, 0)->is_constant || places > MOST_PLACES)
+    return NULL;
+  Builder *b = &rewriter->builder;
+  const Value *place = NULL;
+  FOR_EACH (axis, axes) {
+    const Value *start = build_with_number(b, OP_MAX, build_starts(b, node, indices, axis), 0);
+    start = build_with_number(b, OP_MIN, start, (double)shape.at[axis] - 1);
+    place = place ? build_binary(b, OP_ADD, build_with_number(b, OP_MULTIPLY, place, (double)shape.at[axis]), start)
+                  : start;
+  }
+  Dims merged = dims_from(ints_range(shape, 0, first));
+  dims_push(&merged, places);
+  dims_append(&merged, ints_range(shape, first + 2, shape.count));
+  const Value *x = build_reshape(b, rewritten(rewriter, operand(node, 0)), VIEW(merged));
+  return build_gathered(b, node, build_take(b, x, first, build_reshape(b, place, INTS(elements_of(place)))),
+                        INTS(first));
+}
+
 static bool raise_blend(Rewriter *rewriter, const Node *node) {
   if (!makes_model_floats(node)) return false;
   Builder *b = &rewriter->builder;
@@ -323,6 +351,8 @@ static bool raise_blend(Rewriter *rewriter, const Node *node) {
     FOR_EACH (axis, lattice.axes) rows = build_take(b, rows, (int)axis, lattice.starts[axis_index]);
     return rewrite_replace(rewriter, y, build_gathered(b, node, rows, VIEW(lattice.axes)));
   }
+  const Value *taken = is_gather ? NULL : as_one_take(rewriter, node);
+  if (taken) return rewrite_replace(rewriter, y, taken);
   const Value *resampled = is_blend && !is_gather ? build_blend(rewriter, blend) : NULL;
   return resampled && rewrite_replace(rewriter, y, build_reshape(b, resampled, shape_of(y)));
 }

@@ -17,6 +17,7 @@ void mask_the_keys(Legalizer *z, Attention *a) {
   bool has_many_queries = shape_of(a->queries).at[ROW_AXIS] >= 2 * keys.at[FEATURE_AXIS];
   bool is_plain = logits->scale >= SMALLEST_BETA && logits->scale <= 1 && !z->scheduler->schedule.has_centred_scores;
   if (!hides_whole_keys || !has_many_queries || !is_plain) return;
+  if (!choose_whether(z->scheduler, "masked keys", keys, /*guess=*/true)) return;
   Type type = {dtype_of(a->keys), mask};
   const Value *zeros = build_splat(b, type, 0);
   const Value *factors = build_select(b, logits->mask, build_splat(b, type, 1), zeros);

@@ -84,6 +84,15 @@ static QnnTensorId subsample(Lowering *l, AxisSpan span, int64_t start, int64_t 
               QNN_FLOAT16, VIEW(shape));
 }
 
+/* On one channel, that convolution is often wrong from a stride of 3 on. */
+static bool can_subsample(const Lowering *l, AxisSpan span, int64_t stride) {
+  enum { LONGEST_NARROW_WINDOW = 8 };
+  Ints shape = tensor_shape(&l->emitter, span.tensor);
+  if (stride == 1 || shape.count != NPU_RANK || (span.axis != 1 && span.axis != 2)) return false;
+  bool is_at_risk = (shape.at[3] == 1 && stride > 2) || (shape.at[3] <= FEW_CHANNELS && stride > LONGEST_NARROW_WINDOW);
+  return !is_at_risk || !must_avoid(l->target, FAULT_FEW_CHANNELS, l->numbers);
+}
+
 /* One head of [tokens, heads, features] is cut from [tokens, heads * features]. A slice of [tokens, 1, features] would
  * cost the products after it six times their price. */
 static AxisSpan as_channels_if_one_head(Emitter *e, AxisSpan span, int64_t tokens, int64_t count) {
@@ -103,8 +112,7 @@ static QnnTensorId slice_middle(Lowering *l, QnnTensorId x, int64_t outer, int64
   QnnTensorId picked = slice_within_groups(l, x, outer, size, taken);
   if (picked != NO_TENSOR) return picked;
   AxisSpan span = as_channels_if_one_head(e, find_span(l, x, outer, size, taken.stride > 1), outer, taken.count);
-  bool skips_pixels =
-      taken.stride > 1 && tensor_shape(e, span.tensor).count == NPU_RANK && (span.axis == 1 || span.axis == 2);
+  bool skips_pixels = can_subsample(l, span, taken.stride);
   bool is_float = l->numbers == IN_FLOATS && tensor_type(e, x) == QNN_FLOAT16;
   return skips_pixels && is_float ? subsample(l, span, taken.start, taken.count, taken.stride)
                                   : slice_span(e, span, taken.start, taken.count, taken.stride);

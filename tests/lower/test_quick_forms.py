@@ -202,3 +202,12 @@ def test_constant_pairs_of_indices_are_one_take(npu, pick):
         return picked @ weights(1, picked.shape[1], 32)
 
     check_on_npu(npu, f, normal(0, 128, 7, 16), placement="strict")
+
+
+@pytest.mark.parametrize("shape", [(1, 1, 11, 1), (1, 40, 1, 1), (1, 24, 24, 1)])
+@pytest.mark.parametrize("step", [3, 10])
+def test_every_few_samples_of_one_channel(npu, shape, step):
+    def f(x):
+        return conv(jnp.tanh(conv(x, 1, 1, 1))[:, ::step, ::step], 2, 1, 1)
+
+    check_on_npu(npu, f, normal(0, *shape), placement="strict")

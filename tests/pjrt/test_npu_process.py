@@ -111,6 +111,9 @@ def test_exit_during_a_search_ends_it_and_its_worker(start_python):
     worker = wait_for_worker(process)
     process.terminate()
     assert (*process.communicate(timeout=60), process.returncode) == ("", "", 0)
+    deadline = time.monotonic() + 5  # between two compiles, it is the kernel that kills the worker, a moment later
+    while is_running(worker) and time.monotonic() < deadline:
+        time.sleep(0.01)
     assert not is_running(worker)
 
 

@@ -53,8 +53,9 @@ static void pass_limit_back(Arena *arena, Use *uses, const Node *node) {
 
 static void pass_counting_back(Use *uses, const Node *node) {
   Use made = uses[result(node, 0)->id];
-  FOR_EACH (value, node->operands) uses[value->id].moves_index |= made.moves_index || !isinf(made.last);
-  if (node->op == OP_REDUCE_WINDOW) uses[operand(node, 0)->id].counts_index |= made.moves_index || !isinf(made.last);
+  bool moves_index = made.moves_index || !isinf(made.last);
+  FOR_EACH (value, node->operands) uses[value->id].moves_index |= moves_index;
+  if (node->op == OP_REDUCE_WINDOW) uses[operand(node, 0)->id].counts_index |= moves_index;
   if (op_is_view(node->op) || node->op == OP_CONVERT) uses[operand(node, 0)->id].counts_index |= made.counts_index;
 }
 

@@ -137,6 +137,10 @@ static Dims merged_channel_axes(const Lowering *l, Layout leader, Ints extent) {
   return (Dims){0};
 }
 
+static bool is_constant(Layout x) {
+  return x.stored && x.stored->is_constant;
+}
+
 /* If `x` repeats along only some of `axes`, the innermost first, repeats it along those. So the sines of rotary angles,
  * which all heads share, get an entry for each channel. */
 static Layout spread_over_channels(Lowering *l, Layout x, Ints axes, Ints extent, Ints order) {
@@ -148,7 +152,7 @@ static Layout spread_over_channels(Lowering *l, Layout x, Ints axes, Ints extent
   int64_t rows = ints_product(x.extent) / width;
   int64_t channels = ints_product(VIEW(spread)) / rows;
   if (width == 1 || width == channels) return x;
-  if (x.stored && x.stored->is_constant) {
+  if (is_constant(x)) {
     if (rows * channels > LARGEST_CONSTANT) return x;
     Builder *b = &l->prelude;
     Dims from = dims_pick(x.extent, x.order);
@@ -170,10 +174,6 @@ static Layout spread_over_channels(Lowering *l, Layout x, Ints axes, Ints extent
   }
   QnnTensorId picked = pick_channels(l, as_rows(l, x, x.extent, order, width), (Ints){(int)channels, picks});
   return layout_of_tensor(l, picked, VIEW(spread), order);
-}
-
-static bool is_constant(Layout x) {
-  return x.stored && x.stored->is_constant;
 }
 
 /* Where no operand but a constant has all axes, as in pixels times channels, the result may get its channels last for

@@ -83,6 +83,13 @@ static QnnTensorId channels_before(const Emitter *e, QnnTensorId x) {
   return width_of(e, rows) == shape.at[HEADS] * shape.at[FEATURES] ? rows : NO_TENSOR;
 }
 
+/* A reshape, which for a constant takes no node. */
+static QnnTensorId with_shape(Emitter *e, QnnTensorId x, Ints shape) {
+  QnnTensor tensor = e->graph.tensors.at[x];
+  tensor.shape = shape;
+  return tensor.role == QNN_STATIC ? emit_tensor(e, tensor) : emit_reshape(e, x, shape);
+}
+
 /* `x` has heads, or is the same for all of them. */
 static QnnTensorId as_stack(Stacking *s, QnnTensorId x) {
   Emitter *e = s->e;
@@ -90,11 +97,7 @@ static QnnTensorId as_stack(Stacking *s, QnnTensorId x) {
   if (stack_behind(s, x)) return stack_behind(s, x)->tensor;
   Ints shape = tensor_shape(e, x);
   Dims stacked = stacked_shape(shape);
-  QnnTensor tensor = e->graph.tensors.at[x];
-  if (tensor.role == QNN_STATIC) {
-    tensor.shape = VIEW(stacked);
-    return emit_tensor(e, tensor);
-  }
+  if (e->graph.tensors.at[x].role == QNN_STATIC) return with_shape(e, x, VIEW(stacked));
   QnnTensorId rows = channels_before(e, x);
   if (rows == NO_TENSOR) return emit_reshape(e, before_reshapes(e, x), VIEW(stacked));
   if (padded_count(&s->padding, shape.at[ROWS]) != shape.at[ROWS]) rows = padded_image(&s->padding, rows);
@@ -133,11 +136,9 @@ static QnnTensorId with_added_keys_hidden(Emitter *e, QnnTensorId scores, int64_
 
 /* A stack with the rows of each head as an image, if they fill its lines. */
 static QnnTensorId in_lines(Emitter *e, QnnTensorId x) {
-  QnnTensor tensor = e->graph.tensors.at[x];
-  Ints shape = tensor.shape;
+  Ints shape = tensor_shape(e, x);
   if (shape.at[ROWS] % BLOCK_HEIGHT) return x;
-  tensor.shape = INTS(shape.at[0], BLOCK_HEIGHT, shape.at[ROWS] / BLOCK_HEIGHT, shape.at[FEATURES]);
-  return tensor.role == QNN_STATIC ? emit_tensor(e, tensor) : emit_reshape(e, x, tensor.shape);
+  return with_shape(e, x, INTS(shape.at[0], BLOCK_HEIGHT, shape.at[ROWS] / BLOCK_HEIGHT, shape.at[FEATURES]));
 }
 
 static QnnTensorId softmax_of_stack(Stacking *s, const QnnNode *softmax) {
